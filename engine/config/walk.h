@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/config/ast.h"
+
+namespace culprit::engine::ast {
+
+/// Visits an expression and then everything inside it, in source order.
+void walk(const Expr& expr, const std::function<void(const Expr&)>& visit);
+
+/// Visits each statement and then those nested in it, in source order.
+void walk(const Block& block, const std::function<void(const Stmt&)>& visit);
+
+/// The expressions that belong to the statement itself, not to the blocks inside it. Never null.
+std::vector<const Expr*> expressions_of(const Stmt& statement);
+
+}  // namespace culprit::engine::ast

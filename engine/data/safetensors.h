@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "engine/data/host_array.h"
+
+namespace culprit::engine {
+
+/// Maps the file. Throws InputError.
+std::map<std::string, HostArray> read_safetensors(const std::filesystem::path& file);
+
+void write_safetensors(const std::filesystem::path& file, const std::map<std::string, HostArray>& arrays);
+
+}  // namespace culprit::engine

@@ -1,0 +1,5 @@
+# cupti/ and torch/ hold code that is loaded into other programs, and have targets of their own.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp rules/*.cpp run/*.cpp fixes/*.cpp)
+add_library(culprit_probes STATIC ${sources})
+target_link_libraries(culprit_probes PUBLIC culprit_engine)
+target_compile_definitions(culprit_probes PRIVATE CULPRIT_VERSION="${PROJECT_VERSION}")

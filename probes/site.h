@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace culprit::probes {
+
+/// A place in a config or a script, and a moment in its run. What is empty or unset is left out of reports.
+struct Site {
+  std::string pointer;  ///< JSON Pointer, in a config.
+  std::string file;
+  int line = 0;        ///< From 1.
+  int column = 0;      ///< From 1, in characters.
+  int end_column = 0;  ///< One past the end.
+  std::string source;  ///< The text of the line, so that a saved report renders without the file.
+
+  std::string module, op;
+  std::string pass;  ///< "forward", "backward" or "update"
+  std::string phase;
+  std::optional<std::int64_t> epoch, step, replica, rank;
+  std::string kernel;
+
+  std::string label;  ///< What happened here, in a few words. A rule's wording fills it in if it is empty.
+};
+
+}  // namespace culprit::probes

@@ -1,0 +1,22 @@
+find_package(Catch2 REQUIRED)
+include(Catch)
+
+add_library(culprit_test_main STATIC support/main.cpp)
+target_link_libraries(culprit_test_main PUBLIC Catch2::Catch2)
+target_compile_definitions(culprit_test_main PUBLIC CULPRIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(culprit_test_main PUBLIC -O0)
+
+# One executable for each folder of tests: tests/engine/data builds test_engine_data.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+foreach(source IN LISTS sources)
+  get_filename_component(folder ${source} DIRECTORY)
+  string(REPLACE "/" "_" suite ${folder})
+  string(REGEX MATCH "^[a-z]+" layer ${folder})
+  if(NOT TARGET test_${suite})
+    add_executable(test_${suite})
+    target_link_libraries(test_${suite} PRIVATE culprit_test_main culprit_${layer})
+    set_target_properties(test_${suite} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    catch_discover_tests(test_${suite} TEST_PREFIX "${folder}: ")
+  endif()
+  target_sources(test_${suite} PRIVATE ${source})
+endforeach()
