@@ -45,6 +45,9 @@ class Backend {
   /// May return before the kernel has run.
   virtual void launch(const Kernel& kernel) = 0;
 
+  /// The size of the `reserve` that an Rnn needs. It reads only the layer's cell, shapes and dtype.
+  virtual std::size_t reserve_bytes(const RnnLayer& layer) = 0;
+
   /// What the last CheckRange found. Waits for the device.
   virtual std::optional<RangeViolation> take_range_violation() = 0;
   /// Whether a kernel has met a non-finite value since the last call. Waits for the device.

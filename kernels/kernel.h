@@ -1,53 +1,35 @@
 // The closed table of kernels. A launch is a plain value, and its effect depends on nothing but its
 // fields and the memory that they name, so a probe can keep it and launch it again.
+//
+// Unless a kernel says otherwise:
+// - its outputs come first, are overwritten in full, and overlap neither themselves nor its inputs;
+// - arrays may have any strides, and may be empty; axes count from 0 and are never negative;
+// - half types are widened to float32, and rounded once at the end;
+// - it checks nothing: the engine has already refused shapes and dtypes that do not fit.
 #pragma once
 
-#include <array>
-#include <limits>
-#include <optional>
 #include <variant>
 
-#include "kernels/array.h"
+#include "kernels/table/checks.h"
+#include "kernels/table/elementwise.h"
+#include "kernels/table/indexing.h"
+#include "kernels/table/matmul.h"
+#include "kernels/table/normalization.h"
+#include "kernels/table/optimizer.h"
+#include "kernels/table/random.h"
+#include "kernels/table/recurrent.h"
+#include "kernels/table/reduction.h"
+#include "kernels/table/softmax.h"
+#include "kernels/table/spatial.h"
 
 namespace culprit::kernels {
 
-/// out = in, converting the dtype. The shapes are equal.
-struct Copy {
-  Array out, in;
-};
-
-struct Fill {
-  Array out;
-  double value = 0;
-};
-
-/// out = a + b, for arrays of one dtype and shape. `out` may be `a`.
-/// (Placeholder for the Map family: the tensor core needs only this to accumulate gradients.)
-struct Add {
-  Array out, a, b;
-};
-
-/// Sums over the axes on which `out` has size 1 and `in` does not. Ranks and dtypes are equal.
-/// (Placeholder for the Reduce family.)
-struct Sum {
-  Array out, in;
-};
-
-/// Raises Backend::take_non_finite_flag() if `in` holds a NaN, or with `infinities` an infinity.
-struct ScanNonFinite {
-  Array in;
-  bool infinities = true;
-};
-
-/// The one kernel that asserts: each element must be in [low, high] or equal `ignored`. NaN is outside.
-/// The engine launches it before any kernel that indexes, so those may trust their indices.
-struct CheckRange {
-  Array in;
-  double low = 0;
-  double high = std::numeric_limits<double>::max();
-  std::optional<double> ignored;
-};
-
-using Kernel = std::variant<Copy, Fill, Add, Sum, ScanNonFinite, CheckRange>;
+using Kernel =
+    std::variant<Copy, Fill, Arange, Map, ScanNonFinite, CheckRange, Reduce, ArgReduce, Cumulate, Sort,
+                 Random, Dropout, Gather, Scatter, Nonzero, SearchSorted, MatMul, Conv, ConvBackwardData,
+                 ConvBackwardWeights, MaxPool, MaxPoolBackward, AvgPool, Resample, Softmax, SoftmaxBackward,
+                 CrossEntropy, CrossEntropyBackward, BatchNorm, BatchNormBackward, LayerNorm,
+                 LayerNormBackward, GroupNorm, GroupNormBackward, Rnn, RnnBackward, SgdUpdate, AdamUpdate,
+                 RmspropUpdate, AdadeltaUpdate, AdagradUpdate>;
 
 }  // namespace culprit::kernels
