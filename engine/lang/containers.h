@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/lang/value.h"
+
+namespace culprit::engine {
+
+/// A tuple or a list. A tuple may name its fields, as the result of `torch.max` does.
+class Sequence : public Object {
+ public:
+  Sequence(std::vector<Value> items, bool is_list) : items(std::move(items)), is_list(is_list) {}
+
+  std::string type_name() const override { return is_list ? "list" : "tuple"; }
+  std::optional<Value> attribute(Symbol name) override;
+  const Native* method(Symbol name) const override;
+  std::vector<std::string> member_names() const override;
+  Value item(const Value& index) override;
+  void set_item(const Value& index, const Value& value) override;
+  std::vector<Value> elements() override { return items; }
+  void keep(Snapshot& snapshot) override;
+
+  std::vector<Value> items;
+  bool is_list;
+  std::vector<Symbol> fields;
+};
+
+Value make_tuple(std::vector<Value> items, std::vector<Symbol> fields = {});
+Value make_list(std::vector<Value> items);
+
+/// Keeps its keys in order.
+class Dict : public Object {
+ public:
+  std::string type_name() const override { return "dict"; }
+  const Native* method(Symbol name) const override;
+  std::vector<std::string> member_names() const override;
+  Value item(const Value& key) override;
+  void set_item(const Value& key, const Value& value) override;
+  std::vector<Value> elements() override;
+  void keep(Snapshot& snapshot) override;
+
+  Value* find(const Value& key);
+
+  std::vector<std::pair<Value, Value>> entries;
+};
+
+class Slice : public Object {
+ public:
+  struct Resolved {
+    std::int64_t start, count, step;
+  };
+
+  std::string type_name() const override { return "slice"; }
+  /// Clips it to a sequence of this length, as Python does.
+  Resolved resolve(std::int64_t length) const;
+
+  std::optional<std::int64_t> start, stop, step;
+};
+
+/// Every tensor in a value, looking into tuples, lists and dicts.
+void for_each_tensor(const Value& value, const std::function<void(const Tensor&)>& visit);
+
+}  // namespace culprit::engine

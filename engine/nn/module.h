@@ -1,0 +1,68 @@
+#pragma once
+
+#include "engine/lang/native.h"
+
+namespace culprit::engine {
+
+/// The base of built-in layers and of a config's own modules. All that a step can change lives in its
+/// members, which is how snapshots and DataParallel's replicas reach it.
+class Module : public Object {
+ public:
+  enum class Role : std::uint8_t { Plain, Parameter, Buffer, TransientBuffer, Child };
+  struct Member {
+    Symbol name;
+    Value value;  ///< A parameter or buffer may be None.
+    Role role;
+  };
+
+  /// Notes the current site as `created_at`.
+  explicit Module(std::string type);
+
+  std::string type_name() const override { return type_; }
+  std::optional<Value> attribute(Symbol name) override;
+  /// As in PyTorch, a Parameter or a module is registered, and a buffer stays a buffer.
+  void set_attribute(Symbol name, const Value& value) override;
+  const Native* method(Symbol name) const override;
+  std::vector<std::string> member_names() const override;
+  /// Names the site, runs forward(), notes itself in a ModelError as the `layer`, and tells the observers.
+  Value call(Arguments arguments) final;
+  void keep(Snapshot& snapshot) override;
+
+  virtual Value forward(Arguments arguments) = 0;
+  /// A copy of this object that shares its members' values.
+  virtual std::shared_ptr<Module> shallow_copy() const = 0;
+  /// For `isinstance`: its own type, and bases such as "Module".
+  virtual bool is_a(std::string_view type) const { return type == type_ || type == "Module"; }
+
+  void add(Symbol name, Value value, Role role);
+  /// Null if there is none. A built-in layer has its constructor's arguments as plain members.
+  const Value* find(Symbol name) const;
+  const std::vector<Member>& members() const { return members_; }
+
+  /// This module and all below it, parents first and each once, with dotted paths from this one.
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> named_modules();
+  /// Each once, by its first path.
+  std::vector<std::pair<std::string, Tensor>> named_parameters();
+  std::vector<std::pair<std::string, Tensor>> named_buffers();
+  /// With PyTorch's keys. Tied weights appear under each of their names.
+  std::vector<std::pair<std::string, Tensor>> state_dict();
+
+  /// `train()` and `eval()`, for this module and all below it.
+  void set_training(bool mode);
+
+  bool training = true;
+  /// The last call that set `training`, and the path of the module that it was called on.
+  std::optional<Site> mode_set_at;
+  Symbol mode_set_on;
+
+  Symbol path;  ///< Such as "net.bn1". The run names modules once its objects are built.
+  Site created_at;
+  /// The constructor's parameters in order, so that a fix can find an argument in the call.
+  std::vector<Symbol> constructor_parameters;
+
+ private:
+  std::string type_;
+  std::vector<Member> members_;
+};
+
+}  // namespace culprit::engine
