@@ -98,6 +98,7 @@ struct Expr {
   std::variant<Literal, Name, FString, Starred, Tuple, List, Dict, Comprehension, Attribute, Call, Slice,
                Subscript, Unary, Binary, Compare, Logical, Conditional>
       node;
+  int height = 1;  ///< Of the tree from here down. The parser bounds it, so code may recurse over a tree.
 };
 
 struct Stmt;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/config/ast.h"
@@ -14,6 +15,8 @@
 namespace culprit::engine {
 
 using Json = nlohmann::ordered_json;
+
+struct JsonSpan;
 
 struct NamedExpr {
   Symbol name;
@@ -74,9 +77,10 @@ struct IgnoreConfig {
 };
 
 struct Config {
-  std::filesystem::path file;            ///< As the user named it.
-  std::string text;                      ///< The file's content.
-  std::shared_ptr<const Json> document;  ///< The same as JSON, for patches.
+  std::filesystem::path file;             ///< As the user named it.
+  std::string text;                       ///< The file's content.
+  std::shared_ptr<const Json> document;   ///< The same as JSON, for patches.
+  std::shared_ptr<const JsonSpan> spans;  ///< Where each part of `document` is in `text`.
 
   std::vector<NamedExpr> objects;
   std::vector<ModuleConfig> modules;
@@ -98,6 +102,10 @@ Config load_config(const std::filesystem::path& file);
 
 /// As if `text` were the content of `file`, which need not exist.
 Config parse_config(std::string text, const std::filesystem::path& file);
+
+/// The place of the entry at this JSON Pointer or, if there is none, of the nearest one that would hold it.
+/// That is a string's content, another scalar, or a container's key.
+Location locate(const Config& config, std::string_view pointer);
 
 /// The standard loop for these splits, written out as the value of `phases`.
 Json standard_phases(const std::vector<SplitConfig>& data);

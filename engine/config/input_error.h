@@ -25,4 +25,7 @@ class InputError : public std::runtime_error {
 /// "did you mean `x`?", or nothing if no candidate is close.
 std::string suggest_spelling(std::string_view wrong, std::span<const std::string> candidates);
 
+/// The nearest spelling if there is one, and otherwise the candidates.
+std::string suggest_or_list(std::string_view wrong, std::span<const std::string> candidates);
+
 }  // namespace culprit::engine

@@ -6,6 +6,9 @@
 
 namespace culprit::engine::ast {
 
+/// Visits the expressions directly inside this one, in source order.
+void for_each_child(const Expr& expr, const std::function<void(const Expr&)>& visit);
+
 /// Visits an expression and then everything inside it, in source order.
 void walk(const Expr& expr, const std::function<void(const Expr&)>& visit);
 
