@@ -4,15 +4,21 @@
 #include <string_view>
 
 #include "probes/incident.h"
+#include "probes/severity.h"
 
 namespace culprit::probes {
 
-enum class Severity : std::uint8_t { Note, Warning, Error };
+/// Whole lines of a file, with their line ends, and what takes their place.
+struct TextEdit {
+  int line = 0;  ///< The first line removed, or the one that the added lines go before. From 1.
+  std::string removed, added;
+};
 
 struct Fix {
   std::string description;
-  Json patch;             ///< JSON Patch for the config; null where there is only advice.
-  bool verified = false;  ///< True only after a rerun showed the fault gone and no new one.
+  Json patch;                   ///< JSON Patch for the config; null where there is only advice.
+  bool verified = false;        ///< True only after a rerun showed the fault gone and no new one.
+  std::vector<TextEdit> edits;  ///< What the patch does to the config's text, for reports to show.
 };
 
 /// An incident put into words.
@@ -21,7 +27,9 @@ struct Finding : Incident {
   std::string message;      ///< A headline that stands alone.
   std::string fingerprint;  ///< Stable when lines move.
   std::vector<std::string> notes;
-  std::vector<Fix> fixes;  ///< Best first.
+  std::vector<Fix> fixes;           ///< Best first.
+  std::optional<bool> in_baseline;  ///< Unset unless the report was compared with a baseline.
+  std::string ignored_because;      ///< The user's reason, in Report::ignored.
 };
 
 /// Adds the severity, wording, site labels, fingerprint and advice of the incident's rule.
@@ -29,5 +37,8 @@ Finding describe(Incident incident);
 
 /// Every rule that a probe can report, which is what --probes chooses from.
 std::span<const std::string_view> probe_names();
+
+/// The one rule that comes from comparing two reports, and not from a probe.
+inline constexpr std::string_view kLossRegression = "loss-regression";
 
 }  // namespace culprit::probes

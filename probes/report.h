@@ -43,7 +43,30 @@ struct Report {
   std::map<std::string, std::map<std::string, Curve>> curves;  ///< By phase, then variable.
   std::map<std::string, Curve> gradient_norms;                 ///< By phase, if asked for.
   std::vector<Undecided> undecided;
-  std::optional<Failure> failure;  ///< Set when the status is Error.
+  std::optional<Failure> failure;             ///< Set when the status is Error.
+  std::vector<Finding> ignored;               ///< Silenced by the user, and so not among the findings.
+  std::optional<std::vector<Finding>> fixed;  ///< Set once compared with a baseline: what only that has.
 };
+
+std::string_view version();
+std::string_view name_of(Status status);
+
+/// A report on a subject that was never run, in which no probe claims to have passed.
+Report unstarted_report(std::string subject, Status status, std::optional<Failure> failure = {});
+
+/// The worst among them: Error, then Interrupted, then Findings.
+Status overall_status(std::span<const Report> reports);
+
+/// Makes a status of Clean or Findings agree with the findings, after they have changed.
+void refresh_status(Report& report);
+
+void to_json(Json& json, const Finding& finding);
+void from_json(const Json& json, Finding& finding);
+
+/// The document of docs/report.md: one report as it is, or several under `reports`.
+Json reports_to_json(std::span<const Report> reports);
+
+/// Throws std::invalid_argument or Json::exception if the document is not such a report.
+std::vector<Report> reports_from_json(const Json& document);
 
 }  // namespace culprit::probes

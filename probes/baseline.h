@@ -1,0 +1,15 @@
+#pragma once
+
+#include "probes/report.h"
+
+namespace culprit::probes {
+
+/// Marks which of the report's findings the baseline has too, and lists those that are now fixed.
+/// A finding counts as fixed only if this run got far enough, with the right probe on, to meet it again.
+void compare_findings(const Report& baseline, Report& report);
+
+/// Adds a loss-regression finding at the first step where a curve differs from the baseline's by more
+/// than `tolerance` times the baseline's value. If no step can be compared, the report's probes say so.
+void compare_losses(const Report& baseline, double tolerance, Report& report);
+
+}  // namespace culprit::probes
