@@ -34,7 +34,9 @@ class Module : public Object {
   /// For `isinstance`: its own type, and bases such as "Module".
   virtual bool is_a(std::string_view type) const { return type == type_ || type == "Module"; }
 
+  /// Replaces any member of that name, in its place.
   void add(Symbol name, Value value, Role role);
+  void remove(Symbol name);
   /// Null if there is none. A built-in layer has its constructor's arguments as plain members.
   const Value* find(Symbol name) const;
   const std::vector<Member>& members() const { return members_; }
@@ -64,5 +66,17 @@ class Module : public Object {
   std::string type_;
   std::vector<Member> members_;
 };
+
+/// The methods that every module has, such as `parameters` and `to`.
+const Methods& module_methods();
+
+/// `module.to(dtype)`: converts the floating parameters, their gradients and the floating buffers.
+void convert_floats(Module& module, DType dtype);
+
+/// `nn.Parameter(values)`: a new leaf on the same storage.
+Tensor make_parameter(const Tensor& values, bool requires_grad = true);
+
+/// `zero_grad()` for one parameter.
+void clear_gradient(const Tensor& parameter, bool set_to_none);
 
 }  // namespace culprit::engine
