@@ -1,3 +1,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(culprit_engine STATIC ${sources})
 target_link_libraries(culprit_engine PUBLIC culprit_kernels nlohmann_json::nlohmann_json)
+
+# The file formats of data/.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(formats REQUIRED IMPORTED_TARGET zlib minizip libpng libturbojpeg)
+find_library(CSV_LIBRARY csv REQUIRED)
+target_link_libraries(culprit_engine PRIVATE PkgConfig::formats ${CSV_LIBRARY})

@@ -1,0 +1,18 @@
+// NumPy's files. These throw InputError, and use the bytes in place where they can.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "engine/config/mapped_file.h"
+#include "engine/data/host_array.h"
+
+namespace culprit::engine {
+
+HostArray read_npy(const std::string& name, SharedBytes file);
+
+std::vector<std::string> list_npz(const std::filesystem::path& file);
+HostArray read_npz(const std::filesystem::path& file, const std::string& key);
+
+}  // namespace culprit::engine
