@@ -1,0 +1,18 @@
+find_package(CLI11 REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(pugixml REQUIRED)
+find_package(spdlog REQUIRED)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM sources main.cpp)
+add_library(culprit_cli STATIC ${sources})
+target_link_libraries(culprit_cli
+  PUBLIC culprit_probes
+  PRIVATE CLI11::CLI11 pugixml::pugixml spdlog::spdlog PkgConfig::utf8proc)
+
+file(GLOB diagnosis CONFIGURE_DEPENDS ../probes/diagnosis*.cpp)
+if(diagnosis)
+  add_executable(culprit main.cpp)
+  target_link_libraries(culprit PRIVATE culprit_cli)
+endif()

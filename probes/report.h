@@ -3,6 +3,7 @@
 #include <map>
 
 #include "probes/finding.h"
+#include "probes/version.h"
 
 namespace culprit::probes {
 
@@ -48,7 +49,6 @@ struct Report {
   std::optional<std::vector<Finding>> fixed;  ///< Set once compared with a baseline: what only that has.
 };
 
-std::string_view version();
 std::string_view name_of(Status status);
 
 /// A report on a subject that was never run, in which no probe claims to have passed.

@@ -1,0 +1,20 @@
+#include "cli/command.h"
+
+namespace culprit::cli {
+
+// Each is defined in the file of its name.
+std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_check_command();
+std::unique_ptr<Command> make_report_command();
+std::unique_ptr<Command> make_diff_command();
+
+std::vector<std::unique_ptr<Command>> all_commands() {
+  std::vector<std::unique_ptr<Command>> commands;
+  commands.push_back(make_run_command());
+  commands.push_back(make_check_command());
+  commands.push_back(make_report_command());
+  commands.push_back(make_diff_command());
+  return commands;
+}
+
+}  // namespace culprit::cli

@@ -1,0 +1,143 @@
+#include "cli/diagnose.h"
+
+#include <fmt/core.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "cli/progress.h"
+#include "cli/report/printable.h"
+#include "cli/signals.h"
+#include "engine/config/input_error.h"
+#include "engine/config/utf8.h"
+
+namespace culprit::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using engine::InputError;
+using probes::Status;
+
+probes::Failure failure_of(const InputError& error, const std::string& file) {
+  probes::Failure failure{error.what(), error.help};
+  if (!error.where) return failure;
+  const engine::Location& where = *error.where;
+  failure.site = {where.pointer, file, where.line, where.column, where.end_column};
+  std::ifstream text(file);
+  for (int line = 0; line < where.line; ++line) std::getline(text, failure.site.source);
+  if (failure.site.source.starts_with(engine::kByteOrderMark))
+    failure.site.source.erase(0, engine::kByteOrderMark.size());
+  return failure;
+}
+
+std::optional<std::set<std::string>> chosen_probes(const std::string& list) {
+  if (list == "all") return std::nullopt;
+  std::set<std::string> names;
+  if (list == "none") return names;
+  std::istringstream items(list);
+  for (std::string name; std::getline(items >> std::ws, name, ',');) {
+    if (name != "cupti") require_rule(name);
+    names.insert(name);
+  }
+  return names;
+}
+
+std::vector<probes::Ignore> ignores_of(const engine::Config& config) {
+  std::vector<probes::Ignore> ignores;
+  for (const auto& [rule, pointer, fingerprint, reason] : config.ignore) {
+    try {
+      if (!rule.empty()) require_rule(rule);
+    } catch (InputError& error) {
+      error.where = engine::locate(config, fmt::format("/ignore/{}/rule", ignores.size()));
+      throw;
+    }
+    ignores.push_back({rule, pointer, fingerprint, reason});
+  }
+  return ignores;
+}
+
+Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
+                       const DiagnoseOptions& options) {
+  const std::vector<probes::Ignore> ignores = ignores_of(config);
+  ProgressBar bar;
+  const auto print = [&](std::string_view text) {
+    bar.clear();
+    for (const std::string_view line : lines_of(text)) write(Stream::Err, printable(line) + '\n');
+  };
+  Report report =
+      probes::diagnose(config, backend,
+                       {.shapes_only = options.shapes_only,
+                        .probes = chosen_probes(options.probes),
+                        .epochs = options.epochs,
+                        .steps = options.steps,
+                        .seed = options.seed,
+                        .gradient_norms = options.gradient_norms,
+                        .verify_fixes = options.verify_fixes,
+                        .repro_folder = options.repro_folder,
+                        .on_step = [&](const probes::Progress& progress) { bar.update(progress); },
+                        .on_print = print,
+                        .interrupt = &catch_interrupts()});
+  if (options.steps) report.environment["step_limit"] = *options.steps;
+  probes::apply_ignores(ignores, report);
+  return report;
+}
+
+}  // namespace
+
+std::vector<Option> DiagnoseOptions::options() {
+  return {
+      {"--probes LIST", &probes, "Rules to check, with commas between, or none (default: all)"},
+      {.name = "--epochs N", .target = &epochs, .help = "In place of the config's epochs", .least = 1},
+      {.name = "--steps N",
+       .target = &steps,
+       .help = "Stop after this many steps, over all phases",
+       .least = 1},
+      {"--seed N", &seed, "In place of the config's seed"},
+  };
+}
+
+Report diagnose_file(const std::string& config, const OpenBackend& backend, const DiagnoseOptions& options) {
+  if (catch_interrupts()) return probes::unstarted_report(config, Status::Interrupted);
+  probes::Failure failure;
+  try {
+    const engine::Config loaded = engine::load_config(config);
+    return diagnose_config(loaded, backend(), options);
+  } catch (const InputError& error) {
+    failure = failure_of(error, config);
+  } catch (const std::bad_alloc&) {
+    failure = {"out of memory", "use a smaller batch, or `culprit check`, which holds no activations"};
+  } catch (const std::exception& error) {
+    failure = {fmt::format("internal error: {}", error.what()),
+               "this is a fault in culprit, not in the config"};
+  }
+  return probes::unstarted_report(config, Status::Error, std::move(failure));
+}
+
+int diagnose_files(std::span<const std::string> configs, const OpenBackend& backend, DiagnoseOptions options,
+                   const ReportOptions& report_options, const std::vector<std::string>& invocation) {
+  Reporter reporter(report_options, configs);
+  options.gradient_norms = !report_options.html.empty();
+  const fs::path repros = options.repro_folder;
+  std::set<fs::path> seen;
+  for (const std::string& config : configs) {
+    if (!seen.insert(fs::path(config).lexically_normal()).second) continue;
+    if (!repros.empty() && configs.size() > 1) {
+      options.repro_folder = repros / fmt::format("{}-{}", seen.size(), fs::path(config).stem().string());
+    }
+    Report report = diagnose_file(config, backend, options);
+    report.environment["command"] = invocation;
+    reporter.add(std::move(report));
+  }
+  return reporter.finish();
+}
+
+int with_config(const std::string& file, const std::function<int(const engine::Config&)>& action) {
+  try {
+    return action(engine::load_config(file));
+  } catch (const InputError& error) {
+    write(Stream::Err, render_text(failure_of(error, file), style_for(Stream::Err)));
+    return kExitCouldNotDiagnose;
+  }
+}
+
+}  // namespace culprit::cli

@@ -1,0 +1,34 @@
+// What `run`, `check` and `fix` share: from a config's path to its report.
+#pragma once
+
+#include "cli/reporter.h"
+#include "probes/diagnosis.h"
+
+namespace culprit::cli {
+
+struct DiagnoseOptions {
+  std::string probes = "all";
+  std::optional<std::int64_t> epochs, steps, seed;
+  bool verify_fixes = false;
+  std::string repro_folder;
+  bool shapes_only = false;
+  bool gradient_norms = false;
+
+  /// Those that choose what runs. They point into this object.
+  std::vector<Option> options();
+};
+
+using OpenBackend = std::function<kernels::Backend&()>;
+
+/// Shows progress, ends early on Ctrl-C, applies the config's `ignore` list and turns patches into edits.
+/// Whatever goes wrong is a report with the status Error.
+Report diagnose_file(const std::string& config, const OpenBackend& backend, const DiagnoseOptions& options);
+
+/// Diagnoses and reports each config, and gives the exit status.
+int diagnose_files(std::span<const std::string> configs, const OpenBackend& backend, DiagnoseOptions options,
+                   const ReportOptions& report_options, const std::vector<std::string>& invocation);
+
+/// Calls `action` with the config. If either throws InputError, prints that with the place in the file.
+int with_config(const std::string& file, const std::function<int(const engine::Config&)>& action);
+
+}  // namespace culprit::cli

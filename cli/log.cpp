@@ -1,0 +1,32 @@
+#include "cli/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+
+#include "cli/console.h"
+#include "cli/report/printable.h"
+
+namespace culprit::cli {
+namespace {
+
+void log(spdlog::level::level_enum level, const std::string& text) {
+  static spdlog::logger logger = [] {
+    const auto color = wants_color(Stream::Err) ? spdlog::color_mode::always : spdlog::color_mode::never;
+    spdlog::logger made("culprit", std::make_shared<spdlog::sinks::stderr_color_sink_mt>(color));
+    made.set_pattern("%n: %^%l%$: %v");
+    return made;
+  }();
+  logger.log(level, spdlog::string_view_t(text));
+}
+
+}  // namespace
+
+void log_error(std::string_view message, std::string_view help) {
+  log(spdlog::level::err, printable(message) + (help.empty() ? "" : "\n  = help: " + printable(help)));
+}
+
+void log_warning(std::string_view message) { log(spdlog::level::warn, printable(message)); }
+
+void log_info(std::string_view message) { log(spdlog::level::info, printable(message)); }
+
+}  // namespace culprit::cli

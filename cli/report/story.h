@@ -1,0 +1,48 @@
+// What every format says about a finding or a report, apart from how it looks.
+#pragma once
+
+#include "probes/report.h"
+
+namespace culprit::cli {
+
+using probes::Finding;
+using probes::Report;
+using probes::Severity;
+using probes::Site;
+using Reports = std::span<const Report>;
+
+enum class Role : std::uint8_t { Cause, Between, Symptom };
+
+struct Stop {
+  Site site;
+  Role role;
+};
+
+/// The sites from cause to symptom that have something to show. A cause and symptom at one place
+/// with one label between them are one stop, and of a long chain only the ends are kept.
+std::vector<Stop> path_of(const Finding& finding);
+
+bool same_stretch(const Site& a, const Site& b);
+
+/// When the fault surfaced or, failing that, when its cause ran.
+std::string moment_of(const Finding& finding);
+
+/// The fix's description, and whether a rerun bore it out.
+std::string help_text(const probes::Fix& fix);
+
+/// Whether the finding is at least this severe, and not excused by a baseline.
+bool counts(const Finding& finding, Severity least);
+bool has_any(const Report& report, Severity least);
+
+/// "1 error, 2 warnings after 40 steps"
+std::string verdict_of(const Report& report);
+/// "12 configs: 3 with errors, 9 clean"
+std::string verdict_of(Reports reports);
+
+/// What was not checked and why, a sentence for each reason.
+std::vector<std::string> gaps_of(const Report& report);
+
+/// "1 error", "2 errors"
+std::string counted(std::int64_t count, std::string_view noun);
+
+}  // namespace culprit::cli

@@ -1,0 +1,213 @@
+#include "cli/reporter.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/log.h"
+#include "cli/report/saved.h"
+#include "engine/config/input_error.h"
+#include "engine/config/mapped_file.h"
+#include "engine/config/write_file.h"
+#include "probes/baseline.h"
+#include "probes/fingerprint.h"
+
+namespace culprit::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using engine::InputError;
+using probes::Status;
+
+struct Output {
+  std::string_view flag;
+  std::string path;
+  std::function<std::string(Reports)> render;
+};
+
+Severity least_failing(const ReportOptions& options) {
+  return options.fail_on == "warning" ? Severity::Warning : Severity::Error;
+}
+
+std::vector<Output> outputs_of(const ReportOptions& options) {
+  std::vector<Output> outputs{
+      {"--json", options.json, render_json},
+  };
+  std::erase_if(outputs, [](const Output& output) { return output.path.empty(); });
+  return outputs;
+}
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  return a == b || (!resolved(a).empty() && resolved(a) == resolved(b));
+}
+
+/// `culprit run --json *.json` takes the first config for the report's path.
+bool is_config(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return false;
+  const auto document = probes::Json::parse(engine::map_file(file).view, nullptr, false, true);
+  return document.contains("objects") && !document.contains("schema_version");
+}
+
+void check_outputs(const ReportOptions& options, std::span<const std::string> inputs) {
+  const std::vector<Output> outputs = outputs_of(options);
+  for (const Output& output : outputs) {
+    const auto collides = [&](const std::string& path) { return same_file(output.path, path); };
+    const Output& first = *std::ranges::find_if(outputs, collides, &Output::path);
+    if (&first != &output && output.path != "/dev/null") {
+      throw InputError(fmt::format("{} and {} both write to {}", first.flag, output.flag, output.path));
+    }
+    if (output.path == "-") continue;
+    // Writing the JSON over its baseline is how a baseline is renewed.
+    const bool spoils_baseline = output.flag != "--json" && collides(options.baseline);
+    if (std::ranges::any_of(inputs, collides) || spoils_baseline || is_config(output.path)) {
+      throw InputError(fmt::format("{} would overwrite {}, which is an input", output.flag, output.path),
+                       fmt::format("give {} the path of the report to write", output.flag));
+    }
+    engine::require_writable(output.path);
+  }
+}
+
+probes::Ignore parse_ignore(const std::string& text) {
+  const std::string reason = "--ignore " + text;
+  if (probes::is_fingerprint(text)) return {.fingerprint = text, .reason = reason};
+  const std::size_t at = std::min(text.find('@'), text.size());
+  require_rule(text.substr(0, at));
+  return {.rule = text.substr(0, at), .place = text.substr(std::min(at + 1, text.size())), .reason = reason};
+}
+
+}  // namespace
+
+std::vector<Option> ReportOptions::options() {
+  std::vector<Option> options{
+      {"--json PATH", &json, "Write the report as JSON (- is standard output)"},
+      {"--baseline OLD.json", &baseline, "Do not fail on findings that this report has"},
+      {"--loss-tolerance X", &loss_tolerance,
+       "Fail if a loss is off the baseline's by more than this fraction"},
+      {"--fail-on LEVEL",
+       &fail_on,
+       "What gives exit status 1 (default: error)",
+       {"error", "warning", "never"}},
+      {"--ignore WHAT", &ignore, "Silence RULE, RULE@FILE:LINE, RULE@POINTER or a fingerprint"},
+  };
+  for (Option& option : options) option.group = "Report";
+  return options;
+}
+
+Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
+    : options_(std::move(options)), one_input_(inputs.size() <= 1) {
+  const auto to_stdout = [](const Output& output) {
+    return output.path == "-" || output.path == "/dev/stdout";
+  };
+  text_stream_ = options_.keep_off_stdout || std::ranges::any_of(outputs_of(options_), to_stdout)
+                     ? Stream::Err
+                     : Stream::Out;
+  check_outputs(options_, inputs);
+  try {
+    for (const std::string& text : options_.ignore) ignores_.push_back(parse_ignore(text));
+    if (options_.loss_tolerance && options_.baseline.empty()) {
+      throw InputError("--loss-tolerance needs a --baseline to compare with");
+    }
+    if (!options_.baseline.empty()) baseline_ = load_reports(options_.baseline);
+  } catch (const InputError& error) {
+    // An earlier run's files must not be taken for this one's.
+    if (same_file(options_.json, options_.baseline)) options_.json.clear();
+    reports_ = {probes::unstarted_report(inputs.empty() ? "" : inputs.front(), Status::Error,
+                                         probes::Failure{error.what(), error.help})};
+    write_files();
+    throw;
+  }
+}
+
+bool Reporter::show_now(const Finding& finding) {
+  if (std::ranges::any_of(ignores_, [&](const auto& ignore) { return ignore.matches(finding); }))
+    return false;
+  print(render_text(finding, style_for(text_stream_)));
+  shown_.insert(finding.fingerprint);
+  return std::ranges::none_of(baseline_, [&](const Report& old) {
+    return std::ranges::count(old.findings, finding.fingerprint, &Finding::fingerprint) > 0;
+  });
+}
+
+void Reporter::compare_with_baseline(Report& report) const {
+  const Report* old = one_input_ && baseline_.size() == 1 ? &baseline_.front() : nullptr;
+  for (const Report& each : baseline_) {
+    if (same_file(each.subject, report.subject)) old = &each;
+  }
+  if (old == nullptr)
+    log_warning(fmt::format("{} has no report on {}, so all its findings are new", options_.baseline,
+                            report.subject));
+  const Report nothing;
+  if (options_.loss_tolerance)
+    probes::compare_losses(old != nullptr ? *old : nothing, *options_.loss_tolerance, report);
+  probes::compare_findings(old != nullptr ? *old : nothing, report);
+}
+
+void Reporter::add(Report report) {
+  if (!baseline_.empty()) compare_with_baseline(report);
+  probes::apply_ignores(ignores_, report);
+
+  const bool needs_room = !reports_.empty() && (report.failure || has_any(report, Severity::Note));
+  print((needs_room ? "\n" : "") + render_text(report, style_for(text_stream_), std::exchange(shown_, {})));
+  reports_.push_back(std::move(report));
+}
+
+void Reporter::print(const std::string& text) {
+  if (text_lost_) return;
+  try {
+    write(text_stream_, text);
+  } catch (const InputError& error) {
+    log_error(error.what());
+    text_lost_ = true;
+  }
+}
+
+bool Reporter::write_files() const {
+  bool written = true;
+  for (const Output& output : outputs_of(options_)) {
+    try {
+      const std::string content = output.render(reports_);
+      output.path == "-" ? write(Stream::Out, content) : engine::write_file(output.path, content);
+    } catch (const InputError& error) {
+      log_error(error.what(), error.help);
+      written = false;
+    }
+  }
+  return written;
+}
+
+int Reporter::report(std::vector<Report> reports) {
+  one_input_ = reports.size() == 1;
+  for (Report& each : reports) add(std::move(each));
+  return finish();
+}
+
+int Reporter::finish() {
+  if (reports_.size() > 1) print("\nculprit: " + verdict_of(reports_) + '\n');
+  const bool written = write_files();
+  const Status status = probes::overall_status(reports_);
+  if (!written || text_lost_ || status == Status::Error || status == Status::Interrupted)
+    return kExitCouldNotDiagnose;
+  const auto fails = [&](const Report& report) { return has_any(report, least_failing(options_)); };
+  return options_.fail_on != "never" && std::ranges::any_of(reports_, fails) ? kExitFindings : kExitClean;
+}
+
+TextStyle style_for(Stream stream) {
+  const int width = terminal_width(stream);
+  return {.color = wants_color(stream), .width = width > 0 ? std::max(width, 60) : TextStyle().width};
+}
+
+void require_rule(const std::string& name) {
+  std::vector<std::string> rules(probes::probe_names().begin(), probes::probe_names().end());
+  rules.emplace_back(probes::kLossRegression);
+  if (std::ranges::count(rules, name) > 0) return;
+  const std::string nearest = engine::suggest_spelling(name, rules);
+  throw InputError(fmt::format("`{}` is not a rule", name),
+                   nearest.empty() ? "`culprit explain` lists the rules" : nearest);
+}
+
+}  // namespace culprit::cli

@@ -1,0 +1,66 @@
+// The end of every command that has findings: ignore, compare, render, write, and choose the exit status.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/report/terminal.h"
+#include "probes/ignore.h"
+
+namespace culprit::cli {
+
+struct ReportOptions {
+  std::string json, sarif, junit, html;  ///< Paths, or "-" for standard output.
+  std::string baseline;
+  std::optional<double> loss_tolerance;
+  std::string fail_on = "error";
+  std::vector<std::string> ignore;
+  /// Standard output belongs to a watched program, so text and annotations go to standard error.
+  bool keep_off_stdout = false;
+
+  /// They point into this object.
+  std::vector<Option> options();
+};
+
+class Reporter {
+ public:
+  /// Make it before the run: it throws InputError for a path that cannot be written or that is one of
+  /// `inputs`, and for a bad baseline or --ignore.
+  Reporter(ReportOptions options, std::span<const std::string> inputs);
+
+  /// Prints a finding while the run goes on, unless it is ignored. add() will not print it again.
+  /// False if it is ignored or in the baseline, and so no reason to stop.
+  bool show_now(const Finding& finding);
+
+  /// Applies --ignore and the baseline, and prints the report as text.
+  void add(Report report);
+
+  /// Adds them all, and finishes.
+  int report(std::vector<Report> reports);
+
+  /// Writes the files and gives the exit status.
+  int finish();
+
+ private:
+  void compare_with_baseline(Report& report) const;
+  void print(const std::string& text);
+  bool write_files() const;
+
+  ReportOptions options_;
+  Stream text_stream_;
+  bool one_input_;
+  std::vector<probes::Ignore> ignores_;
+  std::vector<Report> baseline_, reports_;
+  std::multiset<std::string> shown_;  ///< By fingerprint.
+  bool text_lost_ = false;
+};
+
+/// Colour and width to suit the stream.
+TextStyle style_for(Stream stream);
+
+/// Throws InputError, with the nearest spelling, unless `name` is a rule.
+void require_rule(const std::string& name);
+
+}  // namespace culprit::cli
