@@ -7,6 +7,7 @@ option(CULPRIT_SANITIZE "Build with ASan and UBSan" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Embed.cmake)
 
 find_package(fmt REQUIRED)

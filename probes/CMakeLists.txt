@@ -1,5 +1,8 @@
 # cupti/ and torch/ hold code that is loaded into other programs, and have targets of their own.
+add_subdirectory(cupti)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp rules/*.cpp run/*.cpp fixes/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/probes/incident.cpp$") # In culprit_cupti.
 add_library(culprit_probes STATIC ${sources})
-target_link_libraries(culprit_probes PUBLIC culprit_engine)
+target_link_libraries(culprit_probes PUBLIC culprit_engine culprit_cupti)
 target_compile_definitions(culprit_probes PRIVATE CULPRIT_VERSION="${PROJECT_VERSION}")

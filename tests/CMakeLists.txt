@@ -8,6 +8,7 @@ target_compile_options(culprit_test_main PUBLIC -O0)
 
 # One executable for each folder of tests: tests/engine/data builds test_engine_data.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+list(FILTER sources EXCLUDE REGEX "^cuda/")
 foreach(source IN LISTS sources)
   get_filename_component(folder ${source} DIRECTORY)
   string(REPLACE "/" "_" suite ${folder})
@@ -20,3 +21,7 @@ foreach(source IN LISTS sources)
   endif()
   target_sources(test_${suite} PRIVATE ${source})
 endforeach()
+
+if(CULPRIT_HAS_CUDA AND CULPRIT_HAS_CUPTI)
+  add_subdirectory(cuda)
+endif()

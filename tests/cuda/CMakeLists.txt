@@ -1,0 +1,47 @@
+# Tests that need the CUDA toolkit. Those tagged [gpu] also need a device, and are skipped without one.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fakes)
+
+# add_cuda_tests(FOLDER LIBRARY...) builds test_cuda_FOLDER.
+function(add_cuda_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(test_cuda_${folder} ${sources})
+  target_link_libraries(test_cuda_${folder} PRIVATE culprit_test_main ${ARGN})
+  catch_discover_tests(test_cuda_${folder} TEST_PREFIX "cuda/${folder}: "
+    PROPERTIES SKIP_REGULAR_EXPRESSION "skipped, no usable GPU")
+endfunction()
+
+set(cubin_dir ${PROJECT_BINARY_DIR}/tests/cubins)
+file(MAKE_DIRECTORY ${cubin_dir})
+foreach(architecture 75 90 120)
+  set(cubin ${cubin_dir}/traps_sm_${architecture}.cubin)
+  add_custom_command(OUTPUT ${cubin} DEPENDS fixtures/traps.cu fixtures/traps.h
+    COMMAND ${CMAKE_CUDA_COMPILER} -cubin -std=c++20 -arch=sm_${architecture} -I${PROJECT_SOURCE_DIR}
+            -o ${cubin} ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/traps.cu)
+  list(APPEND cubins ${cubin})
+endforeach()
+add_custom_target(trap_cubins DEPENDS ${cubins})
+
+# These take the sonames of the real libraries, so the probe finds them already loaded.
+add_library(fake_cupti SHARED fakes/cupti.cpp)
+add_library(fake_driver SHARED fakes/driver.cpp)
+set_target_properties(fake_cupti PROPERTIES OUTPUT_NAME cupti SOVERSION ${CUDAToolkit_VERSION_MAJOR})
+set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+set_target_properties(fake_cupti fake_driver PROPERTIES CXX_VISIBILITY_PRESET default)
+target_link_libraries(fake_cupti PUBLIC culprit_cupti_headers)
+target_link_libraries(fake_driver PUBLIC fake_cupti)
+add_dependencies(fake_driver trap_cubins)
+
+# With debug information, from which the probe reads a launch's line.
+add_library(traps STATIC fixtures/traps.cu)
+add_library(fake_traps STATIC fakes/traps.cpp)
+target_link_libraries(fake_traps PUBLIC fake_driver)
+foreach(prefix "" fake_)
+  target_compile_options(${prefix}traps PRIVATE -g $<$<COMPILE_LANGUAGE:CXX>:-O0> $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-inline>)
+  add_executable(${prefix}trap_program fixtures/trap_program.cpp)
+  target_link_libraries(${prefix}trap_program PRIVATE ${prefix}traps)
+endforeach()
+
+add_cuda_tests(cupti culprit_call_site fake_driver)
+add_cuda_tests(traps nlohmann_json::nlohmann_json)
+add_dependencies(test_cuda_traps culprit_inject trap_program fake_trap_program)
