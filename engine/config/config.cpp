@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxConfigBytes = std::size_t{16} << 20;
+constexpr int kMaxImageSide = 16384;
 
 /// The members of an object that may be absent.
 std::vector<JsonEntry> members_of(const JsonEntry& parent, std::string_view key) {
@@ -122,14 +123,45 @@ void read_source(const JsonEntry& entry, const fs::path& folder, ColumnConfig& c
   if (mark != std::string::npos) column.key = text.substr(mark + 1);
 }
 
+std::pair<int, int> read_size(const JsonEntry& entry) {
+  const std::vector<JsonEntry> sides = entry.items();
+  if (sides.size() != 2) throw InputError("`resize` takes two numbers: [height, width]", {}, entry.where());
+  return {sides[0].integer(1, kMaxImageSide), sides[1].integer(1, kMaxImageSide)};
+}
+
+FolderConfig read_folder(const JsonEntry& entry, FolderConfig::Content content) {
+  FolderConfig folder{content};
+  if (const auto size = entry.find("resize")) folder.resize = read_size(*size);
+  if (const auto suffix = entry.find("suffix")) folder.suffix = suffix->string();
+  if (const auto channels = entry.find("channels")) {
+    folder.channels = static_cast<int>(channels->integer(1, 3));
+    if (folder.channels == 2) channels->refuse("1 for gray or 3 for color");
+  }
+  return folder;
+}
+
 ColumnConfig read_column(const JsonEntry& entry, const fs::path& folder) {
+  using enum FolderConfig::Content;
   ColumnConfig column{name_of(entry), entry.where()};
+  const auto takes_folder = [&](FolderConfig::Content content, const std::vector<std::string>& keys) {
+    const auto path = entry.find(keys[0]);
+    if (!path) return false;
+    entry.allow_keys(keys);
+    column.file = folder / path_in(*path);
+    column.folder = read_folder(entry, content);
+    return true;
+  };
   if (!entry.is_object()) {
     read_source(entry, folder, column);
-    return column;
+  } else if (const auto generate = entry.find("generate")) {
+    entry.allow_keys({"generate"});
+    column.generate = parse_expression(generate->code());
+  } else if (!takes_folder(Images, {"images", "resize", "channels", "suffix"}) &&
+             !takes_folder(Masks, {"masks", "resize", "suffix"}) && !takes_folder(Classes, {"classes"})) {
+    entry.allow_keys({"generate", "images", "masks", "classes", "resize", "channels", "suffix"});
+    throw InputError(fmt::format("the column `{}` has no source", entry.key()),
+                     "give it `generate`, `images`, `masks` or `classes`", entry.where());
   }
-  entry.allow_keys({"generate"});
-  column.generate = parse_expression(entry.require("generate").code());
   return column;
 }
 

@@ -45,12 +45,22 @@ struct WeightsConfig {
   std::filesystem::path file;  ///< Already joined to the config's folder.
 };
 
+/// How a column reads a folder of PNG and JPEG files.
+struct FolderConfig {
+  enum class Content : std::uint8_t { Images, Masks, Classes };
+  Content content = Content::Images;
+  std::optional<std::pair<int, int>> resize;  ///< Height and width.
+  int channels = 3;                           ///< Of images.
+  std::string suffix;  ///< Ends each file's name, and is left out when pairing by name.
+};
+
 struct ColumnConfig {
   Symbol name;
   Location where;
-  ast::ExprPtr generate;       ///< If set, there is no file.
-  std::filesystem::path file;  ///< Already joined to the config's folder.
-  std::string key;             ///< What follows `#`.
+  ast::ExprPtr generate;               ///< If set, there is no file.
+  std::filesystem::path file;          ///< Already joined to the config's folder.
+  std::string key;                     ///< What follows `#`.
+  std::optional<FolderConfig> folder;  ///< If set, `file` is a folder.
 };
 
 struct SplitConfig {

@@ -294,11 +294,12 @@ bool JsonEntry::boolean() const {
   return value_->get<bool>();
 }
 
-std::int64_t JsonEntry::integer(std::int64_t least) const {
-  if (!value_->is_number_integer() || value_->get<std::int64_t>() < least) {
-    refuse(fmt::format("a whole number from {} up", least));
+std::int64_t JsonEntry::integer(std::int64_t least, std::optional<std::int64_t> most) const {
+  if (value_->is_number_integer()) {
+    const auto number = value_->get<std::int64_t>();
+    if (number >= least && number <= most.value_or(number)) return number;
   }
-  return value_->get<std::int64_t>();
+  refuse(fmt::format("a whole number from {} {}", least, most ? fmt::format("to {}", *most) : "up"));
 }
 
 CodeLine JsonEntry::code() const {

@@ -55,7 +55,7 @@ class JsonEntry {
   std::vector<JsonEntry> items() const;
   const std::string& string() const;
   bool boolean() const;
-  std::int64_t integer(std::int64_t least) const;
+  std::int64_t integer(std::int64_t least, std::optional<std::int64_t> most = {}) const;
   CodeLine code() const;
 
   /// Refuses any other key, offering the nearest spelling.

@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "engine/config/input_error.h"
 #include "engine/data/array_column.h"
 #include "engine/data/idx.h"
+#include "engine/data/image_folders.h"
 #include "engine/data/numpy.h"
 #include "engine/data/safetensors.h"
+#include "engine/data/table.h"
 #include "engine/data/text.h"
 
 namespace culprit::engine {
@@ -50,12 +53,30 @@ HostArray read_array(const ColumnConfig& column, const SharedBytes& content) {
 
 std::unique_ptr<Column> open_file(const ColumnConfig& column) {
   const std::string file = column.file;
+  if (std::error_code ignored; std::filesystem::is_directory(column.file, ignored)) {
+    throw InputError(fmt::format("{} is a folder", file),
+                     R"(write {"images": PATH}, {"masks": PATH} or {"classes": PATH})");
+  }
   const SharedBytes content = map_file(column.file);
   if (content.view.empty()) throw InputError(fmt::format("{} is empty", file), "save or download it again");
   if (content.view.starts_with("version https://git-lfs")) {
     throw InputError(fmt::format("{} is a Git LFS pointer, not the data", file), "run `git lfs pull`");
   }
+  const std::string extension = extension_of(column.file);
+  if (extension == ".csv" || extension == ".tsv" || extension == ".txt")
+    return read_table(file, content.view, column.key);
   return column_of(read_array(column, content));
+}
+
+/// Images come first, since they decide which samples the other folders supply.
+std::vector<std::size_t> opening_order(const SplitConfig& split) {
+  std::vector<std::size_t> order(split.columns.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](std::size_t index) {
+    const auto& folder = split.columns[index].folder;
+    return folder && folder->content == FolderConfig::Content::Images;
+  });
+  return order;
 }
 
 void check_lengths(const SplitConfig& split, const std::vector<std::unique_ptr<Column>>& columns) {
@@ -86,11 +107,14 @@ std::unique_ptr<Column> column_of(HostArray values) {
 
 std::vector<std::vector<std::unique_ptr<Column>>> open_columns(const std::vector<SplitConfig>& data) {
   std::vector<std::vector<std::unique_ptr<Column>>> splits;
+  ImageFolders folders;
   for (const SplitConfig& split : data) {
-    auto& columns = splits.emplace_back();
-    for (const ColumnConfig& column : split.columns) {
+    auto& columns = splits.emplace_back(split.columns.size());
+    folders.begin_split();
+    for (const std::size_t index : opening_order(split)) {
+      const ColumnConfig& column = split.columns[index];
       try {
-        columns.push_back(column.generate ? nullptr : open_file(column));
+        if (!column.generate) columns[index] = column.folder ? folders.open(column) : open_file(column);
       } catch (InputError& error) {
         error.where = column.where;
         throw;
