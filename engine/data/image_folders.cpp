@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "engine/config/input_error.h"
@@ -80,26 +79,32 @@ std::string sample_name(fs::path file, const std::string& suffix) {
   return name.substr(0, name.size() - suffix.size());
 }
 
-[[noreturn]] void refuse_unpaired(const fs::path& sample, const Listing& listing, const std::string& name,
-                                  const std::string& next) {
-  throw InputError(
-      fmt::format("{} has no file of the same name in {}", sample.string(), listing.folder.string()),
-      next.starts_with(name) ? fmt::format(R"(to pair it with `{}`, add "suffix": "{}")", next,
-                                           next.substr(name.size()) + listing.suffix)
-                             : "add that file, or remove this one");
+using FilesByName = std::multimap<std::string, fs::path>;
+
+std::string pairing_advice(const FilesByName& files, const std::string& name) {
+  for (const char separator : {'_', '-', '.'}) {
+    const auto longer = files.lower_bound(name + separator);
+    if (longer == files.end() || !longer->first.starts_with(name + separator)) continue;
+    return fmt::format(R"(to pair it with {}, add "suffix": "{}")", longer->second.string(),
+                       sample_name(longer->second, "").substr(name.size()));
+  }
+  return "add that file, or remove this one";
 }
 
 /// Puts the files in the order of `samples`. Others are left out, so that splits can share a folder of masks.
 void pair_with(const Listing& samples, Listing& listing) {
   if (listing.files == samples.files) return;
-  std::multimap<std::string, fs::path> by_name;
+  FilesByName by_name;
   for (const fs::path& file : listing.files) by_name.emplace(sample_name(file, listing.suffix), file);
   listing.files.clear();
   for (const fs::path& sample : samples.files) {
     const std::string name = sample_name(sample, samples.suffix);
     const auto [first, last] = by_name.equal_range(name);
-    if (first == last)
-      refuse_unpaired(samples.folder / sample, listing, name, last == by_name.end() ? "" : last->first);
+    if (first == last) {
+      throw InputError(fmt::format("{} has no file of the same name in {}",
+                                   (samples.folder / sample).string(), listing.folder.string()),
+                       pairing_advice(by_name, name));
+    }
     if (std::next(first) != last) {
       throw InputError(fmt::format("both {} and {} in {} could go with {}", first->second.string(),
                                    std::next(first)->second.string(), listing.folder.string(),
