@@ -28,6 +28,9 @@ class Sequence : public Object {
 Value make_tuple(std::vector<Value> items, std::vector<Symbol> fields = {});
 Value make_list(std::vector<Value> items);
 
+/// Throws InputError before a list grows beyond any real use.
+void check_length(double length);
+
 /// Keeps its keys in order.
 class Dict : public Object {
  public:

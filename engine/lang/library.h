@@ -33,6 +33,7 @@ Namespace& library();
 // Each part of the engine adds its names, as in `library.at("torch.nn").add(...)`. The short forms follow
 // from those: `nn`, `F`, `optim`, and the classes of `nn`, `optim` and its schedulers without a prefix.
 void add_builtins(Namespace& library);
+void add_math(Namespace& library);
 void add_modes(Namespace& library);  ///< no_grad, autocast, torch.backends
 void add_ops(Namespace& library);
 void add_nn(Namespace& library);

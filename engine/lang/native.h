@@ -67,6 +67,10 @@ class Signature {
   std::string_view text() const { return text_; }
   std::string_view name() const { return text_.substr(0, text_.find('(')); }
   std::vector<Symbol> parameter_names() const;
+  /// The parameter that a keyword names.
+  std::optional<std::size_t> index_of(Symbol keyword) const;
+  /// Throws InputError unless a call may use this keyword.
+  void check_keyword(Symbol keyword) const;
 
   /// One value for each parameter. An unknown keyword is an InputError, and a wrong count an OpError.
   std::vector<Value> bind(Arguments arguments) const;

@@ -29,6 +29,8 @@ class Snapshot {
 
   std::unordered_set<const void*> seen_;
   std::vector<Value> alive_;
+  std::size_t kept_ = 0;
+  bool walking_ = false;
   std::vector<std::function<void()>> restorers_;
 };
 

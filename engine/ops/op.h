@@ -43,7 +43,19 @@ struct Op {
     return call({{Value(std::forward<Values>(values))...}});
   }
 
-  Symbol name;  ///< From the signature; set when the op is registered.
+  Symbol name, in_place_name;  ///< From the signature; set when the op is registered.
+};
+
+/// An op as a value: `torch.relu`, or `torch.relu_`.
+class OpFunction : public Object {
+ public:
+  OpFunction(const Op& op, bool in_place) : op(op), in_place(in_place) {}
+
+  std::string type_name() const override { return "function"; }
+  Value call(Arguments arguments) override;
+
+  const Op& op;
+  const bool in_place;
 };
 
 using OpList = std::vector<Op>;
@@ -51,7 +63,7 @@ using OpList = std::vector<Op>;
 /// Every declared op. Two may share a name if they share no spelling.
 const OpList& all_ops();
 
-/// The op with this name under one of `spellings`, or null.
+/// The op with this name under one of `spellings` (0 for any), or null.
 const Op* find_op(Symbol name, int spellings);
 
 /// For layers and composite ops, which call through the declaration so that autocast and the probes

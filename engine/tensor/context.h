@@ -35,8 +35,11 @@ struct Context {
   std::optional<std::pair<int, int>> torch;  ///< The PyTorch release to behave as; the newest if unset.
   Modes modes;
   Site site;
+  int call_depth = 0;  ///< Of the config's own functions and methods.
   int module_depth = 0;
   int op_depth = 0;
+  bool printing = false;  ///< Values read now are only shown, and decide nothing.
+  std::uint64_t guesses = 0;  ///< How often a shapes-only run has made up a value.
 
   std::vector<Observer*> observers;
   LaunchObserver* launch_observer = nullptr;

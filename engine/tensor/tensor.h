@@ -48,6 +48,8 @@ class Tensor {
   bool is_floating() const { return kernels::is_floating(dtype()); }
   bool is_contiguous() const;
   bool is_channels_last() const;
+  /// Whether it covers its whole storage, each element once.
+  bool fills_storage() const;
   bool requires_grad() const;
   Buffer& buffer() const;
 
@@ -101,7 +103,8 @@ inline const Dims& Tensor::strides() const { return impl_->strides; }
 inline std::int64_t Tensor::offset() const { return impl_->offset; }
 inline Buffer& Tensor::buffer() const { return *impl_->storage->buffer; }
 inline bool Tensor::requires_grad() const {
-  return impl_->leaf_requires_grad || impl_->history.node || (impl_->base && impl_->base.requires_grad());
+  if (impl_->leaf_requires_grad || impl_->history.node) return true;
+  return impl_->base && impl_->view_kind != TensorImpl::ViewKind::MadeWithoutGrad && impl_->base.requires_grad();
 }
 
 }  // namespace culprit::engine

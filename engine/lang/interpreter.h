@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/config/ast.h"
+#include "engine/lang/value.h"
+
+namespace culprit::engine {
+
+/// Runs the config language in the current Context. The code must outlive whatever it makes, since sites
+/// point into it.
+class Interpreter {
+ public:
+  /// How a block ended.
+  enum class Flow : std::uint8_t { Next, Continue, Break, Return };
+
+  /// The variables of one call or comprehension.
+  struct Frame {
+    std::vector<std::pair<Symbol, Value>> variables;
+    const Frame* enclosing = nullptr;
+    Value returned;
+  };
+
+  /// Without a frame, these read and assign global variables.
+  Value evaluate(const ast::Expr& expr, Frame* frame = nullptr);
+  Flow run(const ast::Block& block, Frame* frame = nullptr);
+
+  void set(Symbol name, Value value);
+  /// A global variable, or null.
+  const Value* find(Symbol name) const;
+  /// In the order of their first assignment.
+  const std::vector<std::pair<Symbol, Value>>& globals() const { return globals_; }
+
+  void keep(Snapshot& snapshot);
+
+  /// Asked for a name that is not yet a variable, so that objects can be built on first use.
+  std::function<std::optional<Value>(Symbol)> supply;
+
+ private:
+  class Evaluator;
+  class Executor;
+
+  Value look_up(Symbol name, const Frame* frame);
+  void assign(const ast::Expr& target, const Value& value, Frame* frame);
+
+  std::vector<std::pair<Symbol, Value>> globals_;
+  std::vector<std::uint32_t> slots_;  ///< By symbol id: one more than its index in `globals_`, or 0.
+};
+
+/// An expression of literals and library names. It needs no Context.
+Value evaluate_constant(const ast::Expr& expr);
+
+/// Makes `where` the running code, until the end of the scope.
+class [[nodiscard]] At {
+ public:
+  explicit At(const Location& where);
+  At(const At&) = delete;
+  At& operator=(const At&) = delete;
+  ~At();
+
+ private:
+  const Location* where_;
+  const Location* entry_;
+};
+
+}  // namespace culprit::engine

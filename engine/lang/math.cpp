@@ -1,0 +1,89 @@
+// `math`, and the constants of `torch`.
+#include <cfloat>
+#include <cmath>
+#include <numbers>
+
+#include "engine/lang/containers.h"
+#include "engine/lang/library.h"
+#include "engine/tensor/errors.h"
+
+namespace culprit::engine {
+namespace {
+
+double in_domain(bool allowed, double value) {
+  if (!allowed) refuse("math domain error: {}", value);
+  return value;
+}
+
+double positive(double value) { return in_domain(!(value <= 0), value); }
+std::int64_t whole(double value) { return static_cast<std::int64_t>(in_domain(std::abs(value) < 0x1p63, value)); }
+
+void add_math_functions(Namespace& math) {
+  for (const Native& function : std::initializer_list<Native>{
+           {"sqrt(x)", [](double x) { return std::sqrt(in_domain(!(x < 0), x)); }},
+           {"log(x, base=None)",
+            [](double x, std::optional<double> base) {
+              return std::log(positive(x)) / (base ? std::log(positive(*base)) : 1);
+            }},
+           {"log2(x)", [](double x) { return std::log2(positive(x)); }},
+           {"log10(x)", [](double x) { return std::log10(positive(x)); }},
+           {"log1p(x)", [](double x) { return std::log1p(in_domain(!(x <= -1), x)); }},
+           {"exp(x)", [](double x) { return std::exp(x); }},
+           {"pow(x, y)", [](double x, double y) { return std::pow(x, y); }},
+           {"sin(x)", [](double x) { return std::sin(x); }},
+           {"cos(x)", [](double x) { return std::cos(x); }},
+           {"tan(x)", [](double x) { return std::tan(x); }},
+           {"tanh(x)", [](double x) { return std::tanh(x); }},
+           {"fabs(x)", [](double x) { return std::abs(x); }},
+           {"floor(x)", [](double x) { return whole(std::floor(x)); }},
+           {"ceil(x)", [](double x) { return whole(std::ceil(x)); }},
+           {"isnan(x)", [](double x) { return std::isnan(x); }},
+           {"isinf(x)", [](double x) { return std::isinf(x); }},
+           {"isfinite(x)", [](double x) { return std::isfinite(x); }},
+           {"prod(sizes)", [](const Dims& sizes) { return sizes.product(); }},
+       }) {
+    math.add(function);
+  }
+}
+
+Value float_limits(DType dtype) {
+  const auto limits = [](double max, double eps, double tiny) {
+    return make_tuple({max, -max, eps, tiny, tiny}, {"max", "min", "eps", "tiny", "smallest_normal"});
+  };
+  switch (dtype) {
+    case DType::Float16: return limits(65504, 0x1p-10, 0x1p-14);
+    case DType::BFloat16: return limits(0x1.fep127, 0x1p-7, FLT_MIN);
+    case DType::Float32: return limits(FLT_MAX, FLT_EPSILON, FLT_MIN);
+    case DType::Float64: return limits(DBL_MAX, DBL_EPSILON, DBL_MIN);
+    default: refuse("torch.finfo() requires a floating point type, not {}", dtype);
+  }
+}
+
+void add_dtypes(Namespace& torch) {
+  using enum DType;
+  for (const DType dtype : {Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64}) {
+    torch.add(name_of(dtype), dtype);
+  }
+  for (const auto& [name, dtype] :
+       {std::pair("int", Int32), {"long", Int64}, {"half", Float16}, {"float", Float32}, {"double", Float64}}) {
+    torch.add(name, dtype);
+  }
+  torch.add({"finfo(type=torch.float32)", float_limits});
+}
+
+}  // namespace
+
+void add_math(Namespace& library) {
+  for (Namespace* names : {&library.at("math"), &library.at("torch")}) {
+    names->add("pi", std::numbers::pi);
+    names->add("e", std::numbers::e);
+    names->add("inf", HUGE_VAL);
+    names->add("nan", std::nan(""));
+  }
+  add_math_functions(library.at("math"));
+  add_dtypes(library.at("torch"));
+  library.at("torch").add({"Size(sizes)", [](const Dims& sizes) { return sizes; }});
+  library.at("torch").add({"is_tensor(value)", [](const Value& value) { return value.is_tensor(); }});
+}
+
+}  // namespace culprit::engine

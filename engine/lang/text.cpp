@@ -1,0 +1,121 @@
+#include "engine/lang/text.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "engine/lang/containers.h"
+#include "engine/lang/nesting.h"
+#include "engine/tensor/errors.h"
+
+namespace culprit::engine {
+namespace {
+
+std::string float_text(double value) {
+  std::string text = fmt::format("{}", value);
+  if (text == "-nan") return "nan";
+  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+}
+
+std::string element_text(double value, DType dtype) {
+  if (dtype == DType::Bool) return value != 0 ? "True" : "False";
+  return kernels::is_floating(dtype) ? fmt::format("{:.4f}", value) : fmt::format("{:.0f}", value);
+}
+
+/// Long axes show their first and last few entries, as PyTorch's do.
+std::string nested_text(const Tensor& tensor, std::span<const double> values, int axis) {
+  constexpr std::int64_t kEdge = 3, kShownInFull = 1000;
+  if (axis == tensor.dim()) return element_text(values.front(), tensor.dtype());
+  const std::int64_t count = tensor.size(axis);
+  std::vector<std::string> parts;
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (i == kEdge && count > 2 * kEdge && tensor.numel() > kShownInFull) {
+      parts.emplace_back("...");
+      i = count - kEdge;
+    }
+    const std::size_t each = values.size() / count;
+    parts.push_back(nested_text(tensor, values.subspan(i * each, each), axis + 1));
+  }
+  return fmt::format("[{}]", fmt::join(parts, ", "));
+}
+
+std::string container_text(const Value& value) {
+  const NestingGuard guard;
+  std::vector<std::string> parts;
+  if (const auto* dict = value.object<Dict>()) {
+    for (const auto& [key, item] : dict->entries) parts.push_back(repr(key) + ": " + repr(item));
+    return fmt::format("{{{}}}", fmt::join(parts, ", "));
+  }
+  const Sequence& sequence = *value.object<Sequence>();
+  for (const Value& item : sequence.items) parts.push_back(repr(item));
+  if (sequence.is_list) return fmt::format("[{}]", fmt::join(parts, ", "));
+  return fmt::format("({}{})", fmt::join(parts, ", "), parts.size() == 1 ? "," : "");
+}
+
+/// A tensor without axes formats as its number.
+Value plain(const Value& value) {
+  if (!value.is_tensor() || value.tensor().dim() > 0) return value;
+  return value.tensor().is_floating() ? Value(value.number()) : Value(value.integer());
+}
+
+std::string fill_in(const std::string& pattern, const std::vector<Value>& values) {
+  std::string text;
+  std::size_t used = 0, done = 0;
+  for (std::size_t open; (open = pattern.find('{', done)) != std::string::npos;) {
+    const std::size_t close = pattern.find('}', open);
+    const std::string field = pattern.substr(open + 1, close - open - 1);
+    if (close == std::string::npos || used == values.size() || (!field.empty() && field.front() != ':')) {
+      throw InputError("format() takes one argument for each {} or {:spec}", "use an f-string");
+    }
+    text += pattern.substr(done, open - done) + format_value(values[used++], field.substr(field.empty() ? 0 : 1));
+    done = close + 1;
+  }
+  return text + pattern.substr(done);
+}
+
+}  // namespace
+
+std::string to_text(const Value& value) {
+  if (value.text() != nullptr) return *value.text();
+  if (value.is_none()) return "None";
+  if (const auto* flag = value.get_if<bool>()) return *flag ? "True" : "False";
+  if (value.is_integer()) return std::to_string(value.integer());
+  if (value.is_number()) return float_text(value.number());
+  if (const auto* dtype = value.get_if<DType>()) return fmt::format("torch.{}", *dtype);
+  if (value.is_tensor()) return fmt::format("tensor({})", nested_text(value.tensor(), value.tensor().values(), 0));
+  if (value.object<Sequence>() != nullptr || value.object<Dict>() != nullptr) return container_text(value);
+  return fmt::format("<{}>", value.type_name());
+}
+
+std::string repr(const Value& value) { return value.text() ? fmt::format("'{}'", *value.text()) : to_text(value); }
+
+std::string format_value(const Value& value, const std::string& spec) {
+  const Value shown = plain(value);
+  if (spec.empty()) return to_text(shown);
+  if (spec.back() == '%') return format_value(shown.number() * 100, spec.substr(0, spec.size() - 1) + "f") + "%";
+  std::string pattern = "{:" + spec + "}";
+  std::erase(pattern, ',');  // Thousands are not grouped.
+  try {
+    if (!shown.is_number()) return fmt::format(fmt::runtime(pattern), to_text(shown));
+    const bool as_float = !shown.is_integer() || std::string_view("efgEFG").find(spec.back()) != std::string::npos;
+    if (as_float) return fmt::format(fmt::runtime(pattern), shown.number());
+    return fmt::format(fmt::runtime(pattern), shown.integer());
+  } catch (const fmt::format_error&) {
+    throw InputError(fmt::format("the format `{}` does not suit a {}", spec, shown.type_name()));
+  }
+}
+
+const Methods& text_methods() {
+  static const Methods methods{
+      {"startswith(self, prefix)", [](const std::string& self, const std::string& part) { return self.starts_with(part); }},
+      {"endswith(self, suffix)", [](const std::string& self, const std::string& part) { return self.ends_with(part); }},
+      {"format(self, *values)", fill_in},
+      {"join(self, parts)",
+       [](const std::string& self, const std::vector<std::string>& parts) {
+         return fmt::format("{}", fmt::join(parts, self));
+       }},
+  };
+  return methods;
+}
+
+}  // namespace culprit::engine

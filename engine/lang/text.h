@@ -1,0 +1,17 @@
+// Values as text, for `print`, f-strings and messages.
+#pragma once
+
+#include "engine/lang/native.h"
+
+namespace culprit::engine {
+
+/// Python's `str` and `repr`.
+std::string to_text(const Value& value);
+std::string repr(const Value& value);
+
+/// Python's `format(value, spec)`.
+std::string format_value(const Value& value, const std::string& spec);
+
+const Methods& text_methods();
+
+}  // namespace culprit::engine

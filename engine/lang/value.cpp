@@ -1,0 +1,91 @@
+#include "engine/lang/value.h"
+
+#include "engine/lang/containers.h"
+#include "engine/lang/native.h"
+#include "engine/ops/op.h"
+#include "engine/tensor/errors.h"
+
+namespace culprit::engine {
+
+Value::Value(const Dims& dims) : Value(make_tuple({dims.begin(), dims.end()})) {}
+Value::Value(const std::vector<Tensor>& tensors) : Value(make_tuple({tensors.begin(), tensors.end()})) {}
+Value::Value(const Value&) = default;
+Value::Value(Value&&) noexcept = default;
+Value& Value::operator=(const Value&) = default;
+Value& Value::operator=(Value&&) noexcept = default;
+Value::~Value() = default;
+
+const std::string* Value::text() const {
+  const auto* text = get_if<std::shared_ptr<const std::string>>();
+  return text ? text->get() : nullptr;
+}
+
+const Tensor& Value::tensor() const {
+  if (!is_tensor()) wrong_type("Tensor", *this);
+  return *get_if<Tensor>();
+}
+
+std::int64_t Value::integer() const {
+  if (const auto* whole = get_if<std::int64_t>()) return *whole;
+  if (const auto* flag = get_if<bool>()) return *flag ? 1 : 0;
+  if (!is_tensor() || tensor().is_floating()) wrong_type("int", *this);
+  return static_cast<std::int64_t>(tensor().item());
+}
+
+double Value::number() const {
+  if (const auto* real = get_if<double>()) return *real;
+  if (is_integer()) return static_cast<double>(integer());
+  if (!is_tensor()) wrong_type("a number", *this);
+  return tensor().item();
+}
+
+std::vector<Value> Value::elements() const {
+  static const Symbol unbind("unbind");
+  if (is_tensor()) {
+    if (tensor().dim() == 0) refuse("iteration over a 0-d tensor");
+    return op(unbind)(*this).elements();
+  }
+  if (object() == nullptr) refuse("'{}' object is not iterable", type_name());
+  return object()->elements();
+}
+
+bool Value::truth() const {
+  if (is_tensor() && tensor().numel() != 1) {
+    refuse("Boolean value of Tensor with {} values is ambiguous", tensor().numel());
+  }
+  if (is_number() || is_tensor()) return number() != 0;
+  if (text() != nullptr) return !text()->empty();
+  if (const auto* sequence = object<Sequence>()) return !sequence->items.empty();
+  if (const auto* dict = object<Dict>()) return !dict->entries.empty();
+  return !is_none();
+}
+
+std::string Value::type_name() const {
+  constexpr const char* kNames[] = {"NoneType", "ellipsis", "bool", "int", "float", "str", "dtype", "Tensor"};
+  return object() != nullptr ? object()->type_name() : kNames[held_.index()];
+}
+
+bool Value::is(const Value& other) const {
+  if (held_.index() != other.held_.index()) return false;
+  if (is_tensor()) return tensor().is(other.tensor());
+  if (is_integer()) return integer() == other.integer();
+  if (is_number()) return number() == other.number();
+  if (text() != nullptr) return *text() == *other.text();
+  if (const auto* dtype = get_if<DType>()) return *dtype == *other.get_if<DType>();
+  return object() == other.object();
+}
+
+void Object::set_attribute(Symbol name, const Value& /*value*/) {
+  refuse("cannot set attribute '{}' of '{}' object", name.text(), type_name());
+}
+Value Object::call(Arguments /*arguments*/) {  // NOLINT(performance-unnecessary-value-param): overrides move it
+  refuse("'{}' object is not callable", type_name());
+}
+Value Object::item(const Value& /*index*/) { refuse("'{}' object is not subscriptable", type_name()); }
+void Object::set_item(const Value& /*index*/, const Value& /*value*/) {
+  refuse("'{}' object does not support item assignment", type_name());
+}
+std::vector<Value> Object::elements() { refuse("'{}' object is not iterable", type_name()); }
+void Object::enter() { refuse("'{}' object cannot be used in a `with` statement", type_name()); }
+
+}  // namespace culprit::engine
