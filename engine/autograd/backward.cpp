@@ -115,7 +115,8 @@ class Sweep {
     for (const Edge& edge : wanted_) states_[edge.node.get()].receives = true;
     for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
       State& state = states_[*node];
-      state.runs = wanted_.empty() || std::ranges::any_of((*node)->inputs, [&](auto& in) { return needs(in); });
+      state.runs =
+          wanted_.empty() || std::ranges::any_of((*node)->inputs, [&](auto& in) { return needs(in); });
       state.receives |= state.runs;
     }
   }
@@ -125,10 +126,12 @@ class Sweep {
   void seed_roots() {
     for (std::size_t i = 0; i < roots_.size(); ++i) {
       const Tensor& root = request_.roots[i];
-      if (!roots_[i].node) refuse("element {} of tensors does not require grad and does not have a grad_fn", i);
+      if (!roots_[i].node)
+        refuse("element {} of tensors does not require grad and does not have a grad_fn", i);
       const Tensor seed = i < request_.seeds.size() ? request_.seeds[i] : Tensor();
       if (!seed && root.numel() != 1) {
-        OpError error(fmt::format("grad can be implicitly created only for scalar outputs, not {}", root.shape()));
+        OpError error(
+            fmt::format("grad can be implicitly created only for scalar outputs, not {}", root.shape()));
         error.hint = "reduce the loss to one number first, with .mean() or .sum()";
         throw error;
       }

@@ -23,9 +23,10 @@ void check_writable(const Tensor& target) {
   const Tensor& owner = target->base ? target->base : target;
   if (target->leaf_requires_grad || owner->leaf_requires_grad) throw LeafWriteError(target);
   if (!owner.requires_grad() || target->view_kind == ViewKind::Plain) return;
-  OpError error(target->view_kind == ViewKind::OneOfMany
-                    ? "this view is one of several that an op returned, and cannot be modified in place"
-                    : "a view was created in no_grad mode and is being modified in place with grad mode enabled");
+  OpError error(
+      target->view_kind == ViewKind::OneOfMany
+          ? "this view is one of several that an op returned, and cannot be modified in place"
+          : "a view was created in no_grad mode and is being modified in place with grad mode enabled");
   error.hint = "use the out-of-place op, or clone() the view first";
   throw error;
 }
@@ -51,7 +52,8 @@ Tensor old_value_of(const Tensor& target) {
   if (target.fills_storage()) {
     // The write will give the target another buffer, so this one can stay as it is.
     old = target.detach();
-    old->storage = std::make_shared<Storage>(Storage{target->storage->buffer, target->storage->channels_last});
+    old->storage =
+        std::make_shared<Storage>(Storage{target->storage->buffer, target->storage->channels_last});
     old->version = std::make_shared<Version>();
   } else {
     old = copy_of(target);
@@ -85,7 +87,8 @@ Edge replacement_edge(const Tensor& target, const Tensor& source) {
   if (!tape) return {};
   const Tensor replaced = target.detach();
   tape.record(replaced, [](Backward& back) {
-    if (back.needs(0)) back.give(0, Tensor::full({}, 0, back.input_dtype(0)).broadcast_to(back.input_shape(0)));
+    if (back.needs(0))
+      back.give(0, Tensor::full({}, 0, back.input_dtype(0)).broadcast_to(back.input_shape(0)));
     if (back.needs(1)) back.give(1, back.grad());
   });
   return replaced->history;
@@ -112,7 +115,8 @@ void apply_in_place(const Tensor& target, const std::function<Tensor(const Tenso
   if (kind_of(result.dtype()) > kind_of(target.dtype())) {
     refuse("result type {} can't be cast to the desired output type {}", result.dtype(), target.dtype());
   }
-  const bool fits = result.requires_grad() && result.shape() == target.shape() && result.dtype() == target.dtype();
+  const bool fits =
+      result.requires_grad() && result.shape() == target.shape() && result.dtype() == target.dtype();
   Edge edge;
   if (context().modes.grad) edge = fits ? gradient_edge(result) : replacement_edge(target, result);
 

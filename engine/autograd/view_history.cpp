@@ -49,7 +49,8 @@ void refresh_history(const Tensor& view) {
 Edge gradient_edge(const Tensor& tensor) {
   if (tensor->leaf_requires_grad) return leaf_edge(tensor);
   const bool stale = !tensor->history.node || tensor->history_version != tensor->version->number;
-  if (stale && tensor->base && tensor->base.requires_grad() && tensor.requires_grad()) refresh_history(tensor);
+  if (stale && tensor->base && tensor->base.requires_grad() && tensor.requires_grad())
+    refresh_history(tensor);
   return tensor->history;
 }
 

@@ -106,7 +106,8 @@ Value round_number(double value, std::optional<std::int64_t> digits) {
 
 std::string class_name(const Value& type) {
   if (const auto* own = type.object<ModuleType>()) return own->config.name.text();
-  if (const auto* built_in = type.object<NativeFunction>()) return std::string(built_in->native.signature().name());
+  if (const auto* built_in = type.object<NativeFunction>())
+    return std::string(built_in->native.signature().name());
   if (type.object() == &library().at("torch.Tensor")) return "Tensor";
   wrong_type("a type", type);
 }
@@ -128,7 +129,8 @@ void print(const Values& values, const std::string& separator, const Value& /*en
 }
 
 Value attribute_or(const Value& owner, const std::string& name, const Values& fallback) {
-  return fallback.empty() ? get_attribute(owner, name) : find_attribute(owner, name).value_or(fallback.front());
+  return fallback.empty() ? get_attribute(owner, name)
+                          : find_attribute(owner, name).value_or(fallback.front());
 }
 
 }  // namespace
@@ -138,12 +140,15 @@ void add_builtins(Namespace& library) {
            {"range(start, stop=None, step=1)", range},
            {"len(value)", length},
            {"list(items=())", make_list},
-           {"tuple(items=())", [](const Values& items) { return make_tuple(items); }},
+           {"tuple(items=())", [](const Values&items) { return make_tuple(items); }},
            {"dict(source=(), **entries)", dict},
            {"OrderedDict(source=(), **entries)", dict},
            {"zip(*sources)", zip},
            {"enumerate(items, start=0)", enumerate},
-           {"reversed(items)", [](const Values& items) { return make_list({items.rbegin(), items.rend()}); }},
+           {"reversed(items)",
+            [](const Values&items) {
+              return make_list({items.rbegin(), items.rend()});
+            }},
            {"int(value)", to_int},
            {"float(value)", to_float},
            {"bool(value)", [](bool value) { return value; }},
@@ -151,10 +156,10 @@ void add_builtins(Namespace& library) {
            {"min(*values)", extreme<ast::CompareOp::Lt>},
            {"max(*values)", extreme<ast::CompareOp::Gt>},
            {"sum(items, start=0)", sum},
-           {"any(items)", [](const Values& items) { return std::ranges::any_of(items, &Value::truth); }},
-           {"all(items)", [](const Values& items) { return std::ranges::all_of(items, &Value::truth); }},
+           {"any(items)", [](const Values&items) { return std::ranges::any_of(items, &Value::truth); }},
+           {"all(items)", [](const Values&items) { return std::ranges::all_of(items, &Value::truth); }},
            {"abs(value)",
-            [](const Value& value) {
+            [](const Value&value) {
               if (value.is_tensor()) return op("abs")(value);
               return value.number() < 0 ? apply(ast::UnaryOp::Negate, value) : value;
             }},
@@ -162,7 +167,9 @@ void add_builtins(Namespace& library) {
            {"isinstance(value, type)", is_instance},
            {"getattr(object, name, *default)", attribute_or},
            {"hasattr(object, name)",
-            [](const Value& owner, const std::string& name) { return find_attribute(owner, name).has_value(); }},
+            [](const Value&owner, const std::string&name) {
+              return find_attribute(owner, name).has_value();
+            }},
            {"print(*values, sep=' ', end=None, flush=False)", print},
        }) {
     library.add(function);

@@ -182,7 +182,9 @@ Slice::Resolved Slice::resolve(std::int64_t length) const {
   if (stride == 0) refuse("slice step cannot be zero");
   const std::int64_t lowest = stride > 0 ? 0 : -1;
   const std::int64_t highest = length + lowest;
-  const auto clip = [&](std::int64_t bound) { return std::clamp(bound < 0 ? bound + length : bound, lowest, highest); };
+  const auto clip = [&](std::int64_t bound) {
+    return std::clamp(bound < 0 ? bound + length : bound, lowest, highest);
+  };
   const std::int64_t first = start ? clip(*start) : stride > 0 ? lowest : highest;
   const std::int64_t end = stop ? clip(*stop) : stride > 0 ? highest : lowest;
   const std::int64_t span = stride > 0 ? end - first : first - end;

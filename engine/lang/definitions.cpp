@@ -18,7 +18,8 @@ class Activation {
              Arguments arguments, const Value& self) {
     static const Symbol self_name("self");
     if (arguments.positional.size() > inputs.size()) {
-      refuse("{}() takes at most {} arguments, but got {}", callee.text(), inputs.size(), arguments.positional.size());
+      refuse("{}() takes at most {} arguments, but got {}", callee.text(), inputs.size(),
+             arguments.positional.size());
     }
     for (const auto& keyword : arguments.keywords) check_keyword(callee, inputs, keyword.first);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -52,7 +53,8 @@ class Activation {
   Scoped<int> depth_{context().call_depth, context().call_depth + 1};
 };
 
-Value run_function(const FunctionConfig& function, Interpreter& interpreter, Arguments arguments, const Value& self) {
+Value run_function(const FunctionConfig& function, Interpreter& interpreter, Arguments arguments,
+                   const Value& self) {
   Activation call(interpreter, function.name, function.inputs, std::move(arguments), self);
   interpreter.run(function.body, &call.frame);
   return std::move(call.frame.returned);
@@ -92,7 +94,8 @@ class ConfigModule : public Module {
   std::optional<Value> attribute(Symbol name) override {
     const auto method = std::ranges::find(config_.methods, name, &FunctionConfig::name);
     if (method == config_.methods.end()) return Module::attribute(name);
-    return std::make_shared<Function>(*method, interpreter_, std::static_pointer_cast<Module>(shared_from_this()));
+    return std::make_shared<Function>(*method, interpreter_,
+                                      std::static_pointer_cast<Module>(shared_from_this()));
   }
 
   std::vector<std::string> member_names() const override {

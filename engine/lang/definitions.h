@@ -12,7 +12,8 @@ Value define_function(const FunctionConfig& function, Interpreter& interpreter);
 /// Calling it builds a module.
 class ModuleType : public Object {
  public:
-  ModuleType(const ModuleConfig& config, Interpreter& interpreter) : config(config), interpreter_(interpreter) {}
+  ModuleType(const ModuleConfig& config, Interpreter& interpreter)
+      : config(config), interpreter_(interpreter) {}
 
   std::string type_name() const override { return "type"; }
   Value call(Arguments arguments) override;

@@ -81,7 +81,8 @@ class Interpreter::Evaluator {
     const Scoped printing(context().printing, context().printing || (name != nullptr && name->id == print));
     const Value callee = value_of(call.callee);
     Arguments arguments{values_of(call.arguments)};
-    for (const auto& [keyword, value] : call.keywords) arguments.keywords.emplace_back(keyword, value_of(value));
+    for (const auto& [keyword, value] : call.keywords)
+      arguments.keywords.emplace_back(keyword, value_of(value));
     return call_value(callee, std::move(arguments));
   }
 

@@ -24,7 +24,8 @@ const std::vector<ast::ExprPtr>* parts_of(const ast::Expr& target) {
 
 }  // namespace
 
-At::At(const Location& where) : where_(std::exchange(context().site.where, &where)), entry_(context().site.entry) {
+At::At(const Location& where)
+    : where_(std::exchange(context().site.where, &where)), entry_(context().site.entry) {
   if (context().call_depth == 0) context().site.entry = &where;
 }
 
@@ -49,7 +50,9 @@ class Interpreter::Executor {
   }
 
   Flow operator()(const ast::AugmentedAssign& statement) const {
-    const auto updated = [&](const Value& old) { return apply_augmented(statement.op, old, value_of(statement.value)); };
+    const auto updated = [&](const Value& old) {
+      return apply_augmented(statement.op, old, value_of(statement.value));
+    };
     // The target's own parts are evaluated once, as in Python.
     if (const auto* subscript = std::get_if<ast::Subscript>(&statement.target->node)) {
       const Value owner = value_of(subscript->object), index = value_of(subscript->index);
@@ -77,7 +80,8 @@ class Interpreter::Executor {
   }
 
   Flow operator()(const ast::If& statement) const {
-    return interpreter_.run(value_of(statement.condition).truth() ? statement.body : statement.otherwise, frame_);
+    return interpreter_.run(value_of(statement.condition).truth() ? statement.body : statement.otherwise,
+                            frame_);
   }
 
   Flow operator()(const ast::For& statement) const {
@@ -103,7 +107,8 @@ class Interpreter::Executor {
     const Value manager = value_of(statement.managers[entered]);
     if (manager.object() == nullptr) wrong_type("something like torch.no_grad()", manager);
     manager.object()->enter();
-    const std::unique_ptr<Object, void (*)(Object*)> leaver(manager.object(), [](Object* open) { open->leave(); });
+    const std::unique_ptr<Object, void (*)(Object*)> leaver(manager.object(),
+                                                            [](Object* open) { open->leave(); });
     return run_within(statement, entered + 1);
   }
 
@@ -142,7 +147,8 @@ void Interpreter::assign(const ast::Expr& target, const Value& value, Frame* fra
   } else if (const auto* parts = parts_of(target)) {
     const std::vector<Value> elements = value.elements();
     if (elements.size() != parts->size()) {
-      refuse("cannot unpack {} values of a {} into {} names", elements.size(), value.type_name(), parts->size());
+      refuse("cannot unpack {} values of a {} into {} names", elements.size(), value.type_name(),
+             parts->size());
     }
     for (std::size_t i = 0; i < elements.size(); ++i) assign(*(*parts)[i], elements[i], frame);
   } else {

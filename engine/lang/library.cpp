@@ -32,7 +32,9 @@ std::vector<std::string> Namespace::member_names() const {
   return names;
 }
 
-void Namespace::add(Symbol name, Value value) { members_.insert_or_assign(name.id(), std::pair(name, std::move(value))); }
+void Namespace::add(Symbol name, Value value) {
+  members_.insert_or_assign(name.id(), std::pair(name, std::move(value)));
+}
 
 void Namespace::add(Native function) {
   const Symbol name = function.signature().name();
@@ -42,7 +44,8 @@ void Namespace::add(Native function) {
 Namespace& Namespace::at(std::string_view path) {
   const std::size_t dot = path.find('.');
   const Symbol name = path.substr(0, dot);
-  if (!attribute(name)) add(name, std::make_shared<Namespace>(path_.empty() ? name.text() : path_ + "." + name.text()));
+  if (!attribute(name))
+    add(name, std::make_shared<Namespace>(path_.empty() ? name.text() : path_ + "." + name.text()));
   Namespace& inner = *attribute(name)->object<Namespace>();
   return dot == std::string_view::npos ? inner : inner.at(path.substr(dot + 1));
 }
@@ -50,7 +53,8 @@ Namespace& Namespace::at(std::string_view path) {
 Namespace& library() {
   static const std::shared_ptr<Namespace> names = [] {
     auto all = std::make_shared<Namespace>("");
-    for (const auto add : {add_builtins, add_math, add_modes, add_ops, add_nn, add_optim, add_short_forms}) add(*all);
+    for (const auto add : {add_builtins, add_math, add_modes, add_ops, add_nn, add_optim, add_short_forms})
+      add(*all);
     return all;
   }();
   return *names;

@@ -16,7 +16,9 @@ double in_domain(bool allowed, double value) {
 }
 
 double positive(double value) { return in_domain(!(value <= 0), value); }
-std::int64_t whole(double value) { return static_cast<std::int64_t>(in_domain(std::abs(value) < 0x1p63, value)); }
+std::int64_t whole(double value) {
+  return static_cast<std::int64_t>(in_domain(std::abs(value) < 0x1p63, value));
+}
 
 void add_math_functions(Namespace& math) {
   for (const Native& function : std::initializer_list<Native>{
@@ -40,7 +42,7 @@ void add_math_functions(Namespace& math) {
            {"isnan(x)", [](double x) { return std::isnan(x); }},
            {"isinf(x)", [](double x) { return std::isinf(x); }},
            {"isfinite(x)", [](double x) { return std::isfinite(x); }},
-           {"prod(sizes)", [](const Dims& sizes) { return sizes.product(); }},
+           {"prod(sizes)", [](const Dims&sizes) { return sizes.product(); }},
        }) {
     math.add(function);
   }
@@ -64,8 +66,11 @@ void add_dtypes(Namespace& torch) {
   for (const DType dtype : {Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64}) {
     torch.add(name_of(dtype), dtype);
   }
-  for (const auto& [name, dtype] :
-       {std::pair("int", Int32), {"long", Int64}, {"half", Float16}, {"float", Float32}, {"double", Float64}}) {
+  for (const auto& [name, dtype] : {std::pair("int", Int32),
+                                    {"long", Int64},
+                                    {"half", Float16},
+                                    {"float", Float32},
+                                    {"double", Float64}}) {
     torch.add(name, dtype);
   }
   torch.add({"finfo(type=torch.float32)", float_limits});

@@ -14,7 +14,8 @@ namespace {
 
 class BoundMethod : public Object {
  public:
-  BoundMethod(Value self, std::variant<const Native*, Object*> function) : self_(std::move(self)), function_(function) {}
+  BoundMethod(Value self, std::variant<const Native*, Object*> function)
+      : self_(std::move(self)), function_(function) {}
 
   std::string type_name() const override { return "method"; }
   void keep(Snapshot& snapshot) override { snapshot.visit(self_); }
@@ -98,7 +99,8 @@ Value get_attribute(const Value& owner, Symbol name) {
 
 void set_attribute(const Value& owner, Symbol name, const Value& value) {
   if (owner.is_tensor()) return set_tensor_attribute(owner.tensor(), name, value);
-  if (owner.object() == nullptr) refuse("cannot set attribute '{}' of '{}' object", name.text(), owner.type_name());
+  if (owner.object() == nullptr)
+    refuse("cannot set attribute '{}' of '{}' object", name.text(), owner.type_name());
   owner.object()->set_attribute(name, value);
 }
 

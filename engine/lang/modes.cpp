@@ -59,7 +59,9 @@ Value autocast(const std::string& device, std::optional<DType> dtype, bool enabl
 class Cudnn : public Object {
  public:
   std::string type_name() const override { return "torch.backends.cudnn"; }
-  std::vector<std::string> member_names() const override { return {"enabled", "benchmark", "deterministic", "flags"}; }
+  std::vector<std::string> member_names() const override {
+    return {"enabled", "benchmark", "deterministic", "flags"};
+  }
 
   std::optional<Value> attribute(Symbol name) override {
     if (name == "enabled") return context().modes.cudnn;
@@ -86,17 +88,20 @@ void add_modes(Namespace& library) {
   Namespace& torch = library.at("torch");
   torch.add({"no_grad()", [] { return grad_block(false); }});
   torch.add({"enable_grad()", [] { return grad_block(true); }});
-  torch.add({"inference_mode(mode=True)", [](bool mode) { return grad_block(!mode && context().modes.grad); }});
+  torch.add(
+      {"inference_mode(mode=True)", [](bool mode) { return grad_block(!mode && context().modes.grad); }});
   torch.add({"set_grad_enabled(mode)", set_grad_enabled});
   torch.add({"is_grad_enabled()", [] { return context().modes.grad; }});
 
-  const Native autocast_block("autocast(device_type, dtype=None, enabled=True, cache_enabled=None)", autocast);
+  const Native autocast_block("autocast(device_type, dtype=None, enabled=True, cache_enabled=None)",
+                              autocast);
   torch.add(autocast_block);
   torch.at("amp").add(autocast_block);
-  torch.at("cuda.amp").add({"autocast(enabled=True, dtype=None, cache_enabled=None)",
-                            [](bool enabled, std::optional<DType> dtype, const Value& cache) {
-                              return autocast("cuda", dtype, enabled, cache);
-                            }});
+  torch.at("cuda.amp")
+      .add({"autocast(enabled=True, dtype=None, cache_enabled=None)",
+            [](bool enabled, std::optional<DType> dtype, const Value& cache) {
+              return autocast("cuda", dtype, enabled, cache);
+            }});
   torch.at("backends").add("cudnn", std::make_shared<Cudnn>());
 
   // A config means what it means on a GPU, whichever device runs it.

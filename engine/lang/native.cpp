@@ -140,7 +140,8 @@ std::vector<Value> Signature::bind(Arguments arguments) const {
 
 void Native::check_arity(std::size_t parameters, std::size_t values) {
   if (parameters != values) {
-    throw std::logic_error(fmt::format("a signature names {} parameters, its function {}", values, parameters));
+    throw std::logic_error(
+        fmt::format("a signature names {} parameters, its function {}", values, parameters));
   }
 }
 

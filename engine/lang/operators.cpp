@@ -36,7 +36,8 @@ std::optional<std::int64_t> on_integers(BinaryOp op, std::int64_t a, std::int64_
     case BinaryOp::Add: return unless(__builtin_add_overflow(a, b, &result));
     case BinaryOp::Sub: return unless(__builtin_sub_overflow(a, b, &result));
     case BinaryOp::Mul: return unless(__builtin_mul_overflow(a, b, &result));
-    case BinaryOp::FloorDiv: return b == -1 ? on_integers(BinaryOp::Sub, 0, a) : a / b - (rounds_wrong_way() ? 1 : 0);
+    case BinaryOp::FloorDiv:
+      return b == -1 ? on_integers(BinaryOp::Sub, 0, a) : a / b - (rounds_wrong_way() ? 1 : 0);
     case BinaryOp::Mod: return b == -1 ? 0 : a % b + (rounds_wrong_way() ? b : 0);
     case BinaryOp::BitAnd: return a & b;
     case BinaryOp::BitOr: return a | b;
@@ -54,7 +55,8 @@ std::optional<std::int64_t> on_integers(BinaryOp op, std::int64_t a, std::int64_
 
 Value on_numbers(BinaryOp op, const Value& left, const Value& right) {
   const double a = left.number(), b = right.number();
-  if (b == 0 && (op == BinaryOp::Div || op == BinaryOp::FloorDiv || op == BinaryOp::Mod)) refuse("division by zero");
+  if (b == 0 && (op == BinaryOp::Div || op == BinaryOp::FloorDiv || op == BinaryOp::Mod))
+    refuse("division by zero");
   if (left.is_integer() && right.is_integer()) {
     if (const auto whole = on_integers(op, left.integer(), right.integer())) return *whole;
   }
@@ -86,7 +88,8 @@ std::partial_ordering order_of(const Value& left, const Value& right) {
 }
 
 bool contains(const Value& container, const Value& item) {
-  if (container.text() != nullptr) return container.text()->find(from_value<std::string>(item)) != std::string::npos;
+  if (container.text() != nullptr)
+    return container.text()->find(from_value<std::string>(item)) != std::string::npos;
   if (auto* dict = container.object<Dict>()) return dict->find(item) != nullptr;
   if (container.is_tensor()) return op("any")(apply(CompareOp::Eq, container, item)).truth();
   return std::ranges::any_of(container.elements(),
@@ -118,7 +121,8 @@ Value apply(BinaryOp op, const Value& left, const Value& right) {
   if (left.is_number() && right.is_number()) return on_numbers(op, left, right);
   const auto* first = left.object<Sequence>();
   const auto* second = right.object<Sequence>();
-  if (op == BinaryOp::Add && left.text() != nullptr && right.text() != nullptr) return *left.text() + *right.text();
+  if (op == BinaryOp::Add && left.text() != nullptr && right.text() != nullptr)
+    return *left.text() + *right.text();
   if (op == BinaryOp::Add && first != nullptr && second != nullptr) {
     std::vector<Value> items = first->items;
     items.insert(items.end(), second->items.begin(), second->items.end());
@@ -131,7 +135,8 @@ Value apply(BinaryOp op, const Value& left, const Value& right) {
 }
 
 Value apply_augmented(BinaryOp op, const Value& left, const Value& right) {
-  if (left.is_tensor() && is_operand(right) && op != BinaryOp::MatMul) return tensor_op(op).call_in_place({{left, right}});
+  if (left.is_tensor() && is_operand(right) && op != BinaryOp::MatMul)
+    return tensor_op(op).call_in_place({{left, right}});
   auto* list = left.object<Sequence>();
   if (list == nullptr || !list->is_list || op != BinaryOp::Add) return apply(op, left, right);
   for (const Value& item : right.elements()) list->items.push_back(item);
@@ -141,7 +146,8 @@ Value apply_augmented(BinaryOp op, const Value& left, const Value& right) {
 
 Value apply(CompareOp compare, const Value& left, const Value& right) {
   static const Symbol names[] = {"eq", "ne", "lt", "le", "gt", "ge"};
-  if (compare <= CompareOp::Ge && on_tensors(left, right)) return op(names[static_cast<int>(compare)])(left, right);
+  if (compare <= CompareOp::Ge && on_tensors(left, right))
+    return op(names[static_cast<int>(compare)])(left, right);
   switch (compare) {
     case CompareOp::Eq: return equal(left, right);
     case CompareOp::Ne: return !equal(left, right);

@@ -67,7 +67,8 @@ std::string fill_in(const std::string& pattern, const std::vector<Value>& values
     if (close == std::string::npos || used == values.size() || (!field.empty() && field.front() != ':')) {
       throw InputError("format() takes one argument for each {} or {:spec}", "use an f-string");
     }
-    text += pattern.substr(done, open - done) + format_value(values[used++], field.substr(field.empty() ? 0 : 1));
+    text +=
+        pattern.substr(done, open - done) + format_value(values[used++], field.substr(field.empty() ? 0 : 1));
     done = close + 1;
   }
   return text + pattern.substr(done);
@@ -82,22 +83,27 @@ std::string to_text(const Value& value) {
   if (value.is_integer()) return std::to_string(value.integer());
   if (value.is_number()) return float_text(value.number());
   if (const auto* dtype = value.get_if<DType>()) return fmt::format("torch.{}", *dtype);
-  if (value.is_tensor()) return fmt::format("tensor({})", nested_text(value.tensor(), value.tensor().values(), 0));
+  if (value.is_tensor())
+    return fmt::format("tensor({})", nested_text(value.tensor(), value.tensor().values(), 0));
   if (value.object<Sequence>() != nullptr || value.object<Dict>() != nullptr) return container_text(value);
   return fmt::format("<{}>", value.type_name());
 }
 
-std::string repr(const Value& value) { return value.text() ? fmt::format("'{}'", *value.text()) : to_text(value); }
+std::string repr(const Value& value) {
+  return value.text() ? fmt::format("'{}'", *value.text()) : to_text(value);
+}
 
 std::string format_value(const Value& value, const std::string& spec) {
   const Value shown = plain(value);
   if (spec.empty()) return to_text(shown);
-  if (spec.back() == '%') return format_value(shown.number() * 100, spec.substr(0, spec.size() - 1) + "f") + "%";
+  if (spec.back() == '%')
+    return format_value(shown.number() * 100, spec.substr(0, spec.size() - 1) + "f") + "%";
   std::string pattern = "{:" + spec + "}";
   std::erase(pattern, ',');  // Thousands are not grouped.
   try {
     if (!shown.is_number()) return fmt::format(fmt::runtime(pattern), to_text(shown));
-    const bool as_float = !shown.is_integer() || std::string_view("efgEFG").find(spec.back()) != std::string::npos;
+    const bool as_float =
+        !shown.is_integer() || std::string_view("efgEFG").find(spec.back()) != std::string::npos;
     if (as_float) return fmt::format(fmt::runtime(pattern), shown.number());
     return fmt::format(fmt::runtime(pattern), shown.integer());
   } catch (const fmt::format_error&) {
@@ -107,8 +113,10 @@ std::string format_value(const Value& value, const std::string& spec) {
 
 const Methods& text_methods() {
   static const Methods methods{
-      {"startswith(self, prefix)", [](const std::string& self, const std::string& part) { return self.starts_with(part); }},
-      {"endswith(self, suffix)", [](const std::string& self, const std::string& part) { return self.ends_with(part); }},
+      {"startswith(self, prefix)",
+       [](const std::string& self, const std::string& part) { return self.starts_with(part); }},
+      {"endswith(self, suffix)",
+       [](const std::string& self, const std::string& part) { return self.ends_with(part); }},
       {"format(self, *values)", fill_in},
       {"join(self, parts)",
        [](const std::string& self, const std::vector<std::string>& parts) {

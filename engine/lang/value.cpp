@@ -78,7 +78,8 @@ bool Value::is(const Value& other) const {
 void Object::set_attribute(Symbol name, const Value& /*value*/) {
   refuse("cannot set attribute '{}' of '{}' object", name.text(), type_name());
 }
-Value Object::call(Arguments /*arguments*/) {  // NOLINT(performance-unnecessary-value-param): overrides move it
+Value Object::call(
+    Arguments /*arguments*/) {  // NOLINT(performance-unnecessary-value-param): overrides move it
   refuse("'{}' object is not callable", type_name());
 }
 Value Object::item(const Value& /*index*/) { refuse("'{}' object is not subscriptable", type_name()); }

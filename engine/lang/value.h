@@ -19,8 +19,9 @@ class Value {
 
   Value() = default;
   Value(Ellipsis value) : held_(value) {}
-  Value(bool value) : held_(value) {}
-  Value(std::integral auto value) : held_(static_cast<std::int64_t>(value)) {}
+  /// A template, so that no pointer turns into a bool.
+  template <std::integral T>
+  Value(T value) : held_(static_cast<std::conditional_t<std::same_as<T, bool>, bool, std::int64_t>>(value)) {}
   Value(double value) : held_(value) {}
   Value(std::string text) : held_(std::make_shared<const std::string>(std::move(text))) {}
   Value(const char* text) : Value(std::string(text)) {}

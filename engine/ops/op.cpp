@@ -12,7 +12,9 @@
 namespace culprit::engine {
 namespace {
 
-bool is_autocastable(const Tensor& tensor) { return tensor.is_floating() && tensor.dtype() != DType::Float64; }
+bool is_autocastable(const Tensor& tensor) {
+  return tensor.is_floating() && tensor.dtype() != DType::Float64;
+}
 
 Value cast_floats(const Value& value, DType dtype) {
   static const Op& to = op("to");

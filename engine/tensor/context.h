@@ -38,7 +38,7 @@ struct Context {
   int call_depth = 0;  ///< Of the config's own functions and methods.
   int module_depth = 0;
   int op_depth = 0;
-  bool printing = false;  ///< Values read now are only shown, and decide nothing.
+  bool printing = false;      ///< Values read now are only shown, and decide nothing.
   std::uint64_t guesses = 0;  ///< How often a shapes-only run has made up a value.
 
   std::vector<Observer*> observers;

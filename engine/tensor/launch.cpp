@@ -44,7 +44,8 @@ std::optional<Array> channels_last_window(const Tensor& tensor, const Storage::P
 /// No version moves, since no user can tell.
 void convert_to_channels_first(Storage& storage) {
   const std::shared_ptr<Buffer> old = storage.buffer;
-  if (std::ranges::any_of(pending, [&](const Access& access) { return access.writes && access.buffer == old; })) {
+  if (std::ranges::any_of(pending,
+                          [&](const Access& access) { return access.writes && access.buffer == old; })) {
     throw std::logic_error("a kernel writes a storage that another of its operands has to convert");
   }
   const auto [samples, channels, pixels] = *storage.channels_last;

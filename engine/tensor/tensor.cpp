@@ -68,7 +68,9 @@ HostArray allocate_host(const Dims& shape, DType dtype, std::byte*& data) {
 
 }  // namespace
 
-Tensor Tensor::empty(const Dims& shape, DType dtype) { return allocate(shape, contiguous_strides(shape), dtype); }
+Tensor Tensor::empty(const Dims& shape, DType dtype) {
+  return allocate(shape, contiguous_strides(shape), dtype);
+}
 
 Tensor Tensor::empty_channels_last(const Dims& shape, DType dtype) {
   Tensor tensor = empty(shape, dtype);

@@ -104,7 +104,8 @@ inline std::int64_t Tensor::offset() const { return impl_->offset; }
 inline Buffer& Tensor::buffer() const { return *impl_->storage->buffer; }
 inline bool Tensor::requires_grad() const {
   if (impl_->leaf_requires_grad || impl_->history.node) return true;
-  return impl_->base && impl_->view_kind != TensorImpl::ViewKind::MadeWithoutGrad && impl_->base.requires_grad();
+  return impl_->base && impl_->view_kind != TensorImpl::ViewKind::MadeWithoutGrad &&
+         impl_->base.requires_grad();
 }
 
 }  // namespace culprit::engine
