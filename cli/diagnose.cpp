@@ -8,6 +8,8 @@
 #include "cli/progress.h"
 #include "cli/report/printable.h"
 #include "cli/signals.h"
+#include "cli/text_diff.h"
+#include "engine/config/edit.h"
 #include "engine/config/input_error.h"
 #include "engine/config/utf8.h"
 
@@ -56,6 +58,47 @@ std::vector<probes::Ignore> ignores_of(const engine::Config& config) {
   return ignores;
 }
 
+void add_edits(const engine::Config& config, Report& report) {
+  for (Finding& finding : report.findings) {
+    for (probes::Fix& fix : finding.fixes) {
+      if (!fix.patch.is_null())
+        fix.edits = edits_between(config.text, engine::apply_patch_to_text(config, fix.patch));
+    }
+  }
+}
+
+/// Whatever goes wrong is a report with the status Error.
+Report diagnose_file(const std::string& config, const OpenBackend& backend, const DiagnoseOptions& options) {
+  if (catch_interrupts()) return probes::unstarted_report(config, Status::Interrupted);
+  probes::Failure failure;
+  try {
+    const engine::Config loaded = engine::load_config(config);
+    return diagnose_config(loaded, backend(), options);
+  } catch (const InputError& error) {
+    failure = failure_of(error, config);
+  } catch (const std::bad_alloc&) {
+    failure = {"out of memory", "use a smaller batch, or `culprit check`, which holds no activations"};
+  } catch (const std::exception& error) {
+    failure = {fmt::format("internal error: {}", error.what()),
+               "this is a fault in culprit, not in the config"};
+  }
+  return probes::unstarted_report(config, Status::Error, std::move(failure));
+}
+
+}  // namespace
+
+std::vector<Option> DiagnoseOptions::options() {
+  return {
+      {"--probes LIST", &probes, "Rules to check, with commas between, or none (default: all)"},
+      {.name = "--epochs N", .target = &epochs, .help = "In place of the config's epochs", .least = 1},
+      {.name = "--steps N",
+       .target = &steps,
+       .help = "Stop after this many steps, over all phases",
+       .least = 1},
+      {"--seed N", &seed, "In place of the config's seed"},
+  };
+}
+
 Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
                        const DiagnoseOptions& options) {
   const std::vector<probes::Ignore> ignores = ignores_of(config);
@@ -79,38 +122,8 @@ Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
                         .interrupt = &catch_interrupts()});
   if (options.steps) report.environment["step_limit"] = *options.steps;
   probes::apply_ignores(ignores, report);
+  add_edits(config, report);
   return report;
-}
-
-}  // namespace
-
-std::vector<Option> DiagnoseOptions::options() {
-  return {
-      {"--probes LIST", &probes, "Rules to check, with commas between, or none (default: all)"},
-      {.name = "--epochs N", .target = &epochs, .help = "In place of the config's epochs", .least = 1},
-      {.name = "--steps N",
-       .target = &steps,
-       .help = "Stop after this many steps, over all phases",
-       .least = 1},
-      {"--seed N", &seed, "In place of the config's seed"},
-  };
-}
-
-Report diagnose_file(const std::string& config, const OpenBackend& backend, const DiagnoseOptions& options) {
-  if (catch_interrupts()) return probes::unstarted_report(config, Status::Interrupted);
-  probes::Failure failure;
-  try {
-    const engine::Config loaded = engine::load_config(config);
-    return diagnose_config(loaded, backend(), options);
-  } catch (const InputError& error) {
-    failure = failure_of(error, config);
-  } catch (const std::bad_alloc&) {
-    failure = {"out of memory", "use a smaller batch, or `culprit check`, which holds no activations"};
-  } catch (const std::exception& error) {
-    failure = {fmt::format("internal error: {}", error.what()),
-               "this is a fault in culprit, not in the config"};
-  }
-  return probes::unstarted_report(config, Status::Error, std::move(failure));
 }
 
 int diagnose_files(std::span<const std::string> configs, const OpenBackend& backend, DiagnoseOptions options,

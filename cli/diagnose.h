@@ -21,8 +21,8 @@ struct DiagnoseOptions {
 using OpenBackend = std::function<kernels::Backend&()>;
 
 /// Shows progress, ends early on Ctrl-C, applies the config's `ignore` list and turns patches into edits.
-/// Whatever goes wrong is a report with the status Error.
-Report diagnose_file(const std::string& config, const OpenBackend& backend, const DiagnoseOptions& options);
+Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
+                       const DiagnoseOptions& options);
 
 /// Diagnoses and reports each config, and gives the exit status.
 int diagnose_files(std::span<const std::string> configs, const OpenBackend& backend, DiagnoseOptions options,

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "cli/log.h"
+#include "cli/report/formats.h"
 #include "cli/report/saved.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
@@ -32,6 +34,10 @@ Severity least_failing(const ReportOptions& options) {
 std::vector<Output> outputs_of(const ReportOptions& options) {
   std::vector<Output> outputs{
       {"--json", options.json, render_json},
+      {"--sarif", options.sarif, render_sarif},
+      {"--junit", options.junit,
+       [&](Reports reports) { return render_junit(reports, least_failing(options)); }},
+      {"--html", options.html, render_html},
   };
   std::erase_if(outputs, [](const Output& output) { return output.path.empty(); });
   return outputs;
@@ -72,6 +78,15 @@ void check_outputs(const ReportOptions& options, std::span<const std::string> in
   }
 }
 
+bool under_github_actions() { return environment_variable("GITHUB_ACTIONS") == "true"; }
+
+void append_step_summary(Reports reports) {
+  const std::string file(environment_variable("GITHUB_STEP_SUMMARY"));
+  if (!file.empty() && !(std::ofstream(file, std::ios::app) << render_step_summary(reports) << std::flush)) {
+    log_warning("cannot add to the step summary in " + file);
+  }
+}
+
 probes::Ignore parse_ignore(const std::string& text) {
   const std::string reason = "--ignore " + text;
   if (probes::is_fingerprint(text)) return {.fingerprint = text, .reason = reason};
@@ -85,6 +100,9 @@ probes::Ignore parse_ignore(const std::string& text) {
 std::vector<Option> ReportOptions::options() {
   std::vector<Option> options{
       {"--json PATH", &json, "Write the report as JSON (- is standard output)"},
+      {"--sarif PATH", &sarif, "Write it as SARIF, for code scanning"},
+      {"--junit PATH", &junit, "Write it as JUnit XML, a case for each config"},
+      {"--html PATH", &html, "Write it as one self-contained page"},
       {"--baseline OLD.json", &baseline, "Do not fail on findings that this report has"},
       {"--loss-tolerance X", &loss_tolerance,
        "Fail if a loss is off the baseline's by more than this fraction"},
@@ -188,6 +206,10 @@ int Reporter::report(std::vector<Report> reports) {
 
 int Reporter::finish() {
   if (reports_.size() > 1) print("\nculprit: " + verdict_of(reports_) + '\n');
+  if (under_github_actions()) {
+    print(render_annotations(reports_));
+    append_step_summary(reports_);
+  }
   const bool written = write_files();
   const Status status = probes::overall_status(reports_);
   if (!written || text_lost_ || status == Status::Error || status == Status::Interrupted)

@@ -28,7 +28,8 @@ void for_each_character(std::string_view text, auto take) {
     const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
     utf8proc_int32_t code = 0;
     const utf8proc_ssize_t length = utf8proc_iterate(bytes, std::ssize(text), &code);
-    if (length < 0 || is_hidden(code)) {
+    // GitHub's runner takes "##[" for a command anywhere in a line.
+    if (length < 0 || is_hidden(code) || text.starts_with("##[")) {
       const std::string escaped = escape(length < 0 ? bytes[0] : code);
       take(escaped, static_cast<int>(escaped.size()));
     } else {

@@ -1,0 +1,88 @@
+#include <fmt/core.h>
+
+#include "cli/device.h"
+#include "cli/diagnose.h"
+#include "cli/log.h"
+#include "cli/report/printable.h"
+#include "cli/text_diff.h"
+#include "engine/config/edit.h"
+#include "engine/config/input_error.h"
+#include "engine/config/mapped_file.h"
+#include "engine/config/write_file.h"
+
+namespace culprit::cli {
+namespace {
+
+/// The first verified fix of the gravest finding that has one.
+const probes::Fix* best_fix(const Report& report) {
+  for (const Finding& finding : report.findings) {
+    for (const probes::Fix& fix : finding.fixes) {
+      if (fix.verified && !fix.edits.empty()) return &fix;
+    }
+  }
+  return nullptr;
+}
+
+class FixConfig : public Command {
+  Usage usage() override {
+    return Usage{"fix",
+                 "Show the best fix that a rerun bears out, as a diff",
+                 {"culprit fix model.json", "culprit fix model.json --write"},
+                 {{"CONFIG", &file_, "The config to mend"}, {"--write", &write_, "Also change the file"}}}
+        .add(options_.options())
+        .add(device_.options());
+  }
+
+  int run() override {
+    return with_config(file_, [&](const engine::Config& config) { return mend(config); });
+  }
+
+  // Standard output holds the diff alone, so that it can be piped to `patch`.
+  int mend(const engine::Config& config) const {
+    const Report report = diagnose_config(config, *open_device(device_), options_);
+    write(Stream::Err, render_text(report, style_for(Stream::Err)));
+    if (report.status == probes::Status::Clean) return kExitClean;
+    if (report.status != probes::Status::Findings) return kExitCouldNotDiagnose;
+
+    const probes::Fix* fix = best_fix(report);
+    if (fix == nullptr) {
+      log_info("no edit of the config was shown to cure this, so none is offered; see the help above");
+      return status_left(report);
+    }
+    log_info("the best verified fix: " + fix->description);
+    const std::string diff = unified_diff(printable(file_), config.text, fix->edits);
+    write(Stream::Out, is_terminal(Stream::Out) ? render_diff(diff, style_for(Stream::Out)) : diff);
+    if (!write_) {
+      log_info("nothing was changed; add --write to apply it");
+      return status_left(report);
+    }
+    save(config, *fix);
+    if (report.findings.size() > 1) log_info("that mends one finding; run this again for the others");
+    return std::ranges::count(report.findings, Severity::Error, &Finding::severity) > 1 ? kExitFindings
+                                                                                        : kExitClean;
+  }
+
+  static int status_left(const Report& report) {
+    return has_any(report, Severity::Error) ? kExitFindings : kExitClean;
+  }
+
+  void save(const engine::Config& config, const probes::Fix& fix) const {
+    if (engine::map_file(file_).view != config.text) {
+      throw engine::InputError(file_ + " changed during the run, so it was left as it is",
+                               "run the command again");
+    }
+    engine::write_file(file_, engine::apply_patch_to_text(config, fix.patch));
+    log_info("wrote " + file_);
+  }
+
+  std::string file_;
+  bool write_ = false;
+  DiagnoseOptions options_{.verify_fixes = true};
+  DeviceOptions device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_fix_command() { return std::make_unique<FixConfig>(); }
+
+}  // namespace culprit::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <filesystem>
+
+namespace culprit::cli {
+
+/// The file's path from the root of its repository, which is how CI systems know it. Without a
+/// repository the root is the working directory, and a file outside that has its absolute path.
+std::filesystem::path repository_path(const std::filesystem::path& file);
+
+}  // namespace culprit::cli

@@ -1,0 +1,78 @@
+#include "cli/text_diff.h"
+
+#include <dtl/dtl.hpp>
+#include <fmt/core.h>
+
+namespace culprit::cli {
+namespace {
+
+using Lines = std::vector<std::string_view>;
+
+constexpr int kContext = 3;
+
+Lines lines_with_ends(std::string_view text) {
+  Lines lines;
+  while (!text.empty()) {
+    lines.push_back(text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1));
+    text.remove_prefix(lines.back().size());
+  }
+  return lines;
+}
+
+struct Hunk {
+  int old_start = 0, new_start = 0, old_lines = 0, new_lines = 0;
+  std::string body;
+
+  void add(char sign, std::string_view line) {
+    body += fmt::format("{}{}{}", sign, line, line.ends_with('\n') ? "" : "\n\\ No newline at end of file\n");
+    old_lines += sign == '+' ? 0 : 1;
+    new_lines += sign == '-' ? 0 : 1;
+  }
+
+  /// Adds unchanged lines up to, and without, line `end`.
+  void keep_until(int end, const Lines& lines) {
+    while (old_start + old_lines < std::min<int>(end, lines.size() + 1))
+      add(' ', lines[old_start + old_lines - 1]);
+  }
+};
+
+}  // namespace
+
+std::vector<probes::TextEdit> edits_between(std::string_view before, std::string_view after) {
+  dtl::Diff<std::string_view> diff(lines_with_ends(before), lines_with_ends(after));
+  diff.compose();
+  std::vector<probes::TextEdit> edits;
+  int line = 1;
+  bool editing = false;
+  for (const auto& [text, change] : diff.getSes().getSequence()) {
+    const bool changed = change.type != dtl::SES_COMMON;
+    if (changed && !editing) edits.push_back({.line = line});
+    if (changed) (change.type == dtl::SES_ADD ? edits.back().added : edits.back().removed) += text;
+    if (change.type != dtl::SES_ADD) ++line;
+    editing = changed;
+  }
+  return edits;
+}
+
+std::string unified_diff(const std::string& file, std::string_view before,
+                         std::span<const probes::TextEdit> edits) {
+  const Lines lines = lines_with_ends(before);
+  std::string diff = fmt::format("--- {0}\n+++ {0}\n", file);
+  int shift = 0;
+  for (auto edit = edits.begin(); edit != edits.end();) {
+    Hunk hunk{.old_start = std::max(edit->line - kContext, 1)};
+    hunk.new_start = hunk.old_start + shift;
+    for (; edit != edits.end() && edit->line <= hunk.old_start + hunk.old_lines + 2 * kContext; ++edit) {
+      hunk.keep_until(edit->line, lines);
+      for (const std::string_view line : lines_with_ends(edit->removed)) hunk.add('-', line);
+      for (const std::string_view line : lines_with_ends(edit->added)) hunk.add('+', line);
+    }
+    hunk.keep_until(hunk.old_start + hunk.old_lines + kContext, lines);
+    shift += hunk.new_lines - hunk.old_lines;
+    diff += fmt::format("@@ -{},{} +{},{} @@\n{}", hunk.old_start, hunk.old_lines, hunk.new_start,
+                        hunk.new_lines, hunk.body);
+  }
+  return diff;
+}
+
+}  // namespace culprit::cli
