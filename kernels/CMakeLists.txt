@@ -1,4 +1,12 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+# oneDNN's own CMake package would ask for OpenCL's headers, which only its GPU engine uses.
+find_library(ONEDNN_LIBRARY dnnl REQUIRED)
+find_path(ONEDNN_INCLUDE_DIR dnnl.hpp REQUIRED)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp portable/*.cpp cpu/*.cpp)
 add_library(culprit_kernels STATIC ${sources})
-target_compile_options(culprit_kernels PRIVATE -O3)
-target_link_libraries(culprit_kernels PUBLIC fmt::fmt)
+# Nothing reads errno or floating-point traps, and keeping them would stop loops from vectorising.
+# NaN and infinities behave as they should.
+target_compile_options(culprit_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast)
+target_include_directories(culprit_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+target_link_libraries(culprit_kernels PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX ${ONEDNN_LIBRARY})

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "kernels/layout.h"
+#include "kernels/portable/element.h"
+
+namespace culprit::kernels::cpu {
+
+using portable::Index;
+
+/// Elementwise loops work on blocks of this many elements, which stay in the first-level cache.
+inline constexpr Index kBlock = 1024;
+
+/// An array of any dtype and strides, read or written a block at a time in row-major order, as float, double
+/// or int64. So each loop is compiled only for those three, over plain memory.
+template <class T>
+class Blocks {
+ public:
+  explicit Blocks(const Array& array)
+      : array_(coalesced(array)),
+        plain_(array.dtype == portable::kDType<T> && array_.rank() == 1 && array_.strides[0] == 1) {}
+
+  /// Where the elements from `first` on can be used as they lie, or else `buffer`.
+  T* place(Index first, T* buffer) const { return plain_ ? static_cast<T*>(array_.data) + first : buffer; }
+
+  const T* read(Index first, Index count, T* buffer) const {
+    if (!plain_) gather(first, count, buffer);
+    return place(first, buffer);
+  }
+  /// Does nothing if `values` is where they belong.
+  void write(Index first, Index count, const T* values) const {
+    if (values != place(first, nullptr)) scatter(first, count, values);
+  }
+
+ private:
+  void gather(Index first, Index count, T* values) const;
+  void scatter(Index first, Index count, const T* values) const;
+
+  Array array_;
+  bool plain_;
+};
+
+/// Calls f(first, count) for each block of [first, last).
+template <class F>
+void each_block(Index first, Index last, F f) {
+  for (; first < last; first += kBlock) f(first, portable::least(kBlock, last - first));
+}
+
+}  // namespace culprit::kernels::cpu

@@ -1,0 +1,56 @@
+#include "kernels/portable/convolution.h"
+
+#include "kernels/cpu/conv_plans.h"
+#include "kernels/cpu/device.h"
+
+namespace culprit::kernels::cpu {
+namespace {
+
+/// oneDNN has no float64, and takes no empty arrays.
+bool needs_reference(const ConvArrays& arrays) {
+  return arrays.in.dtype == DType::Float64 || arrays.in.numel() == 0 || arrays.out.numel() == 0;
+}
+
+void convolve(Device& device, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
+  portable::Staging staging(device.backend());
+  const auto staged = [&](const Array& array, bool written) {
+    return written ? staging.output(array, DType::Float32) : staging.input(array, DType::Float32);
+  };
+  const auto image = [&](const Array& array, bool written) {
+    return Array{staged(with_last(array, 1), written).data, DType::Float32, array.shape,
+                 channels_last_strides(array.shape)};
+  };
+  const bool for_weights = pass == ConvPass::BackwardWeights;
+  const bool weight_last = is_contiguous(with_last(arrays.weight, 1));
+  device.conv_plans().run(
+      device.backend(), pass,
+      {image(arrays.in, pass == ConvPass::BackwardData), image(arrays.out, pass == ConvPass::Forward),
+       weight_last ? image(arrays.weight, for_weights) : staged(arrays.weight, for_weights),
+       staged(arrays.bias, for_weights)},
+      geometry);
+  staging.finish();
+}
+
+}  // namespace
+
+void run(Device& device, const Conv& kernel) {
+  const ConvArrays arrays{kernel.in, kernel.out, kernel.weight, kernel.bias};
+  if (needs_reference(arrays)) return portable::run(device, kernel);
+  convolve(device, ConvPass::Forward, arrays, kernel.geometry);
+}
+
+void run(Device& device, const ConvBackwardData& kernel) {
+  const ConvArrays arrays{kernel.grad_in, kernel.grad_out, kernel.weight};
+  if (needs_reference(arrays)) return portable::run(device, kernel);
+  convolve(device, ConvPass::BackwardData, arrays, kernel.geometry);
+  const Array by_pixel = with_last(kernel.grad_in, 1);
+  if (kernel.bias) run(device, Map{MapOp::Add, by_pixel, by_pixel, kernel.bias});
+}
+
+void run(Device& device, const ConvBackwardWeights& kernel) {
+  const ConvArrays arrays{kernel.in, kernel.grad_out, kernel.grad_weight, kernel.grad_bias};
+  if (needs_reference(arrays)) return portable::run(device, kernel);
+  convolve(device, ConvPass::BackwardWeights, arrays, kernel.geometry);
+}
+
+}  // namespace culprit::kernels::cpu

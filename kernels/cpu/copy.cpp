@@ -1,0 +1,77 @@
+#include "kernels/cpu/blocks.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/transpose.h"
+#include "kernels/portable/elementwise.h"
+
+namespace culprit::kernels::cpu {
+namespace {
+
+/// Takes the copies of floats that change which axis is innermost, such as those to and from channels-last.
+bool copy_by_transposing(const Copy& copy) {
+  const Array in = coalesced(copy.in);
+  if (in.dtype != DType::Float32 || copy.out.dtype != in.dtype || !is_contiguous(copy.out)) return false;
+  const int last = in.rank() - 1,
+            inner = std::find(in.strides.begin(), in.strides.end(), 1) - in.strides.begin();
+  if (inner >= last || in.strides[last] == 0) return false;
+
+  const Array out = contiguous_array(copy.out.data, in.dtype, in.shape);
+  const auto corners = [&](const Array& array) { return narrowed(narrowed(array, last, 0, 1), inner, 0, 1); };
+  const portable::View from(corners(in)), to(corners(out));
+  constexpr Index kRows = 256;
+  const Index rows = in.shape[last], columns = in.shape[inner], bands = portable::ceil_div(rows, kRows);
+  parallel_for(corners(in).numel() * bands, 2 * std::min(rows, kRows) * columns, [&](Index first, Index end) {
+    for (Index task = first; task < end; ++task) {
+      const Index top = task % bands * kRows;
+      transpose(to.address<float>(task / bands) + top, out.strides[inner],
+                from.address<float>(task / bands) + top * in.strides[last], in.strides[last],
+                std::min(kRows, rows - top), columns);
+    }
+  });
+  return true;
+}
+
+}  // namespace
+
+void run(Device& /*device*/, const Copy& kernel) {
+  const Index count = kernel.out.numel();
+  if (count == 0) return;
+  const Copy copy = portable::normalized(kernel);
+  if (copy.in.dtype == copy.out.dtype && is_contiguous(copy.in) && is_contiguous(copy.out)) {
+    return parallel_for(count, 1, [&](Index first, Index last) {
+      const std::size_t bytes = size_of(copy.in.dtype);
+      std::memmove(static_cast<std::byte*>(copy.out.data) + first * bytes,
+                   static_cast<const std::byte*>(copy.in.data) + first * bytes, (last - first) * bytes);
+    });
+  }
+  if (copy_by_transposing(copy)) return;
+  // Floats hold a byte exactly, and theirs are the fastest loops.
+  const bool bytes_in = copy.in.dtype <= DType::UInt8;
+  const DType through = is_floating(copy.in.dtype) ? copy.in.dtype
+                        : bytes_in                 ? DType::Float32
+                                                   : copy.out.dtype;
+  portable::with_number_type(through, [&]<class T>(T) {
+    const Blocks<T> out(copy.out), in(copy.in);
+    parallel_for(count, 2, [&](Index begin, Index end) {
+      T buffer[kBlock];
+      each_block(begin, end, [&](Index first, Index n) {
+        out.write(first, n, in.read(first, n, out.place(first, buffer)));
+      });
+    });
+  });
+}
+
+void run(Device& /*device*/, const Fill& kernel) {
+  portable::with_number_type(
+      kernel.out.dtype == DType::Bool ? DType::Float64 : kernel.out.dtype, [&]<class T>(T) {
+        const Blocks<T> out(permuted(kernel.out, memory_order(kernel.out)));
+        parallel_for(kernel.out.numel(), 1, [&](Index begin, Index end) {
+          T values[kBlock];
+          std::fill_n(values, std::min(kBlock, end - begin), portable::cast<T>(kernel.value));
+          each_block(begin, end, [&](Index first, Index n) { out.write(first, n, values); });
+        });
+      });
+}
+
+void run(Device& device, const Arange& kernel) { portable::run(device, kernel); }
+
+}  // namespace culprit::kernels::cpu

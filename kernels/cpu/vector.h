@@ -1,0 +1,102 @@
+// Vector instructions are chosen at run time: the same source is compiled once for each set.
+#pragma once
+
+#include "kernels/portable/body.h"
+
+namespace culprit::kernels::cpu {
+
+using portable::Index;
+
+/// The floats in one vector register of this processor: 16, 8 or 4. The environment variable
+/// CULPRIT_VECTOR_WIDTH can lower it, so that tests reach the other paths.
+int vector_width();
+
+template <int kFloats>
+using Width = std::integral_constant<int, kFloats>;
+
+// `flatten` pulls all that `work` calls into a function that may use the wider instructions.
+#ifdef __x86_64__
+template <class Work>
+[[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma"), gnu::flatten]] void with_avx512(Work work) {
+  work(Width<16>{});
+}
+template <class Work>
+[[gnu::target("avx2,fma"), gnu::flatten]] void with_avx2(Work work) {
+  work(Width<8>{});
+}
+#endif
+template <class Work>
+[[gnu::flatten]] void with_baseline(Work work) {
+  work(Width<4>{});
+}
+
+/// Calls `work(Width)`, compiled for this processor. What it captures by value cannot alias its arrays.
+template <class Work>
+void vectorized(const Work& work) {
+#ifdef __x86_64__
+  if (vector_width() == 16) return with_avx512(work);
+  if (vector_width() == 8) return with_avx2(work);
+#endif
+  with_baseline(work);
+}
+
+/// Only float32 is worth compiling three times.
+template <class T, class Work>
+void vectorized_for(const Work& work) {
+  if constexpr (std::is_same_v<T, float>) {
+    vectorized(work);
+  } else {
+    work(Width<4>{});
+  }
+}
+
+#ifdef __clang__
+#define CULPRIT_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define CULPRIT_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/// The team whose members are the lanes of a vector.
+struct Lanes {
+  template <class F>
+  void each(Index n, F f) const {
+    CULPRIT_INDEPENDENT
+    for (Index i = 0; i < n; ++i) f(i);
+  }
+
+  template <class T, class F, class Combine>
+  T fold(Index n, T identity, F f, Combine combine) const {
+    if (std::is_integral_v<T> || n < kLanes) return portable::Solo().fold(n, identity, f, combine);
+    // The compiler may not reorder floating-point sums, so the lanes are spelled out.
+    T totals[kLanes];
+    each_lane<kLanes>([&](int lane) { totals[lane] = identity; });
+    Index first = 0;
+    for (; first + kLanes <= n; first += kLanes) {
+      each_lane<kLanes>([&](int lane) { totals[lane] = combine(totals[lane], f(first + lane)); });
+    }
+    if (first < n) {
+      // The last vector overlaps the one before it.
+      const int seen = static_cast<int>(first + kLanes - n);
+      each_lane<kLanes>([&](int lane) {
+        const T value = f(n - kLanes + lane);
+        totals[lane] = combine(totals[lane], lane < seen ? identity : value);
+      });
+    }
+    each_lane<kLanes / 2>([&](int lane) { totals[lane] = combine(totals[lane], totals[lane + kLanes / 2]); });
+    return combine(combine(totals[0], totals[2]), combine(totals[1], totals[3]));
+  }
+
+  bool leads() const { return true; }
+
+ private:
+  static constexpr int kLanes = 8;
+
+  /// Kept as a loop, since that is what the compiler turns into one vector operation.
+  template <int kCount, class F>
+  static void each_lane(F f) {
+#pragma GCC unroll 1
+    for (int lane = 0; lane < kCount; ++lane) f(lane);
+  }
+};
+
+}  // namespace culprit::kernels::cpu

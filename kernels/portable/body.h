@@ -1,0 +1,87 @@
+// A kernel is written once, as a driver `run(device, kernel)` and the bodies that it launches. A body is a
+// plain value with a call operator that compiles for both the host and a GPU. A Device supplies:
+//
+//   backend()                        for scratch memory and for launching other kernels
+//   non_finite_flag()                an int* in which bodies store 1
+//   for_each(count, cost, body)      calls body(i); `cost` is the rough number of operations in one call
+//   for_each_row(rows, width, body)  calls body(row, team); a row's loops cover about `width` elements
+//
+// A team shares the loops within a row: vector lanes on a CPU, threads on a GPU. It offers what Solo does.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#ifdef __CUDACC__
+#define CULPRIT_BODY __host__ __device__
+#else
+#define CULPRIT_BODY
+#endif
+
+namespace culprit::kernels::portable {
+
+using Index = std::int64_t;
+
+template <class T>
+inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+template <class T>
+inline constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
+
+/// The team of one member.
+struct Solo {
+  /// Calls f(i) for each i below n, in any order. A member gets the same i in every loop, so it may read
+  /// back what it wrote at i.
+  template <class F>
+  CULPRIT_BODY void each(Index n, F f) const {
+    for (Index i = 0; i < n; ++i) f(i);
+  }
+  /// Combines f(i) over the same share, in an order that repeats; f writes nothing. Every member gets the
+  /// result.
+  template <class T, class F, class Combine>
+  CULPRIT_BODY T fold(Index n, T identity, F f, Combine combine) const {
+    for (Index i = 0; i < n; ++i) identity = combine(identity, f(i));
+    return identity;
+  }
+  /// True for the one member that writes a row's results.
+  CULPRIT_BODY bool leads() const { return true; }
+};
+
+template <class Team, class F>
+CULPRIT_BODY auto sum(Team&& team, Index n, F f) {
+  using T = decltype(f(n));
+  return team.fold(n, T(0), f, [](T a, T b) { return a + b; });
+}
+
+/// Runs a body for rows under for_each, where rows are too short to share.
+template <class Body>
+struct Alone {
+  Body body;
+  CULPRIT_BODY void operator()(Index row) const {
+    Solo solo;
+    body(row, solo);
+  }
+};
+
+CULPRIT_BODY constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+/// These two return `b` if either is NaN.
+template <class T>
+CULPRIT_BODY constexpr T least(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+CULPRIT_BODY constexpr T greatest(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class To, class From>
+CULPRIT_BODY To bits_as(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+}  // namespace culprit::kernels::portable

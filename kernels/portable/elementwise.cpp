@@ -1,0 +1,47 @@
+#include "kernels/portable/elementwise.h"
+
+namespace culprit::kernels::portable {
+namespace {
+
+bool is_whole(double value) { return std::abs(value) < 0x1p63 && value == std::trunc(value); }
+
+void replace_power(Map& map) {
+  const double exponent = map.b.scalar;
+  if (exponent == 2) map.op = MapOp::Square;
+  if (exponent == 1) map.op = MapOp::Mul;
+  if (exponent == 0.5) map.op = MapOp::Sqrt;
+  if (exponent == -0.5) map.op = MapOp::Rsqrt;
+  if (exponent == -1 && is_floating(map.out.dtype)) map.op = MapOp::Reciprocal;
+}
+
+}  // namespace
+
+DType arithmetic_of(const Map& map) {
+  DType widest = map.out.dtype;
+  bool whole = is_whole(map.alpha);
+  for (const Operand* operand : {&map.a, &map.b, &map.c}) {
+    if (operand->array) widest = std::max(widest, operand->array.dtype);
+    whole = whole && (operand->array || is_whole(operand->scalar));
+  }
+  if (is_floating(widest)) return widest;
+  if (needs_floating(map.op)) return DType::Float32;
+  return whole ? DType::Int64 : DType::Float64;
+}
+
+Map normalized(const Map& map) {
+  Map result = map;
+  const Dims order = memory_order(map.out);
+  result.out = permuted(map.out, order);
+  for (Operand* operand : {&result.a, &result.b, &result.c}) {
+    if (operand->array) operand->array = permuted(broadcast(operand->array, map.out.shape), order);
+  }
+  if (map.op == MapOp::Pow && !map.b.array) replace_power(result);
+  return result;
+}
+
+Copy normalized(const Copy& copy) {
+  const Dims order = memory_order(copy.out);
+  return {permuted(copy.out, order), permuted(copy.in, order)};
+}
+
+}  // namespace culprit::kernels::portable

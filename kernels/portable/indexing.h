@@ -1,0 +1,151 @@
+#pragma once
+
+#include "kernels/portable/reduction.h"
+
+namespace culprit::kernels::portable {
+
+/// What Gather and Scatter share. One array, the table, is indexed; the other has the index's shape. They
+/// move rows: the trailing elements that one index selects, where those lie together in both arrays.
+struct Lookup {
+  Lookup(const Array& table, const Array& plain, const Array& index, int axis);
+
+  CULPRIT_BODY Index chosen(Index row) const { return indices.get<Index>(row); }
+  template <class T>
+  CULPRIT_BODY T* table_row(Index row, Index index) const {
+    return table_rows.address<T>(row) + (index < 0 ? index + size : index) * stride;
+  }
+
+  /// Runs a body over `count` tasks of `rows_each` rows, by teams if the rows are long enough.
+  template <class Device, class Body>
+  void launch(Device& device, Index count, Index rows_each, const Body& body) const {
+    if (width >= 8) return device.for_each_row(count, rows_each * (width + 32), body);
+    device.for_each(count, rows_each * 32, Alone<Body>{body});
+  }
+
+  // Rows are counted with the indexed axis last.
+  View table_rows, plain_rows, indices;
+  Index rows, width;
+  Index length;        ///< Of the indexed axis in the plain array.
+  Index size, stride;  ///< Of that axis in the table.
+};
+
+/// Calls `visit` with an integer as large as an element of `dtype`.
+template <class Visit>
+void with_word(DType dtype, Visit visit) {
+  switch (size_of(dtype)) {
+    case 1: return visit(std::uint8_t{});
+    case 2: return visit(std::uint16_t{});
+    case 4: return visit(std::uint32_t{});
+    default: return visit(std::uint64_t{});
+  }
+}
+
+template <class Word>
+struct GatherBody {
+  Lookup lookup;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index row, Team& team) const {
+    Word* to = lookup.plain_rows.address<Word>(row);
+    const Word* from = lookup.table_row<Word>(row, lookup.chosen(row));
+    team.each(lookup.width, [&](Index i) { to[i] = from[i]; });
+  }
+};
+
+template <class Device>
+void run(Device& device, const Gather& kernel) {
+  if (kernel.out.numel() == 0) return;
+  const Lookup lookup(kernel.in, kernel.out, kernel.index, kernel.axis);
+  with_word(kernel.out.dtype,
+            [&]<class Word>(Word) { lookup.launch(device, lookup.rows, 1, GatherBody<Word>{lookup}); });
+}
+
+struct Replace {
+  template <class T>
+  CULPRIT_BODY T operator()(T /*old*/, T value) const {
+    return value;
+  }
+};
+
+/// One task takes all the rows that could meet in the table, in order.
+template <class T, class Op>
+struct ScatterBody {
+  Lookup lookup;
+  Index skipped;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index task, Team& team) const {
+    for (Index row = task * lookup.length; row < (task + 1) * lookup.length; ++row) {
+      const Index index = lookup.chosen(row);
+      if (index == skipped) continue;
+      T* to = lookup.table_row<T>(row, index);
+      const T* from = lookup.plain_rows.address<T>(row);
+      team.each(lookup.width, [&](Index i) { to[i] = Op{}(to[i], from[i]); });
+    }
+  }
+};
+
+template <class Device>
+void run(Device& device, const Scatter& kernel) {
+  if (kernel.source.numel() == 0) return;
+  const auto scatter = [&]<class T, class Op>(T, Op, const Array& out, const Array& source) {
+    const Lookup lookup(out, source, kernel.index, kernel.axis);
+    const Index skipped = kernel.skipped.value_or(std::numeric_limits<Index>::max());
+    lookup.launch(device, lookup.rows / lookup.length, lookup.length, ScatterBody<T, Op>{lookup, skipped});
+  };
+  if (kernel.op == ScatterOp::Assign) {
+    return with_word(kernel.out.dtype,
+                     [&](auto word) { scatter(word, Replace{}, kernel.out, kernel.source); });
+  }
+  with_number_type(kernel.out.dtype, [&]<class T>(T) {
+    Staging staging(device.backend());
+    const bool fits = kernel.out.dtype == kDType<T>;
+    const Array out = fits ? kernel.out : staging.input_output(kernel.out, kDType<T>);
+    const Array source = fits ? kernel.source : staging.input(kernel.source, kDType<T>);
+    constexpr ReduceOp kFolds[] = {ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min};
+    with_fold(kFolds[static_cast<int>(kernel.op) - static_cast<int>(ScatterOp::Add)],
+              [&](auto op) { scatter(T{}, op, out, source); });
+    staging.finish();
+  });
+}
+
+/// The order of Sort: NaN comes after every number.
+template <class T>
+CULPRIT_BODY bool sorts_before(T a, T b) {
+  return a < b || (a == a && b != b);
+}
+
+template <class T>
+struct SearchBody {
+  View out, values;
+  const T* sorted;
+  Index length, searches;
+  bool right;
+
+  CULPRIT_BODY void operator()(Index i) const {
+    const T* line = sorted + i / searches * length;
+    const T value = values.get<T>(i);
+    Index low = 0;
+    for (Index high = length; low < high;) {
+      const Index middle = (low + high) / 2;
+      if (right ? !sorts_before(value, line[middle]) : sorts_before(line[middle], value)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    out.set(i, low);
+  }
+};
+
+template <class Device>
+void run(Device& device, const SearchSorted& kernel) {
+  with_number_type(std::max(kernel.sorted.dtype, kernel.values.dtype), [&]<class T>(T) {
+    Staging staging(device.backend());
+    device.for_each(kernel.out.numel(), 64,
+                    SearchBody<T>{kernel.out, kernel.values, staging.read<T>(kernel.sorted),
+                                  kernel.sorted.shape[1], kernel.values.shape[1], kernel.right});
+  });
+}
+
+}  // namespace culprit::kernels::portable

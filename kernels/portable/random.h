@@ -1,0 +1,227 @@
+#pragma once
+
+#include "kernels/portable/math.h"
+#include "kernels/portable/staging.h"
+
+namespace culprit::kernels::portable {
+
+struct RandomWords {
+  std::uint32_t a, b, c, d;
+};
+
+/// Philox4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
+CULPRIT_BODY inline RandomWords philox(RandomWords counter, std::uint64_t seed) {
+  auto low = static_cast<std::uint32_t>(seed), high = static_cast<std::uint32_t>(seed >> 32);
+#ifndef __CUDACC__
+#pragma GCC unroll 10
+#endif
+  for (int round = 0; round < 10; ++round) {
+    const std::uint64_t first = std::uint64_t{0xD2511F53U} * counter.a;
+    const std::uint64_t second = std::uint64_t{0xCD9E8D57U} * counter.c;
+    counter = {static_cast<std::uint32_t>(second >> 32) ^ counter.b ^ low, static_cast<std::uint32_t>(second),
+               static_cast<std::uint32_t>(first >> 32) ^ counter.d ^ high, static_cast<std::uint32_t>(first)};
+    low += 0x9E3779B9U;
+    high += 0xBB67AE85U;
+  }
+  return counter;
+}
+
+/// Elements are drawn in sheets of kLanes Philox blocks. The values from one block lie kLanes apart, so
+/// that neighbouring lanes write neighbouring elements.
+struct Sheets {
+  static constexpr int kLanes = 64;
+
+  RandomStream stream;
+  Index count;
+
+  /// Calls `split(words, emit)` for each block, which must call emit(n, value) for each n below
+  /// kPerBlock; that in turn calls `take(element, value)`.
+  template <int kPerBlock, class Team, class Split, class Take>
+  CULPRIT_BODY void draw(Index sheet, Team& team, Split split, Take take) const {
+    const Index first = sheet * kLanes * kPerBlock;
+    const auto draw_where = [&](auto wanted) {
+      team.each(kLanes, [&](Index lane) {
+        const RandomWords counter{static_cast<std::uint32_t>(lane), static_cast<std::uint32_t>(sheet),
+                                  static_cast<std::uint32_t>(stream.offset),
+                                  static_cast<std::uint32_t>(stream.offset >> 32)};
+        split(philox(counter, stream.seed), [&](int n, auto value) {
+          const Index element = first + n * kLanes + lane;
+          if (wanted(element)) take(element, value);
+        });
+      });
+    };
+    if (first + kLanes * kPerBlock <= count) return draw_where([](Index) { return true; });
+    draw_where([&](Index element) { return element < count; });
+  }
+
+  template <class Device, class Body>
+  void launch(Device& device, const Body& body) const {
+    device.for_each_row(ceil_div(count, kLanes * Body::kPerBlock), kLanes * 16, body);
+  }
+};
+
+/// In [0, 1), from the top `digits` bits.
+template <class T>
+CULPRIT_BODY T unit_interval(std::uint32_t word, int digits = 24) {
+  return static_cast<T>(static_cast<std::int32_t>(word >> (32 - digits))) * (1 / static_cast<T>(1 << digits));
+}
+
+/// -log of a number strictly between 0 and 1.
+template <class T>
+CULPRIT_BODY T unit_exponential(std::uint32_t word) {
+  return -math::log(unit_interval<T>(word | 0x100U));
+}
+
+template <class T>
+struct Uniform {
+  T low, high;
+  int digits;  ///< No more than the output has, so that rounding to it cannot reach 1.
+  CULPRIT_BODY T operator()(std::uint32_t word) const {
+    const T value = low + (high - low) * unit_interval<T>(word, digits);
+    return value == high ? low : value;
+  }
+};
+
+template <class T>
+struct Bernoulli {
+  T probability;
+  CULPRIT_BODY T operator()(std::uint32_t word) const { return unit_interval<T>(word) < probability; }
+};
+
+template <class T>
+struct Exponential {
+  T rate;
+  CULPRIT_BODY T operator()(std::uint32_t word) const { return unit_exponential<T>(word) / rate; }
+};
+
+/// For the distributions that make one value from one word.
+template <class T, class Transform>
+struct WordBody {
+  static constexpr int kPerBlock = 4;
+  Sheets sheets;
+  T* out;
+  Transform transform;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index sheet, Team& team) const {
+    const auto split = [&](RandomWords words, auto emit) {
+      emit(0, transform(words.a));
+      emit(1, transform(words.b));
+      emit(2, transform(words.c));
+      emit(3, transform(words.d));
+    };
+    sheets.draw<kPerBlock>(sheet, team, split, [&](Index i, T value) { out[i] = value; });
+  }
+};
+
+/// Box and Muller's method, on half a circle and with a random sign for the cosine.
+template <class T>
+struct NormalBody {
+  static constexpr int kPerBlock = 4;
+  Sheets sheets;
+  T* out;
+  T mean, deviation;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index sheet, Team& team) const {
+    const auto split = [&](RandomWords words, auto emit) {
+      const auto pair = [&](int n, std::uint32_t distance, std::uint32_t direction) {
+        const T radius = deviation * std::sqrt(2 * unit_exponential<T>(distance));
+        const T angle = math::kPi<T> * (unit_interval<T>(direction) - T(0.5));
+        emit(n, radius * math::small_sin(angle));
+        emit(n + 1, (direction & 1 ? radius : -radius) * math::small_sin(math::kPi<T> / 2 - std::abs(angle)));
+      };
+      pair(0, words.a, words.b);
+      pair(2, words.c, words.d);
+    };
+    sheets.draw<kPerBlock>(sheet, team, split, [&](Index i, T value) { out[i] = mean + value; });
+  }
+};
+
+struct IntegerBody {
+  static constexpr int kPerBlock = 2;
+  Sheets sheets;
+  Index* out;
+  std::uint64_t low, range;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index sheet, Team& team) const {
+    const auto split = [](RandomWords words, auto emit) {
+      emit(0, std::uint64_t{words.a} << 32 | words.b);
+      emit(1, std::uint64_t{words.c} << 32 | words.d);
+    };
+    sheets.draw<kPerBlock>(sheet, team, split,
+                           [&](Index i, std::uint64_t bits) { out[i] = low + bits % range; });
+  }
+};
+
+template <class T, class Device>
+void draw_floats(Device& device, const Random& kernel, T* out) {
+  const Sheets sheets{kernel.stream, kernel.out.numel()};
+  const T a = static_cast<T>(kernel.a), b = static_cast<T>(kernel.b);
+  const int digits = kernel.out.dtype == DType::Float16 ? 11 : kernel.out.dtype == DType::BFloat16 ? 8 : 24;
+  switch (kernel.distribution) {
+    case Distribution::Normal: return sheets.launch(device, NormalBody<T>{sheets, out, a, b});
+    case Distribution::Bernoulli: return sheets.launch(device, WordBody<T, Bernoulli<T>>{sheets, out, {a}});
+    case Distribution::Exponential:
+      return sheets.launch(device, WordBody<T, Exponential<T>>{sheets, out, {a}});
+    default: return sheets.launch(device, WordBody<T, Uniform<T>>{sheets, out, {a, b, digits}});
+  }
+}
+
+template <class Device>
+void run(Device& device, const Random& kernel) {
+  Staging staging(device.backend());
+  if (kernel.distribution == Distribution::Integer) {
+    const Sheets sheets{kernel.stream, kernel.out.numel()};
+    const std::uint64_t low = cast<Index>(kernel.a), high = cast<Index>(kernel.b);
+    const std::uint64_t range = greatest<std::uint64_t>(high - low, 1);
+    sheets.launch(device, IntegerBody{sheets, staging.write<Index>(kernel.out), low, range});
+  } else {
+    with_float_type(kernel.out.dtype,
+                    [&]<class T>(T) { draw_floats(device, kernel, staging.write<T>(kernel.out)); });
+  }
+  staging.finish();
+}
+
+/// Spends 16 random bits on an element, so `p` is met to within 2^-17.
+template <class T>
+struct DropoutBody {
+  static constexpr int kPerBlock = 8;
+  Sheets sheets;
+  T* out;
+  const T* in;
+  std::int32_t threshold;
+  T scale;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index sheet, Team& team) const {
+    const auto split = [](RandomWords words, auto emit) {
+      const auto halves = [&](int n, std::uint32_t word) {
+        emit(n, word & 0xffffU);
+        emit(n + 1, word >> 16);
+      };
+      halves(0, words.a);
+      halves(2, words.b);
+      halves(4, words.c);
+      halves(6, words.d);
+    };
+    sheets.draw<kPerBlock>(sheet, team, split, [&](Index i, std::int32_t bits) {
+      out[i] = in[i] * (bits < threshold ? 0 : scale);
+    });
+  }
+};
+
+template <class Device>
+void run(Device& device, const Dropout& kernel) {
+  with_float_type(kernel.in.dtype, [&]<class T>(T) {
+    Staging staging(device.backend());
+    const Sheets sheets{kernel.stream, kernel.out.numel()};
+    sheets.launch(device, DropoutBody<T>{sheets, staging.write<T>(kernel.out), staging.read<T>(kernel.in),
+                                         static_cast<std::int32_t>(std::lround(kernel.p * 65536)),
+                                         static_cast<T>(kernel.p < 1 ? 1 / (1 - kernel.p) : 0)});
+    staging.finish();
+  });
+}
+
+}  // namespace culprit::kernels::portable

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "kernels/portable/body.h"
+#include "kernels/table/spatial.h"
+
+namespace culprit::kernels::portable {
+
+/// How a window slides along one spatial axis.
+struct WindowAxis {
+  Index in = 1, out = 1;
+  Index size = 1, stride = 1, padding = 0, dilation = 1;
+  bool adaptive = false;
+
+  /// Where the window of output `o` begins, and the place after its last element. Both may lie outside.
+  CULPRIT_BODY Index start(Index o) const { return adaptive ? o * in / out : o * stride - padding; }
+  CULPRIT_BODY Index stop(Index o) const {
+    return adaptive ? ceil_div((o + 1) * in, out) : start(o) + (size - 1) * dilation + 1;
+  }
+};
+
+/// A pixel of the output.
+struct Spot {
+  Index z, y, x;
+};
+
+/// The windows of a convolution or a pooling, always on three axes: missing ones have size 1.
+struct Windows {
+  /// The shapes are the images'. For a convolution, `window.size` is the kernel's.
+  Windows(const Dims& in, const Dims& out, const PoolWindow& window);
+  Windows(const Dims& in, const Dims& out, const Dims& weight, const ConvGeometry& geometry);
+
+  CULPRIT_BODY Index in_pixels() const { return z.in * y.in * x.in; }
+  CULPRIT_BODY Index out_pixels() const { return z.out * y.out * x.out; }
+  CULPRIT_BODY Index taps() const { return z.size * y.size * x.size; }
+  CULPRIT_BODY Index out_lines() const { return z.out * y.out; }
+
+  /// Calls f(pixel, spot) along one of the output's lines, with the pixel's row-major place in its plane.
+  template <class F>
+  CULPRIT_BODY void each_spot(Index line, F f) const {
+    for (Spot spot{line / y.out, line % y.out, 0}; spot.x < x.out; ++spot.x) f(line * x.out + spot.x, spot);
+  }
+
+  /// Calls f(tap, pixel) for each element of a window, in row-major order. The pixel is a place in the
+  /// input's plane, or -1 in the padding.
+  template <class F>
+  CULPRIT_BODY void each_tap(Spot spot, F f) const {
+    const Index top = y.start(spot.y), bottom = y.stop(spot.y), left = x.start(spot.x),
+                right = x.stop(spot.x);
+    Index tap = 0;
+    for (Index d = z.start(spot.z), back = z.stop(spot.z); d < back; d += z.dilation) {
+      for (Index h = top; h < bottom; h += y.dilation) {
+        const bool line_inside = d >= 0 && d < z.in && h >= 0 && h < y.in;
+        for (Index w = left; w < right; w += x.dilation) {
+          f(tap++, line_inside && w >= 0 && w < x.in ? (d * y.in + h) * x.in + w : -1);
+        }
+      }
+    }
+  }
+
+  WindowAxis z, y, x;
+};
+
+}  // namespace culprit::kernels::portable
