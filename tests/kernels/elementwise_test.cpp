@@ -1,0 +1,210 @@
+#include <cmath>
+
+#include "tests/kernels/harness.h"
+
+namespace culprit::kernels::testing {
+namespace {
+
+using enum MapOp;
+
+Values mapped(MapOp op, const Values& a, Operand b = {}, DType dtype = DType::Float32) {
+  Bench bench(dtype);
+  const Dims shape{static_cast<std::int64_t>(a.size())};
+  const Array out = bench.blank(shape);
+  bench.run(Map{op, out, bench.of(shape, a), b});
+  return values_of(out);
+}
+
+bool is_bitwise(MapOp op) { return op == BitNot || (op >= BitAnd && op <= ShiftRight); }
+
+TEST_CASE("every Map op agrees with float64, also at NaN and the infinities") {
+  const Values special{kNaN, kInf, -kInf, 0, 1, -1, 0.5, -3, 3, 7.25};
+  Values first, second;
+  for (const double a : special) {
+    first.insert(first.end(), special.size(), a);
+    second.insert(second.end(), special.begin(), special.end());
+  }
+  for (int number = 0; number <= static_cast<int>(HardswishBackward); ++number) {
+    const auto op = static_cast<MapOp>(number);
+    if (is_bitwise(op)) continue;
+    CAPTURE(number);
+    Values results[2];
+    for (const bool fast : {false, true}) {
+      Bench bench(fast ? DType::Float32 : DType::Float64, Strides::Contiguous,
+                  fast ? make_cpu_backend(1) : make_reference_backend());
+      const Array out = bench.blank({100});
+      bench.run(Map{op, out, bench.of({100}, first), bench.of({100}, second), 0.75, 2, 5});
+      results[fast] = values_of(out);
+    }
+    expect_close(results[1], results[0]);
+  }
+}
+
+TEST_CASE("activations and arithmetic pass NaN on") {
+  for (int number = static_cast<int>(Div); number <= static_cast<int>(Hardswish); ++number) {
+    CAPTURE(number);
+    if (number == static_cast<int>(NanToNum)) continue;
+    expect_close(mapped(static_cast<MapOp>(number), Values(19, kNaN), 2.), Values(19, kNaN));
+  }
+  for (const MapOp op : {Relu, Abs, Maximum, Minimum, Clamp, Floor, Remainder, FloorDiv}) {
+    expect_close(mapped(op, Values(19, kNaN), 2.), Values(19, kNaN));
+  }
+  expect_close(mapped(Maximum, {1}, kNaN), {kNaN});
+}
+
+TEST_CASE("the vectorised functions are good to a few units in the last place") {
+  Values inputs;
+  for (double x = 1e-30; x<1e30; x *= x> 1e-3 && x < 110 ? 1.003 : 1.7) {
+    inputs.insert(inputs.end(), {static_cast<float>(x), static_cast<float>(-x)});
+  }
+  inputs.push_back(0x1p-140);
+  const std::pair<MapOp, double (*)(double)> functions[] = {{Exp, std::exp},   {Expm1, std::expm1},
+                                                            {Log, std::log},   {Log1p, std::log1p},
+                                                            {Tanh, std::tanh}, {Erf, std::erf}};
+  for (const auto& [op, exact] : functions) {
+    const Values actual = mapped(op, inputs);
+    Values ratios;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const double wanted = static_cast<float>(exact(inputs[i]));
+      const bool same = std::abs(actual[i] - wanted) < 1e-44 || actual[i] == wanted ||
+                        (std::isnan(actual[i]) && std::isnan(wanted));
+      ratios.push_back(same ? 1 : actual[i] / wanted);
+    }
+    CAPTURE(op);
+    expect_close(ratios, Values(ratios.size(), 1), 2.5e-7);
+  }
+}
+
+TEST_CASE("special functions have their known values") {
+  expect_close(mapped(Erfinv, {0, std::erf(0.3), std::erf(-2.5), 1, 2}, {}, DType::Float64),
+               {0, 0.3, -2.5, kInf, kNaN}, 1e-12);
+  expect_close(mapped(Digamma, {1, 0.5, -0.5, -2}, {}, DType::Float64),
+               {-0.5772156649015329, -1.9635100260214235, 0.03648997397857652, kNaN}, 1e-12);
+  expect_close(mapped(LogAddExp, {-kInf, 0}, -kInf), {-kInf, 0});
+}
+
+TEST_CASE("each fused gradient is its activation's slope") {
+  const auto [op, backward, of_output] =
+      GENERATE(table<MapOp, MapOp, bool>({{Relu, ReluBackward, true},
+                                          {Sigmoid, SigmoidBackward, true},
+                                          {Tanh, TanhBackward, true},
+                                          {LogSigmoid, LogSigmoidBackward, false},
+                                          {LeakyRelu, LeakyReluBackward, false},
+                                          {Elu, EluBackward, false},
+                                          {Elu, EluOutputBackward, true},
+                                          {Gelu, GeluBackward, false},
+                                          {GeluTanh, GeluTanhBackward, false},
+                                          {Silu, SiluBackward, false},
+                                          {Mish, MishBackward, false},
+                                          {Softplus, SoftplusBackward, false},
+                                          {Hardsigmoid, HardsigmoidBackward, false},
+                                          {Hardswish, HardswishBackward, false}}));
+  CAPTURE(op);
+  Bench bench(DType::Float64);
+  const Array x = bench.of({6}, {-4, -1.5, -0.2, 0.3, 1.7, 5}), y = bench.blank({6});
+  const Array dy = bench.random({6}), dx = bench.blank({6});
+  const Map forward{.op = op, .out = y, .a = x, .alpha = 1.5, .beta = 4};
+  bench.run(forward);
+  bench.run(Map{.op = backward, .out = dx, .a = dy, .b = of_output ? y : x, .alpha = 1.5, .beta = 4});
+  expect_gradients([&] { bench.run(forward); }, y, dy, {x}, {dx});
+}
+
+TEST_CASE("integer division rounds as Python's does, and never traps") {
+  for (const DType dtype : {DType::Int64, DType::Float32}) {
+    CHECK(mapped(FloorDiv, {7, -7, 6}, -2., dtype) == Values{-4, 3, -3});
+    CHECK(mapped(Remainder, {7, -7, 6}, -2., dtype) == Values{-1, -1, 0});
+    CHECK(mapped(TruncDiv, {7, -7}, 2., dtype) == Values{3, -3});
+  }
+  CHECK(mapped(FloorDiv, {7}, 0., DType::Int64) == Values{0});
+  CHECK(mapped(FloorDiv, {-0x1p63}, -1., DType::Int64) == Values{-0x1p63});
+  CHECK(mapped(Pow, {-3, 2}, 3., DType::Int32) == Values{-27, 8});
+  CHECK(mapped(Add, {250}, 10., DType::UInt8) == Values{4});
+  CHECK(mapped(Less, {0, 1}, 0.5, DType::Int64) == Values{1, 0});
+  CHECK(mapped(ShiftLeft, {3}, 2., DType::Int64) == Values{12});
+}
+
+TEST_CASE("Map broadcasts operands of any dtype, and may work in place") {
+  expect_agreement([](Bench& bench) {
+    const Array out = bench.blank({9, 70, 5, 13}), mask = bench.random({70, 1, 13}, 0, 2, DType::Bool);
+    bench.run(
+        Map{Where, out, mask, bench.random(out.shape), bench.random({9, 1, 5, 1}, -9, 9, DType::Int32)});
+    bench.run(Map{.op = Add, .out = out, .a = out, .b = 3., .alpha = 0.5});
+    return std::vector{out};
+  });
+}
+
+TEST_CASE("Copy moves between all layouts") {
+  const Dims shape = GENERATE(Dims{3, 21, 17, 18}, Dims{2, 3, 5}, Dims{300, 2}, Dims{}, Dims{4, 0, 2});
+  for (const Strides from :
+       {Strides::Contiguous, Strides::ChannelsLast, Strides::Reversed, Strides::Gapped}) {
+    for (const Strides to : {Strides::Contiguous, Strides::ChannelsLast, Strides::Gapped}) {
+      Bench bench(DType::Float32, from);
+      const Array in = bench.random(shape);
+      bench.strides = to;
+      const Array out = bench.blank(shape);
+      bench.run(Copy{out, in});
+      expect_close(values_of(out), values_of(in), 0);
+    }
+  }
+}
+
+TEST_CASE("casts round to the nearest even, and overflow to infinity") {
+  const auto cast = [](const Values& values, DType dtype) {
+    Bench bench;
+    const Array out = bench.blank({static_cast<std::int64_t>(values.size())}, dtype);
+    bench.run(Copy{out, bench.of(out.shape, values)});
+    return values_of(out);
+  };
+  expect_close(cast({2049, 2051, 65519, 65520, -1e9, 0x1p-24, 0x1p-25, 0x3p-25, kNaN}, DType::Float16),
+               {2048, 2052, 65504, kInf, -kInf, 0x1p-24, 0, 0x1p-23, kNaN}, 0);
+  expect_close(cast({257, 259, 3.4e38, kNaN}, DType::BFloat16), {256, 260, kInf, kNaN}, 0);
+  CHECK(cast({-1.9, 2.9, kNaN}, DType::Int64) == Values{-1, 2, -0x1p63});
+  CHECK(cast({0, 0.1, kNaN}, DType::Bool) == Values{0, 1, 1});
+}
+
+TEST_CASE("Fill and Arange go by logical index") {
+  Bench bench(DType::Int32, Strides::Reversed);
+  const Array out = bench.blank({2, 3});
+  bench.run(Arange{out, 10, -2});
+  bench.run(Fill{narrowed(out, 1, 1, 1), 7});
+  CHECK(values_of(out) == Values{10, 7, 6, 4, 7, 0});
+}
+
+TEST_CASE("ScanNonFinite finds one bad element anywhere") {
+  Bench bench(GENERATE(DType::Float32, DType::BFloat16, DType::Float64),
+              GENERATE(Strides::Contiguous, Strides::Gapped));
+  const Array in = bench.random({7, 5003});
+  const auto flagged = [&](bool infinities) {
+    bench.run(ScanNonFinite{in, infinities});
+    return bench.backend->take_non_finite_flag();
+  };
+  for (const std::int64_t place : {0, 17000, 35020}) {
+    CHECK_FALSE(flagged(true));
+    set(in, place, -kInf);
+    CHECK(flagged(true));
+    CHECK_FALSE(flagged(false));
+    set(in, place, kNaN);
+    CHECK(flagged(false));
+    set(in, place, 0);
+  }
+}
+
+TEST_CASE("CheckRange reports the first offender by logical index") {
+  Bench bench(GENERATE(DType::Int64, DType::Int32, DType::Float32), Strides::Reversed);
+  const Array in = bench.random({7, 5003}, 0, 9);
+  const CheckRange check{in, 0, 9, -100};
+  set(in, 5, -100);
+  set(in, 6, 9);
+  bench.run(check);
+  CHECK_FALSE(bench.backend->take_range_violation());
+  set(in, 30018, -1);
+  set(in, 4000, 10);
+  bench.run(check);
+  const auto violation = bench.backend->take_range_violation();
+  REQUIRE(violation);
+  CHECK(violation->index == 4000);
+  CHECK(violation->value == 10);
+}
+
+}  // namespace
+}  // namespace culprit::kernels::testing

@@ -1,0 +1,56 @@
+#include "tests/kernels/harness.h"
+
+namespace culprit::kernels::testing {
+namespace {
+
+TEST_CASE("Gather picks elements, counting negative indices from the end") {
+  Bench bench(GENERATE(DType::UInt8, DType::Float16, DType::Float32, DType::Int64), Strides::Reversed);
+  const Array out = bench.blank({2, 2});
+  bench.run(
+      Gather{out, bench.of({2, 3}, {1, 2, 3, 4, 5, 6}), bench.of({2, 2}, {2, 0, -2, 1}, DType::Int32), 1});
+  CHECK(values_of(out) == Values{3, 1, 5, 5});
+}
+
+TEST_CASE("Scatter combines repeated indices in order") {
+  const auto scattered = [](ScatterOp op, std::optional<std::int64_t> skipped = {}) {
+    Bench bench;
+    const Array out = bench.of({3}, {1, 1, 1});
+    bench.run(Scatter{op, out, bench.of({3}, {5, 2, 3}), bench.of({3}, {2, 0, 2}, DType::Int64), 0, skipped});
+    return values_of(out);
+  };
+  CHECK(scattered(ScatterOp::Assign) == Values{2, 1, 3});
+  CHECK(scattered(ScatterOp::Add) == Values{3, 1, 9});
+  CHECK(scattered(ScatterOp::Mul) == Values{2, 1, 15});
+  CHECK(scattered(ScatterOp::Max) == Values{2, 1, 5});
+  CHECK(scattered(ScatterOp::Min) == Values{1, 1, 1});
+  CHECK(scattered(ScatterOp::Add, 2) == Values{3, 1, 1});
+}
+
+TEST_CASE("moving whole rows gives what moving elements does") {
+  const int axis = GENERATE(0, 1);
+  expect_agreement([&](Bench& bench) {
+    Dims shape{4, 5, 3, 11}, index_shape{1, 1, 1, 1};
+    const Array table = bench.random(shape);
+    shape[axis] = index_shape[axis] = 9;
+    const Array rows = bench.blank(shape), index = bench.random(index_shape, 0, 4, DType::Int64);
+    bench.run(Gather{rows, table, index, axis});
+    bench.run(Scatter{ScatterOp::Add, table, bench.random(shape), index, axis});
+    return std::vector{rows, table};
+  });
+}
+
+TEST_CASE("Nonzero and SearchSorted") {
+  Bench bench(DType::Float32, Strides::Reversed);
+  const Array out = bench.blank({1, 3}, DType::Int64);
+  bench.run(Nonzero{slice(out, 0), bench.of({2, 3}, {0, 2, 0, kNaN, -1, 0})});
+  CHECK(values_of(out) == Values{1, 3, 4});
+  SearchSorted search{out, bench.of({1, 4}, {1, 3, 3, 5}), bench.of({1, 3}, {3, 0, 9})};
+  bench.run(search);
+  CHECK(values_of(out) == Values{1, 0, 4});
+  search.right = true;
+  bench.run(search);
+  CHECK(values_of(out) == Values{3, 0, 4});
+}
+
+}  // namespace
+}  // namespace culprit::kernels::testing

@@ -1,0 +1,101 @@
+#include "tests/kernels/harness.h"
+
+namespace culprit::kernels::testing {
+namespace {
+
+using enum ReduceOp;
+
+double reduced(ReduceOp op, const Values& values) {
+  Bench bench;
+  const Array out = bench.blank({1});
+  bench.run(Reduce{op, out, bench.of({static_cast<std::int64_t>(values.size())}, values)});
+  return values_of(out)[0];
+}
+
+TEST_CASE("each ReduceOp computes what its name says") {
+  Values results, empty;
+  for (const ReduceOp op : {Sum, Prod, Max, Min, SumSquares, SumAbs, MaxAbs, Any, All, CountNonzero}) {
+    results.push_back(reduced(op, {2, -3, 0, 1, 1, 1, 1, 1, 1, 1, 1}));
+    empty.push_back(reduced(op, {}));
+  }
+  CHECK(results == Values{7, 0, 2, -3, 21, 13, 3, 1, 0, 10});
+  CHECK(empty == Values{0, 1, -kInf, kInf, 0, 0, 0, 0, 1, 0});
+}
+
+TEST_CASE("reductions pass NaN on from any place") {
+  for (const ReduceOp op : {Sum, Prod, Max, Min, SumSquares, MaxAbs}) {
+    for (int place = 0; place < 43; ++place) {
+      Values values(43, 1);
+      values[place] = kNaN;
+      expect_close({reduced(op, values)}, {kNaN});
+    }
+  }
+}
+
+TEST_CASE("Reduce sums over any set of axes, in any layout") {
+  const Dims shape = GENERATE(Dims{5, 3, 4, 7}, Dims{2, 21, 31, 19}, Dims{3, 1, 2, 1100});
+  Bench bench(DType::Float32, GENERATE(Strides::Contiguous, Strides::ChannelsLast, Strides::Gapped));
+  const Array in = bench.random(shape);
+  const Values values = values_of(in);
+  for (int folded = 0; folded < 16; ++folded) {
+    Dims kept = shape;
+    for (int axis = 0; axis < 4; ++axis) kept[axis] = (folded >> axis & 1) != 0 ? 1 : shape[axis];
+    Values expected(kept.product());
+    const Dims s = broadcast(contiguous_array(nullptr, in.dtype, kept), shape).strides;
+    for (std::int64_t i = 0, n = shape[3], m = shape[2], l = shape[1]; i < in.numel(); ++i) {
+      expected[i / n / m / l * s[0] + i / n / m % l * s[1] + i / n % m * s[2] + i % n * s[3]] +=
+          values[i] / 4;
+    }
+    const Array out = bench.blank(kept);
+    bench.run(Reduce{Sum, out, in, 4});
+    CAPTURE(folded);
+    expect_close(values_of(out), expected);
+  }
+}
+
+TEST_CASE("a long sum keeps its precision, and a mean of halves does not overflow") {
+  Bench bench(DType::Float16);
+  const Array mean = bench.blank({1}), total = bench.blank({1}, DType::Float32);
+  bench.run(Reduce{Sum, mean, broadcast(bench.of({1}, {60000}), {1000}), 1000});
+  CHECK(values_of(mean) == Values{60000});
+  bench.run(Reduce{Sum, total, broadcast(bench.of({1}, {0.1}, DType::Float32), {3'000'000})});
+  expect_close(values_of(total), {300'000}, 1e-5);
+}
+
+TEST_CASE("ArgReduce takes the first of equals, and NaN before all") {
+  Bench bench;
+  const Array in = bench.of({3, 2}, {1, 5, 4, kNaN, 4, kNaN});
+  const Array values = bench.blank({1, 2}), indices = bench.blank({1, 2}, DType::Int64);
+  bench.run(ArgReduce{values, indices, in, 0, true});
+  expect_close(values_of(values), {4, kNaN});
+  CHECK(values_of(indices) == Values{1, 1});
+  bench.run(ArgReduce{{}, indices, in, 0, false});
+  CHECK(values_of(indices) == Values{0, 1});
+}
+
+TEST_CASE("Cumulate runs either way") {
+  Bench bench(DType::Int64);
+  const Array in = bench.of({3, 2}, {1, 2, 3, 4, 5, 6}), out = bench.blank({3, 2});
+  bench.run(Cumulate{Sum, out, in, 0});
+  CHECK(values_of(out) == Values{1, 2, 4, 6, 9, 12});
+  bench.run(Cumulate{Prod, out, in, 1, true});
+  CHECK(values_of(out) == Values{2, 2, 12, 4, 30, 6});
+}
+
+TEST_CASE("Sort is stable, puts NaN last, and stops at the top k") {
+  Bench bench;
+  const Array in = bench.of({5, 1}, {2, kNaN, -1, 2, kInf}), indices = bench.blank({5, 1}, DType::Int64);
+  bench.run(Sort{{}, indices, in, 0});
+  CHECK(values_of(indices) == Values{2, 0, 3, 4, 1});
+  bench.run(Sort{{}, indices, in, 0, true});
+  CHECK(values_of(indices) == Values{1, 4, 0, 3, 2});
+
+  const Array many = bench.random({1, 200}), top = bench.blank({1, 3});
+  bench.run(Sort{top, bench.blank({1, 3}, DType::Int64), many, 1, true});
+  Values sorted = values_of(many);
+  std::sort(sorted.rbegin(), sorted.rend());
+  CHECK(values_of(top) == Values(sorted.begin(), sorted.begin() + 3));
+}
+
+}  // namespace
+}  // namespace culprit::kernels::testing

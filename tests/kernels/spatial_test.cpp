@@ -1,0 +1,142 @@
+#include "tests/kernels/harness.h"
+
+namespace culprit::kernels::testing {
+namespace {
+
+struct ConvCase {
+  Dims in, weight, out;
+  ConvGeometry geometry;
+};
+
+struct ConvRun {
+  ConvRun(Bench& bench, const ConvCase& shapes)
+      : forward{bench.blank(shapes.out), bench.random(shapes.in), bench.random(shapes.weight),
+                bench.random({shapes.out[1]}), shapes.geometry},
+        data{bench.blank(shapes.in), bench.random(shapes.out), forward.weight, {}, shapes.geometry},
+        weights{bench.blank(shapes.weight), bench.blank({shapes.out[1]}), data.grad_out, forward.in,
+                shapes.geometry} {}
+
+  std::vector<Array> on(Bench& bench) const {
+    for (const Kernel& kernel : {Kernel(forward), Kernel(data), Kernel(weights)}) bench.run(kernel);
+    return {forward.out, data.grad_in, weights.grad_weight, weights.grad_bias};
+  }
+
+  Conv forward;
+  ConvBackwardData data;
+  ConvBackwardWeights weights;
+};
+
+TEST_CASE("Conv is a cross-correlation with zeros around the input") {
+  Bench bench(GENERATE(DType::Float32, DType::Float64));
+  const Array out = bench.blank({1, 1, 3});
+  bench.run(Conv{out,
+                 bench.of({1, 1, 5}, {1, 2, 3, 4, 5}),
+                 bench.of({1, 1, 2}, {10, 1}),
+                 bench.of({1}, {100}),
+                 {{2}, {1}, {2}}});
+  CHECK(values_of(out) == Values{102, 124, 140});
+}
+
+TEST_CASE("the reference convolution's gradients are its slopes") {
+  Bench bench(DType::Float64);
+  const ConvRun conv(bench, {{2, 4, 5, 4}, {6, 2, 2, 3}, {2, 6, 3, 4}, {{2, 1}, {1, 1}, {2, 1}, 2}});
+  conv.on(bench);
+  expect_gradients([&] { bench.run(conv.forward); }, conv.forward.out, conv.data.grad_out,
+                   {conv.forward.in, conv.forward.weight, conv.forward.bias},
+                   {conv.data.grad_in, conv.weights.grad_weight, conv.weights.grad_bias});
+}
+
+TEST_CASE("fast convolutions agree with the reference") {
+  const ConvCase shapes = GENERATE(values<ConvCase>({
+      {{3, 1, 9, 8}, {16, 1, 3, 3}, {3, 16, 9, 8}, {{1, 1}, {1, 1}, {1, 1}}},
+      {{2, 16, 8, 8}, {32, 16, 3, 3}, {2, 32, 4, 4}, {{2, 2}, {1, 1}, {1, 1}}},
+      {{2, 17, 7, 9}, {19, 17, 3, 3}, {2, 19, 7, 9}, {{1, 1}, {1, 1}, {1, 1}}},
+      {{2, 16, 6, 5}, {21, 16, 1, 1}, {2, 21, 6, 5}, {{1, 1}, {0, 0}, {1, 1}}},
+      {{2, 8, 6, 6}, {9, 8, 1, 1}, {2, 9, 3, 3}, {{2, 2}, {0, 0}, {1, 1}}},
+      {{2, 5, 6, 8}, {12, 5, 2, 2}, {2, 12, 3, 4}, {{2, 2}, {0, 0}, {1, 1}}},
+      {{2, 6, 9, 9}, {4, 3, 3, 2}, {2, 4, 3, 8}, {{3, 1}, {1, 1}, {2, 3}, 2}},
+      {{2, 10, 6, 6}, {10, 1, 3, 3}, {2, 10, 6, 6}, {{1, 1}, {1, 1}, {1, 1}, 10}},
+      {{2, 3, 11}, {5, 3, 4}, {2, 5, 11}, {{1}, {1}, {1}}},
+      {{2, 3, 4}, {5, 3, 2}, {2, 5, 9}, {{1}, {3}, {1}}},
+      {{1, 2, 4, 5, 5}, {3, 2, 2, 3, 3}, {1, 3, 3, 3, 2}, {{1, 2, 2}, {0, 1, 0}, {1, 1, 1}}},
+      {{0, 2, 4}, {3, 2, 2}, {0, 3, 3}, {{1}, {0}, {1}}},
+  }));
+  CAPTURE(to_string(shapes.in), to_string(shapes.weight));
+  expect_agreement([&](Bench& bench) {
+    ConvRun conv(bench, shapes);
+    conv.data.bias = bench.random({shapes.in[1]});
+    return conv.on(bench);
+  });
+}
+
+TEST_CASE("a NaN in a convolution reaches the outputs that depend on it and no others") {
+  expect_agreement([](Bench& bench) {
+    const ConvRun conv(bench, {{2, 8, 7, 7}, {16, 8, 3, 3}, {2, 16, 7, 7}, {{1, 1}, {1, 1}, {1, 1}}});
+    set(conv.forward.in, 24, kNaN);
+    set(conv.data.grad_out, 24 + 49 * 17, kNaN);
+    return conv.on(bench);
+  });
+}
+
+TEST_CASE("MaxPool takes NaN, or else the first of equals") {
+  Bench bench;
+  const Array out = bench.blank({1, 1, 4}), indices = bench.blank({1, 1, 4}, DType::Int64);
+  bench.run(MaxPool{out, indices, bench.of({1, 1, 7}, {-kInf, 2, 2, kNaN, 9, 1, 3}), {{2}, {2}, {1}, {1}}});
+  expect_close(values_of(out), {-kInf, 2, kNaN, 3});
+  CHECK(values_of(indices) == Values{0, 1, 3, 6});
+}
+
+TEST_CASE("AvgPool counts the padding, but not what ceil_mode adds") {
+  Bench bench;
+  AvgPool pool{bench.blank({1, 1, 3}), bench.of({1, 1, 4}, {3, 6, 9, 12}), {{3}, {2}, {1}}};
+  bench.run(pool);
+  expect_close(values_of(pool.out), {3, 9, 6});
+  pool.count_padding = false;
+  bench.run(pool);
+  expect_close(values_of(pool.out), {4.5, 9, 12});
+  pool.window = {.adaptive = true};
+  bench.run(pool);
+  expect_close(values_of(pool.out), {4.5, 7.5, 10.5});
+}
+
+TEST_CASE("pooling agrees with the reference, and its gradient is its transpose") {
+  const auto [window, pooled] =
+      GENERATE(table<PoolWindow, Dims>({{{{2, 2}, {2, 2}, {0, 0}, {1, 1}}, {2, 19, 3, 2}},
+                                        {{{3, 3}, {2, 1}, {1, 1}, {1, 1}}, {2, 19, 3, 5}},
+                                        {{.adaptive = true}, {2, 19, 1, 1}},
+                                        {{.adaptive = true}, {2, 19, 4, 2}}}));
+  expect_agreement([window = window, pooled = pooled](Bench& bench) {
+    const Array in = bench.random({2, 19, 6, 5}), grad_out = bench.random(pooled);
+    const Array indices = bench.blank(pooled, DType::Int32), most = bench.blank(pooled),
+                mean = bench.blank(pooled);
+    const Array grad_most = bench.blank(in.shape), grad_mean = bench.blank(in.shape);
+    bench.run(MaxPool{most, indices, in, window});
+    bench.run(MaxPoolBackward{grad_most, grad_out, indices, window});
+    bench.run(AvgPool{mean, in, window});
+    bench.run(AvgPool{.out = grad_mean, .in = grad_out, .window = window, .backward = true});
+    if (bench.dtype == DType::Float64) {
+      expect_close({dot(grad_most, in), dot(grad_mean, in)}, {dot(grad_out, most), dot(grad_out, mean)});
+    }
+    return std::vector{most, indices, mean, grad_most, grad_mean};
+  });
+}
+
+TEST_CASE("Resample places its samples as PyTorch's interpolate does") {
+  const auto resized = [](ResampleMode mode, bool align_corners) {
+    Bench bench;
+    const Array out = bench.blank({1, 5}), in = bench.of({1, 3}, {1, 2, 6});
+    const Array grad_out = bench.random(out.shape), grad_in = bench.blank(in.shape);
+    bench.run(Resample{out, in, 1, mode, align_corners});
+    bench.run(Resample{grad_in, grad_out, 1, mode, align_corners, 0, true});
+    expect_close({dot(grad_in, in)}, {dot(grad_out, out)});
+    return values_of(out);
+  };
+  expect_close(resized(ResampleMode::Nearest, false), {1, 1, 2, 2, 6});
+  expect_close(resized(ResampleMode::NearestExact, false), {1, 1, 2, 6, 6});
+  expect_close(resized(ResampleMode::Linear, false), {1, 1.4, 2, 4.4, 6});
+  expect_close(resized(ResampleMode::Linear, true), {1, 1.5, 2, 4, 6});
+  expect_close(resized(ResampleMode::Cubic, true), {1, 1.125, 2, 4.09375, 6});
+}
+
+}  // namespace
+}  // namespace culprit::kernels::testing
