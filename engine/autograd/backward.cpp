@@ -34,6 +34,17 @@ void add_to(Tensor& sum, Tensor grad) {
   sum = total;
 }
 
+void add_to_part(Tensor& sum, const Node::Input& input, const InputGradient& part) {
+  if (!sum) {
+    const bool hidden = part.values.is_channels_last() && part.values.dim() == input.shape.size();
+    sum = (hidden ? Tensor::empty_channels_last : Tensor::empty)(input.shape, input.dtype);
+    fill_values(sum, 0);
+  } else if (!is_private(sum)) {
+    sum = copy_of(sum);
+  }
+  add_values(part.locate(sum), part.values);
+}
+
 void accumulate(const Tensor& tensor, Tensor grad) {
   if (tensor->grad) {
     add_values(tensor->grad, grad);
@@ -138,14 +149,15 @@ class Sweep {
       if (seed && seed.shape() != root.shape()) {
         refuse("Mismatch in shape: the gradient has {} and the output has {}", seed.shape(), root.shape());
       }
-      send(roots_[i], seed ? copy_of(seed, root.dtype()) : Tensor::full(root.shape(), 1, root.dtype()));
+      add_to(sum_at(roots_[i]),
+             seed ? copy_of(seed, root.dtype()) : Tensor::full(root.shape(), 1, root.dtype()));
     }
   }
 
-  void send(const Edge& edge, Tensor grad) {
+  Tensor& sum_at(const Edge& edge) {
     std::vector<Tensor>& grads = states_[edge.node.get()].grads;
     grads.resize(edge.node->outputs);
-    add_to(grads[edge.output], std::move(grad));
+    return grads[edge.output];
   }
 
   void run_node(Node& node, std::vector<Tensor> grads, const Site& call) {
@@ -160,21 +172,26 @@ class Sweep {
       const Tensor tensor(weak.lock());
       if (accumulates_ && tensor && grads[output]) accumulate(tensor, grads[output]);
     }
-    std::vector<Tensor> results = compute(node, grads);
+    std::vector<InputGradient> results = compute(node, grads);
     grads.clear();
     node.ran_in = call;
-    if (!request_.retain_graph && !node.saved.empty()) {
+    if (!request_.retain_graph && (!node.saved.empty() || node.saves_number)) {
       node.saved.clear();
       node.released = true;
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
-      if (!results[i] || !needs(node.inputs[i])) continue;
-      Tensor grad = fit_to(node.inputs[i], std::exchange(results[i], {}));
-      send(node.inputs[i].edge, std::move(grad));
+      const Node::Input& input = node.inputs[i];
+      if (!results[i].values || !needs(input)) continue;
+      if (results[i].locate) {
+        add_to_part(sum_at(input.edge), input, results[i]);
+      } else {
+        Tensor grad = fit_to(input, std::exchange(results[i].values, {}));
+        add_to(sum_at(input.edge), std::move(grad));
+      }
     }
   }
 
-  std::vector<Tensor> compute(const Node& node, std::span<const Tensor> grads) {
+  std::vector<InputGradient> compute(const Node& node, std::span<const Tensor> grads) {
     if (std::ranges::none_of(grads, [](const Tensor& grad) { return static_cast<bool>(grad); })) return {};
     std::vector<bool> needed;
     needed.reserve(node.inputs.size());

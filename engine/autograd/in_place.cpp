@@ -135,6 +135,15 @@ void overwrite(const Tensor& target, const Tensor& source) {
   if (edge.node) rebase_history(target, edge);
 }
 
+void change_geometry(const Tensor& target, const std::function<Tensor(const Tensor&)>& view) {
+  check_writable(target);
+  const Tensor result = view(target);
+  note_write(target);
+  set_data(target, result);
+  if (result->history.node) target->history = result->history;
+  target->history_version = target->version->number;
+}
+
 void note_write(const Tensor& target, Writer writer) {
   const Write write{context().site, writer};
   target->storage->next_write.stamp(write);

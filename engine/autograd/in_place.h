@@ -20,6 +20,10 @@ void apply_in_place(const Tensor& target, const std::function<Tensor(const Tenso
 /// `target.copy_(source)`: broadcasts and converts, and the old values get a gradient of zero.
 void overwrite(const Tensor& target, const Tensor& source);
 
+/// The in-place form of a view op, such as `squeeze_`: `target` takes the shape, strides and history of
+/// `view(target)`.
+void change_geometry(const Tensor& target, const std::function<Tensor(const Tensor&)>& view);
+
 /// Notes a write that a kernel made directly, outside any graph. All but a fused optimizer's bump the
 /// version.
 void note_write(const Tensor& target, Writer writer = Writer::Op);

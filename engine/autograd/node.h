@@ -37,6 +37,7 @@ struct Node {
   std::vector<Input> inputs;
   int outputs = 1;
   std::vector<SavedTensor> saved;
+  bool saves_number = false;  ///< PyTorch saves the 2 of `x * 2` as a tensor, and frees it too.
   std::function<void(Backward&)> gradient;
 
   Tensor leaf;  ///< Set instead of `gradient` at a leaf's end of the graph.

@@ -20,6 +20,15 @@ struct Saved {
   int index = -1;
 };
 
+/// The gradient of one input, or of only a part of it.
+struct InputGradient {
+  /// Finds the part, as an alias, in any tensor of the input's shape.
+  using Locate = std::function<Tensor(const Tensor& whole)>;
+
+  Tensor values;
+  Locate locate;  ///< Empty for the whole input.
+};
+
 /// What a gradient function sees. It runs without grad mode and without autocast.
 class Backward {
  public:
@@ -37,15 +46,20 @@ class Backward {
   DType input_dtype(int input) const { return node_.inputs[input].dtype; }
 
   /// The engine sums a broadcast gradient down to the input's shape, and converts it to its dtype.
-  void give(int input, Tensor grad) { results_[input] = std::move(grad); }
+  void give(int input, Tensor grad) { results_[input].values = std::move(grad); }
+  /// A gradient that is zero outside one part. A loop over `x[:, t]` then costs one pass over x, not one
+  /// each.
+  void give_part(int input, Tensor grad, InputGradient::Locate locate) {
+    results_[input] = {std::move(grad), std::move(locate)};
+  }
 
-  std::vector<Tensor> take_results() { return std::move(results_); }
+  std::vector<InputGradient> take_results() { return std::move(results_); }
 
  private:
   const Node& node_;
   std::span<const Tensor> grads_;
   std::vector<bool> needed_;
-  std::vector<Tensor> results_;
+  std::vector<InputGradient> results_;
 };
 
 class Tape {
@@ -62,6 +76,9 @@ class Tape {
   Saved save(const Tensor& tensor);
   /// Saves only if the gradient of `input` is wanted.
   Saved save_for(int input, const Tensor& tensor) { return needs(input) ? save(tensor) : Saved(); }
+
+  /// For a number that PyTorch saves as a tensor, so that a second backward fails.
+  void save_number() { node_->saves_number = true; }
 
   /// Outputs must be new tensors or new aliases. Those that are not floating are left out of the graph.
   void record(std::span<const Tensor> outputs, std::function<void(Backward&)> gradient);

@@ -27,7 +27,7 @@ Value range(std::int64_t first, std::optional<std::int64_t> second, std::int64_t
   check_length(count);
   Values items;
   for (std::int64_t i = 0; i < count; ++i) items.emplace_back(start + i * step);
-  return make_tuple(std::move(items));
+  return make_list(std::move(items));  // Not a tuple, so that x[range(n)] picks rows.
 }
 
 std::int64_t length(const Value& value) {

@@ -32,6 +32,11 @@ std::vector<std::string> Namespace::member_names() const {
   return names;
 }
 
+Value Namespace::call(Arguments arguments) {
+  return constructor.is_none() ? Object::call(std::move(arguments))
+                               : constructor.object()->call(std::move(arguments));
+}
+
 void Namespace::add(Symbol name, Value value) {
   members_.insert_or_assign(name.id(), std::pair(name, std::move(value)));
 }

@@ -16,6 +16,11 @@ class Namespace : public Object {
   std::optional<Value> attribute(Symbol name) override;
   std::vector<std::string> member_names() const override;
 
+  Value call(Arguments arguments) override;
+
+  /// Set for one that is also a class, as `torch.Tensor` is.
+  Value constructor;
+
   void add(Symbol name, Value value);
   /// Under the name in its signature.
   void add(Native function);

@@ -1,12 +1,15 @@
 // Differentiable ops that copy values into a new arrangement.
 #pragma once
 
-#include "engine/tensor/tensor.h"
+#include "engine/lang/value.h"
 
 namespace culprit::engine::ops {
 
-Tensor cat(const std::vector<Tensor>& tensors, std::int64_t axis = 0);
-Tensor stack(const std::vector<Tensor>& tensors, std::int64_t axis = 0);
+/// The tensors of a call that takes either `f(a, b)` or `f([a, b])`.
+std::vector<Tensor> tensors_among(const std::vector<Value>& arguments);
+
+Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
+Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 Tensor flip(const Tensor& input, const Dims& axes);
 Tensor repeat(const Tensor& input, const Dims& repeats);
 /// Repeats each element along `axis`, next to itself.

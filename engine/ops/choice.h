@@ -10,6 +10,8 @@ Tensor where(const Tensor& condition, const Operand& chosen, const Operand& othe
 Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value);
 /// Either bound may be None, written `{}`.
 Tensor clamp(const Tensor& input, const Operand& low, const Operand& high);
+/// `input` with zeros where `mask` is set, for gradients. It records none itself.
+Tensor zero_where(const Tensor& mask, const Tensor& input);
 Tensor maximum(const Tensor& a, const Tensor& b);
 Tensor minimum(const Tensor& a, const Tensor& b);
 

@@ -1,7 +1,7 @@
 // New tensors. Tensor::empty() and Tensor::full() make the plainest ones.
 #pragma once
 
-#include "engine/tensor/tensor.h"
+#include "engine/lang/value.h"
 #include "kernels/table/random.h"
 
 namespace culprit::engine::ops {
@@ -11,6 +11,15 @@ using kernels::Distribution;
 inline Tensor zeros(const Dims& shape, DType dtype) { return Tensor::full(shape, 0, dtype); }
 /// Laid out like `model`.
 Tensor full_like(const Tensor& model, double value, std::optional<DType> dtype = {});
+
+/// A number, which must fit, or a tensor without axes, as a tensor of this dtype. Differentiable.
+Tensor scalar_tensor(const Value& value, DType dtype);
+
+/// A tensor from a number, a tensor, or nested lists of them, as `torch.tensor` makes one. Always a copy.
+Tensor tensor_from(const Value& data, std::optional<DType> dtype = {});
+
+/// A new tensor as a leaf, for the ops that take `requires_grad`.
+Tensor leaf(Tensor tensor, bool requires_grad);
 
 /// start, start + step, ...: `count` of them.
 Tensor arange(std::int64_t count, DType dtype = DType::Int64, double start = 0, double step = 1);

@@ -25,6 +25,18 @@ std::string_view scalar_name(DType dtype);
 /// Refuses integers and booleans: "\"kernel\" not implemented for 'Long'".
 void check_floating(const Tensor& input, std::string_view kernel);
 
+/// The dtype that sums and products have: int64 for integers and booleans.
+inline DType accumulated(DType dtype) { return kernels::is_floating(dtype) ? dtype : DType::Int64; }
+
+/// The dtype for intermediate values, which is float32 for the half types.
+inline DType widened(DType dtype) { return kernels::is_half(dtype) ? DType::Float32 : dtype; }
+
+/// The largest finite value.
+double largest_value(DType dtype);
+
+/// Refuses a number that `dtype` cannot hold, such as -1e9 for float16.
+void check_fits(double value, DType dtype);
+
 /// Differentiable. The tensor itself if it has that dtype already.
 Tensor cast(const Tensor& input, DType dtype);
 

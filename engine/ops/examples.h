@@ -23,6 +23,7 @@ struct Sample {
   Dims shape;
   DType dtype = DType::Float32;
   std::vector<double> values;
+  Dims strides;  ///< Of the tensor that it was read from.
 };
 
 /// The operands that an example names. The floats among them are rounded to `dtype`.
@@ -30,6 +31,9 @@ std::vector<Sample> example_operands(std::string_view example, DType dtype);
 
 /// Whether an operand of this name gets a gradient.
 bool is_differentiable(const Sample& operand);
+
+/// The weight in the objective of the element at this position, counting through all its results.
+double objective_weight(std::size_t position);
 
 struct ExampleOutcome {
   std::vector<Sample> results;  ///< Every tensor and number in the example's value.

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "engine/lang/library.h"
+#include "engine/ops/layout.h"
 #include "engine/ops/op.h"
 
 namespace culprit::engine {
@@ -68,6 +69,8 @@ void add_ops(Namespace& library) {
       if (!op.also_in.empty()) library.at(op.also_in).add(name, plain);
     }
   }
+  methods.constructor = *torch.attribute("FloatTensor");
+  for (const std::string format : ops::kMemoryFormats) torch.add(format, "torch." + format);
 }
 
 }  // namespace culprit::engine

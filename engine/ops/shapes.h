@@ -14,6 +14,14 @@ Dims wrap_axes(const Dims& axes, int rank);
 /// 0, 1, ..., rank - 1
 Dims all_axes(int rank);
 
+inline bool has_axis(const Dims& axes, std::int64_t axis) { return std::ranges::count(axes, axis) > 0; }
+
+/// The permutation that undoes `order`.
+Dims inverse_order(const Dims& order);
+
+/// Refuses a shape that no tensor can have.
+void check_sizes(const Dims& shape);
+
 Dims broadcast_shapes(const Dims& a, const Dims& b);
 
 /// Refuses a `shape` that does not broadcast to exactly `target`.
@@ -23,6 +31,21 @@ void check_expands_to(const Dims& shape, const Dims& target);
 inline Dims with_size(Dims shape, int axis, std::int64_t size) {
   shape[axis] = size;
   return shape;
+}
+
+/// The sizes of the axes from `first` up to `last`.
+inline Dims sizes_between(const Dims& shape, int first, int last) {
+  return {shape.begin() + first, shape.begin() + last};
+}
+
+inline Dims joined(Dims front, const Dims& back) {
+  for (const std::int64_t size : back) front.push_back(size);
+  return front;
+}
+
+/// For a kernel that works along an axis: a tensor without axes is aliased as [1].
+inline Tensor with_an_axis(const Tensor& tensor) {
+  return tensor.dim() > 0 ? tensor : tensor.alias({1}, {1}, tensor.offset());
 }
 
 }  // namespace culprit::engine::ops

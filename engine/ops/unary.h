@@ -5,6 +5,7 @@
 
 namespace culprit::engine::ops {
 
+Tensor neg(const Tensor& input);
 Tensor abs(const Tensor& input);
 Tensor sign(const Tensor& input);
 Tensor square(const Tensor& input);

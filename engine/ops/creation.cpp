@@ -1,0 +1,284 @@
+#include "engine/ops/creation.h"
+
+#include <cmath>
+
+#include "engine/lang/containers.h"
+#include "engine/ops/arranging.h"
+#include "engine/ops/families.h"
+#include "engine/ops/layout.h"
+#include "engine/ops/map.h"
+#include "engine/ops/shapes.h"
+#include "engine/ops/views.h"
+#include "engine/tensor/basic.h"
+#include "engine/tensor/errors.h"
+#include "engine/tensor/launch.h"
+
+namespace culprit::engine::ops {
+namespace {
+
+using Chosen = std::optional<DType>;
+using Device = const Value&;
+
+/// The numbers in nested lists, in row-major order.
+class Nested {
+ public:
+  explicit Nested(const Value& data) { collect(data, 0); }
+
+  Dims shape;
+  std::vector<double> values;
+  DType dtype = DType::Bool;
+
+ private:
+  void collect(const Value& data, int depth) {
+    if (data.object() == nullptr) {
+      if (depth < shape.size()) refuse("expected a sequence at dim {}, but got {}", depth, data.type_name());
+      dtype = promote_types(dtype, result_type({data}));
+      values.push_back(data.number());
+      return;
+    }
+    const std::vector<Value> items = data.elements();
+    if (depth == shape.size()) {
+      if (!values.empty()) refuse("expected a number at dim {}, but got {}", depth, data.type_name());
+      shape.push_back(std::ssize(items));
+    }
+    if (std::ssize(items) != shape[depth]) {
+      refuse("expected sequence of length {} at dim {} (got {})", shape[depth], depth, items.size());
+    }
+    for (const Value& item : items) collect(item, depth + 1);
+  }
+};
+
+Tensor tensor(const Value& data, Chosen dtype, Device /*device*/, bool requires_grad) {
+  return leaf(tensor_from(data, dtype), requires_grad);
+}
+
+Tensor as_tensor(const Value& data, Chosen dtype, Device /*device*/) {
+  return data.is_tensor() ? cast(data.tensor(), dtype.value_or(data.tensor().dtype()))
+                          : tensor_from(data, dtype);
+}
+
+/// The old constructors, such as `torch.FloatTensor`, which take either sizes or values.
+Tensor sizes_or_values(const std::vector<Value>& arguments, DType dtype) {
+  if (arguments.size() == 1 && arguments[0].is_tensor()) return cast(arguments[0].tensor(), dtype);
+  if (arguments.size() == 1 && !arguments[0].is_integer()) return tensor_from(arguments[0], dtype);
+  return zeros(arguments.empty() ? Dims{0} : to_dims(make_tuple(arguments)), dtype);
+}
+
+template <DType Type>
+Tensor legacy(const std::vector<Value>& arguments) {
+  return sizes_or_values(arguments, Type);
+}
+
+Tensor full(const Dims& shape, const Value& value, Chosen dtype, Device /*device*/, bool requires_grad) {
+  const DType type = dtype ? *dtype : result_type({value});
+  check_fits(value.number(), type);
+  return leaf(Tensor::full(shape, value.number(), type), requires_grad);
+}
+
+Tensor filled_like(const Tensor& model, const Value& value, Chosen dtype, Device /*device*/,
+                   bool requires_grad, const Value& format) {
+  const Tensor result = empty_in_format(model, dtype.value_or(model.dtype()), format);
+  check_fits(value.number(), result.dtype());
+  fill_values(result, value.number());
+  return leaf(result, requires_grad);
+}
+
+// `empty` gives zeros, since a run must repeat exactly.
+template <int Fill>
+Tensor constant(const Dims& shape, Chosen dtype, Device device, bool requires_grad) {
+  return full(shape, double{Fill}, dtype, device, requires_grad);
+}
+
+template <int Fill>
+Tensor constant_like(const Tensor& model, Chosen dtype, Device device, bool requires_grad,
+                     const Value& format) {
+  return filled_like(model, Fill, dtype, device, requires_grad, format);
+}
+
+Tensor new_full(const Tensor& model, const Dims& shape, const Value& value, Chosen dtype, Device device,
+                bool requires_grad) {
+  return full(shape, value, dtype.value_or(model.dtype()), device, requires_grad);
+}
+
+template <int Fill>
+Tensor new_constant(const Tensor& model, const Dims& shape, Chosen dtype, Device device, bool requires_grad) {
+  return new_full(model, shape, Fill, dtype, device, requires_grad);
+}
+
+Tensor new_tensor(const Tensor& model, const Value& data, Chosen dtype, Device device, bool requires_grad) {
+  return tensor(data, dtype.value_or(model.dtype()), device, requires_grad);
+}
+
+Tensor range(const Value& first, const Value& second, const Value& step, Chosen dtype, Device /*device*/,
+             bool requires_grad) {
+  const double start = first.is_none() || second.is_none() ? 0 : first.number(),
+               end = (second.is_none() ? first : second).number();
+  if (step.number() == 0) refuse("step must be nonzero");
+  const double steps = (end - start) / step.number();
+  if (!(std::abs(steps) < 0x1p62)) refuse("unsupported range: {} -> {}", start, end);
+  if (steps < 0) refuse("upper bound and lower bound inconsistent with step sign");
+  const DType natural =
+      kernels::is_floating(result_type({first, second, step})) ? DType::Float32 : DType::Int64;
+  return leaf(
+      arange(static_cast<std::int64_t>(std::ceil(steps)), dtype.value_or(natural), start, step.number()),
+      requires_grad);
+}
+
+Tensor linspace(double start, double end, std::int64_t count, Chosen dtype, Device /*device*/,
+                bool requires_grad) {
+  if (count < 0) refuse("number of steps must be non-negative");
+  const double step = count > 1 ? (end - start) / static_cast<double>(count - 1) : 0;
+  const Tensor result = arange(count, dtype.value_or(DType::Float32), start, step);
+  if (count > 1) fill_values(select(result, 0, -1), end);  // Exactly, whatever the rounding of the steps.
+  return leaf(result, requires_grad);
+}
+
+Tensor logspace(double start, double end, std::int64_t count, double base, Chosen dtype, Device device,
+                bool requires_grad) {
+  const Tensor exponents = linspace(start, end, count, DType::Float64, device, false);
+  return leaf(map(MapOp::Pow, {base, exponents}, {.dtype = dtype.value_or(DType::Float32)}), requires_grad);
+}
+
+Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns, Chosen dtype, Device /*device*/,
+           bool requires_grad) {
+  const Tensor result = zeros({rows, columns.value_or(rows)}, dtype.value_or(DType::Float32));
+  fill_values(diagonal(result), 1);
+  return leaf(result, requires_grad);
+}
+
+template <Tensor (*Triangle)(const Tensor&, std::int64_t)>
+Tensor triangle_indices(std::int64_t rows, std::int64_t columns, std::int64_t offset, Device /*device*/) {
+  const Tensor mask = Triangle(Tensor::full({rows, columns}, 1, DType::Bool), offset);
+  return packed_copy(transpose(op("nonzero")(mask).tensor(), 0, 1));
+}
+
+}  // namespace
+
+Tensor full_like(const Tensor& model, double value, std::optional<DType> dtype) {
+  Tensor result = Tensor::empty_like(model, dtype);
+  fill_values(result, value);
+  return result;
+}
+
+Tensor scalar_tensor(const Value& value, DType dtype) {
+  if (value.is_tensor() && value.tensor().dim() == 0) return cast(value.tensor(), dtype);
+  check_fits(value.number(), dtype);
+  return Tensor::full({}, value.number(), dtype);
+}
+
+Tensor tensor_from(const Value& data, std::optional<DType> dtype) {
+  if (data.is_tensor()) return copy_of(data.tensor(), dtype);
+  const Nested nested(data);
+  return Tensor::from_values(nested.values, nested.shape,
+                             dtype.value_or(nested.values.empty() ? DType::Float32 : nested.dtype));
+}
+
+Tensor leaf(Tensor tensor, bool requires_grad) {
+  if (requires_grad && !tensor.is_floating()) {
+    refuse("only Tensors of floating point dtype can require gradients");
+  }
+  tensor->leaf_requires_grad = requires_grad;
+  return tensor;
+}
+
+Tensor arange(std::int64_t count, DType dtype, double start, double step) {
+  Tensor result = Tensor::empty({count}, dtype);
+  launch(kernels::Arange{write(result), start, step});
+  return result;
+}
+
+void declare_creation(OpList& ops) {
+  ops.push_back({{"tensor(data, *, dtype=None, device=None, requires_grad=False)", tensor},
+                 kTorch,
+                 {"torch.tensor([[1, 2], [3, 4.5]])", "torch.tensor(3, device='cuda')",
+                  "torch.tensor([True, False])", "torch.tensor([c_0d, 1])", "torch.tensor([[], []])"}});
+  ops.push_back({.function = {"as_tensor(data, dtype=None, device=None)", as_tensor},
+                 .spellings = kTorch,
+                 .examples = {"torch.as_tensor(x)", "torch.as_tensor((1, 2), torch.float32)"},
+                 .aliases = {"from_numpy"}});
+  ops.push_back({{"FloatTensor(*args)", legacy<DType::Float32>},
+                 kTorch,
+                 {"torch.FloatTensor([1, 2])", "torch.Tensor(2, 3).fill_(1)"}});
+  ops.push_back({{"DoubleTensor(*args)", legacy<DType::Float64>}, kTorch, {"torch.DoubleTensor([1, 2])"}});
+  ops.push_back({{"HalfTensor(*args)", legacy<DType::Float16>}, kTorch, {"torch.HalfTensor([1, 2])"}});
+  ops.push_back({{"LongTensor(*args)", legacy<DType::Int64>}, kTorch, {"torch.LongTensor([[1], [2]])"}});
+  ops.push_back({{"IntTensor(*args)", legacy<DType::Int32>}, kTorch, {"torch.IntTensor([1, 2])"}});
+  ops.push_back({{"ByteTensor(*args)", legacy<DType::UInt8>}, kTorch, {"torch.ByteTensor([1, 2])"}});
+  ops.push_back({{"BoolTensor(*args)", legacy<DType::Bool>}, kTorch, {"torch.BoolTensor([1, 0])"}});
+
+  ops.push_back({{"zeros(*size, dtype=None, device=None, requires_grad=False)", constant<0>},
+                 kTorch,
+                 {"torch.zeros(2, 3)", "torch.zeros(size=(), dtype=torch.bool)"}});
+  ops.push_back({{"ones(*size, dtype=None, device=None, requires_grad=False)", constant<1>},
+                 kTorch,
+                 {"torch.ones(i.shape)"}});
+  ops.push_back({{"empty(*size, dtype=None, device=None, requires_grad=False)", constant<0>},
+                 kTorch,
+                 {"torch.empty(2, 3).fill_(1)"}});
+  ops.push_back({{"full(size, fill_value, *, dtype=None, device=None, requires_grad=False)", full},
+                 kTorch,
+                 {"torch.full((2, 3), 7)", "torch.full([2], -float('inf'))"}});
+
+  ops.push_back({{"zeros_like(input, *, dtype=None, device=None, requires_grad=False, memory_format=None)",
+                  constant_like<0>},
+                 kTorch,
+                 {"torch.zeros_like(x.t())"}});
+  ops.push_back({{"ones_like(input, *, dtype=None, device=None, requires_grad=False, memory_format=None)",
+                  constant_like<1>},
+                 kTorch,
+                 {"torch.ones_like(x, dtype=torch.int64)"}});
+  ops.push_back({{"empty_like(input, *, dtype=None, device=None, requires_grad=False, memory_format=None)",
+                  constant_like<0>},
+                 kTorch,
+                 {"torch.empty_like(k).fill_(1)"}});
+  ops.push_back(
+      {{"full_like(input, fill_value, *, dtype=None, device=None, requires_grad=False, memory_format=None)",
+        filled_like},
+       kTorch,
+       {"torch.full_like(k, 2.5)"}});
+
+  ops.push_back({{"new_zeros(input, *size, dtype=None, device=None, requires_grad=False)", new_constant<0>},
+                 kMethod,
+                 {"k.new_zeros(2, 3)"}});
+  ops.push_back({{"new_ones(input, *size, dtype=None, device=None, requires_grad=False)", new_constant<1>},
+                 kMethod,
+                 {"x.new_ones((2,))"}});
+  ops.push_back({{"new_empty(input, *size, dtype=None, device=None, requires_grad=False)", new_constant<0>},
+                 kMethod,
+                 {"x.new_empty(2).fill_(1)"}});
+  ops.push_back(
+      {{"new_full(input, size, fill_value, *, dtype=None, device=None, requires_grad=False)", new_full},
+       kMethod,
+       {"x.new_full((2,), 3)"}});
+  ops.push_back({{"new_tensor(input, data, *, dtype=None, device=None, requires_grad=False)", new_tensor},
+                 kMethod,
+                 {"x.new_tensor([1, 2])"}});
+  ops.push_back(
+      {{"new(input, *args)",
+        [](const Tensor& x, const std::vector<Value>& given) { return sizes_or_values(given, x.dtype()); }},
+       kMethod,
+       {"x.new(2, 3).zero_()"}});
+
+  ops.push_back(
+      {{"arange(start=None, end=None, step=1, *, dtype=None, device=None, requires_grad=False)", range},
+       kTorch,
+       {"torch.arange(4)", "torch.arange(1, 0, -0.25)", "torch.arange(0, 7, 2, dtype=torch.float32)"}});
+  ops.push_back({{"linspace(start, end, steps, *, dtype=None, device=None, requires_grad=False)", linspace},
+                 kTorch,
+                 {"torch.linspace(-1, 1, 5)"}});
+  ops.push_back(
+      {{"logspace(start, end, steps, base=10.0, *, dtype=None, device=None, requires_grad=False)", logspace},
+       kTorch,
+       {"torch.logspace(-1, 1, 3)"}});
+  ops.push_back({{"eye(n, m=None, *, dtype=None, device=None, requires_grad=False)", eye},
+                 kTorch,
+                 {"torch.eye(2, 3)"}});
+  ops.push_back({{"triu_indices(row, col, offset=0, *, device=None)", triangle_indices<triu>},
+                 kTorch,
+                 {"torch.triu_indices(3, 3, 1)"}});
+  ops.push_back({{"tril_indices(row, col, offset=0, *, device=None)", triangle_indices<tril>},
+                 kTorch,
+                 {"torch.tril_indices(3, 2)"}});
+}
+
+}  // namespace culprit::engine::ops
