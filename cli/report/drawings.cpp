@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "cli/report/printable.h"
 
@@ -132,9 +133,11 @@ void draw_path(const Element& parent, std::span<const Stop> path) {
     const Element svg = row.add("svg." + kind).set("width", last ? 132 : 154).set("height", 62);
     box(svg, "rect", 1, 1, 130, 60).set("rx", 6);
     label(svg, "text.role", 9, 17, site.line > 0 ? fmt::format("{}, line {}", kind, site.line) : kind);
-    label(svg, "text.op", 9, 36,
-          tail_of(site.op.empty() ? site.pointer.substr(site.pointer.empty() ? 0 : 1) : site.op, 16));
-    label(svg, "text", 9, 52, tail_of(site.module.empty() ? site.pass : site.module, 18));
+    // An entry of the config has no op, and goes by its key.
+    const std::filesystem::path entry = site.op.empty() ? site.pointer : "";
+    const std::string owner = site.module.empty() ? entry.parent_path().string() : site.module;
+    label(svg, "text.op", 9, 36, tail_of(site.op + entry.filename().string(), 16));
+    label(svg, "text", 9, 52, tail_of(owner.empty() ? site.pass : owner, 20));
     if (!last) svg.add("path.arrow").set("d", "M134 31h16m-6-5l6 5-6 5");
   }
 }

@@ -79,7 +79,7 @@ void add_figures(const Element& parent, Fact evidence) {
   const Element figures = parent.add("div.figures");
   const std::string sample =
       evidence["sample"].known() ? "Sample " + evidence["sample"].text() : "The sample";
-  draw_sample(figures, evidence["preview"], sample + ", with what offends in red");
+  draw_sample(figures, evidence["preview"], sample + ", with the bad values in red");
   const Fact growth = evidence["growth"];
   Plot plot{.title = "Growth of " + growth["tensor"].text(),
             .first_step = static_cast<std::int64_t>(

@@ -122,7 +122,7 @@ Wording from_sample(Fact evidence, const std::string& value) {
 Wording from_growth(const Facts& facts) {
   const Fact evidence = facts.evidence, growth = evidence["growth"];
   const std::string tensor = first_of({growth["tensor"].text(), "the values"});
-  const bool by_optimizer = evidence["lr"].known();
+  const bool by_optimizer = evidence["lr"].number().has_value();
   const std::string driver =
       by_optimizer ? phrase("updates at lr={}", evidence["lr"]) : "repeated " + actor(facts.cause, "writes");
   Wording wording{.message = fmt::format("{} made {} grow until it overflowed", driver, tensor),

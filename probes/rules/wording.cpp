@@ -63,7 +63,7 @@ std::string actor(const Site& site, std::string_view otherwise) {
 }
 
 std::string sample_of(Fact evidence) {
-  if (!evidence["sample"].known()) return {};
+  if (!evidence["sample"].number()) return {};
   return "sample " + evidence["sample"].text() + phrase(" of the {} split", evidence["split"]) +
          phrase(" ({})", evidence["location"]);
 }

@@ -1,0 +1,75 @@
+"""fix, summary, init, explain, help and completion."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BROKEN_STEP, HEALTHY_STEP, ROOT, culprit, write_config
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+def test_fix_shows_a_diff_and_writes_only_when_asked(newline):
+    config = Path(write_config("m.json", BROKEN_STEP))
+    before = (b"// keep me\n" + config.read_bytes()).replace(b"\n", newline)
+    config.write_bytes(before)
+    shown = subprocess.run(["culprit", "fix", config], capture_output=True, check=False)
+    assert shown.returncode == 1
+    assert config.read_bytes() == before
+
+    subprocess.run(["patch", "--binary", "-p0", "-o", "patched.json"], input=shown.stdout, check=True)
+    culprit("fix", config, "--write")
+    assert config.read_bytes() == Path("patched.json").read_bytes() != before
+    assert config.read_bytes().startswith(b"// keep me" + newline)
+    culprit("run", config, "--fail-on", "warning")
+
+
+@pytest.mark.parametrize(("step", "status"), [(HEALTHY_STEP, 0), (["model(x).argmax(1).float().mean().backward()"], 1)])
+def test_fix_leaves_alone_what_it_cannot_or_need_not_mend(step, status):
+    before = Path(write_config("m.json", step)).read_text()
+    assert culprit("fix", "m.json", "--write", status=status).stdout == ""
+    assert Path("m.json").read_text() == before
+
+
+def test_init_writes_a_config_that_runs_and_overwrites_nothing():
+    culprit("init")
+    for command in ("run", "check"):
+        assert "no findings" in culprit(command, "model.json").stdout
+    Path("model.json").write_text("mine")
+    culprit("init", status=2)
+    assert Path("model.json").read_text() == "mine"
+
+
+def test_explain_prints_the_docs():
+    listing = culprit("explain").stdout
+    for page in (ROOT / "docs/rules").glob("*.md"):
+        assert culprit("explain", page.stem).stdout == page.read_text()
+        assert page.stem in listing
+    assert "did you mean `non-finite`?" in culprit("explain", "nonfinite", status=2).stderr
+
+
+def test_every_command_has_examples_that_use_its_own_flags():
+    commands = re.findall(r"^  (\w+)  ", culprit("--help").stdout, re.MULTILINE)
+    assert {"run", "check", "fix"} <= set(commands)
+    for command in commands:
+        options, examples = culprit(command, "--help").stdout.split("Examples:")
+        for example in examples.strip().splitlines():
+            flags = [word for word in shlex.split(example.split(" -- ")[0]) if word.startswith("--")]
+            assert all(flag in options for flag in flags), example
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("culprit che", ["check"]),
+        ("culprit run m.json --sa", ["--save-repro", "--sarif"]),
+        ("culprit check --fail-on w", ["warning"]),
+        ("culprit explain non", ["non-finite"]),
+        ("culprit run m", []),
+    ],
+)
+def test_completion(typed, offered):
+    words = f"COMP_WORDS=({typed}); COMP_CWORD={typed.count(' ')}"
+    script = f'source <(culprit completion); {words}; _culprit; echo "${{COMPREPLY[@]}}"'
+    assert subprocess.check_output(["bash", "-c", script], text=True).split() == offered

@@ -1,0 +1,159 @@
+#include <regex>
+
+#include "probes/finding.h"
+#include "tests/support/catch.h"
+
+namespace culprit::probes {
+namespace {
+
+Incident incident(const std::string& rule, const char* evidence, const std::string& cause_op = "sub") {
+  const Site cause{
+      .pointer = "/phases/0/step/1", .file = "m.json", .line = 7, .op = cause_op, .pass = "forward"};
+  const Site symptom{
+      .file = "m.json", .line = 9, .module = "net.head", .op = "cross_entropy", .phase = "train"};
+  return {rule, cause, symptom, {}, Json::parse(evidence)};
+}
+
+Finding worded(const std::string& rule, const char* evidence, const std::string& cause_op = "sub") {
+  return describe(incident(rule, evidence, cause_op));
+}
+
+std::string advice(const Finding& finding) {
+  std::string all;
+  for (const Fix& fix : finding.fixes) all += fix.description + '\n';
+  return all;
+}
+
+/// Every key of docs/incidents.md, for any rule to choose from.
+const Json kAllEvidence = Json::parse(R"({
+  "sample": 3, "position": [1, 2], "split": "train", "column": "y", "location": "y.csv:5", "value": 4, "size": 4,
+  "layer": {"module": "net.head", "type": "Linear", "argument": "out_features", "size": 4, "needed": 5},
+  "offenders": 2, "samples": 40, "smallest": 0, "largest": 4, "assertion": "i < n", "error": "assert", "threads": 9,
+  "block": 0, "thread": 1, "tensor": "net.w", "shape": [2], "saved_version": 1, "current_version": 2, "born": "inf",
+  "operands": [{"shape": [2], "dtype": "float32", "value": 0, "min": 0, "max": 1}], "dtype": "float16", "harm": "gradient",
+  "poisoned": ["net.w"], "growth": {"tensor": "net.w", "initial": 1, "first_step": 0, "magnitudes": [2, 4e9]}, "lr": 9,
+  "eps": 1e-8, "reason": "no", "shapes": [[2, 1], [2]], "dtypes": ["int64", "float32"], "hint": "try", "batch_size": 1,
+  "optimizer": "opt", "layer_type": "Dropout", "broadcast_shape": [2, 2], "parameters": ["net.w", "net.b"],
+  "variable": "loss", "step": 2, "baseline": 1, "difference": 3, "tolerance": 0.1})");
+
+/// The evidence that chooses between a rule's wordings.
+const std::vector<std::pair<std::string, Json>> kVariants = {
+    {"device-assert",
+     Json::parse(R"([{"checks": "class", "origin": "data"}, {"checks": "index", "origin": "op"},
+                                      {"checks": "probability"}, {"checks": "trap"}])")},
+    {"inplace-conflict", Json::parse(R"([{"writer": "op"}, {"writer": "optimizer", "carried": true},
+                                         {"writer": "ddp-broadcast", "latent": true}, {"writer": "data"}])")},
+    {"eval-rnn-backward", Json::parse(R"([{}, {"intent": "freeze"}, {"intent": "intended"}])")},
+    {"non-finite",
+     Json::parse(R"([{}, {"origin": "op"}, {"origin": "sample"}, {"origin": "growth"}, {"origin": "rank"},
+                                   {"origin": "checkpoint"}, {"origin": "compiled"}, {"origin": "input"}])")},
+    {"graph-reuse", Json::parse(R"([{}, {"carried": true}])")},
+    {"no-grad-path",
+     Json::parse(R"([{}, {"cut": "op"}, {"cut": "detach"}, {"cut": "no-grad"}, {"cut": "frozen"}])")},
+};
+
+/// The marks that a missing part leaves in a sentence.
+void require_whole_sentences(const Incident& given) {
+  static const std::regex hole(
+      R"(^[ ,:;]|  | [,;:)]|``|[ :=]$| \(\)|\bnull\b|\b(in|of|from|by|to|the|an?)$)");
+  const Finding finding = describe(given);
+  std::vector<std::string> sentences = finding.notes;
+  sentences.insert(sentences.end(), {finding.message, finding.cause.label, finding.symptom.label});
+  for (const Fix& fix : finding.fixes) sentences.push_back(fix.description);
+  INFO(given.rule << " " << given.evidence.dump());
+  REQUIRE_FALSE(finding.message.empty());
+  for (const std::string& sentence : sentences) {
+    INFO(sentence);
+    CHECK_FALSE(std::regex_search(sentence, hole));
+  }
+}
+
+TEST_CASE("wording holds up when evidence or a site is missing or of the wrong type") {
+  std::vector<std::pair<std::string, Json>> variants = kVariants;
+  for (const std::string_view rule : probe_names()) variants.emplace_back(rule, Json::parse("[{}]"));
+  variants.emplace_back(kLossRegression, Json::parse("[{}]"));
+  for (const auto& [rule, choices] : variants) {
+    for (const Json& choice : choices) {
+      require_whole_sentences({.rule = rule, .evidence = choice});
+      Incident full = incident(rule, "{}");
+      (full.evidence = kAllEvidence).update(choice);
+      require_whole_sentences(full);
+      for (const auto& item : kAllEvidence.items()) {
+        Incident partial = full;
+        partial.evidence[item.key()] = Json::object();
+        require_whole_sentences(partial);
+      }
+    }
+  }
+}
+
+TEST_CASE("a bad label is named with its sample and the valid range") {
+  const Finding finding =
+      worded("device-assert", R"({"checks": "class", "origin": "data", "value": 333, "size": 4,
+      "sample": 37, "split": "train", "offenders": 1, "layer": {"module": "m", "argument": "out_features", "needed": 334}})");
+  CHECK_THAT(finding.message, has_text("label 333 in sample 37 of the train split") && has_text("0..3"));
+  CHECK_THAT(advice(finding), has_text("correct sample 37") && !has_text("334"));
+}
+
+TEST_CASE("advice for a bad label follows what the data looks like") {
+  const auto advice_for = [](const char* evidence) {
+    Incident given = incident("device-assert", R"({"checks": "class", "origin": "data", "size": 4,
+        "layer": {"module": "net.head", "argument": "out_features", "needed": 5}})");
+    given.evidence.update(Json::parse(evidence));
+    return describe(given).fixes.at(0).description;
+  };
+  CHECK_THAT(advice_for(R"({"value": 255, "offenders": 9})"), has_text("ignore_index=255"));
+  CHECK_THAT(advice_for(R"({"value": 4, "smallest": 1, "largest": 4})"), has_text("subtract 1"));
+  CHECK_THAT(advice_for(R"({"value": 4, "smallest": 0, "largest": 4})"),
+             has_text("out_features=5 on net.head"));
+}
+
+TEST_CASE("a probability just over 1 is not rounded to 1") {
+  const Finding finding =
+      worded("device-assert", R"({"checks": "probability", "value": 1.0000001, "low": 0, "high": 1})");
+  CHECK_THAT(finding.message, has_text("1.0000001"));
+}
+
+TEST_CASE("train() is advised only where eval mode is not intended") {
+  CHECK_THAT(advice(worded("eval-rnn-backward", R"({"intent": "forgotten"})")), has_text("train()"));
+  CHECK_THAT(advice(worded("eval-rnn-backward", R"({"intent": "intended"})")), !has_text("train()"));
+  CHECK_THAT(advice(worded("eval-rnn-backward", R"({"eval_intended": true})")), !has_text("train()"));
+}
+
+TEST_CASE("a graph from an earlier step is detached, not retained") {
+  CHECK_THAT(advice(worded("graph-reuse", R"({"carried": true})")),
+             has_text("detach") && !has_text("retain_graph"));
+  CHECK_THAT(advice(worded("inplace-conflict", R"({"writer": "optimizer", "carried": true})")),
+             has_text("detach"));
+}
+
+TEST_CASE("the Inf that was born is told from the NaN that it became") {
+  const Finding finding =
+      worded("non-finite", R"({"origin": "op", "born": "inf", "value": "nan", "harm": "loss",
+      "operands": [{"value": 1}, {"value": 0}]})",
+             "aten::div");
+  CHECK(finding.message == "`div` produced Inf from 1 and 0, which reached the loss as NaN");
+}
+
+TEST_CASE("severity depends on the harm done") {
+  CHECK(worded("non-finite", R"({"skipped": true})").severity == Severity::Warning);
+  CHECK(worded("non-finite", R"({"skipped": true, "poisoned": ["bn.running_mean"]})").severity ==
+        Severity::Error);
+  CHECK(worded("inplace-conflict", R"({"writer": "data"})").severity == Severity::Warning);
+  CHECK(worded("inplace-conflict", R"({"writer": "fused-optimizer"})").severity == Severity::Error);
+  CHECK(worded("inplace-conflict", R"({"writer": "ddp-broadcast", "latent": true})").severity ==
+        Severity::Note);
+  for (const char* rule : {"missing-zero-grad", "eval-in-train-mode", "broadcast-loss", "double-softmax",
+                           "untrained-parameter"}) {
+    CHECK(worded(rule, "{}").severity == Severity::Warning);
+  }
+}
+
+TEST_CASE("a label that the probe gave is kept") {
+  Incident given = incident("leaf-inplace", "{}");
+  given.cause.label = "in the library";
+  CHECK(describe(given).cause.label == "in the library");
+}
+
+}  // namespace
+}  // namespace culprit::probes
