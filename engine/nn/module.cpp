@@ -122,7 +122,10 @@ Value Module::call(Arguments arguments) {
   const Scoped named(run.site.module, path == ""_name ? run.site.module : path);
   const Scoped deeper(run.module_depth, run.module_depth + 1);
   try {
+    for (const auto& [name, compute] : computed_members) add(name, compute(*this), Role::Plain);
     Value output = forward(std::move(arguments));
+    // No graph may stay behind in the module, where it would keep snapshots from being taken.
+    for (const auto& [name, _] : computed_members) add(name, find(name)->tensor().detach(), Role::Plain);
     run.notify(&Observer::on_module, *this, output);
     return output;
   } catch (ModelError& error) {
@@ -133,6 +136,7 @@ Value Module::call(Arguments arguments) {
 
 void Module::keep(Snapshot& snapshot) {
   snapshot.keep(members_);
+  snapshot.keep(computed_members);
   snapshot.keep(training);
   snapshot.keep(mode_set_at);
   snapshot.keep(mode_set_on);

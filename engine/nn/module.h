@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "engine/lang/native.h"
 
 namespace culprit::engine {
@@ -56,6 +58,9 @@ class Module : public Object {
   /// The last call that set `training`, and the path of the module that it was called on.
   std::optional<Site> mode_set_at;
   Symbol mode_set_on;
+
+  /// Plain members that are computed anew for each forward, as weight_norm computes `weight`.
+  std::vector<std::pair<Symbol, std::function<Tensor(Module&)>>> computed_members;
 
   Symbol path;  ///< Such as "net.bn1". The run names modules once its objects are built.
   Site created_at;
