@@ -1,0 +1,234 @@
+#include "engine/optim/descent.h"
+
+#include <unordered_set>
+
+#include "engine/autograd/in_place.h"
+#include "engine/lang/snapshot.h"
+#include "engine/nn/module.h"
+#include "engine/ops/nn/literals.h"
+#include "engine/run/observer.h"
+#include "engine/tensor/context.h"
+#include "engine/tensor/errors.h"
+#include "engine/tensor/launch.h"
+
+namespace culprit::engine {
+namespace {
+
+/// Also takes the pairs of `named_parameters()`.
+Tensor optimizable(const Value& item) {
+  const auto* named = item.object<Sequence>();
+  const Value& value =
+      named != nullptr && named->items.size() == 2 && named->items[0].text() ? named->items[1] : item;
+  if (!value.is_tensor())
+    refuse("optimizer can only optimize Tensors, but one of the params is {}", value.type_name());
+  const Tensor& tensor = value.tensor();
+  if (tensor.requires_grad() && !tensor->leaf_requires_grad && !tensor->retains_grad)
+    refuse("can't optimize a non-leaf Tensor");
+  return tensor;
+}
+
+void check_defaults(const ParameterGroup& defaults) {
+  for (const std::string_view key : {"lr", "eps", "weight_decay", "momentum", "alpha", "rho", "lr_decay",
+                                     "initial_accumulator_value", "momentum_decay"}) {
+    const Value* value = defaults.find(key);
+    if (value != nullptr && !(value->number() >= 0)) refuse("Invalid {} value: {}", key, value->number());
+  }
+  if (defaults.find("betas") != nullptr) {
+    const auto [first, second] = defaults.betas();
+    if (std::min(first, second) < 0 || std::max(first, second) >= 1)
+      refuse("Invalid beta parameters: ({}, {})", first, second);
+  }
+  if (defaults.flag("nesterov") && (!defaults.flag("momentum") || defaults.flag("dampening"))) {
+    refuse("Nesterov momentum requires a momentum and zero dampening");
+  }
+  if (defaults.flag("fused") && defaults.flag("foreach"))
+    refuse("`fused` and `foreach` cannot be `True` together.");
+}
+
+/// The kernels trust this, and `.data = ...` or `.half()` can break it.
+void check_alike(const Tensor& parameter, const Tensor& companion) {
+  if (!companion || (companion.shape() == parameter.shape() && companion.dtype() == parameter.dtype()))
+    return;
+  refuse("a parameter is {} {}, but its gradient or the optimizer's state is {} {}", parameter.dtype(),
+         parameter.shape(), companion.dtype(), companion.shape());
+}
+
+Value step_with(DescentOptimizer& optimizer, const Value& closure) {
+  Value loss;
+  if (!closure.is_none()) {
+    const Scoped with_grad(context().modes.grad, true);
+    loss = from_value<Object>(closure).call({});
+  }
+  optimizer.step();
+  return loss;
+}
+
+const Methods& optimizer_methods() {
+  static const Methods methods{
+      {"step(self, closure=None)", step_with},
+      {"zero_grad(self, set_to_none=True)",
+       [](DescentOptimizer& self, bool set_to_none) {
+         for (const Tensor& parameter : self.parameters()) clear_gradient(parameter, set_to_none);
+       }},
+      {"add_param_group(self, param_group)",
+       [](DescentOptimizer& self, const Dict& options) { self.add_group(options); }},
+  };
+  return methods;
+}
+
+}  // namespace
+
+const Value* ParameterGroup::find(std::string_view key) const {
+  for (const auto& [name, value] : dict_->entries) {
+    if (name.text() != nullptr && *name.text() == key) return &value;
+  }
+  return nullptr;
+}
+
+const Value& ParameterGroup::operator[](std::string_view key) const {
+  const Value* value = find(key);
+  if (value == nullptr) refuse("KeyError: the parameter group has no '{}'", key);
+  return *value;
+}
+
+std::pair<double, double> ParameterGroup::betas() const {
+  const std::vector<double> pair = from_value<std::vector<double>>((*this)["betas"]);
+  if (pair.size() != 2) refuse("betas must be two numbers, but has {}", pair.size());
+  return {pair[0], pair[1]};
+}
+
+Tensor ParameterState::moment(int index, double initial) {
+  if (!moments[index]) moments[index] = Tensor::full(parameter.shape(), initial, parameter.dtype());
+  return moments[index];
+}
+
+kernels::Descent descend(const Tensor& parameter, const Tensor& gradient, kernels::Descent settings) {
+  settings.parameter = update(parameter);
+  settings.gradient = read(gradient);
+  return settings;
+}
+
+DescentOptimizer::DescentOptimizer(std::string_view type, Prepare prepare, const NamedArguments& arguments)
+    : type_(type),
+      step_name_(type_ + ".step"),
+      prepare_(prepare),
+      defaults_(std::make_shared<Dict>()),
+      groups_(make_list({})) {
+  created_at = context().site;
+  for (const auto& [key, value] : arguments) {
+    if (!constructor_parameters.empty()) defaults_.object()->set_item(key.text(), value);
+    constructor_parameters.push_back(key);
+  }
+  check_defaults(ParameterGroup(defaults_));
+
+  const Value& given = arguments.front().second;
+  if (given.is_tensor() || (given.object<Module>() != nullptr && given.type_name() != "ParameterList")) {
+    refuse("params argument given to the optimizer should be an iterable of Tensors or dicts, but got {}",
+           given.type_name());
+  }
+  const std::vector<Value> items = given.elements();
+  if (items.empty()) refuse("optimizer got an empty parameter list");
+  if (items.front().object<Dict>() != nullptr) {
+    for (const Value& options : items) add_group(from_value<Dict>(options));
+    return;
+  }
+  Dict only;
+  only.set_item("params", make_list(items));
+  add_group(only);
+}
+
+void DescentOptimizer::add_group(const Dict& options) {
+  const Value dict = std::make_shared<Dict>(options);
+  const ParameterGroup group(dict);
+  std::unordered_set<const TensorImpl*> taken;
+  for (const Tensor& parameter : parameters()) taken.insert(parameter.impl().get());
+
+  std::vector<Value> members =
+      group["params"].is_tensor() ? std::vector{group["params"]} : group["params"].elements();
+  for (Value& member : members) {
+    member = optimizable(member);
+    if (taken.contains(member.tensor().impl().get()))
+      refuse("some parameters appear in more than one parameter group");
+  }
+  group.set("params", make_list(std::move(members)));
+  for (const auto& [key, value] : from_value<Dict>(defaults_).entries) {
+    if (dict.object<Dict>()->find(key) == nullptr) dict.object()->set_item(key, value);
+  }
+  groups_.object<Sequence>()->items.push_back(dict);
+}
+
+std::vector<ParameterGroup> DescentOptimizer::groups() const {
+  const std::vector<Value>& dicts = groups_.object<Sequence>()->items;
+  return {dicts.begin(), dicts.end()};
+}
+
+std::vector<Tensor> DescentOptimizer::parameters() const {
+  std::vector<Tensor> all;
+  for (const ParameterGroup& group : groups()) {
+    for (const Value& parameter : group["params"].elements()) all.push_back(parameter.tensor());
+  }
+  return all;
+}
+
+std::optional<double> DescentOptimizer::setting(const Tensor& parameter, Symbol name) const {
+  for (const ParameterGroup& group : groups()) {
+    const auto is_it = [&](const Value& member) { return member.is(parameter); };
+    if (std::ranges::none_of(group["params"].elements(), is_it)) continue;
+    const Value* value = group.find(name.text());
+    if (value != nullptr && value->is_number()) return value->number();
+  }
+  return std::nullopt;
+}
+
+void DescentOptimizer::step() {
+  Context& run = context();
+  const Scoped named(run.site.op, step_name_);
+  const Scoped updating(run.site.pass, Pass::Update);
+  const NoGrad no_grad;
+  for (const ParameterGroup& group : groups()) {
+    const UpdateRule rule = prepare_(group);
+    const kernels::Descent settings{.learning_rate = group.number("lr"),
+                                    .weight_decay = group.number("weight_decay"),
+                                    .maximize = group.flag("maximize")};
+    const Writer writer = group.flag("fused") ? Writer::FusedOptimizer : Writer::Optimizer;
+    for (const Value& member : group["params"].elements()) {
+      const Tensor& parameter = member.tensor();
+      if (!parameter->grad) continue;
+      ParameterState& state = states_[parameter.impl().get()];
+      state.parameter = parameter;
+      ++state.steps;
+      check_alike(parameter, parameter->grad);
+      for (const Tensor& moment : state.moments) check_alike(parameter, moment);
+
+      run.notify(&Observer::on_update, *this, parameter);
+      rule(state, settings);
+      note_write(parameter, writer);
+      parameter.buffer().scanned = true;  // The kernel has looked for non-finite values.
+    }
+  }
+}
+
+std::optional<Value> DescentOptimizer::attribute(Symbol name) {
+  if (name == "param_groups"_name) return groups_;
+  if (name == "defaults"_name) return defaults_;
+  return std::nullopt;
+}
+
+const Native* DescentOptimizer::method(Symbol name) const { return optimizer_methods().find(name); }
+
+std::vector<std::string> DescentOptimizer::member_names() const {
+  std::vector<std::string> names = optimizer_methods().names();
+  names.insert(names.end(), {"param_groups", "defaults"});
+  return names;
+}
+
+void DescentOptimizer::keep(Snapshot& snapshot) {
+  snapshot.visit(defaults_);
+  snapshot.visit(groups_);
+  snapshot.keep(states_);
+  for (const auto& [_, state] : states_) {
+    for (const Tensor& moment : state.moments) snapshot.visit(moment);
+  }
+}
+
+}  // namespace culprit::engine
