@@ -1,0 +1,96 @@
+"""Writes this process's records for the supervisor: JSON lines, each on disk as soon as it is made."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import linecache
+import math
+import os
+import re
+import struct
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+FOLDER = os.environ["CULPRIT_WATCH_DIR"]
+REPRO_FOLDER = os.environ.get("CULPRIT_WATCH_REPRO", "")
+
+SAFETENSORS_DTYPES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
+
+
+def write(kind: str, **fields: Any) -> None:
+    record = {"record": kind, "probe": "torch", "pid": os.getpid(), "rank": rank(), "time": time.time(), **fields}
+    # A full disk must not end the program. The supervisor notices a process that wrote nothing.
+    with contextlib.suppress(OSError), open(Path(FOLDER, f"torch-{os.getpid()}.jsonl"), "ab", buffering=0) as file:
+        file.write(json.dumps(as_json(record), ensure_ascii=False).encode(errors="replace") + b"\n")
+
+
+def write_incident(kind: str, key: str, incident: dict[str, Any], kept: dict[str, torch.Tensor]) -> None:
+    for site in (incident["cause"], incident["symptom"], *incident["chain"]):
+        site["rank"] = rank()
+    if kept and kind != "lead":
+        name = re.sub(r"\W+", "-", f"{incident['rule']}-line-{incident['cause'].get('line', 0)}-{os.getpid()}")
+        path = Path(REPRO_FOLDER, f"{name}.safetensors")
+        try:
+            save_tensors(kept, path)
+            incident["evidence"]["repro"] = str(path)
+        except (OSError, RuntimeError) as error:
+            write("trouble", reason=f"cannot save {path}: {error}")
+    write(kind, key=key, incident=incident)
+
+
+def rank() -> int | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    return int(text) if (text := os.environ.get("RANK", "")).isdecimal() else None
+
+
+def as_json(value: Any) -> Any:
+    """Spells NaN and the infinities as reports do, and leaves out what is unset."""
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [as_json(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def place(file: str, line: int, begin: int, end: int) -> dict[str, Any]:
+    """Python counts columns in bytes and from 0; reports count them in characters and from 1."""
+    source = linecache.getline(file, line).rstrip("\r\n")
+    site: dict[str, Any] = {"file": file, "line": line, "source": source}
+    if source and begin >= 0:
+        site["column"] = len(source.encode()[:begin].decode(errors="ignore")) + 1
+        site["end_column"] = len(source.encode()[: end if end >= 0 else None].decode(errors="ignore")) + 1
+    return site
+
+
+def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    """Writes safetensors directly, since the program's environment need not have that package or NumPy."""
+    header: dict[str, Any] = {}
+    data = bytearray()
+    for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].element_size()):
+        if tensor.dtype in SAFETENSORS_DTYPES:
+            host = tensor.detach().cpu().resolve_neg().contiguous()
+            offsets = [len(data), len(data) + host.nbytes]
+            header[name] = {"dtype": SAFETENSORS_DTYPES[host.dtype], "shape": host.shape, "data_offsets": offsets}
+            data += ctypes.string_at(host.data_ptr(), host.nbytes)
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    partial.replace(path)
