@@ -4,6 +4,7 @@ namespace culprit::cli {
 
 // Each is defined in the file of its name.
 std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_watch_command();
 std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_report_command();
 std::unique_ptr<Command> make_diff_command();
@@ -15,6 +16,7 @@ std::unique_ptr<Command> make_completion_command();
 std::vector<std::unique_ptr<Command>> all_commands() {
   std::vector<std::unique_ptr<Command>> commands;
   commands.push_back(make_run_command());
+  commands.push_back(make_watch_command());
   commands.push_back(make_check_command());
   commands.push_back(make_fix_command());
   commands.push_back(make_report_command());

@@ -1,5 +1,6 @@
 #include "cli/report/saved.h"
-#include "cli/reporter.h"
+#include "cli/watch.h"
+#include "probes/watch/verdict.h"
 
 namespace culprit::cli {
 namespace {
@@ -7,13 +8,18 @@ namespace {
 class RenderSaved : public Command {
   Usage usage() override {
     return Usage{"report",
-                 "Render a saved report again, in any format",
-                 {"culprit report report.json", "culprit report report.json --html report.html"},
-                 {{"REPORT", &source_, "What --json wrote"}}}
+                 "Render a saved report again, or merge what several nodes watched",
+                 {"culprit report report.json", "culprit report report.json --html report.html",
+                  "culprit report /shared/job"},
+                 {{"REPORT", &source_, "What --json wrote, or the folder of `culprit watch --dir`"}}}
         .add(report_.options());
   }
 
-  int run() override { return Reporter(report_, {&source_, 1}).report(load_reports(source_)); }
+  int run() override {
+    Reporter reporter(report_, {&source_, 1});
+    if (!std::filesystem::is_directory(source_)) return reporter.report(load_reports(source_));
+    return report_watched(reporter, probes::watch::read_folder(source_));
+  }
 
   std::string source_;
   ReportOptions report_;

@@ -164,6 +164,12 @@ Wording from_origin(const Facts& facts, const std::string& value) {
             .cause_label = "first read here",
             .advice = {"check the code that made this tensor's data, such as NumPy or a file reader"}};
   }
+  if (origin.is("uninitialized")) {
+    return {
+        .message = "memory that was never initialised held " + value,
+        .cause_label = "allocated here, and read before anything was written to it",
+        .advice = {"fill the tensor, as with nn.init or torch.zeros; torch.empty and torch.Tensor do not"}};
+  }
   if (origin.is("rank")) {
     return {.message = value + " arrived from another rank",
             .cause_label = "received here",

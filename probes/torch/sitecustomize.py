@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -26,7 +27,9 @@ class TorchFinder:
             execute(module)
             if module.__name__ == "torch" and self in sys.meta_path:
                 sys.meta_path.remove(self)
-                importlib.import_module("culprit_watch").attach()
+                # The supervisor reports a process that never attached; the program must go on regardless.
+                with contextlib.suppress(Exception):
+                    importlib.import_module("culprit_watch").attach()
 
         spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
         return spec

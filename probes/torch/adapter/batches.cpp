@@ -42,7 +42,8 @@ std::shared_ptr<const Batch> of(const Event* event) {
 
 std::shared_ptr<const Batch> behind(StorageId storage, Moment before) {
   if (recent.empty()) return nullptr;
-  return of(history::find_ancestor(storage, before, [](auto& event) { return event.change == Change::Loaded; }));
+  return of(
+      history::find_ancestor(storage, before, [](auto& event) { return event.change == Change::Loaded; }));
 }
 
 std::optional<Sample> sample_at(const Batch& batch, c10::IntArrayRef shape, std::int64_t flat) {

@@ -1,4 +1,5 @@
-// Remembers the last batches that DataLoaders yielded, to turn a place in a tensor into a sample of the data set.
+// Remembers the last batches that DataLoaders yielded, to turn a place in a tensor into a sample of the data
+// set.
 #pragma once
 
 #include <memory>

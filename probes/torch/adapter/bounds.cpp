@@ -70,17 +70,20 @@ std::vector<Bounds> all_demands(Assertion assertion, c10::ArrayRef<const c10::IV
   return {};
 }
 
-/// How many values are out of bounds, where the first is, and what it is: three doubles on the values' device.
+/// How many values are out of bounds, where the first is, and what it is: three doubles on the values'
+/// device.
 at::Tensor find_offenders(const Bounds& demand) {
   const at::Tensor values = demand.values.reshape(-1).to(at::kDouble);
   at::Tensor outside = values.ge(demand.low).logical_and_(values.le(demand.high)).logical_not_();
   if (demand.ignored) outside.logical_and_(values.ne(*demand.ignored));
   const at::Tensor first = outside.to(at::kByte).argmax(0, /*keepdim=*/true);
-  return at::stack({outside.sum(at::kDouble), first.to(at::kDouble).squeeze(), values.gather(0, first).squeeze()});
+  return at::stack(
+      {outside.sum(at::kDouble), first.to(at::kDouble).squeeze(), values.gather(0, first).squeeze()});
 }
 
 Offender suspect_in(const Call& call, const Bounds& demand) {
-  Offender offender{call.site, call.moment, weak_storage_of(demand.values), demand.values.sizes().vec(), demand};
+  Offender offender{call.site, call.moment, weak_storage_of(demand.values), demand.values.sizes().vec(),
+                    demand};
   offender.bounds.values.reset();
   if (saves_repros) offender.operands = named_operands(call);
   return offender;

@@ -24,7 +24,8 @@ void check_on_device(const Call& call, const std::vector<Bounds>& demands);
 /// Reports what the checks on devices have answered so far, with no call to the device.
 void poll();
 
-/// After the op has raised an exception, which is how a CPU kernel asserts. True if the bounds were the reason.
+/// After the op has raised an exception, which is how a CPU kernel asserts. True if the bounds were the
+/// reason.
 bool check_on_host(const Call& call, const std::vector<Bounds>& demands);
 
 }  // namespace bounds

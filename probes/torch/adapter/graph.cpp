@@ -32,7 +32,8 @@ void claim_nodes(std::int64_t first, Forward forward) {
 Forward* forward_of(NodeId node) { return slot_of(node).node == node ? &slot_of(node) : nullptr; }
 
 Forward* forward_of(const at::Tensor& tensor) {
-  const at::TensorBase& base = tensor.is_view() ? tensor._base() : tensor;  // A view's grad_fn() may make a node.
+  const at::TensorBase& base =
+      tensor.is_view() ? tensor._base() : tensor;  // A view's grad_fn() may make a node.
   return base.grad_fn() ? forward_of(id_of(*base.grad_fn())) : nullptr;
 }
 

@@ -25,7 +25,8 @@ struct Forward {
 
 namespace graph {
 
-/// Credits a call with the nodes that this thread has made since `first`, but for those that inner calls made.
+/// Credits a call with the nodes that this thread has made since `first`, but for those that inner calls
+/// made.
 void claim_nodes(std::int64_t first, Forward forward);
 
 /// Null for a node that is unknown or too old.

@@ -22,8 +22,8 @@ class Growth {
  private:
   Site site_;
   StorageId largest_ = nullptr;
-  double peak_ = 0;     ///< In this round.
-  double initial_ = 0;  ///< The peak of the first round.
+  double peak_ = 0;                                    ///< In this round.
+  double initial_ = 0;                                 ///< The peak of the first round.
   std::deque<std::pair<std::int64_t, double>> peaks_;  ///< By step, for the last rounds.
 };
 

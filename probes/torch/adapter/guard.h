@@ -5,7 +5,8 @@
 
 namespace culprit::adapter {
 
-/// Holds the adapter's one lock. It lets go of the GIL while it waits, since the holder may need it to report.
+/// Holds the adapter's one lock. It lets go of the GIL while it waits, since the holder may need it to
+/// report.
 class Turn {
  public:
   Turn();

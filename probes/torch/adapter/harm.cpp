@@ -8,7 +8,7 @@ namespace {
 
 /// How many boundaries later the list of what is poisoned is still brought up to date.
 constexpr int kFollowUps = 2;
-constexpr int kMaxLeads = 64;
+constexpr int kMaxLeads = 8;
 
 struct Harm {
   Taint taint;
@@ -53,7 +53,8 @@ std::vector<std::string> poisoned_in(const Incident& incident) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : incident.state()) {
     const Taint* taint = taint::of(storage_of(tensor));
-    if (!is_real(tensor) || (taint != nullptr && taint->origin->is_deliberate && !taint->is_written)) continue;
+    if (!is_real(tensor) || (taint != nullptr && taint->origin->is_deliberate && !taint->is_written))
+      continue;
     Reading reading(tensor);
     Reading::collect(std::array{&reading});
     if (!std::isfinite(reading.value())) names.push_back(name);
@@ -92,7 +93,8 @@ void write(const Harm& harm, Verdict verdict) {
 
 Harm harm_by(const Taint& taint, const char* kind, const Site& symptom) {
   const Origin& origin = *taint.origin;
-  const bool could_be_overflow = (origin.is("op") || origin.is("compiled")) && !origin.is_deliberate && !origin.mask;
+  const bool could_be_overflow =
+      (origin.is("op") || origin.is("compiled")) && !origin.is_deliberate && !origin.mask;
   return {taint, kind, symptom, could_be_overflow && judge.growth.has_diverged()};
 }
 
@@ -157,7 +159,8 @@ bool may_be_state(const Taint& taint) {
 /// Finds what was written through .data, and buffers that modules keep up themselves.
 void sweep_state() {
   auto& taints = taint::all();
-  if (std::none_of(taints.begin(), taints.end(), [](auto& entry) { return may_be_state(entry.second); })) return;
+  if (std::none_of(taints.begin(), taints.end(), [](auto& entry) { return may_be_state(entry.second); }))
+    return;
   const py::gil_scoped_acquire gil;
   for (const at::Tensor& tensor : program.attr("known_state")().cast<std::vector<at::Tensor>>()) {
     const Taint* taint = is_plain(tensor) ? taint::of(storage_of(tensor)) : nullptr;
@@ -183,7 +186,8 @@ void note_read(const Taint& taint, const Site& reader) {
   if (is_done() || reader.pass != Pass::Forward) return;
   if (reader.outermost != taint.site.outermost && is_output(taint)) return in_output(taint);
   const bool leaves_compiled_region = taint.origin->is("compiled") && !reader.has(kCompiled);
-  if (leaves_compiled_region && is_output({.storage = taint.storage, .value = taint.value, .site = taint.origin->site})) {
+  if (leaves_compiled_region &&
+      is_output({.storage = taint.storage, .value = taint.value, .site = taint.origin->site})) {
     Taint output = taint;
     output.site = taint.origin->site;
     return in_output(output);
@@ -234,8 +238,9 @@ bool set_off_assert(StorageId storage, const Site& site) {
 
 void leaves_process(const Taint& taint, const Site& site) {
   const Origin& origin = *taint.origin;
-  if (!origin.is("op") && (origin.is("rank") || origin.sample || origin.is("uninitialized"))) return;
-  const std::string key = c10::str(key_of("lead", origin.site), ":", origin.sample ? origin.sample->index : -1);
+  if (origin.is("rank")) return;
+  const std::string key =
+      c10::str(key_of("lead", origin.site), ":", origin.sample ? origin.sample->index : -1);
   if (judge.leads == kMaxLeads || !is_news(key)) return;
   ++judge.leads;
   Incident incident("non-finite", origin.site, site);

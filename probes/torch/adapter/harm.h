@@ -1,7 +1,7 @@
 // non-finite: decides when a tainted value has done harm, and reports it.
 //
-// NaN in a training step's output or loss is only provisional, since the loop may yet skip the step. After the
-// first certain harm everything is spoiled, so that is the last one reported.
+// NaN in a training step's output or loss is only provisional, since the loop may yet skip the step. After
+// the first certain harm everything is spoiled, so that is the last one reported.
 #pragma once
 
 #include "origin.h"
@@ -23,7 +23,8 @@ void note_update(StorageId parameter, double magnitude, const Site& site);
 /// False if the storage's values have no known origin.
 bool set_off_assert(StorageId storage, const Site& site);
 
-/// The values go to another rank, or from a DataLoader's worker to its parent, which cannot know their origin.
+/// The values go to another rank, or from a DataLoader's worker to its parent, which cannot know their
+/// origin.
 void leaves_process(const Taint& taint, const Site& site);
 
 /// Before each backward() and after each optimizer step.

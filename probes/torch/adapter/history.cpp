@@ -32,7 +32,8 @@ constexpr std::size_t kMaxLasting = 2048;
 struct Log {
   Ring<Event, 1 << 16> events;
   Ring<StorageId, 1 << 18> sources;
-  /// Labels and uninitialised weights are made once, at the start, and can do harm long after the ring has turned.
+  /// Labels and uninitialised weights are made once, at the start, and can do harm long after the ring has
+  /// turned.
   std::vector<std::pair<Event, WeakStorage>> lasting;
 };
 
@@ -63,7 +64,8 @@ Moment now() { return record_book.events.end(); }
 
 void record(const Call& call) {
   const Effect effect = call.op->effect;
-  Event event{.call = call.moment, .site = call.site, .effect = effect, .first_source = record_book.sources.end()};
+  Event event{
+      .call = call.moment, .site = call.site, .effect = effect, .first_source = record_book.sources.end()};
   event.gradients_enabled = c10::GradMode::is_enabled();
   bool reads_graph = false;
   for (const Operand& operand : call.operands) {
@@ -86,7 +88,8 @@ void record(const Call& call) {
       event.cuts_graph = true;
       append(event, operand.tensor, Change::Detached);
     } else if (operand.is_written && (!call.is_bookkeeping || operand.tensor.requires_grad())) {
-      append(event, operand.tensor, fills_storage(operand.tensor) ? Change::Overwritten : Change::PartlyWritten);
+      append(event, operand.tensor,
+             fills_storage(operand.tensor) ? Change::Overwritten : Change::PartlyWritten);
     }
   }
 }
@@ -124,7 +127,8 @@ std::vector<StorageId> sources_of(const Event& event) {
   return found;
 }
 
-const Event* find_ancestor(StorageId storage, Moment before, const std::function<bool(const Event&)>& matches) {
+const Event* find_ancestor(StorageId storage, Moment before,
+                           const std::function<bool(const Event&)>& matches) {
   ska::flat_hash_set<StorageId> wanted{storage};
   for (Moment moment = before; moment-- > record_book.events.begin() && !wanted.empty();) {
     const Event& event = record_book.events[moment];

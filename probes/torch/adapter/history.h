@@ -57,7 +57,8 @@ bool reaches(Moment moment);
 std::vector<StorageId> sources_of(const Event& event);
 
 /// The latest event that `matches` among those that the storage's values came from.
-const Event* find_ancestor(StorageId storage, Moment before, const std::function<bool(const Event&)>& matches);
+const Event* find_ancestor(StorageId storage, Moment before,
+                           const std::function<bool(const Event&)>& matches);
 
 }  // namespace history
 }  // namespace culprit::adapter

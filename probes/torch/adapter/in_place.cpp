@@ -37,7 +37,8 @@ const void* counter_of(const at::Tensor& tensor) {
 
 /// The bytes of a tensor. With gaps between its elements it has no such span, and gets its first element's.
 std::pair<const char*, const char*> bytes_of(const at::Tensor& tensor) {
-  const char* begin = static_cast<const char*>(tensor.storage().data()) + tensor.storage_offset() * tensor.element_size();
+  const char* begin =
+      static_cast<const char*>(tensor.storage().data()) + tensor.storage_offset() * tensor.element_size();
   return {begin, begin + (tensor.is_non_overlapping_and_dense() ? tensor.nbytes() : 1)};
 }
 
@@ -62,7 +63,8 @@ bool touches(const Forward& forward, StorageId storage) {
 
 void report_silent(const at::Tensor& saved, const Forward& forward, bool bumped_another_counter) {
   const Event* write = history::first_since(forward.moment, [&](const Event& event) {
-    return event.storage == storage_of(saved) && event.change != Change::Detached && event.call != forward.moment;
+    return event.storage == storage_of(saved) && event.change != Change::Detached &&
+           event.call != forward.moment;
   });
   if (write == nullptr || !write->is_write() || !history::reaches(forward.moment)) return;
   // Backward may read what it likes; only what the forward call had in hand was saved.
@@ -71,8 +73,11 @@ void report_silent(const at::Tensor& saved, const Forward& forward, bool bumped_
 
   Incident incident(kConflict, write->site, forward.site);
   incident.set_tensor(write->storage);
-  incident.set("shape", saved.sizes().vec()).set("writer", bumped_another_counter ? "data" : "fused-optimizer");
-  incident.set("saved_version", version_of(saved)).set("current_version", version_of(saved)).set("silent", true);
+  incident.set("shape", saved.sizes().vec())
+      .set("writer", bumped_another_counter ? "data" : "fused-optimizer");
+  incident.set("saved_version", version_of(saved))
+      .set("current_version", version_of(saved))
+      .set("silent", true);
   incident.passes(graph::backward_site, "this backward() read the changed values");
   incident.write(key_of(kConflict, write->site));
 }
@@ -119,7 +124,8 @@ void note_writes(const Call& call) {
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
     if (!operand.is_written) continue;
-    const bool unnoticed = is_fused(call.site) && tensor.requires_grad() && version_of(tensor) == operand.version;
+    const bool unnoticed =
+        is_fused(call.site) && tensor.requires_grad() && version_of(tensor) == operand.version;
     const bool maybe_through_data = !tensor.requires_grad() && tensor.storage().use_count() > 1;
     if (!unnoticed && !maybe_through_data) continue;
     const auto [begin, end] = bytes_of(tensor);
@@ -136,11 +142,13 @@ void check_reads(const Call& call, const Forward& forward, c10::ArrayRef<Storage
   for (const Operand& operand : call.operands) {
     const StorageId storage = storage_of(operand.tensor);
     const auto found = quiet.last.find(storage);
-    if (found == quiet.last.end() || !operand.is_read || std::ranges::count(gradients, storage) != 0) continue;
+    if (found == quiet.last.end() || !operand.is_read || std::ranges::count(gradients, storage) != 0)
+      continue;
     const QuietWrite& write = found->second;
     const auto [begin, end] = bytes_of(operand.tensor);
     if (write.moment <= forward.moment || write.counter == counter_of(operand.tensor)) continue;
-    if (write.begin < end && begin < write.end) report_silent(operand.tensor, forward, write.counter != nullptr);
+    if (write.begin < end && begin < write.end)
+      report_silent(operand.tensor, forward, write.counter != nullptr);
   }
 }
 
@@ -153,7 +161,7 @@ void explain(const std::string& message, const Forward& forward) {
 
   Incident incident(kConflict, cause, forward.site);
   if (write != nullptr) incident.set_tensor(write->storage);
-  const char* writer = write == nullptr              ? "unknown"
+  const char* writer = write == nullptr             ? "unknown"
                        : cause.pass == Pass::Update ? "optimizer"
                        : cause.has(kDdp)            ? "ddp-broadcast"
                                                     : "op";

@@ -20,7 +20,8 @@ Site library_frame_of(Site site) {
 
 Incident::Incident(const char* rule, const Site& cause, const Site& symptom)
     : names_(program.attr("Names")()), lines_{shown_line(cause), shown_line(symptom)} {
-  for (auto& [name, tensor] : names_.attr("tensors")().cast<std::vector<std::pair<std::string, at::Tensor>>>()) {
+  for (auto& [name, tensor] :
+       names_.attr("tensors")().cast<std::vector<std::pair<std::string, at::Tensor>>>()) {
     if (is_plain(tensor)) state_.push_back({std::move(name), std::move(tensor)});
   }
   record_["rule"] = rule;
@@ -49,7 +50,8 @@ void Incident::set_tensor(StorageId storage) {
 void Incident::keep(const std::vector<NamedTensor>& tensors) {
   if (!saves_repros) return;
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.is_cpu() || record_["rule"].cast<std::string>() != "device-assert") kept_[name.c_str()] = tensor;
+    if (tensor.is_cpu() || record_["rule"].cast<std::string>() != "device-assert")
+      kept_[name.c_str()] = tensor;
   }
 }
 
@@ -86,7 +88,8 @@ bool is_news(const std::string& key) {
 
 std::vector<NamedTensor> named_operands(const Call& call) {
   std::vector<NamedTensor> named;
-  for (const Operand& operand : call.operands) named.push_back({c10::str("operand.", named.size()), operand.tensor});
+  for (const Operand& operand : call.operands)
+    named.push_back({c10::str("operand.", named.size()), operand.tensor});
   return named;
 }
 
@@ -95,8 +98,6 @@ void write_progress() {
   records.attr("write")("progress", py::arg("steps") = steps_completed);
 }
 
-std::string dtype_name(at::ScalarType dtype) {
-  return torch::getTHPDtype(dtype)->name;
-}
+std::string dtype_name(at::ScalarType dtype) { return torch::getTHPDtype(dtype)->name; }
 
 }  // namespace culprit::adapter

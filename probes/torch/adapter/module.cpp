@@ -26,7 +26,8 @@ Site site_here(const char* op, Pass pass = Pass::Forward) {
   return site;
 }
 
-void attach(py::object writer, py::object names, Folders framework, Folders libraries, bool repros, bool as_device) {
+void attach(py::object writer, py::object names, Folders framework, Folders libraries, bool repros,
+            bool as_device) {
   records = writer.release();
   program = names.release();
   saves_repros = repros;
@@ -56,8 +57,8 @@ void backward_failed(const Tensors& roots, const std::string& message) {
   });
 }
 
-void note_batch(const std::vector<std::pair<std::string, at::Tensor>>& parts, std::vector<std::int64_t> samples,
-                bool in_worker) {
+void note_batch(const std::vector<std::pair<std::string, at::Tensor>>& parts,
+                std::vector<std::int64_t> samples, bool in_worker) {
   hooked([&] {
     std::vector<NamedTensor> tensors;
     for (const auto& [name, tensor] : parts) {
@@ -66,8 +67,10 @@ void note_batch(const std::vector<std::pair<std::string, at::Tensor>>& parts, st
     const Site site = site_here("DataLoader");
     const auto batch = batches::note(tensors, std::move(samples), site);
     for (const auto& [name, tensor] : tensors) {
-      if (!in_worker || taint::of(storage_of(tensor)) != nullptr) taint::check_batch(tensor, *batch, site);
-      if (const Taint* taint = in_worker ? taint::of(storage_of(tensor)) : nullptr) harm::leaves_process(*taint, site);
+      if (in_worker && taint::of(storage_of(tensor)) == nullptr) continue;
+      taint::check_batch(tensor, *batch, site);
+      const Taint* taint = taint::of(storage_of(tensor));
+      if (in_worker && taint != nullptr && taint->origin->is("op")) harm::leaves_process(*taint, site);
     }
   });
 }

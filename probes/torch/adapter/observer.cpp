@@ -44,7 +44,8 @@ Site site_of(const Op* op) {
   Site site = current_site();
   site.op = op;
   const bool is_backward = in_backward() || site.has(kEngine);
-  if (this_thread.optimizer_depth > 0 && !c10::GradMode::is_enabled() && (!is_backward || site.has(kOptimizer))) {
+  if (this_thread.optimizer_depth > 0 && !c10::GradMode::is_enabled() &&
+      (!is_backward || site.has(kOptimizer))) {
     site.pass = Pass::Update;
   } else if (is_backward) {
     if (site.line == nullptr) {
@@ -69,7 +70,8 @@ void for_each_tensor(const c10::IValue& value, const auto& visit) {
 
 /// A Python number that PyTorch has made a tensor of.
 bool is_literal(const Op& op, const at::Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->is_wrapped_number() || (op.effect == Effect::Imports && tensor.numel() == 1 && tensor.is_cpu());
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number() ||
+         (op.effect == Effect::Imports && tensor.numel() == 1 && tensor.is_cpu());
 }
 
 class NodeRun final : public Span {
@@ -79,7 +81,8 @@ class NodeRun final : public Span {
     ++this_thread.backward_depth;
     if (const Forward* forward = graph::forward_of(this_thread.last_node)) forward_ = *forward;
     for (const c10::IValue& gradient : event.inputs()) {
-      if (gradient.isTensor() && is_plain(gradient.toTensor())) gradients_.push_back(storage_of(gradient.toTensor()));
+      if (gradient.isTensor() && is_plain(gradient.toTensor()))
+        gradients_.push_back(storage_of(gradient.toTensor()));
     }
   }
 
@@ -134,7 +137,8 @@ class OptimizerStep final : public Span {
   }
 };
 
-/// A custom Function, or an op on tensors that we cannot read. It makes nodes, but the ops inside do the work.
+/// A custom Function, or an op on tensors that we cannot read. It makes nodes, but the ops inside do the
+/// work.
 class Wrapper final : public Span {
  public:
   Wrapper(const Op* op, std::int64_t first_node)
@@ -174,7 +178,8 @@ class OpCall final : public Span {
       if (!bounds::check_on_host(call_, demands_)) refusals::note_failed_call(call_);
       return;
     }
-    graph::claim_nodes(first_node_, {.site = call_.site, .moment = call_.moment, .is_eval_rnn = is_eval_rnn_});
+    graph::claim_nodes(first_node_,
+                       {.site = call_.site, .moment = call_.moment, .is_eval_rnn = is_eval_rnn_});
     collect_results(event);
     history::record(call_);
     if (call_.op->written != 0) in_place::note_writes(call_);
@@ -193,8 +198,9 @@ class OpCall final : public Span {
           if (op.effect != Effect::Imports) return;
         }
         const bool is_statistic = keeps_statistics && (i == op.statistics || i == op.statistics + 1);
-        call_.operands.push_back({tensor, i, (op.unread >> i & 1) == 0, (op.written >> i & 1) != 0 && !is_statistic,
-                                  is_statistic, version_of(tensor)});
+        call_.operands.push_back({tensor, i, (op.unread >> i & 1) == 0,
+                                  (op.written >> i & 1) != 0 && !is_statistic, is_statistic,
+                                  version_of(tensor)});
       });
     }
   }
@@ -203,7 +209,9 @@ class OpCall final : public Span {
     for (const c10::IValue& output : event.outputs()) {
       for_each_tensor(output, [&](const at::Tensor& tensor) {
         if (!is_plain(tensor)) return;
-        const auto shares = [&](const Operand& operand) { return storage_of(operand.tensor) == storage_of(tensor); };
+        const auto shares = [&](const Operand& operand) {
+          return storage_of(operand.tensor) == storage_of(tensor);
+        };
         if (call_.op->effect == Effect::Imports || std::ranges::none_of(call_.operands, shares)) {
           call_.results.push_back(tensor);
         }

@@ -6,7 +6,8 @@
 namespace culprit::adapter {
 namespace {
 
-/// The last event that can have put `value` in a storage. Sets `ruled_out` if the history shows that none did.
+/// The last event that can have put `value` in a storage. Sets `ruled_out` if the history shows that none
+/// did.
 const Event* last_to_hold(double value, StorageId storage, Moment before, bool& ruled_out) {
   const Event* event = history::latest(storage, before);
   while (event != nullptr && (event->change == Change::Detached ||
@@ -40,13 +41,14 @@ struct Trail {
 Trail trail_of(const Offender& offender) {
   bool ruled_out = false;
   Trail trail;
-  const Event* event = last_to_hold(offender.value, offender.storage._unsafe_get_target(), offender.moment, ruled_out);
+  const Event* event =
+      last_to_hold(offender.value, offender.storage._unsafe_get_target(), offender.moment, ruled_out);
   for (; event != nullptr; event = copied_from(*event, offender.value)) {
     trail.cause = event;
     if (event->change == Change::Loaded) trail.loaded = event;
   }
-  const bool computed_in_data_set = trail.cause != nullptr && trail.cause->site.has(kFetching) &&
-                                    trail.cause->effect == Effect::Computes;
+  const bool computed_in_data_set =
+      trail.cause != nullptr && trail.cause->site.has(kFetching) && trail.cause->effect == Effect::Computes;
   if (trail.loaded != nullptr && !computed_in_data_set) trail.cause = trail.loaded;
   return trail;
 }
@@ -73,7 +75,9 @@ void set_value(Incident& incident, const Offender& offender) {
   const Bounds& bounds = offender.bounds;
   incident.set("checks", bounds.checks).set("offenders_in_batch", offender.count);
   if (std::string_view(bounds.checks) == "probability") {
-    incident.set("value", offender.value).set("low", bounds.low).set("high", bounds.high > 1 ? HUGE_VAL : 1.0);
+    incident.set("value", offender.value)
+        .set("low", bounds.low)
+        .set("high", bounds.high > 1 ? HUGE_VAL : 1.0);
   } else {
     incident.set("value", std::llround(offender.value)).set("size", std::llround(bounds.high + 1));
   }
@@ -92,9 +96,11 @@ void report(const Offender& offender) {
 
   Incident incident(kRule, cause, offender.site);
   set_value(incident, offender);
-  const bool is_data = trail.cause == nullptr || trail.cause == trail.loaded || trail.cause->effect == Effect::Imports;
+  const bool is_data =
+      trail.cause == nullptr || trail.cause == trail.loaded || trail.cause->effect == Effect::Imports;
   incident.set("origin", is_data ? "data" : "op");
-  const auto batch = trail.loaded != nullptr ? batches::of(trail.loaded) : batches::behind(storage, offender.moment);
+  const auto batch =
+      trail.loaded != nullptr ? batches::of(trail.loaded) : batches::behind(storage, offender.moment);
   if (const auto sample = batch ? sample_of(offender, trail, *batch) : std::nullopt) {
     sample->add_to(incident);
   } else if (const auto place = coordinates(offender.shape, offender.flat); !place.empty()) {

@@ -12,10 +12,12 @@ namespace {
 // Names are listed without their in-place underscore.
 constexpr std::pair<Effect, std::string_view> kEffects[] = {
     {Effect::Bounded,
-     "relu relu6 hardtanh sigmoid tanh threshold_backward max_pool1d max_pool2d max_pool3d zero zeros zeros_like "
+     "relu relu6 hardtanh sigmoid tanh threshold_backward max_pool1d max_pool2d max_pool3d zero zeros "
+     "zeros_like "
      "new_zeros ones ones_like new_ones rand rand_like randn randn_like"},
     {Effect::Moves,
-     "to _to_copy type_as clone contiguous copy fill reshape reshape_as flatten ravel cat concat stack hstack "
+     "to _to_copy type_as clone contiguous copy fill reshape reshape_as flatten ravel cat concat stack "
+     "hstack "
      "vstack repeat tile flip roll pad constant_pad_nd pad_sequence pin_memory _pin_memory where masked_fill "
      "index_put _index_put_impl"},
     {Effect::Selects, "index index_select gather masked_select take take_along_dim repeat_interleave"},
@@ -64,10 +66,12 @@ Op op_from(const c10::FunctionSchema& schema) {
     if (listed(names, stem)) op.assertion = assertion;
   }
   if (op.name.find("c10d") != std::string::npos) op.effect = Effect::Collective;
-  op.is_view = !schema.is_mutable() && !schema.returns().empty() && schema.returns()[0].alias_info() != nullptr &&
-               op.effect != Effect::Moves;
+  op.is_view = !schema.is_mutable() && !schema.returns().empty() &&
+               schema.returns()[0].alias_info() != nullptr && op.effect != Effect::Moves;
   op.is_rnn = listed(kRnns, stem);
-  if (listed(kIgnoreFirst, stem) || op.effect == Effect::Imports || stem.ends_with("_like") || stem.starts_with("new_")) op.unread = 1;
+  if (listed(kIgnoreFirst, stem) || op.effect == Effect::Imports || stem.ends_with("_like") ||
+      stem.starts_with("new_"))
+    op.unread = 1;
   if (stem.ends_with("_as")) op.unread = 2;
 
   for (std::size_t i = 0; i < std::min<std::size_t>(schema.arguments().size(), 64); ++i) {

@@ -7,7 +7,8 @@ constexpr std::size_t kMaxOperands = 4;
 
 OperandSummary summarize(const at::Tensor& operand, const at::Tensor& result, std::int64_t flat) {
   const auto [low, high] = operand.aminmax();
-  OperandSummary summary{operand.sizes().vec(), operand.scalar_type(), low.item<double>(), high.item<double>()};
+  OperandSummary summary{operand.sizes().vec(), operand.scalar_type(), low.item<double>(),
+                         high.item<double>()};
   if (at::is_expandable_to(operand.sizes(), result.sizes())) {
     at::Tensor element = operand.expand(result.sizes());
     for (const std::int64_t index : coordinates(result.sizes(), flat)) element = element[index];

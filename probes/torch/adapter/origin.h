@@ -33,11 +33,11 @@ struct Origin {
 struct Taint {
   WeakStorage storage;
   std::shared_ptr<const Origin> origin;
-  double value = 0;               ///< NaN if there is any; else an infinity.
-  Site site;                      ///< The op that put them there.
+  double value = 0;                ///< NaN if there is any; else an infinity.
+  Site site;                       ///< The op that put them there.
   std::optional<Site> became_nan;  ///< Where an infinity turned into NaN on the way.
-  bool is_written = false;        ///< In place.
-  bool is_swept = false;          ///< Known not to be a parameter or a buffer.
+  bool is_written = false;         ///< In place.
+  bool is_swept = false;           ///< Known not to be a parameter or a buffer.
   bool needs_gradient = false, is_scalar = false;
   Moment moment = 0;
 };

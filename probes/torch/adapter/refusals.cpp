@@ -21,8 +21,10 @@ auto& last_refusal = *new std::optional<Refusal>;
 bool says(const std::string& message, const char* words) { return message.find(words) != std::string::npos; }
 
 Refusal reuse_of(const Forward& node, const std::vector<at::Tensor>& roots) {
-  Refusal refusal{graph::joint_leading_to(node.node, roots).value_or(graph::backward_site), graph::backward_site, "graph-reuse"};
-  if (node.ran_at != nullptr) refusal.first_backward = Site{.line = node.ran_at, .step = node.site.step, .pass = Pass::Backward};
+  Refusal refusal{graph::joint_leading_to(node.node, roots).value_or(graph::backward_site),
+                  graph::backward_site, "graph-reuse"};
+  if (node.ran_at != nullptr)
+    refusal.first_backward = Site{.line = node.ran_at, .step = node.site.step, .pass = Pass::Backward};
   return refusal;
 }
 
@@ -42,7 +44,9 @@ Refusal cut_before(const at::Tensor& root) {
 void add_operands(Incident& incident, const Refusal& refusal, const std::string& message) {
   std::vector<std::string> dtypes;
   for (const at::ScalarType dtype : refusal.dtypes) dtypes.push_back(dtype_name(dtype));
-  incident.set("reason", message.substr(0, message.find('\n'))).set("shapes", refusal.shapes).set("dtypes", dtypes);
+  incident.set("reason", message.substr(0, message.find('\n')))
+      .set("shapes", refusal.shapes)
+      .set("dtypes", dtypes);
 }
 
 }  // namespace
@@ -57,9 +61,11 @@ void note_failed_call(const Call& call) {
   }
 }
 
-void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots, const Forward* node) {
+void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots,
+                          const Forward* node) {
   last_refusal.reset();
-  if (node != nullptr && says(message, "through the graph a second time")) last_refusal = reuse_of(*node, roots);
+  if (node != nullptr && says(message, "through the graph a second time"))
+    last_refusal = reuse_of(*node, roots);
   if (!says(message, "does not require grad and does not have a grad_fn")) return;
   for (const at::Tensor& root : roots) {
     if (is_plain(root) && !root.requires_grad()) last_refusal = cut_before(root);
@@ -72,7 +78,8 @@ void explain_death(const std::string& message, const std::vector<std::pair<std::
   const Line& line = *refusal.symptom.line;
   if (std::ranges::count(traceback, std::pair(line.file, line.number)) == 0) return;
   // These come from the machine or from an earlier kernel, whatever op they surface in.
-  for (const char* foreign : {"CUDA", "cuDNN", "CUBLAS", "out of memory", "allocate memory", "DataLoader worker"}) {
+  for (const char* foreign :
+       {"CUDA", "cuDNN", "CUBLAS", "out of memory", "allocate memory", "DataLoader worker"}) {
     if (says(message, foreign)) return;
   }
 

@@ -1,5 +1,5 @@
-// graph-reuse, no-grad-path, leaf-inplace and invalid-op. PyTorch raises these itself, and a program may expect
-// and catch them, so they are reported only if it dies of them.
+// graph-reuse, no-grad-path, leaf-inplace and invalid-op. PyTorch raises these itself, and a program may
+// expect and catch them, so they are reported only if it dies of them.
 #pragma once
 
 #include "graph.h"
@@ -7,7 +7,8 @@
 namespace culprit::adapter::refusals {
 
 void note_failed_call(const Call& call);
-void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots, const Forward* node);
+void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots,
+                          const Forward* node);
 
 /// The program is ending with this exception, which was raised under that line of its own code.
 void explain_death(const std::string& message, const std::vector<std::pair<std::u32string, int>>& traceback);

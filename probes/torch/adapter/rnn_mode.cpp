@@ -47,7 +47,9 @@ void report(const Forward& forward) {
   if (!is_news(key_of(kRule, cause))) return;
 
   Incident incident(kRule, cause, forward.site);
-  const auto module = [&](const void* id) { return incident.names().attr("find")(reinterpret_cast<std::uintptr_t>(id)); };
+  const auto module = [&](const void* id) {
+    return incident.names().attr("find")(reinterpret_cast<std::uintptr_t>(id));
+  };
   const std::string intent = intent_of(module(forward.site.module), module(forward.site.outermost));
   incident.set("intent", intent).set("eval_intended", intent == "intended" || intent == "freeze");
   incident.set("predicted", mode.on_cpu);

@@ -13,7 +13,8 @@ namespace {
 
 enum class Author : std::uint8_t { User, Library, Framework };
 
-/// What is known of one code object. We hold no reference to it, so `identity` tells when its address is reused.
+/// What is known of one code object. We hold no reference to it, so `identity` tells when its address is
+/// reused.
 struct Code {
   std::array<const void*, 3> identity{};
   int first_line = 0;

@@ -49,7 +49,8 @@ Tracker& tracker = *new Tracker;
 
 template <class Map, class IsDead>
 void erase_where(Map& map, IsDead is_dead) {
-  for (auto entry = map.begin(); entry != map.end();) entry = is_dead(entry->second) ? map.erase(entry) : ++entry;
+  for (auto entry = map.begin(); entry != map.end();)
+    entry = is_dead(entry->second) ? map.erase(entry) : ++entry;
 }
 
 void forget_dead_taints() {
@@ -61,12 +62,18 @@ Check check_of(const at::Tensor& tensor, Role role, Reading reading) {
   if (!on_host(tensor) && role != Role::Sent && (role != Role::Found || fills_storage(tensor))) {
     tracker.followed.emplace(storage_of(tensor), weak_storage_of(tensor));
   }
-  return {weak_storage_of(tensor), std::move(reading),   role,
-          fills_storage(tensor),   tensor.requires_grad(), tensor.numel() == 1, tensor.scalar_type(),
+  return {weak_storage_of(tensor),
+          std::move(reading),
+          role,
+          fills_storage(tensor),
+          tensor.requires_grad(),
+          tensor.numel() == 1,
+          tensor.scalar_type(),
           on_host(tensor) ? tensor : at::Tensor()};
 }
 
-/// Whether an operand is non-finite where the result first is. Unknown, and so true, unless their shapes agree.
+/// Whether an operand is non-finite where the result first is. Unknown, and so true, unless their shapes
+/// agree.
 bool shares_first_fault(const at::Tensor& operand, const at::Tensor& result) {
   if (operand.sizes() != result.sizes()) return true;
   const Unobserved unobserved;
@@ -81,12 +88,14 @@ const Taint* parent_of(const Entry& entry, const Check& check) {
     if (const Taint* taint = of(source._unsafe_get_target())) suspects.push_back(taint);
   }
   if (suspects.empty()) return nullptr;
-  const bool disputed = std::ranges::any_of(suspects, [&](auto* other) { return other->origin != suspects[0]->origin; });
+  const bool disputed =
+      std::ranges::any_of(suspects, [&](auto* other) { return other->origin != suspects[0]->origin; });
   const auto rank = [&](const Taint* taint) {
-    const bool elsewhere = disputed && check.tensor.defined() && std::ranges::any_of(entry.call.operands, [&](auto& operand) {
-      return storage_of(operand.tensor) == taint->storage._unsafe_get_target() &&
-             !shares_first_fault(operand.tensor, check.tensor);
-    });
+    const bool elsewhere =
+        disputed && check.tensor.defined() && std::ranges::any_of(entry.call.operands, [&](auto& operand) {
+          return storage_of(operand.tensor) == taint->storage._unsafe_get_target() &&
+                 !shares_first_fault(operand.tensor, check.tensor);
+        });
     return std::tuple(elsewhere, std::isnan(taint->value) != std::isnan(check.reading.value()),
                       taint->origin->is_deliberate, taint->origin->moment);
   };
@@ -96,8 +105,14 @@ const Taint* parent_of(const Entry& entry, const Check& check) {
 Taint new_taint(const Entry& entry, const Check& check) {
   const double value = check.reading.value();
   const Call& call = entry.call;
-  Taint taint{.storage = check.storage, .value = value, .site = call.site, .needs_gradient = check.needs_gradient, .is_scalar = check.is_scalar, .moment = call.moment};
-  taint.is_written = check.role == Role::Written || check.role == Role::Parameter || check.role == Role::Statistic;
+  Taint taint{.storage = check.storage,
+              .value = value,
+              .site = call.site,
+              .needs_gradient = check.needs_gradient,
+              .is_scalar = check.is_scalar,
+              .moment = call.moment};
+  taint.is_written =
+      check.role == Role::Written || check.role == Role::Parameter || check.role == Role::Statistic;
   const Taint* parent = parent_of(entry, check);
   const bool turns_to_nan = parent != nullptr && std::isnan(value) && !std::isnan(parent->value);
   // The -inf of a mask is as it should be. The fault lies with the op that cannot cope with it.
@@ -168,19 +183,21 @@ void submit(Entry entry) {
 }
 
 /// Checks a tensor that the program has in hand, as opposed to one that an op has just made.
-void look_at(const at::Tensor& tensor, Role role, const Site& site, std::shared_ptr<Origin> origin = nullptr) {
+void look_at(const at::Tensor& tensor, Role role, const Site& site,
+             std::shared_ptr<Origin> origin = nullptr) {
   if (!is_real(tensor)) return;
   if (const Forward* forward = role == Role::Sent ? nullptr : graph::forward_of(tensor);
       !origin && forward != nullptr && forward->site.has(kCompiled)) {
-    origin = std::make_shared<Origin>(Origin{.kind = "compiled", .site = forward->site, .moment = forward->moment});
+    origin = std::make_shared<Origin>(
+        Origin{.kind = "compiled", .site = forward->site, .moment = forward->moment});
   }
   submit({.call = {.site = site, .moment = history::now()},
           .checks = {check_of(tensor, role, Reading(tensor))},
           .origin = std::move(origin)});
 }
 
-/// The real tensors whose values an op uses. Of an optimizer's, which has state that goes unchecked, these are
-/// the gradients and whatever is known to be tainted.
+/// The real tensors whose values an op uses. Of an optimizer's, which has state that goes unchecked, these
+/// are the gradients and whatever is known to be tainted.
 void for_each_input(const Call& call, const auto& visit) {
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
@@ -207,12 +224,15 @@ std::vector<WeakStorage> find_sources(const Call& call, bool has_bad_result) {
 }
 
 Role role_of(const Operand& operand) {
-  return operand.is_statistic ? Role::Statistic : is_parameter(operand.tensor) ? Role::Parameter : Role::Written;
+  return operand.is_statistic           ? Role::Statistic
+         : is_parameter(operand.tensor) ? Role::Parameter
+                                        : Role::Written;
 }
 
 bool reads_taint(const Call& call) {
-  return !tracker.taints.empty() &&
-         std::ranges::any_of(call.operands, [](auto& operand) { return of(storage_of(operand.tensor)) != nullptr; });
+  return !tracker.taints.empty() && std::ranges::any_of(call.operands, [](auto& operand) {
+    return of(storage_of(operand.tensor)) != nullptr;
+  });
 }
 
 bool uses_device(const Call& call) {
@@ -230,7 +250,8 @@ void before(const Call& call) {
     }
   } else if (!call.op->is_view && call.op->effect != Effect::Imports && uses_device(call)) {
     for_each_input(call, [&](const at::Tensor& tensor, bool) {
-      if (!on_host(tensor) && tracker.followed.count(storage_of(tensor)) == 0) look_at(tensor, Role::Found, call.site);
+      if (!on_host(tensor) && tracker.followed.count(storage_of(tensor)) == 0)
+        look_at(tensor, Role::Found, call.site);
     });
   }
 }
@@ -248,7 +269,8 @@ void after(const Call& call) {
     if (!is_real(tensor) || (!checks_all && role != Role::Parameter)) return;
     Reading reading(tensor);
     has_bad_result |= !std::isfinite(reading.value());
-    const bool is_uneventful = reading.is_ready() && std::isfinite(reading.value()) && role != Role::Parameter;
+    const bool is_uneventful =
+        reading.is_ready() && std::isfinite(reading.value()) && role != Role::Parameter;
     if (!is_uneventful || follows_taint) checks.push_back(check_of(tensor, role, std::move(reading)));
   };
   for (const at::Tensor& result : call.results) check(result, Role::Made);
@@ -274,7 +296,11 @@ void check_batch(const at::Tensor& tensor, const Batch& batch, const Site& site)
   const double value = worst_value(tensor);
   // An origin in the data set's own code is better than the loader's line. So is a line that wrote the value.
   const Taint* known = of(storage);
-  Origin origin{.kind = "sample", .site = site, .moment = history::now(), .value = value, .dtype = tensor.scalar_type()};
+  Origin origin{.kind = "sample",
+                .site = site,
+                .moment = history::now(),
+                .value = value,
+                .dtype = tensor.scalar_type()};
   if (known != nullptr && known->origin->is("op")) origin = *known->origin;
   origin.sample = batches::sample_at(batch, tensor.sizes(), first_non_finite(tensor));
   if (saves_repros) origin.kept.insert(origin.kept.end(), batch.tensors.begin(), batch.tensors.end());

@@ -1,7 +1,7 @@
 // Checks what each op makes, and follows NaN and infinities from storage to storage.
 //
-// Values on the host are read at once. For a device, the check is an op in its queue, and what follows from the
-// answer waits in a journal until `catch_up`. Both then go through the same code.
+// Values on the host are read at once. For a device, the check is an op in its queue, and what follows from
+// the answer waits in a journal until `catch_up`. Both then go through the same code.
 #pragma once
 
 #include <c10/util/flat_hash_map.h>

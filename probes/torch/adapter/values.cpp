@@ -43,7 +43,8 @@ void for_each_run(const at::Tensor& tensor, const Visit& visit) {
       [&](char** data, const std::int64_t* strides, std::int64_t count) {
         if (strides[0] == sizeof(T)) return visit(reinterpret_cast<const T*>(data[0]), count);
         if (strides[0] == 0) count = 1;
-        for (std::int64_t i = 0; i < count; ++i) visit(reinterpret_cast<const T*>(data[0] + i * strides[0]), 1);
+        for (std::int64_t i = 0; i < count; ++i)
+          visit(reinterpret_cast<const T*>(data[0] + i * strides[0]), 1);
       });
 }
 

@@ -1,0 +1,14 @@
+// Gets the probes into a program that knows nothing of them.
+#pragma once
+
+#include <filesystem>
+
+#include "probes/watch/child.h"
+
+namespace culprit::probes::watch {
+
+/// Writes the sources of probes/torch, which the executable carries, into `folder`. Gives the variables that
+/// make Python load them, and the CUDA driver load the injection library.
+Environment install_hooks(const std::filesystem::path& folder);
+
+}  // namespace culprit::probes::watch

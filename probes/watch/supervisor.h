@@ -1,0 +1,27 @@
+// Runs a program with the probes in it, and reports what they find. It makes no CUDA call itself.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "probes/report.h"
+
+namespace culprit::probes::watch {
+
+struct WatchOptions {
+  std::vector<std::string> command;
+  std::filesystem::path folder;        ///< To keep the records in, perhaps with other nodes'. May be empty.
+  std::filesystem::path repro_folder;  ///< Empty for no repro.
+  bool stop_at_error = false;
+  bool fold_asserts = false;  ///< Needs the program's standard error to pass through us.
+  bool sync_every_launch = false;
+
+  /// Called once for each finding while the program runs. False if it is no reason to stop.
+  std::function<bool(const Finding&)> on_finding;
+  std::function<void(const std::string&)> on_info, on_warning;
+};
+
+/// Throws InputError if a folder cannot be made.
+Report supervise(const WatchOptions& options);
+
+}  // namespace culprit::probes::watch
