@@ -10,3 +10,7 @@ add_library(culprit_kernels STATIC ${sources})
 target_compile_options(culprit_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast)
 target_include_directories(culprit_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 target_link_libraries(culprit_kernels PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX ${ONEDNN_LIBRARY})
+
+if(CULPRIT_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -9,6 +9,9 @@ namespace culprit::kernels {
 /// CUDA's error number for a failed device-side assert. The driver and the runtime number errors alike.
 inline constexpr int kDeviceAssert = 710;
 
+/// The one kernel of ours that asserts. It records its first offender instead of trapping.
+inline constexpr std::string_view kRangeCheckKernel = "culprit_check_range";
+
 /// What a kernel did to cause this CUDA error, if it is one that kills the context. Otherwise empty.
 constexpr std::string_view describe_fault(int error) {
   switch (error) {

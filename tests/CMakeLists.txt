@@ -22,7 +22,7 @@ foreach(source IN LISTS sources)
   target_sources(test_${suite} PRIVATE ${source})
 endforeach()
 
-target_sources(test_kernels PRIVATE kernels/harness.cpp kernels/reference_backend.cpp)
+target_sources(test_kernels PRIVATE kernels/harness.cpp kernels/reference_backend.cpp kernels/tested_device.cpp)
 foreach(width 4 8)
   add_test(NAME "kernels: vectors of at most ${width} floats" COMMAND test_kernels)
   set_tests_properties("kernels: vectors of at most ${width} floats" PROPERTIES ENVIRONMENT CULPRIT_VECTOR_WIDTH=${width})

@@ -17,6 +17,8 @@ bool waits_for_peers(std::string_view kernel) { return kernel.find("nccl") != ke
 
 }  // namespace
 
+LaunchProbe::LaunchProbe(Sync sync) : sync_(sync), can_assert_{{key_of(kernels::kRangeCheckKernel), true}} {}
+
 void LaunchProbe::on_module(std::string_view cubin) {
   const std::vector<CubinKernel> kernels = read_cubin(cubin);
   const std::scoped_lock lock(mutex_);

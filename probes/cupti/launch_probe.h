@@ -47,7 +47,7 @@ class LaunchProbe {
 
   static constexpr std::size_t kRemembered = 256;
 
-  explicit LaunchProbe(Sync sync) : sync_(sync) {}
+  explicit LaunchProbe(Sync sync);
 
   void on_module(std::string_view cubin);
 

@@ -45,3 +45,15 @@ endforeach()
 add_cuda_tests(cupti culprit_call_site fake_driver)
 add_cuda_tests(traps nlohmann_json::nlohmann_json)
 add_dependencies(test_cuda_traps culprit_inject trap_program fake_trap_program)
+
+file(GLOB sources CONFIGURE_DEPENDS simulator/*.cpp)
+add_library(simulated_cuda MODULE ${sources})
+target_link_libraries(simulated_cuda PRIVATE culprit_cuda_host fake_driver)
+
+add_cuda_tests(module culprit_kernels)
+add_dependencies(test_cuda_module culprit_cuda simulated_cuda)
+
+add_test(NAME "cuda/kernels: on a simulated GPU" COMMAND ${CMAKE_COMMAND} -E env CULPRIT_TEST_DEVICE=cuda
+  CULPRIT_CUDA_MODULE=$<TARGET_FILE:simulated_cuda> $<TARGET_FILE:test_kernels>)
+add_test(NAME "cuda/kernels: on a GPU" COMMAND ${CMAKE_COMMAND} -E env CULPRIT_TEST_DEVICE=cuda $<TARGET_FILE:test_kernels>)
+set_tests_properties("cuda/kernels: on a GPU" PROPERTIES SKIP_REGULAR_EXPRESSION "skipped, no usable GPU")

@@ -31,7 +31,7 @@ TEST_CASE("every Map op agrees with float64, also at NaN and the infinities") {
     Values results[2];
     for (const bool fast : {false, true}) {
       Bench bench(fast ? DType::Float32 : DType::Float64, Strides::Contiguous,
-                  fast ? make_cpu_backend(1) : make_reference_backend());
+                  fast ? make_tested_backend(1) : make_reference_backend());
       const Array out = bench.blank({100});
       bench.run(Map{op, out, bench.of({100}, first), bench.of({100}, second), 0.75, 2, 5});
       results[fast] = values_of(out);

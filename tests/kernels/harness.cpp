@@ -32,7 +32,8 @@ Array Bench::blank(const Dims& shape, std::optional<DType> type) {
   std::int64_t span = 1;
   for (int axis = 0; axis < shape.size(); ++axis)
     span += std::max<std::int64_t>(shape[axis] - 1, 0) * array.strides[axis];
-  array.data = memory_.emplace_back(span * size_of(array.dtype), std::byte{0xff}).data();
+  array.data = memory_.emplace_back(make_test_memory(span * size_of(array.dtype))).get();
+  std::memset(array.data, 0xff, span * size_of(array.dtype));
   return array;
 }
 

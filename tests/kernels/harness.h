@@ -17,13 +17,17 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 std::unique_ptr<Backend> make_reference_backend();
 
+/// The backend under test, and memory that both it and the host can use.
+std::shared_ptr<Backend> make_tested_backend(int threads);
+std::shared_ptr<void> make_test_memory(std::size_t bytes);
+
 enum class Strides : std::uint8_t { Contiguous, ChannelsLast, Reversed, Gapped };
 
 /// Owns a backend and arrays on it. New arrays take `dtype` and `strides` unless told otherwise.
 class Bench {
  public:
   explicit Bench(DType dtype = DType::Float32, Strides strides = Strides::Contiguous,
-                 std::unique_ptr<Backend> backend = make_cpu_backend(2))
+                 std::shared_ptr<Backend> backend = make_tested_backend(2))
       : dtype(dtype), strides(strides), backend(std::move(backend)) {}
 
   /// Full of a value that no kernel should leave behind.
@@ -37,10 +41,10 @@ class Bench {
 
   DType dtype;
   Strides strides;
-  std::unique_ptr<Backend> backend;
+  std::shared_ptr<Backend> backend;
 
  private:
-  std::vector<std::vector<std::byte>> memory_;
+  std::vector<std::shared_ptr<void>> memory_;
   std::uint64_t state_ = 1;
 };
 
@@ -55,7 +59,7 @@ void expect_close(const Values& actual, const Values& expected, double tolerance
 /// Makes arrays, launches kernels, and returns the results.
 using Scenario = std::function<std::vector<Array>(Bench&)>;
 
-/// Compares the CPU backend, in each floating dtype and layout, with the reference in float64.
+/// Compares the tested backend, in each floating dtype and layout, with the reference in float64.
 void expect_agreement(const Scenario& scenario, double tolerance = 2e-5);
 
 /// Compares each of `gradients` with the slope of sum(out * grad_out) in the matching input, where

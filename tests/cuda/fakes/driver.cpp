@@ -108,6 +108,8 @@ CUresult wait_for_context() {
   return call(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, kGarbage, drain);
 }
 
+CUresult sticky_error() { return state.sticky; }
+
 const std::vector<CUstream>& waits() { return state.waits; }
 
 }  // namespace culprit::testing::driver
@@ -117,4 +119,14 @@ CUresult cuStreamSynchronize(CUstream stream) {
   state.waits.push_back(stream);
   const cuStreamSynchronize_params parameters{.hStream = stream};
   return call(CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize, &parameters, kGarbage, drain);
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr* memory, std::size_t bytes, unsigned /*flags*/) {
+  *memory = reinterpret_cast<CUdeviceptr>(std::malloc(bytes));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr memory) {
+  std::free(reinterpret_cast<void*>(memory));  // NOLINT(performance-no-int-to-ptr)
+  return CUDA_SUCCESS;
 }

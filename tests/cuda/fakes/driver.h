@@ -21,6 +21,9 @@ CUresult end_capture(CUstream stream);
 void launch_graph(CUresult outcome);
 CUresult wait_for_context();
 
+/// The trap that a wait has noticed, if any.
+CUresult sticky_error();
+
 /// The arguments of each call of cuStreamSynchronize.
 const std::vector<CUstream>& waits();
 

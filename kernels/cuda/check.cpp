@@ -1,0 +1,69 @@
+#include "kernels/cuda/check.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "kernels/cuda/queue.h"
+#include "kernels/device_fault.h"
+
+namespace culprit::kernels::cuda {
+namespace {
+
+std::string describe_shortage(const std::string& need) {
+  std::size_t free = 0, total = 0;
+  if (cudaMemGetInfo(&free, &total) != cudaSuccess)
+    return fmt::format("out of GPU memory: no room for {}", need);
+  return fmt::format("out of GPU memory: no room for {}, with {} of {} free", need, format_bytes(free),
+                     format_bytes(total));
+}
+
+[[noreturn]] void fail(std::string_view reason, std::source_location where) {
+  throw std::runtime_error(fmt::format(
+      "{} (at {}:{})", reason, std::filesystem::path(where.file_name()).filename().string(), where.line()));
+}
+
+/// cuBLAS and cuDNN report an earlier kernel's trap as a failure of their own.
+void throw_if_trapped() {
+  const cudaError_t result = cudaDeviceSynchronize();
+  if (!describe_fault(result).empty()) throw DeviceFault(result);
+}
+
+}  // namespace
+
+OutOfDeviceMemory::OutOfDeviceMemory(const std::string& need) : message_(describe_shortage(need)) {}
+
+std::string format_bytes(std::size_t bytes) {
+  constexpr double kMebibyte = 1 << 20, kGibibyte = 1 << 30;
+  return bytes < kGibibyte ? fmt::format("{:.1f} MiB", bytes / kMebibyte)
+                           : fmt::format("{:.1f} GiB", bytes / kGibibyte);
+}
+
+void check(cudaError_t result, std::source_location where) {
+  if (result == cudaSuccess) return;
+  if (!describe_fault(result).empty()) throw DeviceFault(result);
+  cudaGetLastError();  // Or the check after the next launch would see this error again.
+  if (result == cudaErrorMemoryAllocation) throw OutOfDeviceMemory("CUDA's own needs");
+  fail(fmt::format("CUDA: {}", cudaGetErrorString(result)), where);
+}
+
+void check_launch(cudaError_t result) { check(result); }
+
+void check(cublasStatus_t result, std::source_location where) {
+  if (result == CUBLAS_STATUS_SUCCESS) return;
+  throw_if_trapped();
+  if (result == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfDeviceMemory("cuBLAS's own needs");
+  fail(fmt::format("cuBLAS: {}", cublasGetStatusString(result)), where);
+}
+
+void check(cudnnStatus_t result, std::source_location where) {
+  if (result == CUDNN_STATUS_SUCCESS) return;
+  char detail[512] = {};
+  cudnnGetLastErrorString(detail, sizeof detail);
+  throw_if_trapped();
+  if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+    throw OutOfDeviceMemory("cuDNN's own needs");
+  fail(fmt::format("cuDNN: {} {}", cudnnGetErrorString(result), detail), where);
+}
+
+}  // namespace culprit::kernels::cuda

@@ -1,0 +1,162 @@
+#include "kernels/portable/convolution.h"
+
+#include "kernels/cuda/cudnn/cudnn.h"
+#include "kernels/cuda/cudnn/operands.h"
+#include "kernels/cuda/scalar.h"
+
+namespace culprit::kernels::cuda {
+namespace {
+
+// These repeat bit for bit. They are also plain sums of products, whereas an FFT or Winograd's method
+// would spread one NaN over outputs that do not depend on it.
+constexpr auto kForward = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+constexpr auto kBackwardData = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+constexpr auto kBackwardWeights = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
+
+/// cuDNN pads both ends alike. This is the input's shape once the zeros that only its far ends need are part
+/// of it, or nothing if no such shape gives this output.
+std::optional<Dims> extended_shape(Dims in, const Dims& out, const Dims& weight,
+                                   const ConvGeometry& geometry) {
+  for (int axis = 2; axis < in.size(); ++axis) {
+    const std::int64_t stride = geometry.stride[axis - 2], padding = geometry.padding[axis - 2];
+    const std::int64_t reach = geometry.dilation[axis - 2] * (weight[axis] - 1) + 1;
+    const std::int64_t needed = (out[axis] - 1) * stride + reach - 2 * padding;
+    if (padding < 0 || in[axis] >= needed + stride) return std::nullopt;
+    in[axis] = std::max(in[axis], needed);
+  }
+  return in;
+}
+
+void add_bias(Backend& backend, const Array& by_pixel, const Array& bias) {
+  if (bias) backend.launch(Map{MapOp::Add, by_pixel, by_pixel, bias});
+}
+
+}  // namespace
+
+struct ConvPlan {
+  ConvPlan(DType type, bool tf32, const Dims& in_shape, const Dims& out_shape, const Dims& weight_shape,
+           const ConvGeometry& geometry)
+      : dtype(type),
+        extended(in_shape),
+        in(describe_image(type, in_shape)),
+        out(describe_image(type, out_shape)) {
+    std::rotate(extended.begin() + 1, extended.begin() + 2, extended.end());
+    const std::vector<int> sizes = image_shape(weight_shape);
+    const int rank = static_cast<int>(sizes.size());
+    check(cudnnSetFilterNdDescriptor(weight, cudnn_type(type), CUDNN_TENSOR_NHWC, rank, sizes.data()));
+    check(cudnnSetConvolutionNdDescriptor(
+        convolution, rank - 2, spatial_values(geometry.padding, 0).data(),
+        spatial_values(geometry.stride, 1).data(), spatial_values(geometry.dilation, 1).data(),
+        CUDNN_CROSS_CORRELATION, cudnn_type(std::max(type, DType::Float32))));
+    check(cudnnSetConvolutionGroupCount(convolution, static_cast<int>(geometry.groups)));
+    check(cudnnSetConvolutionMathType(convolution, math_type(type, tf32)));
+  }
+
+  /// The workspace of one direction, which is asked for on first use.
+  struct Workspace {
+    std::optional<bool> usable;
+    std::size_t bytes = 0;
+
+    bool prepare(auto query) {
+      if (!usable) usable = supported(query(&bytes));
+      return *usable;
+    }
+  };
+
+  DType dtype;
+  Dims extended;  ///< The input's shape for cuDNN, with the channels last.
+  TensorDescriptor in, out;
+  Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> weight{cudnnCreateFilterDescriptor};
+  Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> convolution{
+      cudnnCreateConvolutionDescriptor};
+  Workspace forward, backward_data, backward_weights;
+};
+
+ConvPlan* Cudnn::plan_for(const Array& in, const Array& out, const Array& weight,
+                          const ConvGeometry& geometry) {
+  Plans<ConvPlan>::Key key = {static_cast<std::int64_t>(out.dtype), geometry.groups};
+  for (const Dims& part :
+       {in.shape, out.shape, weight.shape, geometry.stride, geometry.padding, geometry.dilation}) {
+    key.insert(key.end(), part.begin(), part.end());
+  }
+  return convolutions_.find(key, [&]() -> std::shared_ptr<ConvPlan> {
+    const std::optional<Dims> extended = extended_shape(in.shape, out.shape, weight.shape, geometry);
+    if (!is_floating(out.dtype) || !extended) return nullptr;
+    if (!fits_cudnn(*extended) || !fits_cudnn(out.shape) || !fits_cudnn(weight.shape)) return nullptr;
+    return std::make_shared<ConvPlan>(queue_.library_dtype(out.dtype), queue_.tf32, *extended, out.shape,
+                                      weight.shape, geometry);
+  });
+}
+
+bool Cudnn::run(const Conv& kernel) {
+  ConvPlan* plan = plan_for(kernel.in, kernel.out, kernel.weight, kernel.geometry);
+  const auto query = [&](std::size_t* bytes) {
+    return cudnnGetConvolutionForwardWorkspaceSize(handle_, plan->in, plan->weight, plan->convolution,
+                                                   plan->out, kForward, bytes);
+  };
+  if (plan == nullptr || !plan->forward.prepare(query)) return false;
+
+  Operands operands(queue_.backend, plan->dtype);
+  const Array in = operands.input(with_last(kernel.in, 1), plan->extended);
+  const Array weight = operands.input(with_last(kernel.weight, 1));
+  const Array out = operands.output(with_last(kernel.out, 1));
+  const std::size_t bytes = plan->forward.bytes;
+  if (!supported(cudnnConvolutionForward(handle_, Scalar(1, plan->dtype), plan->in, in.data, plan->weight,
+                                         weight.data, plan->convolution, kForward, operands.bytes(bytes).data,
+                                         bytes, Scalar(0, plan->dtype), plan->out, out.data))) {
+    return false;
+  }
+  add_bias(queue_.backend, out, kernel.bias);
+  operands.finish();
+  return true;
+}
+
+bool Cudnn::run(const ConvBackwardData& kernel) {
+  ConvPlan* plan = plan_for(kernel.grad_in, kernel.grad_out, kernel.weight, kernel.geometry);
+  const auto query = [&](std::size_t* bytes) {
+    return cudnnGetConvolutionBackwardDataWorkspaceSize(handle_, plan->weight, plan->out, plan->convolution,
+                                                        plan->in, kBackwardData, bytes);
+  };
+  if (plan == nullptr || !plan->backward_data.prepare(query)) return false;
+
+  Operands operands(queue_.backend, plan->dtype);
+  const Array weight = operands.input(with_last(kernel.weight, 1));
+  const Array grad_out = operands.input(with_last(kernel.grad_out, 1));
+  const Array grad_in = operands.output(with_last(kernel.grad_in, 1), plan->extended);
+  const std::size_t bytes = plan->backward_data.bytes;
+  if (!supported(cudnnConvolutionBackwardData(handle_, Scalar(1, plan->dtype), plan->weight, weight.data,
+                                              plan->out, grad_out.data, plan->convolution, kBackwardData,
+                                              operands.bytes(bytes).data, bytes, Scalar(0, plan->dtype),
+                                              plan->in, grad_in.data))) {
+    return false;
+  }
+  add_bias(queue_.backend, grad_in, kernel.bias);
+  operands.finish();
+  return true;
+}
+
+bool Cudnn::run(const ConvBackwardWeights& kernel) {
+  ConvPlan* plan = plan_for(kernel.in, kernel.grad_out, kernel.grad_weight, kernel.geometry);
+  const auto query = [&](std::size_t* bytes) {
+    return cudnnGetConvolutionBackwardFilterWorkspaceSize(handle_, plan->in, plan->out, plan->convolution,
+                                                          plan->weight, kBackwardWeights, bytes);
+  };
+  if (plan == nullptr || !plan->backward_weights.prepare(query)) return false;
+
+  Operands operands(queue_.backend, plan->dtype);
+  const Array in = operands.input(with_last(kernel.in, 1), plan->extended);
+  const Array grad_out = operands.input(with_last(kernel.grad_out, 1));
+  const Array grad_weight = operands.output(with_last(kernel.grad_weight, 1));
+  const std::size_t bytes = plan->backward_weights.bytes;
+  if (!supported(cudnnConvolutionBackwardFilter(handle_, Scalar(1, plan->dtype), plan->in, in.data, plan->out,
+                                                grad_out.data, plan->convolution, kBackwardWeights,
+                                                operands.bytes(bytes).data, bytes, Scalar(0, plan->dtype),
+                                                plan->weight, grad_weight.data))) {
+    return false;
+  }
+  portable::reduce_to_bias(queue_.backend, kernel);
+  operands.finish();
+  return true;
+}
+
+}  // namespace culprit::kernels::cuda

@@ -1,0 +1,64 @@
+#include "kernels/cuda/cudnn/descriptors.h"
+
+#include <limits>
+
+namespace culprit::kernels::cuda {
+namespace {
+
+std::vector<int> to_ints(const Dims& values) { return {values.begin(), values.end()}; }
+
+}  // namespace
+
+cudnnDataType_t cudnn_type(DType dtype) {
+  switch (dtype) {
+    case DType::Float16: return CUDNN_DATA_HALF;
+    case DType::BFloat16: return CUDNN_DATA_BFLOAT16;
+    case DType::Float32: return CUDNN_DATA_FLOAT;
+    default: return CUDNN_DATA_DOUBLE;
+  }
+}
+
+cudnnMathType_t math_type(DType dtype, bool tf32) {
+  if (is_half(dtype)) return CUDNN_TENSOR_OP_MATH;
+  return dtype == DType::Float32 && !tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+}
+
+bool fits_cudnn(const Dims& shape) {
+  return shape.product() > 0 && shape.product() <= std::numeric_limits<int>::max();
+}
+
+bool supported(cudnnStatus_t result, std::source_location where) {
+  if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED) return false;
+  check(result, where);
+  return true;
+}
+
+std::vector<int> spatial_values(const Dims& values, int neutral) {
+  std::vector<int> result = to_ints(values);
+  if (result.size() == 1) result.insert(result.begin(), neutral);
+  return result;
+}
+
+std::vector<int> image_shape(const Dims& shape) {
+  std::vector<int> result = to_ints(shape);
+  if (result.size() == 3) result.insert(result.begin() + 2, 1);
+  return result;
+}
+
+TensorDescriptor describe_row_major(DType dtype, const Dims& shape) {
+  TensorDescriptor descriptor(cudnnCreateTensorDescriptor);
+  check(cudnnSetTensorNdDescriptor(descriptor, cudnn_type(dtype), shape.size(), to_ints(shape).data(),
+                                   to_ints(contiguous_strides(shape)).data()));
+  return descriptor;
+}
+
+TensorDescriptor describe_image(DType dtype, const Dims& shape) {
+  const std::vector<int> sizes = image_shape(shape);
+  const std::vector<int> strides = to_ints(channels_last_strides({sizes.begin(), sizes.end()}));
+  TensorDescriptor descriptor(cudnnCreateTensorDescriptor);
+  check(cudnnSetTensorNdDescriptor(descriptor, cudnn_type(dtype), static_cast<int>(sizes.size()),
+                                   sizes.data(), strides.data()));
+  return descriptor;
+}
+
+}  // namespace culprit::kernels::cuda

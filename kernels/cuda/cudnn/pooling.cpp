@@ -1,0 +1,63 @@
+#include "kernels/cuda/cudnn/cudnn.h"
+#include "kernels/cuda/cudnn/operands.h"
+#include "kernels/cuda/scalar.h"
+
+namespace culprit::kernels::cuda {
+namespace {
+
+/// The window as cuDNN can take it: fixed, and with no last one that ceil_mode lets hang over the edge.
+std::optional<PoolWindow> regular_window(PoolWindow window, const Dims& original, const Dims& pooled) {
+  if (window.adaptive) {
+    window = {};
+    for (int axis = 2; axis < original.size(); ++axis) {
+      if (original[axis] % pooled[axis] != 0) return std::nullopt;
+      window.size.push_back(original[axis] / pooled[axis]);
+      window.padding.push_back(0);
+    }
+    window.stride = window.size;
+  }
+  for (int axis = 0; axis < window.size.size(); ++axis) {
+    const std::int64_t room = original[axis + 2] + 2 * window.padding[axis] - window.size[axis];
+    if (room < 0 || pooled[axis + 2] != room / window.stride[axis] + 1) return std::nullopt;
+  }
+  return window;
+}
+
+}  // namespace
+
+bool Cudnn::run(const AvgPool& kernel) {
+  const Dims& original = (kernel.backward ? kernel.out : kernel.in).shape;
+  const Dims& pooled = (kernel.backward ? kernel.in : kernel.out).shape;
+  if (!is_floating(kernel.in.dtype) || kernel.divisor != 0 || !fits_cudnn(original) || !fits_cudnn(pooled)) {
+    return false;
+  }
+  const std::optional<PoolWindow> window = regular_window(kernel.window, original, pooled);
+  if (!window) return false;
+
+  const Owned<cudnnPoolingDescriptor_t, cudnnDestroyPoolingDescriptor> pooling(cudnnCreatePoolingDescriptor);
+  const std::vector<int> size = spatial_values(window->size, 1);
+  check(cudnnSetPoolingNdDescriptor(pooling,
+                                    kernel.count_padding ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
+                                                         : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
+                                    CUDNN_PROPAGATE_NAN, static_cast<int>(size.size()), size.data(),
+                                    spatial_values(window->padding, 0).data(),
+                                    spatial_values(window->stride, 1).data()));
+
+  const DType dtype = std::max(kernel.in.dtype, DType::Float32);
+  Operands operands(queue_.backend, dtype);
+  const TensorDescriptor in_layout = describe_image(dtype, kernel.in.shape);
+  const TensorDescriptor out_layout = describe_image(dtype, kernel.out.shape);
+  const void* in = operands.input(with_last(kernel.in, 1)).data;
+  void* out = operands.output(with_last(kernel.out, 1)).data;
+  const Scalar one(1, dtype), zero(0, dtype);
+  // The backward also takes the forward's output and input. An average ignores them, so stand-ins do.
+  const cudnnStatus_t result =
+      kernel.backward ? cudnnPoolingBackward(handle_, pooling, one, in_layout, in, in_layout, in, out_layout,
+                                             operands.scratch(original).data, zero, out_layout, out)
+                      : cudnnPoolingForward(handle_, pooling, one, in_layout, in, zero, out_layout, out);
+  if (!supported(result)) return false;
+  operands.finish();
+  return true;
+}
+
+}  // namespace culprit::kernels::cuda

@@ -1,0 +1,214 @@
+#include "kernels/cuda/cudnn/cudnn.h"
+#include "kernels/cuda/cudnn/operands.h"
+
+namespace culprit::kernels::cuda {
+namespace {
+
+using RnnDataDescriptor = Owned<cudnnRNNDataDescriptor_t, cudnnDestroyRNNDataDescriptor>;
+
+RnnDataDescriptor describe_sequence(DType dtype, int steps, int batch, int width) {
+  const std::vector<int> lengths(batch, steps);
+  RnnDataDescriptor descriptor(cudnnCreateRNNDataDescriptor);
+  // With equal lengths the packed layout is plain [steps, batch, width].
+  check(cudnnSetRNNDataDescriptor(descriptor, cudnn_type(dtype), CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED,
+                                  steps, batch, width, lengths.data(), nullptr));
+  return descriptor;
+}
+
+cudnnRNNMode_t mode_of(RnnCell cell) {
+  return cell == RnnCell::Lstm ? CUDNN_LSTM : cell == RnnCell::Gru ? CUDNN_GRU : CUDNN_RNN_TANH;
+}
+
+/// A layer's weights, or their gradients. The inputs' come first, as in cuDNN's numbering.
+struct Parameters {
+  Array weights[2], biases[2];
+};
+
+/// Operands for a layer that may run backwards in time. cuDNN's one-way layers run only forwards, so they
+/// get flipped sequences.
+class Sequences : public Operands {
+ public:
+  Sequences(Backend& backend, DType dtype, const RnnLayer& layer)
+      : Operands(backend, dtype), backend_(backend), places_(backend) {
+    if (!layer.reverse) return;
+    const std::int64_t steps = layer.in.shape[0];
+    countdown_ = places_.scratch(DType::Int64, {steps, 1, 1});
+    backend.launch(Arange{countdown_, static_cast<double>(steps - 1), -1});
+  }
+
+  Array read(const Array& sequence) { return flipped(input(sequence)); }
+
+  void write(const Array& sequence, const Array& from) {
+    if (sequence) backend_.launch(Copy{sequence, flipped(from)});
+  }
+
+ private:
+  Array flipped(const Array& sequence) {
+    if (!countdown_) return sequence;
+    const Array result = scratch(sequence.shape);
+    backend_.launch(Gather{result, sequence, countdown_, 0});
+    return result;
+  }
+
+  Backend& backend_;
+  portable::Staging places_;
+  Array countdown_;
+};
+
+}  // namespace
+
+struct RnnPlan {
+  RnnPlan(const RnnLayer& layer, bool tf32, cudnnDropoutDescriptor_t no_dropout)
+      : dtype(std::max(layer.in.dtype, DType::Float32)),
+        gates(gate_count(layer.cell)),
+        steps(layer.in.shape[0]),
+        batch(layer.in.shape[1]),
+        inputs(layer.in.shape[2]),
+        hidden(layer.weight_hh.shape[1]),
+        in(describe_sequence(dtype, steps, batch, inputs)),
+        out(describe_sequence(dtype, steps, batch, hidden)),
+        state(describe_row_major(dtype, {1, batch, hidden})) {
+    // A projection as wide as the state means none. A layer without biases gets zeros.
+    check(cudnnSetRNNDescriptor_v8(rnn, CUDNN_RNN_ALGO_STANDARD, mode_of(layer.cell), CUDNN_RNN_DOUBLE_BIAS,
+                                   CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, cudnn_type(dtype),
+                                   cudnn_type(dtype), math_type(dtype, tf32), inputs, hidden, hidden, 1,
+                                   no_dropout, CUDNN_RNN_PADDED_IO_DISABLED));
+  }
+
+  /// Zeros with room for all the weights, in cuDNN's own arrangement.
+  Array weight_space(Operands& operands) const {
+    return operands.filled({static_cast<std::int64_t>((weight_bytes + size_of(dtype) - 1) / size_of(dtype))},
+                           0);
+  }
+
+  /// Calls visit(ours, cuDNN's) for each gate of each of the parameters that is present.
+  template <class Visit>
+  void for_each_gate(cudnnHandle_t handle, const Parameters& parameters, const Array& space,
+                     Visit visit) const {
+    const TensorDescriptor weight_layout(cudnnCreateTensorDescriptor),
+        bias_layout(cudnnCreateTensorDescriptor);
+    const auto pair_up = [&](const Array& all_gates, int gate, void* address) {
+      if (!all_gates) return;
+      const Array ours = narrowed(all_gates, 0, std::int64_t{gate} * hidden, hidden);
+      visit(ours, contiguous_array(address, dtype, ours.shape));
+    };
+    for (int id = 0; id < 2 * gates; ++id) {
+      void *weight = nullptr, *bias = nullptr;
+      check(cudnnGetRNNWeightParams(handle, rnn, 0, weight_bytes, space.data, id, weight_layout, &weight,
+                                    bias_layout, &bias));
+      pair_up(parameters.weights[id / gates], id % gates, weight);
+      pair_up(parameters.biases[id / gates], id % gates, bias);
+    }
+  }
+
+  Array pack_weights(cudnnHandle_t handle, Backend& backend, Operands& operands,
+                     const RnnLayer& layer) const {
+    const Array space = weight_space(operands);
+    for_each_gate(handle, {{layer.weight_ih, layer.weight_hh}, {layer.bias_ih, layer.bias_hh}}, space,
+                  [&](const Array& ours, const Array& theirs) {
+                    backend.launch(Copy{theirs, ours});
+                  });
+    return space;
+  }
+
+  DType dtype;
+  int gates, steps, batch, inputs, hidden;
+  RnnDataDescriptor in, out;
+  TensorDescriptor state;
+  Owned<cudnnRNNDescriptor_t, cudnnDestroyRNNDescriptor> rnn{cudnnCreateRNNDescriptor};
+  std::size_t weight_bytes = 0, work_bytes = 0, reserve_bytes = 0;
+};
+
+RnnPlan* Cudnn::plan_for(const RnnLayer& layer) {
+  const Dims& in = layer.in.shape;
+  const std::int64_t width = layer.weight_hh.shape[0];
+  // cuDNN's ReLU may swallow a NaN.
+  if (layer.cell == RnnCell::Relu || !fits_cudnn(in) || !fits_cudnn({in[0], in[1], width})) return nullptr;
+  const Plans<RnnPlan>::Key key = {static_cast<std::int64_t>(layer.cell),
+                                   static_cast<std::int64_t>(layer.in.dtype),
+                                   in[0],
+                                   in[1],
+                                   in[2],
+                                   width};
+  return rnns_.find(key, [&]() -> std::shared_ptr<RnnPlan> {
+    auto plan = std::make_shared<RnnPlan>(layer, queue_.tf32, no_dropout_);
+    const bool usable =
+        supported(cudnnGetRNNWeightSpaceSize(handle_, plan->rnn, &plan->weight_bytes)) &&
+        supported(cudnnGetRNNTempSpaceSizes(handle_, plan->rnn, CUDNN_FWD_MODE_TRAINING, plan->in,
+                                            &plan->work_bytes, &plan->reserve_bytes));
+    return usable ? plan : nullptr;
+  });
+}
+
+std::size_t Cudnn::reserve_bytes(const RnnLayer& layer) {
+  const RnnPlan* plan = plan_for(layer);
+  return plan != nullptr ? plan->reserve_bytes : 0;
+}
+
+// The backward reads the reserve that the forward wrote, so both must make the same choice of kernel.
+// Neither takes `lengths`, which cuDNN wants on the host, where getting them would cost a wait.
+
+bool Cudnn::run(const Rnn& kernel) {
+  const RnnLayer& layer = kernel.layer;
+  const RnnPlan* plan = layer.lengths ? nullptr : plan_for(layer);
+  if (plan == nullptr) return false;
+
+  Sequences operands(queue_.backend, plan->dtype, layer);
+  const Array weights = plan->pack_weights(handle_, queue_.backend, operands, layer);
+  const Array in = operands.read(layer.in), out = operands.scratch(kernel.out.shape);
+  const Array first_h = operands.input(layer.first_h), first_c = operands.input(layer.first_c);
+  const Array last_h = operands.output(kernel.last_h), last_c = operands.output(kernel.last_c);
+  check(cudnnRNNForward(handle_, plan->rnn, CUDNN_FWD_MODE_TRAINING, nullptr, plan->in, in.data, plan->out,
+                        out.data, plan->state, first_h.data, last_h.data, plan->state, first_c.data,
+                        last_c.data, plan->weight_bytes, weights.data, plan->work_bytes,
+                        operands.bytes(plan->work_bytes).data, plan->reserve_bytes, kernel.reserve.data));
+  operands.write(kernel.out, out);
+  operands.finish();
+  return true;
+}
+
+bool Cudnn::run(const RnnBackward& kernel) {
+  const RnnLayer& layer = kernel.layer;
+  const RnnPlan* plan = layer.lengths ? nullptr : plan_for(layer);
+  if (plan == nullptr) return false;
+
+  Backend& backend = queue_.backend;
+  Sequences operands(backend, plan->dtype, layer);
+  // cuDNN's backward rewrites the reserve, and ours may run twice.
+  void* reserve = operands.bytes(plan->reserve_bytes).data;
+  check(cudaMemcpyAsync(reserve, kernel.reserve.data, plan->reserve_bytes, cudaMemcpyDefault, queue_.stream));
+  void* work = operands.bytes(plan->work_bytes).data;
+
+  const Array weights = plan->pack_weights(handle_, backend, operands, layer);
+  const Array in = operands.read(layer.in), out = operands.read(kernel.out);
+  const Array first_h = operands.input(layer.first_h), first_c = operands.input(layer.first_c);
+  const Array grad_out = kernel.grad_out ? operands.read(kernel.grad_out) : operands.filled(out.shape, 0);
+  const Array grad_last_h = operands.input(kernel.grad_last_h),
+              grad_last_c = operands.input(kernel.grad_last_c);
+  const Array grad_in = operands.scratch(in.shape);
+  const Array grad_first_h = operands.output(kernel.grad_first_h);
+  const Array grad_first_c = operands.output(kernel.grad_first_c);
+  // Even if none of these gradients is wanted: the next call needs what this one leaves in the reserve.
+  check(cudnnRNNBackwardData_v8(handle_, plan->rnn, nullptr, plan->out, out.data, grad_out.data, plan->in,
+                                grad_in.data, plan->state, first_h.data, grad_last_h.data, grad_first_h.data,
+                                plan->state, first_c.data, grad_last_c.data, grad_first_c.data,
+                                plan->weight_bytes, weights.data, plan->work_bytes, work, plan->reserve_bytes,
+                                reserve));
+  operands.write(kernel.grad_in, grad_in);
+  operands.finish();
+  if (!kernel.grad_weight_ih && !kernel.grad_weight_hh && !kernel.grad_bias_ih && !kernel.grad_bias_hh)
+    return true;
+
+  const Array gradients = plan->weight_space(operands);
+  check(cudnnRNNBackwardWeights_v8(handle_, plan->rnn, CUDNN_WGRAD_MODE_ADD, nullptr, plan->in, in.data,
+                                   plan->state, first_h.data, plan->out, out.data, plan->weight_bytes,
+                                   gradients.data, plan->work_bytes, work, plan->reserve_bytes, reserve));
+  plan->for_each_gate(
+      handle_, {{kernel.grad_weight_ih, kernel.grad_weight_hh}, {kernel.grad_bias_ih, kernel.grad_bias_hh}},
+      gradients, [&](const Array& ours, const Array& theirs) {
+        backend.launch(Copy{ours, theirs});
+      });
+  return true;
+}
+
+}  // namespace culprit::kernels::cuda
