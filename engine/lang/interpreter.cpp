@@ -158,17 +158,16 @@ void Interpreter::assign(const ast::Expr& target, const Value& value, Frame* fra
 
 void Interpreter::set(Symbol name, Value value) {
   if (name.id() >= slots_.size()) slots_.resize(name.id() + 1);
-  std::uint32_t& slot = slots_[name.id()];
-  if (slot == 0) {
+  Slot& slot = slots_[name.id()];
+  if (slot.assignments++ == 0) {
+    slot.index = globals_.size();
     globals_.emplace_back(name, Value());
-    slot = globals_.size();
   }
-  globals_[slot - 1].second = std::move(value);
+  globals_[slot.index].second = std::move(value);
 }
 
 const Value* Interpreter::find(Symbol name) const {
-  if (name.id() >= slots_.size() || slots_[name.id()] == 0) return nullptr;
-  return &globals_[slots_[name.id()] - 1].second;
+  return assignments(name) > 0 ? &globals_[slots_[name.id()].index].second : nullptr;
 }
 
 Value Interpreter::look_up(Symbol name, const Frame* frame) {

@@ -31,6 +31,11 @@ class Interpreter {
   /// In the order of their first assignment.
   const std::vector<std::pair<Symbol, Value>>& globals() const { return globals_; }
 
+  /// Goes up with each assignment of this global, so that a caller can tell whether a block assigned it.
+  std::uint64_t assignments(Symbol name) const {
+    return name.id() < slots_.size() ? slots_[name.id()].assignments : 0;
+  }
+
   void keep(Snapshot& snapshot);
 
   /// Asked for a name that is not yet a variable, so that objects can be built on first use.
@@ -44,7 +49,11 @@ class Interpreter {
   void assign(const ast::Expr& target, const Value& value, Frame* frame);
 
   std::vector<std::pair<Symbol, Value>> globals_;
-  std::vector<std::uint32_t> slots_;  ///< By symbol id: one more than its index in `globals_`, or 0.
+  struct Slot {
+    std::size_t index = 0;  ///< Into `globals_`, once there has been an assignment.
+    std::uint64_t assignments = 0;
+  };
+  std::vector<Slot> slots_;  ///< By symbol id.
 };
 
 /// An expression of literals and library names. It needs no Context.

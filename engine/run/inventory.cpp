@@ -1,0 +1,90 @@
+#include "engine/run/inventory.h"
+
+#include <algorithm>
+
+#include "engine/lang/containers.h"
+#include "engine/lang/snapshot.h"
+#include "engine/lang/text.h"
+
+namespace culprit::engine {
+namespace {
+
+using Named = std::vector<std::pair<std::string, Value>>;
+
+/// The globals, and the items of those that are lists or dicts.
+Named named_values(const Interpreter& interpreter) {
+  Named values;
+  for (const auto& [name, value] : interpreter.globals()) values.emplace_back(name.text(), value);
+  for (const auto& [name, value] : interpreter.globals()) {
+    const auto add = [&, &owner = name](const Value& key, const Value& item) {
+      if (item.is_tensor() || item.object() != nullptr)
+        values.emplace_back(owner.text() + "." + to_text(key), item);
+    };
+    if (const auto* sequence = value.object<Sequence>()) {
+      for (std::size_t i = 0; i < sequence->items.size(); ++i) add(i, sequence->items[i]);
+    } else if (const auto* dict = value.object<Dict>()) {
+      for (const auto& [key, item] : dict->entries) add(key, item);
+    }
+  }
+  return values;
+}
+
+bool is_state(const Module::Member& member) {
+  return member.role != Module::Role::Plain && member.value.is_tensor();
+}
+
+}  // namespace
+
+void Inventory::take(const Interpreter& interpreter) {
+  const Named values = named_values(interpreter);
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> paths;
+  for (const auto& [name, value] : values) {
+    if (auto* root = value.object<Module>(); root != nullptr && root->path == Symbol()) {
+      for (auto& [path, module] : root->named_modules())
+        paths.emplace_back(path.empty() ? name : name + "." + path, module);
+    } else if (auto* optimizer = value.object<Optimizer>();
+               optimizer != nullptr && optimizer->name == Symbol()) {
+      optimizer->name = name;
+      optimizers_.push_back(std::static_pointer_cast<Optimizer>(optimizer->shared_from_this()));
+    }
+  }
+  auto shortest_first = paths;
+  std::ranges::stable_sort(shortest_first, {},
+                           [](const auto& entry) { return std::ranges::count(entry.first, '.'); });
+  for (const auto& [path, module] : shortest_first) {
+    if (module->path == Symbol()) module->path = path;
+  }
+  for (const auto& [path, module] : paths) {
+    if (module->path.text() != path) continue;
+    modules_.push_back(module);
+    for (const Module::Member& member : module->members()) {
+      if (!is_state(member) || member.value.tensor()->name != Symbol()) continue;
+      member.value.tensor()->name = path + "." + member.name.text();
+    }
+  }
+  for (const auto& [name, value] : values) {
+    if (!value.is_tensor() || !value.tensor()->leaf_requires_grad || value.tensor()->name != Symbol())
+      continue;
+    if (!value.tensor()->is_parameter && value.tensor().buffer().written_at.when.phase >= 0) continue;
+    value.tensor()->name = name;
+    loose_parameters_.push_back(value.tensor());
+  }
+}
+
+void Inventory::for_each_state(const std::function<void(const Tensor&)>& visit) const {
+  for (const auto& module : modules_) {
+    for (const Module::Member& member : module->members()) {
+      if (is_state(member)) visit(member.value.tensor());
+    }
+  }
+  std::ranges::for_each(loose_parameters_, visit);
+}
+
+void Inventory::keep(Snapshot& snapshot) {
+  snapshot.keep(*this);
+  for (const auto& module : modules_) snapshot.visit(module);
+  for (const auto& optimizer : optimizers_) snapshot.visit(optimizer);
+  for (const Tensor& parameter : loose_parameters_) snapshot.visit(parameter);
+}
+
+}  // namespace culprit::engine

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <map>
+
+#include "engine/lang/snapshot.h"
+#include "engine/run/inventory.h"
+#include "engine/run/split.h"
+#include "engine/tensor/context.h"
+
+namespace culprit::engine {
+
+struct RunOptions {
+  /// Floats have no values, and only the first steps and the last of each phase run, for two epochs.
+  bool shapes_only = false;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::uint64_t> seed;
+};
+
+/// A config being run, one tick at a time. A tick is a step, or a phase's `before` or `after` block.
+/// Its Context is the current one for as long as it lives.
+class Run {
+ public:
+  enum class Stage : std::uint8_t { Before, Step, After };
+
+  /// The tick that comes next.
+  struct Cursor {
+    Moment moment{.phase = 0, .tick = 0};
+    Stage stage = Stage::Before;
+    std::int64_t steps_in_phase = 0;  ///< Behind moment.step once a shapes-only run has left some out.
+    std::int64_t steps_completed = 0;
+  };
+
+  /// All that a later tick depends on.
+  struct Checkpoint {
+    Cursor cursor;
+    Snapshot state;
+  };
+
+  /// Builds the objects, loads the weights and opens the data. Throws InputError.
+  Run(const Config& config, kernels::Backend& backend, const RunOptions& options);
+
+  bool finished() const { return cursor_.moment.epoch == epochs_; }
+  /// Throws ModelError where PyTorch would raise, and InputError. The cursor then stays where it was.
+  /// `rows` stands in for a step's own batch.
+  void advance(const Rows* rows = nullptr);
+
+  std::shared_ptr<const Checkpoint> checkpoint();
+  void restore(const Checkpoint& checkpoint);
+
+  /// Has a shapes-only run take in a step of the first epoch that it would leave out, with these rows.
+  void include_step(int phase, std::int64_t step, Rows rows);
+  void include_all_steps(int phase);
+
+  const Config& config() const { return config_; }
+  const Cursor& cursor() const { return cursor_; }
+  std::int64_t epochs() const { return epochs_; }
+  std::uint64_t seed() const { return seed_; }
+  std::int64_t steps_in(int phase) const;
+  Split& split_of(int phase) { return splits_[config_.phases[phase].split]; }
+  /// The samples of a step's batch.
+  Rows rows_at(const Moment& moment);
+
+  Context& context() { return context_; }
+  Interpreter& interpreter() { return interpreter_; }
+  const Inventory& inventory() const { return inventory_; }
+
+ private:
+  void set_up();
+  Interpreter::Flow run_step(const PhaseConfig& phase, const Rows& rows);
+  std::int64_t step_after(const Moment& moment) const;
+
+  const Config& config_;
+  std::int64_t epochs_;
+  std::uint64_t seed_;
+  Context context_;
+  Scoped<Context*> current_{current_context, &context_};
+  Interpreter interpreter_;
+  Inventory inventory_;
+  std::vector<Split> splits_;
+  Cursor cursor_;
+  std::map<std::pair<int, std::int64_t>, Rows> included_steps_;
+  std::vector<bool> runs_all_steps_;
+};
+
+}  // namespace culprit::engine

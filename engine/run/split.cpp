@@ -1,0 +1,111 @@
+#include "engine/run/split.h"
+
+#include <numeric>
+#include <random>
+
+#include "engine/config/input_error.h"
+#include "engine/tensor/basic.h"
+#include "engine/tensor/context.h"
+#include "engine/tensor/errors.h"
+#include "engine/tensor/launch.h"
+
+namespace culprit::engine {
+namespace {
+
+/// The generated values, without a copy where the host can read them in place.
+HostArray on_host(const Tensor& values) {
+  const bool shared = values.impl().use_count() > 1 || values->storage.use_count() > 1;
+  if (shared || !context().backend->is_host()) return values.to_host();
+  const Tensor dense = row_major(values);
+  return {dense.dtype(), dense.shape(), static_cast<const std::byte*>(physical_array(dense).data),
+          dense->storage->buffer};
+}
+
+/// Its `data` is null where a shapes-only run does not know the values.
+HostArray generate(const ColumnConfig& column, Interpreter& interpreter, std::uint64_t seed) {
+  const Scoped own_stream(context().modes.random, {seed});
+  const Value values = interpreter.evaluate(*column.generate);
+  if (!values.is_tensor() || values.tensor().dim() == 0) {
+    throw InputError(
+        fmt::format("column `{}` must be a tensor whose first axis is the sample", column.name.text()), {},
+        column.where);
+  }
+  const Tensor& tensor = values.tensor();
+  return tensor.buffer().known ? on_host(tensor) : HostArray{tensor.dtype(), tensor.shape()};
+}
+
+}  // namespace
+
+std::uint64_t derive_seed(std::uint64_t seed, std::string_view name) {
+  std::vector<std::uint32_t> words{static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)};
+  for (const char letter : name) words.push_back(static_cast<unsigned char>(letter));
+  std::uint32_t halves[2];
+  std::seed_seq(words.begin(), words.end()).generate(halves, halves + 2);
+  return std::uint64_t{halves[0]} << 32 | halves[1];
+}
+
+Split::Split(const SplitConfig& config, std::vector<std::unique_ptr<Column>> columns,
+             Interpreter& interpreter, std::uint64_t seed)
+    : config_(&config), columns_(std::move(columns)), known_(columns_.size(), true) {
+  for (std::size_t i = 0; i < columns_.size(); ++i) {
+    const ColumnConfig& column = config.columns[i];
+    if (!columns_[i]) {
+      HostArray values = generate(column, interpreter, derive_seed(seed, column.where.pointer));
+      known_[i] = values.data != nullptr;
+      columns_[i] = column_of(std::move(values));
+    }
+    const std::int64_t length = columns_[i]->shape()[0];
+    if (i > 0 && length != samples_) {
+      throw InputError(fmt::format("column `{}` has {} samples, but `{}` has {}", column.name.text(), length,
+                                   config.columns.front().name.text(), samples_),
+                       "every column of a split needs one entry for each sample", column.where);
+    }
+    samples_ = length;
+  }
+  if (batches() == 0) {
+    throw InputError(fmt::format("split `{}` gives no batch: it has {} samples", config.name, samples_),
+                     samples_ > 0 ? "lower batch_size, or leave drop_last out" : "", config.where);
+  }
+}
+
+std::int64_t Split::batches() const {
+  const bool short_one = !config_->drop_last && samples_ % config_->batch_size != 0;
+  return samples_ / config_->batch_size + (short_one ? 1 : 0);
+}
+
+Rows Split::batch(std::int64_t index, std::uint64_t shuffle_seed) {
+  const std::int64_t first = index * config_->batch_size;
+  Rows rows(std::min(config_->batch_size, samples_ - first));
+  if (!config_->shuffle) {
+    std::iota(rows.begin(), rows.end(), first);
+    return rows;
+  }
+  if (std::exchange(order_seed_, shuffle_seed) != shuffle_seed) {
+    // Not std::shuffle, whose order differs between standard libraries.
+    order_.resize(samples_);
+    std::mt19937_64 random(shuffle_seed);
+    std::iota(order_.begin(), order_.end(), 0);
+    for (std::int64_t i = 1; i < samples_; ++i) std::swap(order_[i], order_[random() % (i + 1)]);
+  }
+  std::copy_n(order_.begin() + first, rows.size(), rows.begin());
+  return rows;
+}
+
+Tensor Split::load(std::size_t column, const Rows& rows) const {
+  Dims shape = columns_[column]->shape();
+  shape[0] = std::ssize(rows);
+  Tensor batch = Tensor::empty(shape, columns_[column]->dtype());
+  batch.buffer().known &= known_[column];
+  if (batch.buffer().known) load_into(batch.buffer(), column, rows);
+  return batch;
+}
+
+void Split::load_into(Buffer& buffer, std::size_t column, const Rows& rows) const {
+  kernels::Backend& backend = *context().backend;
+  if (backend.is_host()) return columns_[column]->read(rows, static_cast<std::byte*>(buffer.data()));
+  const auto staged = std::make_unique_for_overwrite<std::byte[]>(buffer.bytes());
+  columns_[column]->read(rows, staged.get());
+  backend.upload(buffer.data(), staged.get(), buffer.bytes());
+}
+
+}  // namespace culprit::engine
