@@ -71,6 +71,12 @@ void Inventory::take(const Interpreter& interpreter) {
   }
 }
 
+const Optimizer* Inventory::optimizer_of(const Tensor& parameter) const {
+  const auto holds = [&](const auto& optimizer) { return optimizer->setting(parameter, "lr").has_value(); };
+  const auto holder = std::ranges::find_if(optimizers_, holds);
+  return holder == optimizers_.end() ? nullptr : holder->get();
+}
+
 void Inventory::for_each_state(const std::function<void(const Tensor&)>& visit) const {
   for (const auto& module : modules_) {
     for (const Module::Member& member : module->members()) {

@@ -18,6 +18,9 @@ class Inventory {
   const std::vector<std::shared_ptr<Module>>& modules() const { return modules_; }
   const std::vector<std::shared_ptr<Optimizer>>& optimizers() const { return optimizers_; }
 
+  /// Null if no optimizer holds it.
+  const Optimizer* optimizer_of(const Tensor& parameter) const;
+
   /// Parameters and buffers as they are now. Tied weights come once for each owner.
   void for_each_state(const std::function<void(const Tensor&)>& visit) const;
 

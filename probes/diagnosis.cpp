@@ -1,0 +1,50 @@
+#include "probes/diagnosis.h"
+
+#include <chrono>
+
+#include "engine/config/input_error.h"
+#include "probes/run/session.h"
+
+namespace culprit::probes {
+namespace {
+
+Json describe_environment(const kernels::Backend& backend, std::uint64_t seed) {
+  const kernels::BackendInfo info = backend.info();
+  Json libraries = Json::object();
+  for (const auto& [name, release] : info.libraries) libraries[name] = release;
+  return {{"version", version()},
+          {"device", info.device},
+          {"device_name", info.name},
+          {"libraries", libraries},
+          {"seed", seed}};
+}
+
+ProbeStatus status_of(std::string_view rule, const DiagnosisOptions& options) {
+  if (options.probes && !options.probes->contains(std::string(rule))) return {false, "left out by --probes"};
+  if (options.shapes_only && rule == "non-finite")
+    return {false, "it needs real floats, so only `culprit run` has it"};
+  return {};
+}
+
+}  // namespace
+
+Report diagnose(const engine::Config& config, kernels::Backend& backend, const DiagnosisOptions& options) {
+  const auto started = std::chrono::steady_clock::now();
+  Report report = unstarted_report(config.file.string(), Status::Clean);
+  report.environment.update(describe_environment(backend, options.seed.value_or(config.seed)));
+  try {
+    Session session(config, backend, options, report);
+    for (const std::string_view rule : probe_names())
+      report.probes[std::string(rule)] = status_of(rule, options);
+    report.probes["cupti"] = {false, "the run is on the CPU"};
+    session.run_to_end();
+  } catch (const engine::InputError& error) {
+    report.status = Status::Error;
+    report.failure = {error.what(), error.help, error.where ? site_in(config, *error.where) : Site()};
+  }
+  refresh_status(report);
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+  return report;
+}
+
+}  // namespace culprit::probes

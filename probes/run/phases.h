@@ -1,0 +1,14 @@
+// What a config's code says, before it runs.
+#pragma once
+
+#include "engine/config/config.h"
+
+namespace culprit::probes {
+
+/// Whether any code of the config names a method such as `step`.
+bool calls_method(const engine::Config& config, engine::Symbol method);
+
+/// Whether the phase is one that computes gradients, in its own step or in a function that it may call.
+bool trains(const engine::Config& config, const engine::PhaseConfig& phase);
+
+}  // namespace culprit::probes
