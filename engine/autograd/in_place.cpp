@@ -108,7 +108,9 @@ Tensor make_view(const Tensor& source, const Dims& shape, const Dims& strides, s
 
 void apply_in_place(const Tensor& target, const std::function<Tensor(const Tensor&)>& compute) {
   check_writable(target);
-  const Tensor result = compute(old_value_of(target));
+  const Tensor old = old_value_of(target);
+  const Tensor result = compute(old);
+  if (result.is(old)) return;  // As dropout in eval mode does, it has written nothing.
   if (result.dim() > target.dim() || result.numel() > target.numel()) {
     refuse("output with shape {} doesn't match the broadcast shape {}", target.shape(), result.shape());
   }
