@@ -7,6 +7,7 @@
 #include "engine/nn/module.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/run/observer.h"
+#include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
@@ -47,10 +48,31 @@ void check_defaults(const ParameterGroup& defaults) {
 
 /// The kernels trust this, and `.data = ...` or `.half()` can break it.
 void check_alike(const Tensor& parameter, const Tensor& companion) {
-  if (!companion || (companion.shape() == parameter.shape() && companion.dtype() == parameter.dtype()))
-    return;
+  if (companion.shape() == parameter.shape() && companion.dtype() == parameter.dtype()) return;
   refuse("a parameter is {} {}, but its gradient or the optimizer's state is {} {}", parameter.dtype(),
          parameter.shape(), companion.dtype(), companion.shape());
+}
+
+Value saved_form(const ParameterState& state) {
+  std::vector<std::pair<Value, Value>> entries{{"step", state.steps}};
+  if (state.product != 1) entries.emplace_back("mu_product", state.product);
+  for (const auto& [name, moment] : state.moments) entries.emplace_back(name.text(), moment);
+  return make_dict(std::move(entries));
+}
+
+ParameterState restored(const Tensor& parameter, const Dict& saved) {
+  ParameterState state{parameter};
+  for (const auto& [key, value] : saved.entries) {
+    const std::string& name = from_value<std::string>(key);
+    if (name == "step") {
+      state.steps = static_cast<std::int64_t>(value.number());
+    } else if (name == "mu_product") {
+      state.product = value.number();
+    } else {
+      state.moments.emplace_back(name, copy_of(value.tensor(), parameter.dtype()));
+    }
+  }
+  return state;
 }
 
 Value step_with(DescentOptimizer& optimizer, const Value& closure) {
@@ -70,6 +92,9 @@ const Methods& optimizer_methods() {
        [](DescentOptimizer& self, bool set_to_none) {
          for (const Tensor& parameter : self.parameters()) clear_gradient(parameter, set_to_none);
        }},
+      {"state_dict(self)", [](DescentOptimizer& self) { return self.state_dict(); }},
+      {"load_state_dict(self, state_dict)",
+       [](DescentOptimizer& self, Dict& saved) { self.load_state_dict(saved); }},
       {"add_param_group(self, param_group)",
        [](DescentOptimizer& self, const Dict& options) { self.add_group(options); }},
   };
@@ -97,9 +122,16 @@ std::pair<double, double> ParameterGroup::betas() const {
   return {pair[0], pair[1]};
 }
 
-Tensor ParameterState::moment(int index, double initial) {
-  if (!moments[index]) moments[index] = Tensor::full(parameter.shape(), initial, parameter.dtype());
-  return moments[index];
+Tensor ParameterState::moment(Symbol name, double initial) {
+  const auto found = std::ranges::find(moments, name, &std::pair<Symbol, Tensor>::first);
+  if (found != moments.end()) return found->second;
+  return moments.emplace_back(name, Tensor::full(parameter.shape(), initial, parameter.dtype())).second;
+}
+
+Value make_dict(std::vector<std::pair<Value, Value>> entries) {
+  const auto dict = std::make_shared<Dict>();
+  dict->entries = std::move(entries);
+  return dict;
 }
 
 kernels::Descent descend(const Tensor& parameter, const Tensor& gradient, kernels::Descent settings) {
@@ -198,12 +230,54 @@ void DescentOptimizer::step() {
       state.parameter = parameter;
       ++state.steps;
       check_alike(parameter, parameter->grad);
-      for (const Tensor& moment : state.moments) check_alike(parameter, moment);
+      for (const auto& [_, moment] : state.moments) check_alike(parameter, moment);
 
       run.notify(&Observer::on_update, *this, parameter);
       rule(state, settings);
       note_write(parameter, writer);
       parameter.buffer().scanned = true;  // The kernel has looked for non-finite values.
+    }
+  }
+}
+
+Value DescentOptimizer::state_dict() const {
+  std::vector<std::pair<Value, Value>> states;
+  std::vector<Value> saved_groups;
+  std::int64_t position = 0;
+  for (const Value& dict : groups_.elements()) {
+    std::vector<Value> positions;
+    for (const Value& parameter : ParameterGroup(dict)["params"].elements()) {
+      const auto state = states_.find(parameter.tensor().impl().get());
+      if (state != states_.end()) states.emplace_back(position, saved_form(state->second));
+      positions.emplace_back(position++);
+    }
+    saved_groups.push_back(make_dict(from_value<Dict>(dict).entries));
+    ParameterGroup(saved_groups.back()).set("params", make_list(std::move(positions)));
+  }
+  return make_dict(
+      {{"state", make_dict(std::move(states))}, {"param_groups", make_list(std::move(saved_groups))}});
+}
+
+void DescentOptimizer::load_state_dict(Dict& saved) {
+  const std::vector<Value> saved_groups = saved.item("param_groups").elements();
+  const std::vector<ParameterGroup> own = groups();
+  const auto size = [](const ParameterGroup& group) { return group["params"].elements().size(); };
+  if (!std::ranges::equal(
+          saved_groups, own, {}, [&](const Value& dict) { return size(ParameterGroup(dict)); }, size)) {
+    refuse("loaded state dict has parameter groups that don't match the sizes of the optimizer's groups");
+  }
+  const std::vector<Tensor> all = parameters();
+  const Value states = saved.item("state");
+  decltype(states_) loaded;
+  for (std::size_t position = 0; position < all.size(); ++position) {
+    const Value* state = from_value<Dict>(states).find(position);
+    if (state != nullptr)
+      loaded[all[position].impl().get()] = restored(all[position], from_value<Dict>(*state));
+  }
+  states_ = std::move(loaded);
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    for (const auto& [key, value] : from_value<Dict>(saved_groups[i]).entries) {
+      if (from_value<std::string>(key) != "params") own[i].set(*key.text(), value);
     }
   }
 }
@@ -227,7 +301,7 @@ void DescentOptimizer::keep(Snapshot& snapshot) {
   snapshot.visit(groups_);
   snapshot.keep(states_);
   for (const auto& [_, state] : states_) {
-    for (const Tensor& moment : state.moments) snapshot.visit(moment);
+    for (const auto& [name, moment] : state.moments) snapshot.visit(moment);
   }
 }
 

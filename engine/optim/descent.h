@@ -31,11 +31,11 @@ class ParameterGroup {
 struct ParameterState {
   Tensor parameter;
   std::int64_t steps = 0;  ///< Counts the one that is being taken.
-  std::array<Tensor, 3> moments;
+  std::vector<std::pair<Symbol, Tensor>> moments;
   double product = 1;  ///< NAdam's product of momenta.
 
-  /// Made on first use.
-  Tensor moment(int index, double initial = 0);
+  /// Under PyTorch's name for it, and made on first use.
+  Tensor moment(Symbol name, double initial = 0);
 };
 
 /// Takes one parameter's step. `settings` names no arrays yet.
@@ -63,6 +63,9 @@ class DescentOptimizer : public Optimizer {
   std::vector<ParameterGroup> groups() const;
   void add_group(const Dict& options);
   void step();
+  /// In PyTorch's form, where a parameter is known by its position.
+  Value state_dict() const;
+  void load_state_dict(Dict& saved);
 
  private:
   std::string type_;
@@ -71,6 +74,8 @@ class DescentOptimizer : public Optimizer {
   Value defaults_, groups_;
   std::unordered_map<const TensorImpl*, ParameterState> states_;
 };
+
+Value make_dict(std::vector<std::pair<Value, Value>> entries);
 
 // The other files of this folder.
 void add_grad_scaler(Namespace& torch);

@@ -60,9 +60,30 @@ class GradScaler : public Object {
         {"update(self, new_scale=None)",
          [](GradScaler& self, std::optional<double> scale) { self.update(scale); }},
         {"get_scale(self)", [](GradScaler& self) { return static_cast<double>(self.scale_); }},
+        {"state_dict(self)", [](GradScaler& self) { return self.state_dict(); }},
+        {"load_state_dict(self, state_dict)",
+         [](GradScaler& self, Dict& saved) { self.load_state_dict(saved); }},
         {"is_enabled(self)", [](GradScaler& self) { return self.enabled_; }},
     };
     return methods;
+  }
+
+  Value state_dict() const {
+    if (!enabled_) return make_dict({});
+    return make_dict({{"scale", scale_},
+                      {"growth_factor", growth_},
+                      {"backoff_factor", backoff_},
+                      {"growth_interval", interval_},
+                      {"_growth_tracker", good_steps_}});
+  }
+
+  void load_state_dict(Dict& saved) {
+    if (!enabled_) return;
+    scale_ = saved.item("scale").number();
+    growth_ = saved.item("growth_factor").number();
+    backoff_ = saved.item("backoff_factor").number();
+    interval_ = saved.item("growth_interval").integer();
+    good_steps_ = saved.item("_growth_tracker").integer();
   }
 
   Check* check_of(const Optimizer& optimizer) {

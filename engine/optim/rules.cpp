@@ -3,6 +3,7 @@
 
 #include "engine/ops/arithmetic.h"
 #include "engine/ops/map.h"
+#include "engine/ops/nn/literals.h"
 #include "engine/ops/unary.h"
 #include "engine/optim/descent.h"
 #include "engine/tensor/launch.h"
@@ -20,8 +21,8 @@ Descent along_gradient(const ParameterState& state, const Descent& settings) {
 UpdateRule sgd(const ParameterGroup& group) {
   return [momentum = group.number("momentum"), dampening = group.number("dampening"),
           nesterov = group.flag("nesterov")](ParameterState& state, const Descent& settings) {
-    const bool first_step = !state.moments[0];
-    const Tensor velocity = momentum != 0 ? state.moment(0) : Tensor();
+    const bool first_step = state.moments.empty();
+    const Tensor velocity = momentum != 0 ? state.moment("momentum_buffer"_name) : Tensor();
     launch(kernels::SgdUpdate{along_gradient(state, settings), update(velocity), momentum, dampening,
                               nesterov, first_step});
   };
@@ -32,8 +33,8 @@ UpdateRule adam(const ParameterGroup& group) {
   return [betas = group.betas(), eps = group.number("eps"), amsgrad = group.flag("amsgrad"),
           decoupled = kAlwaysDecoupled || group.flag("decoupled_weight_decay")](ParameterState& state,
                                                                                 const Descent& settings) {
-    const Tensor average = state.moment(0), squares = state.moment(1),
-                 peak = amsgrad ? state.moment(2) : Tensor();
+    const Tensor average = state.moment("exp_avg"_name), squares = state.moment("exp_avg_sq"_name),
+                 peak = amsgrad ? state.moment("max_exp_avg_sq"_name) : Tensor();
     launch(kernels::AdamUpdate{along_gradient(state, settings), update(average), update(squares),
                                update(peak), betas.first, betas.second, eps, state.steps, decoupled});
   };
@@ -42,8 +43,9 @@ UpdateRule adam(const ParameterGroup& group) {
 UpdateRule rmsprop(const ParameterGroup& group) {
   return [alpha = group.number("alpha"), eps = group.number("eps"), momentum = group.number("momentum"),
           centered = group.flag("centered")](ParameterState& state, const Descent& settings) {
-    const Tensor squares = state.moment(0), average = centered ? state.moment(1) : Tensor();
-    const Tensor velocity = momentum > 0 ? state.moment(2) : Tensor();
+    const Tensor squares = state.moment("square_avg"_name),
+                 average = centered ? state.moment("grad_avg"_name) : Tensor();
+    const Tensor velocity = momentum > 0 ? state.moment("momentum_buffer"_name) : Tensor();
     launch(kernels::RmspropUpdate{along_gradient(state, settings), update(squares), update(average),
                                   update(velocity), alpha, eps, momentum});
   };
@@ -52,7 +54,7 @@ UpdateRule rmsprop(const ParameterGroup& group) {
 UpdateRule adadelta(const ParameterGroup& group) {
   return
       [rho = group.number("rho"), eps = group.number("eps")](ParameterState& state, const Descent& settings) {
-        const Tensor squares = state.moment(0), deltas = state.moment(1);
+        const Tensor squares = state.moment("square_avg"_name), deltas = state.moment("acc_delta"_name);
         launch(kernels::AdadeltaUpdate{along_gradient(state, settings), update(squares), update(deltas), rho,
                                        eps});
       };
@@ -62,7 +64,7 @@ UpdateRule adagrad(const ParameterGroup& group) {
   return [decay = group.number("lr_decay"), initial = group.number("initial_accumulator_value"),
           eps = group.number("eps")](ParameterState& state, Descent settings) {
     settings.learning_rate /= 1 + (state.steps - 1) * decay;
-    const Tensor squares = state.moment(0, initial);
+    const Tensor squares = state.moment("sum"_name, initial);
     launch(kernels::AdagradUpdate{along_gradient(state, settings), update(squares), eps});
   };
 }
@@ -77,7 +79,7 @@ struct AdamStep {
 
   /// Updates the second moment, and returns it.
   Tensor squares() const {
-    Tensor moment = state.moment(1);
+    Tensor moment = state.moment("exp_avg_sq"_name);
     ops::map_into(moment, MapOp::Lerp, {moment, gradient * gradient, 1 - beta2});
     return moment;
   }
@@ -90,7 +92,7 @@ UpdateRule composed(const ParameterGroup& group, std::function<Tensor(const Adam
     Tensor gradient = settings.maximize ? -state.parameter->grad : state.parameter->grad;
     if (!decoupled && settings.weight_decay != 0)
       gradient = ops::add(gradient, state.parameter, settings.weight_decay);
-    const Tensor average = state.moment(0);
+    const Tensor average = state.moment("exp_avg"_name);
     ops::map_into(average, MapOp::Lerp, {average, gradient, 1 - betas.first});
     const Tensor direction = direction_of({state, gradient, average, betas.first, betas.second, eps});
     launch(kernels::SgdUpdate{descend(
@@ -101,7 +103,7 @@ UpdateRule composed(const ParameterGroup& group, std::function<Tensor(const Adam
 
 UpdateRule adamax(const ParameterGroup& group) {
   return composed(group, [](const AdamStep& step) {
-    const Tensor peak = step.state.moment(1);
+    const Tensor peak = step.state.moment("exp_inf"_name);
     ops::map_into(peak, MapOp::Maximum, {peak * step.beta2, ops::abs(step.gradient) + step.eps});
     return step.average / peak / step.correction(step.beta1);
   });

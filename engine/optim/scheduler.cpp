@@ -25,6 +25,20 @@ class ReduceOnPlateau : public Scheduler {
     refuse("ReduceLROnPlateau cannot be part of another scheduler, since its step() needs a metric");
   }
 
+  Value state_dict() const override {
+    Value saved = Scheduler::state_dict();
+    saved.object()->set_item("best", progress_.best);
+    saved.object()->set_item("num_bad_epochs", progress_.bad_epochs);
+    saved.object()->set_item("cooldown_counter", progress_.cooldown);
+    return saved;
+  }
+
+  void load_state_dict(Dict& saved) override {
+    Scheduler::load_state_dict(saved);
+    progress_ = {saved.item("best").number(), saved.item("num_bad_epochs").integer(),
+                 saved.item("cooldown_counter").integer()};
+  }
+
   void keep(Snapshot& snapshot) override {
     Scheduler::keep(snapshot);
     snapshot.keep(progress_);
@@ -173,6 +187,27 @@ void Scheduler::note_rates() {
   for (const ParameterGroup& group : groups()) last_rates_.push_back(group["lr"]);
 }
 
+Value Scheduler::state_dict() const {
+  Value saved = make_dict({{"last_epoch", last_epoch_}, {"_last_lr", make_list(last_rates_)}});
+  if (const Value* schedulers = find("schedulers")) {
+    std::vector<Value> states;
+    for (const Scheduler* part : parts_of(*schedulers)) states.push_back(part->state_dict());
+    saved.object()->set_item("_schedulers", make_list(std::move(states)));
+  }
+  return saved;
+}
+
+void Scheduler::load_state_dict(Dict& saved) {
+  last_epoch_ = saved.item("last_epoch").integer();
+  last_rates_ = saved.item("_last_lr").elements();
+  if (const Value* schedulers = find("schedulers")) {
+    const Value states = saved.item("_schedulers");
+    std::int64_t index = 0;
+    for (Scheduler* part : parts_of(*schedulers))
+      part->load_state_dict(from_value<Dict>(from_value<Sequence>(states).item(index++)));
+  }
+}
+
 std::optional<Value> Scheduler::attribute(Symbol name) {
   if (name == "last_epoch"_name) return last_epoch_;
   const Value* argument = find(name.text());
@@ -182,13 +217,16 @@ std::optional<Value> Scheduler::attribute(Symbol name) {
 const Native* Scheduler::method(Symbol name) const {
   static const Methods methods{
       {"step(self, epoch|metrics=None)", [](Scheduler& self, const Value& given) { self.step(given); }},
+      {"state_dict(self)", [](Scheduler& self) { return self.state_dict(); }},
+      {"load_state_dict(self, state_dict)",
+       [](Scheduler& self, Dict& saved) { self.load_state_dict(saved); }},
       {"get_last_lr(self)", [](Scheduler& self) { return make_list(self.last_rates_); }},
   };
   return methods.find(name);
 }
 
 std::vector<std::string> Scheduler::member_names() const {
-  return {"step", "get_last_lr", "last_epoch", "optimizer"};
+  return {"step", "get_last_lr", "state_dict", "load_state_dict", "last_epoch", "optimizer"};
 }
 
 void Scheduler::keep(Snapshot& snapshot) {

@@ -21,6 +21,9 @@ class Scheduler : public Object {
   /// Takes the first step again, from whatever rates the optimizer has now.
   virtual void restart() = 0;
 
+  virtual Value state_dict() const;
+  virtual void load_state_dict(Dict& saved);
+
   const Value* find(std::string_view name) const;
   const Value& operator[](std::string_view name) const { return *find(name); }
   double number(std::string_view name) const { return (*this)[name].number(); }
