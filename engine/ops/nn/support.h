@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "engine/lang/value.h"
+#include "engine/ops/dtypes.h"
 #include "engine/tensor/errors.h"
 
 namespace culprit::engine::ops {
@@ -43,8 +43,5 @@ Tensor with_batch_axis(const Tensor& input, int rank, std::string_view name,
 
 /// As a matrix whose rows hold the last `axes` axes, outside any graph: an alias if the strides allow one.
 Tensor as_rows(const Tensor& tensor, int axes = 1);
-
-/// The dtype that kernels compute in.
-inline DType widened(DType dtype) { return kernels::is_half(dtype) ? DType::Float32 : dtype; }
 
 }  // namespace culprit::engine::ops
