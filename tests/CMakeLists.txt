@@ -28,6 +28,8 @@ foreach(width 4 8)
   set_tests_properties("kernels: vectors of at most ${width} floats" PROPERTIES ENVIRONMENT CULPRIT_VECTOR_WIDTH=${width})
 endforeach()
 
+add_subdirectory(oracle)
+
 if(CULPRIT_HAS_CUDA AND CULPRIT_HAS_CUPTI)
   add_subdirectory(cuda)
 endif()

@@ -114,26 +114,30 @@ bool is_differentiable(const Sample& operand) {
 
 double objective_weight(std::size_t position) { return static_cast<double>(position * 5 % 13) / 8 - 0.4375; }
 
-ExampleOutcome run_example(std::string_view example, std::span<const Sample> operands,
-                           kernels::Backend& backend, bool with_gradients) {
-  Context own{.backend = &backend};
-  const Scoped current(current_context, &own);
-  const ast::Block block = parse_example(example);
-  Interpreter interpreter;
-  std::vector<Tensor> inputs;
-  for (const Sample& operand : operands) {
-    inputs.push_back(Tensor::from_values(operand.values, operand.shape, operand.dtype));
-    inputs.back()->leaf_requires_grad = is_differentiable(operand);
-    interpreter.set(operand.name, inputs.back());
-  }
-  interpreter.run(block);
-  std::vector<Tensor> results;
-  collect_results(*interpreter.find("result"), results);
+Tensor ExampleRun::load(const Sample& operand) {
+  Tensor tensor = Tensor::from_values(operand.values, operand.shape, operand.dtype);
+  tensor->leaf_requires_grad = is_differentiable(operand);
+  return tensor;
+}
 
+ExampleRun::ExampleRun(std::string_view example, std::span<const Sample> operands, kernels::Backend& backend,
+                       const Loader& loader)
+    : context_{.backend = &backend}, current_(current_context, &context_), block_(parse_example(example)) {
+  Interpreter interpreter;
+  for (const Sample& operand : operands) {
+    inputs_.push_back(loader(operand));
+    inputs_.back()->name = operand.name;
+    interpreter.set(operand.name, inputs_.back());
+  }
+  interpreter.run(block_);
+  collect_results(*interpreter.find("result"), results_);
+}
+
+ExampleOutcome ExampleRun::outcome(bool with_gradients) const {
   ExampleOutcome outcome;
   BackwardRequest request;
   std::size_t position = 0;
-  for (const Tensor& result : results) {
+  for (const Tensor& result : results_) {
     outcome.results.push_back(sample_of(fmt::format("result {}", outcome.results.size()), result));
     if (!result.requires_grad()) continue;
     std::vector<double> weights;
@@ -147,13 +151,17 @@ ExampleOutcome run_example(std::string_view example, std::span<const Sample> ope
   }
   if (!with_gradients || !outcome.objective) return outcome;
   backward(request);
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (!is_differentiable(operands[i])) continue;
-    const Tensor& grad = inputs[i]->grad;
-    outcome.gradients.push_back(
-        sample_of(operands[i].name, grad ? grad : Tensor::full(inputs[i].shape(), 0, inputs[i].dtype())));
+  for (const Tensor& input : inputs_) {
+    if (!input.requires_grad()) continue;
+    const Tensor grad = input->grad ? input->grad : Tensor::full(input.shape(), 0, input.dtype());
+    outcome.gradients.push_back(sample_of(input->name.text(), grad));
   }
   return outcome;
+}
+
+ExampleOutcome run_example(std::string_view example, std::span<const Sample> operands,
+                           kernels::Backend& backend, bool with_gradients) {
+  return ExampleRun(example, operands, backend).outcome(with_gradients);
 }
 
 }  // namespace culprit::engine::ops

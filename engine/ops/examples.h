@@ -10,9 +10,12 @@
 //     m           bool
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
+#include "engine/config/ast.h"
+#include "engine/tensor/context.h"
 #include "engine/tensor/tensor.h"
 
 namespace culprit::engine::ops {
@@ -43,7 +46,30 @@ struct ExampleOutcome {
   std::vector<Sample> gradients;
 };
 
-/// Evaluates an example in a context of its own, so that random ops always draw the same values.
+/// An example that has been evaluated. While it lives a context of its own is current, so that random ops
+/// always draw the same values.
+class ExampleRun {
+ public:
+  /// Makes the leaf that stands for an operand.
+  using Loader = std::function<Tensor(const Sample&)>;
+  static Tensor load(const Sample& operand);
+
+  ExampleRun(std::string_view example, std::span<const Sample> operands, kernels::Backend& backend,
+             const Loader& loader = load);
+
+  const std::vector<Tensor>& inputs() const { return inputs_; }
+  const std::vector<Tensor>& results() const { return results_; }
+
+  /// With gradients it runs backward, which frees the graph.
+  ExampleOutcome outcome(bool with_gradients = true) const;
+
+ private:
+  Context context_;
+  Scoped<Context*> current_;
+  ast::Block block_;
+  std::vector<Tensor> inputs_, results_;
+};
+
 ExampleOutcome run_example(std::string_view example, std::span<const Sample> operands,
                            kernels::Backend& backend, bool with_gradients = true);
 

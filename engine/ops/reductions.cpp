@@ -197,7 +197,7 @@ void declare_reductions(OpList& ops) {
                  {"x.mean()", "x_2x3x4.mean([1, 2])", "x.mean(0, True)", "k.mean(dtype=torch.float32)"}});
   ops.push_back({{"prod(input, dim|axis=None, keepdim|keepdims=False, *, dtype=None)", in_dtype<prod>},
                  kFunction,
-                 {"x_4.prod()", "(x - x.detach() * (i == 0)).prod(1)", "k.prod(0)"},
+                 {"x_4.prod()", "x.masked_fill(i == 0, 0).prod(1)", "k.prod(0)"},
                  "input, result",
                  Autocast::Float32});
   ops.push_back({{"nansum(input, dim|axis=None, keepdim|keepdims=False, *, dtype=None)", in_dtype<nansum>},

@@ -97,7 +97,7 @@ void declare_scans(OpList& ops) {
                  Autocast::Float32});
   ops.push_back({{"cumprod(input, dim|axis, *, dtype=None)", in_dtype<cumprod>},
                  kWritable,
-                 {"x.cumprod(0)", "(x - x.detach() * (i == 0)).cumprod(1)"},
+                 {"x.cumprod(0)", "x.masked_fill(i == 0, 0).cumprod(1)"},
                  "input, result",
                  Autocast::Float32});
   ops.push_back({{"cummax(input, dim)", running_extreme<ReduceOp::Max>},
