@@ -97,6 +97,7 @@ void launch_if_known(const kernels::Kernel& kernel, Context& run) {
 }  // namespace
 
 Array physical_array(const Tensor& tensor) {
+  if (!tensor) return {};
   Storage& storage = *tensor->storage;
   if (storage.channels_last) {
     if (const auto array = channels_last_window(tensor, *storage.channels_last)) return *array;
