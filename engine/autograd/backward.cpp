@@ -165,6 +165,7 @@ class Sweep {
       if (!grads[0] || !node.leaf->leaf_requires_grad) return;
       context().notify(&Observer::on_accumulate, node.leaf);
       accumulate(node.leaf, std::move(grads[0]));
+      node.ran_in = call;
       return;
     }
     if (node.released) refuse("Trying to backward through the graph a second time");

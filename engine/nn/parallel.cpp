@@ -1,7 +1,13 @@
 // The parallel wrappers run in one process on one device, and model only what changes a diagnosis.
 
+#include <fmt/ranges.h>
+
+#include <ranges>
+
 #include "engine/autograd/in_place.h"
+#include "engine/autograd/node.h"
 #include "engine/lang/containers.h"
+#include "engine/lang/snapshot.h"
 #include "engine/nn/layer.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/context.h"
@@ -106,14 +112,58 @@ Value run_replicas(Layer& wrapper, const Value& positional, const Value& keyword
   return gather(outputs, axis);
 }
 
+/// DDP averages gradients once every parameter has one, so a backward that reaches only some never finishes.
+class Reducer : public Object {
+ public:
+  explicit Reducer(Module& module) {
+    for (const auto& [name, parameter] : module.named_parameters()) {
+      if (parameter.requires_grad()) leaves_.emplace_back(name, gradient_edge(parameter).node);
+    }
+    if (leaves_.empty()) {
+      refuse(
+          "DistributedDataParallel is not needed when a module doesn't have any parameter that requires a "
+          "gradient.");
+    }
+  }
+
+  std::string type_name() const override { return "Reducer"; }
+
+  void keep(Snapshot& snapshot) override {
+    snapshot.keep(waiting_);
+    for (const auto& [_, leaf] : leaves_) snapshot.keep(leaf->ran_in);
+  }
+
+  void expect_gradients() {
+    if (std::exchange(waiting_, true)) return;
+    for (const auto& [_, leaf] : leaves_) leaf->ran_in.reset();
+  }
+
+  void check_finished() {
+    if (!waiting_) return;
+    std::vector<std::string_view> missing;
+    for (const auto& [name, leaf] : leaves_) {
+      if (!leaf->ran_in) missing.push_back(name);
+    }
+    if (missing.empty()) waiting_ = false;
+    if (missing.empty() || missing.size() == leaves_.size()) return;
+    constexpr std::size_t kMostNames = 6;
+    OpError error(fmt::format(
+        "Expected to have finished reduction in the prior iteration before starting a new one. "
+        "Parameters which did not receive grad: {}{}",
+        fmt::join(missing | std::views::take(kMostNames), ", "), missing.size() > kMostNames ? ", ..." : ""));
+    error.hint =
+        "use these parameters in the loss, freeze them before wrapping, or pass find_unused_parameters=True";
+    throw std::move(error);
+  }
+
+ private:
+  std::vector<std::pair<std::string, std::shared_ptr<Node>>> leaves_;
+  bool waiting_ = false;
+};
+
 void build_distributed(Layer& wrapper) {
   adopt_module(wrapper);
-  const auto learns = [](const auto& named) { return named.second.requires_grad(); };
-  if (std::ranges::none_of(wrapper.named_parameters(), learns)) {
-    refuse(
-        "DistributedDataParallel is not needed when a module doesn't have any parameter that requires a "
-        "gradient.");
-  }
+  wrapper.set("reducer", std::make_shared<Reducer>(from_value<Module>(wrapper["module"])));
   const Value &newer = wrapper["forward_sync_buffers"], &older = wrapper["broadcast_buffers"];
   const bool broadcasts = newer.is_none() ? older.is_none() || older.truth() : newer.truth();
   wrapper.set("forward_sync_buffers", true);
@@ -131,13 +181,17 @@ void broadcast_buffers(Layer& wrapper) {
 }
 
 Value run_rank(Layer& wrapper, const Value& positional, const Value& keywords) {
+  Reducer& reducer = from_value<Reducer>(wrapper["reducer"_name]);
+  if (context().modes.grad) reducer.check_finished();
   if (wrapper["broadcast_buffers"_name].truth() && wrapper["forward_sync_buffers"_name].truth() &&
       wrapper["require_forward_param_sync"_name].truth()) {
     broadcast_buffers(wrapper);
   }
   Value output = call_module(from_value<Module>(wrapper["module"_name]), positional, keywords);
-  wrapper.set("require_forward_param_sync"_name,
-              context().modes.grad && wrapper["require_backward_grad_sync"_name].truth());
+  const bool syncs = context().modes.grad && wrapper["require_backward_grad_sync"_name].truth();
+  wrapper.set("require_forward_param_sync"_name, syncs);
+  if (syncs && !wrapper["find_unused_parameters"_name].truth() && !wrapper["static_graph"_name].truth())
+    reducer.expect_gradients();
   return output;
 }
 

@@ -164,6 +164,21 @@ TEST_CASE("DDP's broadcast spoils saved buffers before PyTorch 2.12") {
   if (spoils) CHECK(write->value().writer == Writer::BufferBroadcast);
 }
 
+TEST_CASE("DDP refuses the forward after a backward that missed some of its parameters") {
+  Session session;
+  const auto train = [](std::string_view options) {
+    return fmt::format(
+        "net = Sequential(Linear(2, 2), ReLU())\n"
+        "net[1].spare = Parameter(torch.ones(1))\n"
+        "model = DistributedDataParallel(net, {})\n"
+        "for i in range(3): (model(torch.ones(2)).sum() + (net[1].spare if i != 1 else 0)).backward()",
+        options);
+  };
+  CHECK_THAT(session.error_of(train("")).what(), has_text("did not receive grad: 1.spare"));
+  CHECK(session("i").integer() == 2);
+  CHECK_NOTHROW(session.run(train("find_unused_parameters=True")));
+}
+
 TEST_CASE("under autocast layers have the dtypes that they have on a GPU") {
   const auto [expression, dtype] = GENERATE(table<std::string, DType>({
       {"Conv1d(3, 3, 1)(x)", DType::Float16},
