@@ -17,8 +17,5 @@ list(TRANSFORM pages REPLACE "^.*/(.*)\\.md$" "{\"\\1\",\n#include \"embedded/\\
 string(CONCAT page_table ${pages})
 file(CONFIGURE OUTPUT culprit_cli_generated/rule_pages.inc CONTENT "@page_table@" @ONLY)
 
-file(GLOB diagnosis CONFIGURE_DEPENDS ../probes/diagnosis*.cpp)
-if(diagnosis)
-  add_executable(culprit main.cpp)
-  target_link_libraries(culprit PRIVATE culprit_cli)
-endif()
+add_executable(culprit main.cpp)
+target_link_libraries(culprit PRIVATE culprit_cli)
