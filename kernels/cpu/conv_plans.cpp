@@ -128,7 +128,7 @@ void ConvPlans::run(Backend& backend, ConvPass pass, const ConvArrays& arrays, c
       {pass == ConvPass::BackwardData ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, plan.in},
       {pass == ConvPass::Forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, plan.out},
       {for_weights ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, plan.blocked_weight}};
-  if (arrays.bias) arguments.emplace(for_weights ? DNNL_ARG_DIFF_BIAS : DNNL_ARG_BIAS, plan.bias);
+  if (arrays.bias) arguments.emplace(DNNL_ARG_BIAS, plan.bias);
   if (!for_weights) plan.reorder.execute(cache_->stream, plan.weight, plan.blocked_weight);
   plan.primitive.execute(cache_->stream, arguments);
   if (for_weights) plan.reorder.execute(cache_->stream, plan.blocked_weight, plan.weight);

@@ -12,7 +12,7 @@ std::string onednn_version();
 enum class ConvPass : std::uint8_t { Forward, BackwardData, BackwardWeights };
 
 /// The arrays of a convolution under their forward names; the pass says which hold gradients. All are
-/// Float32, and the images are dense and channels-last.
+/// Float32, and the images are dense and channels-last. Only the forward has a bias.
 struct ConvArrays {
   Array in, out, weight, bias;
 };

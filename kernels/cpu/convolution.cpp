@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/conv_plans.h"
 #include "kernels/cpu/device.h"
+#include "kernels/cpu/winograd.h"
 
 namespace culprit::kernels::cpu {
 namespace {
@@ -22,12 +23,12 @@ void convolve(Device& device, ConvPass pass, const ConvArrays& arrays, const Con
   };
   const bool for_weights = pass == ConvPass::BackwardWeights;
   const bool weight_last = is_contiguous(with_last(arrays.weight, 1));
-  device.conv_plans().run(
-      device.backend(), pass,
-      {image(arrays.in, pass == ConvPass::BackwardData), image(arrays.out, pass == ConvPass::Forward),
-       weight_last ? image(arrays.weight, for_weights) : staged(arrays.weight, for_weights),
-       staged(arrays.bias, for_weights)},
-      geometry);
+  const ConvArrays plain{image(arrays.in, pass == ConvPass::BackwardData),
+                         image(arrays.out, pass == ConvPass::Forward),
+                         weight_last ? image(arrays.weight, for_weights) : staged(arrays.weight, for_weights),
+                         staged(arrays.bias, false)};
+  if (!try_winograd(device.backend(), pass, plain, geometry))
+    device.conv_plans().run(device.backend(), pass, plain, geometry);
   staging.finish();
 }
 
@@ -48,9 +49,10 @@ void run(Device& device, const ConvBackwardData& kernel) {
 }
 
 void run(Device& device, const ConvBackwardWeights& kernel) {
-  const ConvArrays arrays{kernel.in, kernel.grad_out, kernel.grad_weight, kernel.grad_bias};
+  const ConvArrays arrays{kernel.in, kernel.grad_out, kernel.grad_weight};
   if (needs_reference(arrays)) return portable::run(device, kernel);
   convolve(device, ConvPass::BackwardWeights, arrays, kernel.geometry);
+  portable::reduce_to_bias(device.backend(), kernel);
 }
 
 }  // namespace culprit::kernels::cpu

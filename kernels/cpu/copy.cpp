@@ -1,6 +1,6 @@
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/device.h"
-#include "kernels/cpu/transpose.h"
+#include "kernels/cpu/matrix.h"
 #include "kernels/portable/elementwise.h"
 
 namespace culprit::kernels::cpu {
@@ -22,9 +22,10 @@ bool copy_by_transposing(const Copy& copy) {
   parallel_for(corners(in).numel() * bands, 2 * std::min(rows, kRows) * columns, [&](Index first, Index end) {
     for (Index task = first; task < end; ++task) {
       const Index top = task % bands * kRows;
-      transpose(to.address<float>(task / bands) + top, out.strides[inner],
-                from.address<float>(task / bands) + top * in.strides[last], in.strides[last],
-                std::min(kRows, rows - top), columns);
+      const Index height = std::min(kRows, rows - top);
+      copy_matrix<float>(
+          {to.address<float>(task / bands) + top, height, columns, 1, out.strides[inner]},
+          {from.address<float>(task / bands) + top * in.strides[last], height, columns, in.strides[last], 1});
     }
   });
   return true;

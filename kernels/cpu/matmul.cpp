@@ -1,57 +1,62 @@
 #include "kernels/portable/matmul.h"
 
-#include <dnnl.h>
-
 #include "kernels/cpu/device.h"
+#include "kernels/cpu/gemm.h"
 
 namespace culprit::kernels::cpu {
 namespace {
 
-struct Layout {
-  char transposed;
-  Index pitch;
-};
+/// The matrices in the last two axes of an array.
+template <class T>
+class Stack {
+ public:
+  explicit Stack(const Array& array) {
+    if (!array) return;
+    const int row = array.rank() - 2, column = row + 1;
+    corners_ = narrowed(narrowed(array, row, 0, 1), column, 0, 1);
+    matrix_ = {nullptr, array.shape[row], array.shape[column], array.strides[row], array.strides[column]};
+  }
 
-std::optional<Layout> blas_layout(const Array& array) {
-  const int row = array.rank() - 2, column = row + 1;
-  const Index rows = array.shape[row], columns = array.shape[column];
-  const Index down = rows == 1 ? columns : array.strides[row],
-              across = columns == 1 ? rows : array.strides[column];
-  if ((columns == 1 || across == 1) && down >= columns) return Layout{'N', down};
-  if ((rows == 1 || down == 1) && across >= rows) return Layout{'T', across};
-  return std::nullopt;
-}
+  Matrix<T> operator[](Index i) const {
+    Matrix<T> matrix = matrix_;
+    matrix.data = corners_.address<T>(i);
+    return matrix;
+  }
+
+ private:
+  portable::View corners_;
+  Matrix<T> matrix_;
+};
 
 }  // namespace
 
 void run(Device& device, const MatMul& kernel) {
-  const Index k = kernel.a.shape.back();
-  if (kernel.out.numel() == 0) return;
-  if (!is_floating(kernel.out.dtype) || kernel.out.dtype == DType::Float64 || k == 0)
-    return portable::run(device, kernel);
-  portable::Staging staging(device.backend());
-  MatMul staged = kernel;
-  for (Array* factor : {&staged.a, &staged.b}) {
-    if (factor->dtype != DType::Float32 || !blas_layout(*factor))
-      *factor = staging.input(*factor, DType::Float32);
-  }
-  staged.out = staging.output(kernel.out, DType::Float32);
-  staged = portable::normalized(staged);
-  if (staged.addend && staged.addend.data != staged.out.data) run(device, Copy{staged.out, staged.addend});
-  const int rank = kernel.out.rank();
-  const Index m = kernel.out.shape[rank - 2], n = kernel.out.shape[rank - 1];
-  const auto corners = [&](const Array& array) {
-    return portable::View(narrowed(narrowed(array, rank - 1, 0, 1), rank - 2, 0, 1));
-  };
-  const portable::View a = corners(staged.a), b = corners(staged.b), out = corners(staged.out);
-  const Layout left = *blas_layout(staged.a), right = *blas_layout(staged.b);
-  parallel_for(kernel.out.numel() / (m * n), m * n * k / 8, [&](Index first, Index last) {
-    for (Index i = first; i < last; ++i) {
-      dnnl_sgemm(left.transposed, right.transposed, m, n, k, kernel.alpha, a.address<float>(i), left.pitch,
-                 b.address<float>(i), right.pitch, staged.addend ? kernel.beta : 0, out.address<float>(i), n);
+  const Index k = kernel.a.shape.back(), count = kernel.out.numel();
+  if (!is_floating(kernel.out.dtype) || k == 0 || count == 0) return portable::run(device, kernel);
+  portable::with_float_type(kernel.out.dtype, [&]<class T>(T) {
+    portable::Staging staging(device.backend());
+    MatMul widened = kernel;
+    for (Array* input : {&widened.a, &widened.b, &widened.addend}) {
+      if (input->dtype != portable::kDType<T>) *input = staging.input(*input, portable::kDType<T>);
     }
+    if (is_half(kernel.out.dtype)) widened.out = staging.output(kernel.out, portable::kDType<T>);
+    const MatMul matmul = portable::normalized(widened);
+    const Stack<T> out(matmul.out);
+    const Stack<const T> a(matmul.a), b(matmul.b), addend(matmul.addend);
+    T* scratch = staging.scratch<T>(thread_count() * kGemmScratch);
+    const auto multiply = [&](Index first, Index last) {
+      for (Index i = first; i < last; ++i) {
+        Gemm<T>{out[i], a[i], b[i], addend[i], static_cast<T>(kernel.alpha), static_cast<T>(kernel.beta)}
+            .run(scratch);
+      }
+    };
+    // Threads take whole matrices if there are enough to go round, and otherwise share each.
+    const Index matrices = extent(kernel.out.shape, 0, kernel.out.rank() - 2),
+                cost = portable::ceil_div(k, 8);
+    matrices >= threads_for(count, cost) ? parallel_for(matrices, count / matrices * cost, multiply)
+                                         : multiply(0, matrices);
+    staging.finish();
   });
-  staging.finish();
 }
 
 }  // namespace culprit::kernels::cpu

@@ -1,7 +1,11 @@
 #include "kernels/cpu/memory_pool.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
+#include <cstdint>
 #include <new>
 #include <utility>
 
@@ -15,6 +19,8 @@ constexpr bool kPooling = true;
 #endif
 
 constexpr std::align_val_t kCacheLine{64};
+constexpr std::size_t kHugePage = 2 << 20;
+constexpr std::size_t kRegion = 64 << 20;
 
 /// Sizes are rounded up to one of four steps in each doubling.
 struct SizeClass {
@@ -27,20 +33,28 @@ struct SizeClass {
   std::size_t number, bytes;
 };
 
+/// What is left of `memory` from its first multiple of `alignment` on.
+std::span<std::byte> aligned(std::span<std::byte> memory, std::size_t alignment) {
+  return memory.subspan(std::min(-reinterpret_cast<std::uintptr_t>(memory.data()) % alignment, memory.size()));
+}
+
 }  // namespace
+
+MemoryPool::~MemoryPool() {
+  for (const std::span<std::byte> region : regions_) munmap(region.data(), region.size());
+}
 
 void* MemoryPool::allocate(std::size_t bytes) {
   if (bytes >> 56 != 0) throw std::bad_alloc();
   if (!kPooling) return operator new(bytes, kCacheLine);
   const SizeClass size(bytes);
-  void* memory = idle_[size.number];
-  if (memory != nullptr) {
-    idle_[size.number] = idle_[size.number]->next;
-    idle_bytes_ -= size.bytes;
-  } else {
-    // Sizes that keep changing would otherwise leave a block in every class.
-    if (idle_bytes_ > 2 * most_used_bytes_) trim();
-    memory = operator new(size.bytes, kCacheLine);
+  Idle* const idle = idle_[size.number];
+  // Sizes that keep changing would otherwise leave memory in every class.
+  if ((idle == nullptr || idle->resident_bytes == 0) && idle_bytes_ > most_used_bytes_ + kRegion) trim();
+  void* memory = idle != nullptr ? idle : cut(size.bytes);
+  if (idle != nullptr) {
+    idle_[size.number] = idle->next;
+    idle_bytes_ -= idle->resident_bytes;
   }
   used_bytes_ += size.bytes;
   most_used_bytes_ = std::max(most_used_bytes_, used_bytes_);
@@ -50,14 +64,33 @@ void* MemoryPool::allocate(std::size_t bytes) {
 void MemoryPool::release(void* memory, std::size_t bytes) noexcept {
   if (!kPooling) return operator delete(memory, kCacheLine);
   const SizeClass size(bytes);
-  idle_[size.number] = new (memory) Idle{idle_[size.number]};
+  idle_[size.number] = new (memory) Idle{idle_[size.number], size.bytes};
   idle_bytes_ += size.bytes;
   used_bytes_ -= size.bytes;
 }
 
+void* MemoryPool::cut(std::size_t bytes) {
+  // A gap, or else blocks whose size is a power of two would all compete for the same cache sets.
+  if (bytes >= 4096) bytes += 19 * static_cast<std::size_t>(kCacheLine);
+  if (bytes > uncut_.size()) {
+    const std::size_t size = std::max(bytes + kHugePage, kRegion);
+    regions_.reserve(regions_.size() + 1);
+    void* region = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (region == MAP_FAILED) throw std::bad_alloc();
+    madvise(region, size, MADV_HUGEPAGE);  // Only a wish.
+    uncut_ = aligned(regions_.emplace_back(static_cast<std::byte*>(region), size), kHugePage);
+  }
+  return std::exchange(uncut_, aligned(uncut_.subspan(bytes), static_cast<std::size_t>(kCacheLine))).data();
+}
+
 void MemoryPool::trim() noexcept {
-  for (Idle*& head : idle_) {
-    while (head != nullptr) operator delete(std::exchange(head, head->next), kCacheLine);
+  const std::size_t page = getpagesize();
+  for (Idle* idle : idle_) {
+    for (; idle != nullptr && idle->resident_bytes > 0; idle = idle->next) {
+      const std::span block(reinterpret_cast<std::byte*>(idle), std::exchange(idle->resident_bytes, 0));
+      const std::span pages = aligned(block.subspan(sizeof(Idle)), page);
+      if (pages.size() >= page) madvise(pages.data(), pages.size() / page * page, MADV_DONTNEED);
+    }
   }
   idle_bytes_ = 0;
 }

@@ -21,4 +21,7 @@ void run_shares(Index count, int threads, const void* work, void (*call)(const v
     call(work, count * share / threads, count * (share + 1) / threads);
 }
 
+int thread_count() { return omp_get_max_threads(); }
+int thread_number() { return omp_get_thread_num(); }
+
 }  // namespace culprit::kernels::cpu

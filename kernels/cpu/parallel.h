@@ -19,4 +19,15 @@ void parallel_for(Index count, Index cost, const Work& work) {
   });
 }
 
+/// Calls work(share) for each share below `threads`, side by side.
+template <class Work>
+void each_share(Index threads, const Work& work) {
+  run_shares(threads, threads, &work,
+             [](const void* erased, Index share, Index) { (*static_cast<const Work*>(erased))(share); });
+}
+
+int thread_count();
+/// Below thread_count(), and 0 outside parallel work.
+int thread_number();
+
 }  // namespace culprit::kernels::cpu

@@ -1,6 +1,8 @@
 // Vector instructions are chosen at run time: the same source is compiled once for each set.
 #pragma once
 
+#include <utility>
+
 #include "kernels/portable/body.h"
 
 namespace culprit::kernels::cpu {
@@ -13,6 +15,22 @@ int vector_width();
 
 template <int kFloats>
 using Width = std::integral_constant<int, kFloats>;
+
+/// `kCount` numbers in one register, loaded from anywhere. Only for use inside vectorized().
+template <class T, int kCount>
+struct VectorOf {
+  using Type [[gnu::vector_size(kCount * sizeof(T)), gnu::aligned(sizeof(T))]] = T;
+
+  static Type& at(T* place) { return *reinterpret_cast<Type*>(place); }
+  static const Type& at(const T* place) { return *reinterpret_cast<const Type*>(place); }
+};
+
+/// Calls f(0) to f(kCount - 1) with no loop left, so that arrays indexed by them live in registers.
+template <int kCount, class F>
+void unrolled(F f) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) { (f(kIndex), ...); }
+  (std::make_integer_sequence<int, kCount>{});
+}
 
 // `flatten` pulls all that `work` calls into a function that may use the wider instructions.
 #ifdef __x86_64__

@@ -33,7 +33,7 @@ struct RnnTape {
 template <class T>
 struct CellBody {
   RnnTape<T> tape;
-  const T* recurrent;  ///< [batch, gates * hidden]: the previous state's product.
+  T* recurrent;  ///< [batch, gates * hidden]: the previous state's product.
   T* out;
   Index out_step, out_sample;  ///< Strides.
   Index t;

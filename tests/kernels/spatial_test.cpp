@@ -69,13 +69,22 @@ TEST_CASE("fast convolutions agree with the reference") {
   });
 }
 
-TEST_CASE("a NaN in a convolution reaches the outputs that depend on it and no others") {
-  expect_agreement([](Bench& bench) {
-    const ConvRun conv(bench, {{2, 8, 7, 7}, {16, 8, 3, 3}, {2, 16, 7, 7}, {{1, 1}, {1, 1}, {1, 1}}});
-    set(conv.forward.in, 24, kNaN);
-    set(conv.data.grad_out, 24 + 49 * 17, kNaN);
-    return conv.on(bench);
-  });
+TEST_CASE("large 3x3 convolutions are accurate, and a NaN or an infinity reaches only what depends on it") {
+  const ConvCase shapes = GENERATE(values<ConvCase>({
+      {{3, 16, 16, 16}, {16, 16, 3, 3}, {3, 16, 16, 16}, {{1, 1}, {1, 1}, {1, 1}}},
+      {{4, 13, 13, 15}, {21, 13, 3, 3}, {4, 21, 11, 19}, {{1, 1}, {0, 3}, {1, 1}}},
+  }));
+  const bool spoiled = GENERATE(false, true);
+  expect_agreement(
+      [&](Bench& bench) {
+        const ConvRun conv(bench, shapes);
+        if (spoiled) {
+          set(conv.forward.in, 100, kInf);
+          set(conv.data.grad_out, 105, kNaN);
+        }
+        return conv.on(bench);
+      },
+      5e-4);
 }
 
 TEST_CASE("MaxPool takes NaN, or else the first of equals") {

@@ -1,0 +1,142 @@
+#include "kernels/cpu/gemm.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/panels.h"
+#include "kernels/cpu/parallel.h"
+
+namespace culprit::kernels::cpu {
+namespace {
+
+using portable::ceil_div;
+
+// A block of `b` stays in the second-level cache while bands of `a` and of the result pass.
+constexpr Index kDepth = 256;
+constexpr Index kBlockBytes = 160 * 1024;
+constexpr Index kBand = 48;
+constexpr Index kMostColumns = 512;
+static_assert(kBlockBytes / sizeof(float) + kBand * (kDepth + kMostColumns) <= kGemmScratch);
+
+/// The size of equal pieces of `total`, a multiple of `unit` and at most about `limit`.
+Index even_piece(Index total, Index limit, Index unit) {
+  return ceil_div(ceil_div(total, ceil_div(total, limit)), unit) * unit;
+}
+
+template <class T>
+bool is_small(const Matrix<T>& matrix) {
+  return matrix.rows * matrix.columns <= 4096;
+}
+
+template <class T>
+bool has_plain_rows(const Matrix<T>& matrix) {
+  return !matrix.data || matrix.across == 1 || matrix.columns == 1;
+}
+
+template <class T>
+bool needs_packed_a(const Gemm<T>& gemm) {
+  return !has_plain_rows(gemm.a) && !is_small(gemm.a) && gemm.out.columns > panel_width<T>();
+}
+
+template <class T>
+bool needs_packed_b(const Gemm<T>& gemm) {
+  const bool readable = gemm.b.across == 1 && gemm.b.columns == padded_width<T>(gemm.b.columns);
+  return !readable || !(is_small(gemm.b) || gemm.out.rows <= 6);
+}
+
+template <class T>
+bool needs_staged_out(const Gemm<T>& gemm) {
+  return !has_plain_rows(gemm.out) || !has_plain_rows(gemm.addend);
+}
+
+/// In multiply-adds. Moving an element takes as long as several, and more if it changes direction.
+template <class T>
+Index cost_of(const Gemm<T>& gemm) {
+  constexpr Index kCopy = 6, kTranspose = 12;
+  const Index m = gemm.out.rows, n = gemm.out.columns, k = gemm.a.columns;
+  Index cost = m * padded_width<T>(n) * k;
+  if (needs_packed_a(gemm)) cost += kCopy * m * k;
+  if (needs_packed_b(gemm)) cost += (gemm.b.across == 1 ? kCopy : kTranspose) * k * n;
+  if (needs_staged_out(gemm)) cost += kTranspose * m * n * (gemm.addend.data ? 2 : 1) * ceil_div(k, kDepth);
+  return cost;
+}
+
+/// One pass over the rows of a product whose `b` fits the cache.
+template <class T>
+void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, T* memory) {
+  const bool stage_out = needs_staged_out(gemm);
+  const Index band = pack_a || stage_out ? kBand : gemm.out.rows;
+  for (Index top = 0; top < gemm.out.rows; top += band) {
+    const Gemm<T> part = gemm.block(top, band, 0, gemm.out.columns);
+    PanelProduct<T> product{part.out, part.a, b, part.addend, part.alpha, part.beta};
+    if (pack_a) {
+      const Matrix<T> packed{memory, part.a.rows, part.a.columns, kDepth};
+      copy_matrix(packed, part.a);
+      product.a = packed;
+    }
+    if (stage_out) {
+      product.out = {memory + kBand * kDepth, part.out.rows, part.out.columns,
+                     padded_width<T>(part.out.columns)};
+      if (part.addend.data) {
+        copy_matrix(product.out, part.addend);
+        product.addend = product.out;
+      }
+    }
+    multiply(product);
+    if (stage_out) copy_matrix<T>(part.out, product.out);
+  }
+}
+
+template <class T>
+void multiply_blocks(const Gemm<T>& gemm, T* memory) {
+  const Index k = gemm.a.columns, depth = even_piece(k, kDepth, 16), unit = panel_width<T>();
+  const Index most = std::min<Index>(kBlockBytes / sizeof(T) / depth, kMostColumns) / unit * unit;
+  const Index width = even_piece(gemm.out.columns, most, unit);
+  const bool pack_a = needs_packed_a(gemm), pack_b = needs_packed_b(gemm);
+  for (Index left = 0; left < gemm.out.columns; left += width) {
+    const Gemm<T> strip = gemm.block(0, gemm.out.rows, left, width);
+    for (Index first = 0; first < k; first += depth) {
+      Gemm<T> part = strip;
+      part.a = strip.a.block(0, strip.a.rows, first, depth);
+      part.b = strip.b.block(first, depth, 0, width);
+      if (first > 0) part.addend = part.out, part.beta = 1;
+      const Panels<T> b = pack_b ? pack(part.b, memory) : panels_in_place(part.b.data, part.b.down);
+      multiply_block(part, b, pack_a, memory + depth * width);
+    }
+  }
+}
+
+template <class T>
+void multiply_alone(const Gemm<T>& gemm, T* scratch) {
+  const Gemm<T> other = gemm.transposed();
+  multiply_blocks(cost_of(other) < cost_of(gemm) ? other : gemm, scratch + thread_number() * kGemmScratch);
+}
+
+/// Of `threads` shares, how many to cut the rows into so that each reads as little as it can.
+Index row_shares(Index threads, Index rows, Index columns) {
+  // Rows count for more: other kernels split by rows too, so those are in their thread's cache.
+  const auto reads = [&](Index shares) { return 2 * rows / shares + columns / (threads / shares); };
+  Index best = 1;
+  for (Index shares = 2; shares <= threads; ++shares) {
+    if (threads % shares == 0 && reads(shares) <= reads(best)) best = shares;
+  }
+  return best;
+}
+
+}  // namespace
+
+template <class T>
+void Gemm<T>::run(T* scratch) const {
+  const Index threads = threads_for(out.rows * out.columns, ceil_div(a.columns, 8));
+  if (threads == 1) return multiply_alone(*this, scratch);
+  const Index down = row_shares(threads, out.rows, out.columns), across = threads / down;
+  const Index height = ceil_div(out.rows, down), width = padded_width<T>(ceil_div(out.columns, across));
+  each_share(threads, [&](Index share) {
+    const Index top = share / across * height, left = share % across * width;
+    if (top < out.rows && left < out.columns) multiply_alone(block(top, height, left, width), scratch);
+  });
+}
+
+template struct Gemm<float>;
+template struct Gemm<double>;
+
+}  // namespace culprit::kernels::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "kernels/cpu/matrix.h"
+
+namespace culprit::kernels::cpu {
+
+inline constexpr Index kGemmScratch = 80 * 1024;
+
+/// out = alpha * a @ b + beta * addend, for any strides. No size is 0, and `addend` is optional.
+template <class T>
+struct Gemm {
+  Matrix<T> out;
+  Matrix<const T> a, b, addend;
+  T alpha = 1, beta = 1;
+
+  /// Shares the work among threads where that pays. `scratch` has kGemmScratch elements for each thread.
+  void run(T* scratch) const;
+
+  Gemm transposed() const {
+    return {out.transposed(), b.transposed(), a.transposed(), addend.transposed(), alpha, beta};
+  }
+  Gemm block(Index top, Index height, Index left, Index width) const {
+    return {out.block(top, height, left, width),
+            a.block(top, height, 0, a.columns),
+            b.block(0, b.rows, left, width),
+            addend.block(top, height, left, width),
+            alpha,
+            beta};
+  }
+};
+
+}  // namespace culprit::kernels::cpu
