@@ -1,7 +1,5 @@
 #include "kernels/cpu/blocks.h"
 
-#include <utility>
-
 #include "kernels/cpu/vector.h"
 
 namespace culprit::kernels::cpu {
@@ -9,49 +7,64 @@ namespace {
 
 using portable::cast;
 
-/// A stretch of the array's last axis.
-struct Run {
+/// Equal stretches of the array's last axis, `pitch` apart.
+struct Runs {
   void* data;
-  Index stride, count;
+  Index count, pitch, length, stride;
+
+  /// Calls f(an element's offset, its place in the block).
+  template <class F>
+  void each(F f) const {
+    const auto each_with = [&](auto step) {
+      for (Index run = 0; run < count; ++run)
+        Lanes().each(length, [&](Index i) { f(run * pitch + i * step, run * length + i); });
+    };
+    if (stride == 1) return each_with(std::integral_constant<Index, 1>{});
+    if (stride == 0) return each_with(std::integral_constant<Index, 0>{});
+    each_with(stride);
+  }
 };
 
 template <class T, class Stored>
-void read_run(Run run, T* values) {
+void read_runs(const Runs& runs, T* values) {
   vectorized_for<T>([=](auto) {
-    const auto* from = static_cast<const Stored*>(run.data);
-    if (run.stride == 1) return Lanes().each(run.count, [&](Index i) { values[i] = cast<T>(from[i]); });
-    if (run.stride == 0) return static_cast<void>(std::fill_n(values, run.count, cast<T>(*from)));
-    for (Index i = 0; i < run.count; ++i, from += run.stride) values[i] = cast<T>(*from);
+    runs.each(
+        [&](Index offset, Index i) { values[i] = cast<T>(static_cast<const Stored*>(runs.data)[offset]); });
   });
 }
 
 template <class T, class Stored>
-void write_run(Run run, const T* values) {
+void write_runs(const Runs& runs, const T* values) {
   vectorized_for<T>([=](auto) {
-    auto* to = static_cast<Stored*>(run.data);
-    if (run.stride == 1) return Lanes().each(run.count, [&](Index i) { to[i] = cast<Stored>(values[i]); });
-    for (Index i = 0; i < run.count; ++i, to += run.stride) *to = cast<Stored>(values[i]);
+    runs.each(
+        [&](Index offset, Index i) { static_cast<Stored*>(runs.data)[offset] = cast<Stored>(values[i]); });
   });
 }
 
-/// Calls move(run, values) for the runs that make up `count` elements from the `first`.
+/// Calls move(runs, values) for the runs that make up `count` elements from the `first`.
 template <class Value>
-void each_run(const Array& array, Index first, Index count, Value* values, void (*move)(Run, Value*)) {
+void each_run(const Array& array, Index first, Index count, Value* values,
+              void (*move)(const Runs&, Value*)) {
   const int last = array.rank() - 1;
-  const auto bytes = static_cast<Index>(size_of(array.dtype));
-  Dims position = unravel(first, array.shape);
-  Index offset = 0;
-  for (int axis = 0; axis < last; ++axis) offset += position[axis] * array.strides[axis];
-  for (Index start = position[last]; count > 0; start = 0) {
-    const Index length = std::min(count, array.shape[last] - start), stride = array.strides[last];
-    move({static_cast<std::byte*>(array.data) + (offset + start * stride) * bytes, stride, length}, values);
-    values += length;
-    count -= length;
-    for (int axis = last - 1; axis >= 0; --axis) {
-      offset += array.strides[axis];
-      if (++position[axis] < array.shape[axis]) break;
-      offset -= std::exchange(position[axis], 0) * array.strides[axis];
+  const Index width = array.shape[last];
+  while (count > 0) {
+    Index offset = 0, rest = first, position[kMaxRank];
+    for (int axis = last; axis >= 0; --axis) {
+      position[axis] = rest % array.shape[axis];
+      rest /= array.shape[axis];
+      offset += position[axis] * array.strides[axis];
     }
+    Runs runs{static_cast<std::byte*>(array.data) + offset * size_of(array.dtype), 1, 0,
+              std::min(count, width - position[last]), array.strides[last]};
+    if (last > 0 && runs.length == width) {
+      runs.count = std::min(count / width, array.shape[last - 1] - position[last - 1]);
+      runs.pitch = array.strides[last - 1];
+    }
+    move(runs, values);
+    const Index moved = runs.count * runs.length;
+    first += moved;
+    values += moved;
+    count -= moved;
   }
 }
 
@@ -60,14 +73,14 @@ void each_run(const Array& array, Index first, Index count, Value* values, void 
 template <class T>
 void Blocks<T>::gather(Index first, Index count, T* values) const {
   each_run(array_, first, count, values, portable::with_stored_type(array_.dtype, []<class Stored>(Stored) {
-             return &read_run<T, Stored>;
+             return &read_runs<T, Stored>;
            }));
 }
 
 template <class T>
 void Blocks<T>::scatter(Index first, Index count, const T* values) const {
   each_run(array_, first, count, values, portable::with_stored_type(array_.dtype, []<class Stored>(Stored) {
-             return &write_run<T, Stored>;
+             return &write_runs<T, Stored>;
            }));
 }
 

@@ -62,9 +62,16 @@ void run(Device& /*device*/, const Copy& kernel) {
 }
 
 void run(Device& /*device*/, const Fill& kernel) {
+  const Array ordered = permuted(kernel.out, memory_order(kernel.out));
+  if (portable::bits_as<Index>(kernel.value) == 0 && is_contiguous(ordered)) {
+    const std::size_t bytes = size_of(ordered.dtype);
+    return parallel_for(ordered.numel(), 1, [&](Index first, Index last) {
+      std::memset(static_cast<std::byte*>(ordered.data) + first * bytes, 0, (last - first) * bytes);
+    });
+  }
   portable::with_number_type(
       kernel.out.dtype == DType::Bool ? DType::Float64 : kernel.out.dtype, [&]<class T>(T) {
-        const Blocks<T> out(permuted(kernel.out, memory_order(kernel.out)));
+        const Blocks<T> out(ordered);
         parallel_for(kernel.out.numel(), 1, [&](Index begin, Index end) {
           T values[kBlock];
           std::fill_n(values, std::min(kBlock, end - begin), portable::cast<T>(kernel.value));

@@ -31,7 +31,8 @@ class Device {
   template <class Body>
   void for_each(Index count, Index cost, const Body& body) {
     parallel_for(count, 4 * cost, [&](Index first, Index last) {  // Four times, for want of vectors.
-      for (Index i = first; i < last; ++i) body(i);
+      const Body own = body;                                      // Which no store can alias.
+      for (Index i = first; i < last; ++i) own(i);
     });
   }
 

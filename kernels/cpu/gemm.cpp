@@ -62,12 +62,17 @@ Index cost_of(const Gemm<T>& gemm) {
 
 /// One pass over the rows of a product whose `b` fits the cache.
 template <class T>
-void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, T* memory) {
+void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookahead next_b, T* memory) {
   const bool stage_out = needs_staged_out(gemm);
   const Index band = pack_a || stage_out ? kBand : gemm.out.rows;
   for (Index top = 0; top < gemm.out.rows; top += band) {
     const Gemm<T> part = gemm.block(top, band, 0, gemm.out.columns);
-    PanelProduct<T> product{part.out, part.a, b, part.addend, part.alpha, part.beta};
+    PanelProduct<T> product{part.out, part.a, b, part.addend, part.alpha, part.beta, &next_b};
+    Lookahead next_a;
+    if (pack_a && top + band < gemm.out.rows) {
+      next_a = Lookahead(gemm.a.block(top + band, band, 0, gemm.a.columns));
+      product.lookahead = &next_a;
+    }
     if (pack_a) {
       const Matrix<T> packed{memory, part.a.rows, part.a.columns, kDepth};
       copy_matrix(packed, part.a);
@@ -100,7 +105,13 @@ void multiply_blocks(const Gemm<T>& gemm, T* memory) {
       part.b = strip.b.block(first, depth, 0, width);
       if (first > 0) part.addend = part.out, part.beta = 1;
       const Panels<T> b = pack_b ? pack(part.b, memory) : panels_in_place(part.b.data, part.b.down);
-      multiply_block(part, b, pack_a, memory + depth * width);
+      // Fetched any sooner than a few bands ahead, the next block would be evicted again.
+      const bool deeper = first + depth < k, fetches = pack_b && gemm.out.rows <= 4 * kBand &&
+                                                       (deeper || left + width < gemm.out.columns);
+      const Lookahead next_b = fetches ? Lookahead(gemm.b.block(deeper ? first + depth : 0, depth,
+                                                                deeper ? left : left + width, width))
+                                       : Lookahead();
+      multiply_block(part, b, pack_a, next_b, memory + depth * width);
     }
   }
 }

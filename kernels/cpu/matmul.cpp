@@ -46,8 +46,8 @@ void run(Device& device, const MatMul& kernel) {
     T* scratch = staging.scratch<T>(thread_count() * kGemmScratch);
     const auto multiply = [&](Index first, Index last) {
       for (Index i = first; i < last; ++i) {
-        Gemm<T>{out[i], a[i], b[i], addend[i], static_cast<T>(kernel.alpha), static_cast<T>(kernel.beta)}
-            .run(scratch);
+        Gemm<T>{out[i], a[i], b[i], addend[i], static_cast<T>(kernel.alpha), static_cast<T>(kernel.beta)}.run(
+            scratch);
       }
     };
     // Threads take whole matrices if there are enough to go round, and otherwise share each.

@@ -35,7 +35,8 @@ struct SizeClass {
 
 /// What is left of `memory` from its first multiple of `alignment` on.
 std::span<std::byte> aligned(std::span<std::byte> memory, std::size_t alignment) {
-  return memory.subspan(std::min(-reinterpret_cast<std::uintptr_t>(memory.data()) % alignment, memory.size()));
+  return memory.subspan(
+      std::min(-reinterpret_cast<std::uintptr_t>(memory.data()) % alignment, memory.size()));
 }
 
 }  // namespace

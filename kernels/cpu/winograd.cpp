@@ -162,11 +162,16 @@ void transform_filters(float* taps, float* points, Index inputs, const Points& o
           using Vector = VectorOf<float, kLanes>;
           const auto place = [&](int side, int row, int column) {
             const int n = row * side + column;
-            return c + (side == kSide ? points + (n * inputs + i) * pitch : taps + (i * 9 + (flipped ? 8 - n : n)) * channels);
+            return c + (side == kSide ? points + (n * inputs + i) * pitch
+                                      : taps + (i * 9 + (flipped ? 8 - n : n)) * channels);
           };
           transform<Transform, kLanes>(
-              [&](int row, int column, auto& value) { value = Vector::at(place(Transform::kIn, row, column)); },
-              [&](int row, int column, const auto& value) { Vector::at(place(Transform::kOut, row, column)) = value; });
+              [&](int row, int column, auto& value) {
+                value = Vector::at(place(Transform::kIn, row, column));
+              },
+              [&](int row, int column, const auto& value) {
+                Vector::at(place(Transform::kOut, row, column)) = value;
+              });
         });
       }
     });

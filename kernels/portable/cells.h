@@ -55,7 +55,7 @@ struct CellBody {
       team.each(n, [&](Index i) { values[i] = function(values[i] + from_h[gate * n + i]); });
       return values;
     };
-    const auto sigmoid = [](T x) { return math::sigmoid(x); };
+    const auto sigmoid = [](T x) { return 1 / (1 + math::flushed_exp(least(T(80), -x))); };
     const auto tanh = [](T x) { return math::tanh(x); };
     if (tape.cell == RnnCell::Lstm) {
       const T *input = activate(0, sigmoid), *forget = activate(1, sigmoid);

@@ -18,6 +18,13 @@ struct StagedScores {
         common_share(static_cast<T>(in.smoothing / classes)),
         logits(in.logits) {}
 
+  /// Only smoothing gives a body a loop that a team could share.
+  template <class Device, class Body>
+  void launch(Device& device, Index rows, const Body& body) const {
+    common_share != 0 ? device.for_each_row(rows, classes, body)
+                      : device.for_each(rows, 2, Alone<Body>{body});
+  }
+
   Index classes;
   const T *scores, *weights;
   const Index* targets;
@@ -29,79 +36,91 @@ struct StagedScores {
 template <class T>
 struct CrossEntropyBody {
   StagedScores<T> in;
+  Normalizers<T> normalizers;
   T *losses, *weights;
 
   template <class Team>
   CULPRIT_BODY void operator()(Index row, Team& team) const {
     const Index target = in.targets[row];
     const bool counts = target != in.ignored;
-    const T loss = counts ? loss_of(in.scores + row * in.classes, target, team) : 0;
+    const T loss = counts ? loss_of(row, target, team) : 0;
     if (!team.leads()) return;
     losses[row] = loss;
     if (weights) weights[row] = counts ? in.weights[target] : 0;
   }
 
   template <class Team>
-  CULPRIT_BODY T loss_of(const T* x, Index target, Team& team) const {
-    const T peak = in.logits ? peak_of(x, in.classes, team) : 0;
-    const T shift = in.logits ? log_sum_exp(x, peak, in.classes, team) : 0;
-    const auto surprise = [&](Index c) { return in.weights[c] * (shift - (x[c] - peak)); };
+  CULPRIT_BODY T loss_of(Index row, Index target, Team& team) const {
+    const T* x = in.scores + row * in.classes;
+    const T peak = in.logits ? normalizers.peaks[row] : 0,
+            log_total = in.logits ? normalizers.log_totals[row] : 0;
+    const auto surprise = [&](Index c) { return in.weights[c] * (log_total - (x[c] - peak)); };
     const T loss = in.target_share * surprise(target);
     return in.common_share == 0 ? loss : loss + in.common_share * sum(team, in.classes, surprise);
   }
 };
 
-template <class Device>
+template <class Rows = RowByRow, class Device>
 void run(Device& device, const CrossEntropy& kernel) {
   with_float_type(kernel.in.scores.dtype, [&]<class T>(T) {
     Staging staging(device.backend());
     const StagedScores<T> in(staging, kernel.in);
-    device.for_each_row(
-        kernel.losses.numel(), in.logits ? 3 * in.classes : 8,
-        CrossEntropyBody<T>{in, staging.write<T>(kernel.losses), staging.write<T>(kernel.weights)});
+    const Index rows = kernel.losses.numel();
+    const auto normalizers =
+        in.logits ? normalizers_of<Rows>(device, staging, in.scores, rows, in.classes) : Normalizers<T>{};
+    in.launch(device, rows,
+              CrossEntropyBody<T>{in, normalizers, staging.write<T>(kernel.losses),
+                                  staging.write<T>(kernel.weights)});
     staging.finish();
   });
 }
 
+/// The gradient of the logits is the softmax times the sum of the shares, less each class's share. This
+/// computes that sum if `sums` is set, and otherwise subtracts the shares. An ignored position has none, but
+/// it still goes through the softmax, so that a NaN there reaches the gradient as in PyTorch.
 template <class T>
-struct CrossEntropyBackwardBody {
+struct SharesBody {
   StagedScores<T> in;
-  T* grad_scores;
   const T* grad_losses;
+  T *sums, *grad_scores;
 
   template <class Team>
   CULPRIT_BODY void operator()(Index row, Team& team) const {
     const Index n = in.classes, target = in.targets[row];
-    const T* x = in.scores + row * n;
-    T* dx = grad_scores + row * n;
-    // An ignored position still goes through the softmax, so a NaN there reaches the gradient as in PyTorch.
-    const bool counts = target != in.ignored;
+    const bool counts = target != in.ignored, smooths = counts && in.common_share != 0;
     const T own = counts ? grad_losses[row] * in.target_share * in.weights[target] : 0;
-    const T common = counts && in.common_share != 0 ? grad_losses[row] * in.common_share : 0;
-    T scale = 0;
-    if (in.logits) {
-      const T shares =
-          common == 0 ? own : own + common * sum(team, n, [&](Index c) { return in.weights[c]; });
-      scale = shares / exponentiate(dx, x, peak_of(x, n, team), n, team);
-    } else {
-      team.each(n, [&](Index c) { dx[c] = 0; });
+    const T common = grad_losses[row] * in.common_share;
+    T* dx = grad_scores + row * n;
+    if (sums) {
+      const T total = smooths ? own + common * sum(team, n, [&](Index c) { return in.weights[c]; }) : own;
+      if (team.leads()) sums[row] = total;
+    } else if (smooths) {
+      const auto chosen = static_cast<std::int32_t>(target);
+      team.each(n, [&](Index c) {
+        dx[c] -= common * in.weights[c] + (static_cast<std::int32_t>(c) == chosen ? own : 0);
+      });
+    } else if (counts && team.leads()) {
+      dx[target] -= own;
     }
-    const auto chosen = static_cast<std::int32_t>(counts ? target : -1);
-    team.each(n, [&](Index c) {
-      dx[c] = dx[c] * scale - common * in.weights[c] - (static_cast<std::int32_t>(c) == chosen ? own : 0);
-    });
   }
 };
 
-template <class Device>
+template <class Rows = RowByRow, class Device>
 void run(Device& device, const CrossEntropyBackward& kernel) {
   with_float_type(kernel.in.scores.dtype, [&]<class T>(T) {
     Staging staging(device.backend());
     const StagedScores<T> in(staging, kernel.in);
-    device.for_each_row(
-        kernel.in.target.numel(), 4 * in.classes,
-        CrossEntropyBackwardBody<T>{in, staging.write<T>(with_last(kernel.grad_scores, 1)),
-                                    staging.read<T>(broadcast(kernel.grad_losses, kernel.in.target.shape))});
+    const Index rows = kernel.in.target.numel();
+    const T* grad_losses = staging.read<T>(broadcast(kernel.grad_losses, kernel.in.target.shape));
+    T* grad_scores = staging.write<T>(with_last(kernel.grad_scores, 1));
+    if (in.logits) {
+      T* sums = staging.scratch<T>(rows);
+      in.launch(device, rows, SharesBody<T>{in, grad_losses, sums, grad_scores});
+      Rows::launch(device, rows, Exponentials<T, FlushedExp>{in.scores, in.classes, grad_scores, sums});
+    } else {
+      device.backend().launch(Fill{array_of(grad_scores, {rows, in.classes}), 0});
+    }
+    in.launch(device, rows, SharesBody<T>{in, grad_losses, nullptr, grad_scores});
     staging.finish();
   });
 }

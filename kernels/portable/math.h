@@ -62,6 +62,18 @@ CULPRIT_BODY T exp(T x) {
   }
 }
 
+/// e^x for x up to 88, but 0 in place of the subnormals: for sums in which those would be lost anyway.
+template <class T>
+CULPRIT_BODY T flushed_exp(T x) {
+  if constexpr (kApproximated<T>) {
+    const auto [power, fraction] = SplitExp::of(greatest(-88.F, x));
+    const float scale = two_to(power);
+    return scale + scale * fraction;
+  } else {
+    return std::exp(x);
+  }
+}
+
 /// e^x - 1, for x up to 88.
 template <class T>
 CULPRIT_BODY T bounded_expm1(T x) {

@@ -23,18 +23,11 @@ struct PoolShape {
   Index lines() const { return batch * windows.out_lines(); }
   Index line_cost() const { return windows.x.out * windows.taps() * (channels + 16); }
 
-  /// Clears a sample's gradient, each member its own channels.
-  template <class T, class Team>
-  CULPRIT_BODY void clear(T* sample, Team& team) const {
-    for (Index first = 0; first < in_size(); first += channels) {
-      team.each(channels, [&](Index c) { sample[first + c] = 0; });
-    }
-  }
-
   Windows windows;
   Index batch, channels;
 };
 
+/// Takes a window two by two, so that the commonest one is a single loop. A tap too many repeats the last.
 template <class T>
 struct MaxPoolBody {
   PoolShape shape;
@@ -44,31 +37,56 @@ struct MaxPoolBody {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index task, Team& team) const {
-    shape.each_spot(task, [&](Index sample, Index offset, Spot spot) {
-      T* best = out + offset;
-      std::int32_t* places = indices + offset;
-      bool first = true;
-      shape.windows.each_tap(spot, [&](Index, Index pixel) {
-        if (pixel < 0) return;
-        const T* values = in + sample + pixel * shape.channels;
-        const auto place = static_cast<std::int32_t>(pixel);
-        if (first) {
-          team.each(shape.channels, [&](Index c) { best[c] = values[c], places[c] = place; });
-        } else {
-          team.each(shape.channels, [&](Index c) { challenge(best[c], places[c], values[c], place); });
+    const Windows& windows = shape.windows;
+    const Index sample = task / windows.out_lines(), line = task % windows.out_lines();
+    const Taps depth = windows.z.inside(line / windows.y.out),
+               height = windows.y.inside(line % windows.y.out);
+    for (Index d = depth.first; d <= depth.last; d += windows.z.dilation) {
+      for (Index h = height.first; h <= height.last; h += 2 * windows.y.dilation) {
+        const Index upper = (d * windows.y.in + h) * windows.x.in;
+        const Index lower = (d * windows.y.in + least(h + windows.y.dilation, height.last)) * windows.x.in;
+        for (Index x = 0; x < windows.x.out; ++x) {
+          const Taps width = windows.x.inside(x);
+          for (Index w = width.first; w <= width.last; w += 2 * windows.x.dilation) {
+            const Index next = least(w + windows.x.dilation, width.last);
+            compare((task * windows.x.out + x) * shape.channels, in + sample * shape.in_size(), upper, lower,
+                    w, next, d == depth.first && h == height.first && w == width.first, team);
+          }
         }
-        first = false;
-      });
-      if (first) team.each(shape.channels, [&](Index c) { best[c] = -kInfinity<T>, places[c] = 0; });
-    });
+      }
+    }
   }
 
-  /// Blends bits, since a store under a condition is slow in vector code.
+  /// Lets a later element of the window take the lead.
   CULPRIT_BODY static void challenge(T& best, std::int32_t& best_place, T value, std::int32_t place) {
-    using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
-    const std::int32_t wins = -std::int32_t{(value > best) | (value != value)};
-    best = bits_as<T>((bits_as<Bits>(value) & wins) | (bits_as<Bits>(best) & ~wins));
-    best_place = (place & wins) | (best_place & ~wins);
+    const bool wins = (value > best) | (value != value);
+    best_place = wins ? place : best_place;
+    best = wins ? value : best;
+  }
+
+  template <class Team>
+  CULPRIT_BODY void compare(Index offset, const T* image, Index upper, Index lower, Index left, Index right,
+                            bool starts, Team& team) const {
+    const auto update = [&](auto merges) {
+      team.each(shape.channels, [&](Index c) {
+        const auto value = [&](Index pixel) { return image[pixel * shape.channels + c]; };
+        T best = value(upper + left);
+        auto place = static_cast<std::int32_t>(upper + left);
+        challenge(best, place, value(upper + right), upper + right);
+        challenge(best, place, value(lower + left), lower + left);
+        challenge(best, place, value(lower + right), lower + right);
+        if (merges) {
+          // Squares do not come in row-major order, so of equals the places decide.
+          const T known = out[offset + c];
+          const std::int32_t known_place = indices[offset + c];
+          place = known == best ? least(known_place, place) : place;
+          challenge(best, place, known, known_place);
+        }
+        out[offset + c] = best;
+        indices[offset + c] = place;
+      });
+    };
+    starts ? update(std::false_type{}) : update(std::true_type{});
   }
 };
 
@@ -96,7 +114,7 @@ struct MaxPoolBackwardBody {
   template <class Team>
   CULPRIT_BODY void operator()(Index sample, Team& team) const {
     T* sums = grad_in + sample * shape.in_size();
-    shape.clear(sums, team);
+
     const Index size = shape.windows.out_pixels() * shape.channels;
     for (Index first = sample * size; first < (sample + 1) * size; first += shape.channels) {
       team.each(shape.channels,
@@ -111,7 +129,7 @@ void run(Device& device, const MaxPoolBackward& kernel) {
   with_float_type(kernel.grad_in.dtype, [&]<class T>(T) {
     Staging staging(device.backend());
     device.for_each_row(shape.batch, 2 * shape.in_size(),
-                        MaxPoolBackwardBody<T>{shape, staging.write<T>(with_last(kernel.grad_in, 1)),
+                        MaxPoolBackwardBody<T>{shape, staging.write_zeros<T>(with_last(kernel.grad_in, 1)),
                                                staging.read<T>(with_last(kernel.grad_out, 1)),
                                                staging.read<std::int32_t>(with_last(kernel.indices, 1))});
     staging.finish();
@@ -132,13 +150,13 @@ struct AvgPoolBody {
   }
 
   /// Calls f(offset in the original, offset in the pooled image, share) for each tap of each window.
-  template <class Start, class F>
-  CULPRIT_BODY void each_share(Index line, Start start, F f) const {
+  template <class F>
+  CULPRIT_BODY void each_share(Index line, F f) const {
     const Windows& windows = shape.windows;
     shape.each_spot(line, [&](Index sample, Index pooled, Spot spot) {
       const Index size = counted(windows.z, spot.z) * counted(windows.y, spot.y) * counted(windows.x, spot.x);
       const T share = T(1) / static_cast<T>(divisor != 0 ? divisor : size);
-      start(pooled);
+
       windows.each_tap(spot, [&](Index, Index pixel) {
         if (pixel >= 0) f(sample + pixel * shape.channels, pooled, share);
       });
@@ -152,12 +170,8 @@ struct AvgPoolBody {
       const T* from = in + (backward ? pooled : original);
       team.each(shape.channels, [&](Index c) { to[c] += share * from[c]; });
     };
-    const auto start = [&](Index pooled) {
-      team.each(backward ? 0 : shape.channels, [&](Index c) { out[pooled + c] = 0; });
-    };
-    if (backward) shape.clear(out + task * shape.in_size(), team);
     const Index lines = backward ? shape.windows.out_lines() : 1;
-    for (Index line = task * lines; line < (task + 1) * lines; ++line) each_share(line, start, add);
+    for (Index line = task * lines; line < (task + 1) * lines; ++line) each_share(line, add);
   }
 };
 
@@ -171,7 +185,7 @@ void run(Device& device, const AvgPool& kernel) {
     Staging staging(device.backend());
     device.for_each_row(backward ? shape.batch : shape.lines(),
                         shape.line_cost() * (backward ? shape.windows.out_lines() : 1),
-                        AvgPoolBody<T>{shape, staging.write<T>(with_last(kernel.out, 1)),
+                        AvgPoolBody<T>{shape, staging.write_zeros<T>(with_last(kernel.out, 1)),
                                        staging.read<T>(with_last(kernel.in, 1)), kernel.divisor,
                                        kernel.count_padding, backward});
     staging.finish();

@@ -9,22 +9,37 @@ struct RandomWords {
   std::uint32_t a, b, c, d;
 };
 
-/// Philox4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
-CULPRIT_BODY inline RandomWords philox(RandomWords counter, std::uint64_t seed) {
-  auto low = static_cast<std::uint32_t>(seed), high = static_cast<std::uint32_t>(seed >> 32);
-#ifndef __CUDACC__
-#pragma GCC unroll 10
-#endif
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53U} * counter.a;
-    const std::uint64_t second = std::uint64_t{0xCD9E8D57U} * counter.c;
-    counter = {static_cast<std::uint32_t>(second >> 32) ^ counter.b ^ low, static_cast<std::uint32_t>(second),
-               static_cast<std::uint32_t>(first >> 32) ^ counter.d ^ high, static_cast<std::uint32_t>(first)};
-    low += 0x9E3779B9U;
-    high += 0xBB67AE85U;
+/// Philox4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011). A Word is 64 bits
+/// or a vector of them, and only its lower half counts. multiply(word, factor) makes it their full product.
+template <class Word, class Multiply>
+CULPRIT_BODY void philox(Word& a, Word& b, Word& c, Word& d, std::uint64_t seed, Multiply multiply) {
+  for (std::uint64_t round = 0; round < 10; ++round) {
+    Word first = a, second = c;
+    multiply(first, 0xD2511F53U);
+    multiply(second, 0xCD9E8D57U);
+    a = (second >> 32) ^ (b ^ (seed + round * 0x9E3779B9U));
+    c = (first >> 32) ^ (d ^ ((seed >> 32) + round * 0xBB67AE85U));
+    b = second;
+    d = first;
   }
-  return counter;
 }
+
+/// One block of a stream.
+CULPRIT_BODY inline RandomWords philox_block(RandomStream stream, Index sheet, Index lane) {
+  std::uint64_t a = lane, b = sheet, c = stream.offset, d = stream.offset >> 32;
+  philox(a, b, c, d, stream.seed,
+         [](std::uint64_t& word, std::uint32_t factor) { word = (word & 0xffffffffU) * factor; });
+  return {static_cast<std::uint32_t>(a), static_cast<std::uint32_t>(b), static_cast<std::uint32_t>(c),
+          static_cast<std::uint32_t>(d)};
+}
+
+/// The blocks of one sheet, by lane. A team that can make them faster all at once specialises this.
+template <class Team>
+struct SheetOfBlocks {
+  RandomStream stream;
+  Index sheet;
+  CULPRIT_BODY RandomWords operator[](Index lane) const { return philox_block(stream, sheet, lane); }
+};
 
 /// Elements are drawn in sheets of kLanes Philox blocks. The values from one block lie kLanes apart, so
 /// that neighbouring lanes write neighbouring elements.
@@ -39,12 +54,10 @@ struct Sheets {
   template <int kPerBlock, class Team, class Split, class Take>
   CULPRIT_BODY void draw(Index sheet, Team& team, Split split, Take take) const {
     const Index first = sheet * kLanes * kPerBlock;
+    const SheetOfBlocks<Team> blocks{stream, sheet};
     const auto draw_where = [&](auto wanted) {
       team.each(kLanes, [&](Index lane) {
-        const RandomWords counter{static_cast<std::uint32_t>(lane), static_cast<std::uint32_t>(sheet),
-                                  static_cast<std::uint32_t>(stream.offset),
-                                  static_cast<std::uint32_t>(stream.offset >> 32)};
-        split(philox(counter, stream.seed), [&](int n, auto value) {
+        split(blocks[lane], [&](int n, auto value) {
           const Index element = first + n * kLanes + lane;
           if (wanted(element)) take(element, value);
         });

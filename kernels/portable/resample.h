@@ -54,7 +54,7 @@ struct ResampleBody {
     const Index out_size = backward ? axis.original : axis.resized;
     T* sums = out + task * out_size * inner;
     const T* values = in + task * (backward ? axis.resized : axis.original) * inner;
-    for (Index o = 0; o < out_size; ++o) team.each(inner, [&](Index i) { sums[o * inner + i] = 0; });
+
     for (Index o = 0; o < axis.resized; ++o) {
       axis.each_source(o, [&](Index source, T weight) {
         T* to = sums + (backward ? source : o) * inner;
@@ -84,7 +84,7 @@ void run(Device& device, const Resample& kernel) {
     const Interpolation<T> interpolation{kernel.mode, kernel.align_corners, original, resized,
                                          static_cast<T>(step)};
     device.for_each_row(extent(out.shape, 0, axis), resized * (inner + 32),
-                        ResampleBody<T>{interpolation, staging.write<T>(out),
+                        ResampleBody<T>{interpolation, staging.write_zeros<T>(out),
                                         staging.read<T>(permuted(kernel.in, order)), inner, kernel.backward});
     staging.finish();
   });

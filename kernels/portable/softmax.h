@@ -5,60 +5,102 @@
 
 namespace culprit::kernels::portable {
 
-/// What to subtract so that exp cannot overflow. It may miss a NaN, which the exponentials then pass on.
-template <class T, class Team>
-CULPRIT_BODY T peak_of(const T* values, Index n, Team& team) {
-  return team.fold(
-      n, -kInfinity<T>, [&](Index i) { return values[i]; }, [](T a, T b) { return greatest(a, b); });
-}
-
-/// Stores exp(in - peak), and returns the sum.
-template <class T, class Team>
-CULPRIT_BODY T exponentiate(T* out, const T* in, T peak, Index n, Team& team) {
-  team.each(n, [&](Index i) { out[i] = math::exp(in[i] - peak); });
-  return sum(team, n, [&](Index i) { return out[i]; });
-}
-
-template <class T, class Team>
-CULPRIT_BODY T log_sum_exp(const T* in, T peak, Index n, Team& team) {
-  return math::log(sum(team, n, [&](Index i) { return math::exp(in[i] - peak); }));
-}
-
-template <class T>
-struct SoftmaxBody {
-  T* out;
+/// The heart of softmax and cross-entropy: exp(x - peak) and its sum, for each row. The peak is the row's
+/// maximum, so that exp cannot overflow. It may miss a NaN, which the exponentials then pass on.
+template <class T, class Exp>
+struct Exponentials {
   const T* in;
   Index n;
-  bool log, zero_masked_rows;
+  T* out;           ///< Gets the softmax. If null, the two below are written instead.
+  const T* scales;  ///< Optional: a factor for each row of `out`.
+  T *peaks, *totals;
+  bool zero_masked_rows;
+
+  CULPRIT_BODY T settled(T peak) const { return zero_masked_rows & (peak == -kInfinity<T>) ? 0 : peak; }
+  CULPRIT_BODY T factor(T scale, T total) const { return total == 0 ? 0 : scale / total; }
 
   template <class Team>
   CULPRIT_BODY void operator()(Index row, Team& team) const {
-    T* y = out + row * n;
     const T* x = in + row * n;
-    T peak = peak_of(x, n, team);
-    const bool masked = zero_masked_rows && peak == -kInfinity<T>;
-    if (masked) peak = 0;
-    if (log) {
-      const T shift = log_sum_exp(x, peak, n, team);
-      team.each(n, [&](Index i) { y[i] = x[i] - peak - shift; });
-    } else {
-      const T total = exponentiate(y, x, peak, n, team);
-      const T scale = masked && total == 0 ? 0 : 1 / total;
-      team.each(n, [&](Index i) { y[i] *= scale; });
+    const T peak = settled(team.fold(
+        n, -kInfinity<T>, [&](Index i) { return x[i]; }, [](T a, T b) { return greatest(a, b); }));
+    const auto term = [&](Index i) { return Exp{}(x[i] - peak); };
+    if (out) {
+      T* y = out + row * n;
+      team.each(n, [&](Index i) { y[i] = term(i); });
+      const T by = factor(scales ? scales[row] : 1, sum(team, n, [&](Index i) { return y[i]; }));
+      return team.each(n, [&](Index i) { y[i] *= by; });
     }
+    const T total = sum(team, n, term);
+    if (team.leads()) peaks[row] = peak, totals[row] = total;
   }
 };
 
-template <class Device>
+struct FullExp {
+  template <class T>
+  CULPRIT_BODY T operator()(T x) const {
+    return math::exp(x);
+  }
+};
+
+struct FlushedExp {
+  template <class T>
+  CULPRIT_BODY T operator()(T x) const {
+    return math::flushed_exp(x);
+  }
+};
+
+/// Runs Exponentials with a team on each row. A device may have a better way for short rows.
+struct RowByRow {
+  template <class Device, class Body>
+  static void launch(Device& device, Index rows, const Body& body) {
+    device.for_each_row(rows, 4 * body.n, body);
+  }
+};
+
+/// A row's log-probabilities are x - peak - log_total.
+template <class T>
+struct Normalizers {
+  const T *peaks, *log_totals;
+};
+
+template <class Rows, class T, class Device>
+Normalizers<T> normalizers_of(Device& device, Staging& staging, const T* in, Index rows, Index n) {
+  T *peaks = staging.scratch<T>(2 * rows), *totals = peaks + rows;
+  Rows::launch(device, rows, Exponentials<T, FlushedExp>{in, n, nullptr, nullptr, peaks, totals});
+  device.backend().launch(Map{MapOp::Log, array_of(totals, {rows}), array_of(totals, {rows})});
+  return {peaks, totals};
+}
+
+template <class T>
+struct LogSoftmaxBody {
+  T* out;
+  const T* in;
+  Normalizers<T> normalizers;
+  Index n;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index row, Team& team) const {
+    const T peak = normalizers.peaks[row], log_total = normalizers.log_totals[row];
+    team.each(n, [&](Index i) { out[row * n + i] = in[row * n + i] - peak - log_total; });
+  }
+};
+
+template <class Rows = RowByRow, class Device>
 void run(Device& device, const Softmax& kernel) {
   if (kernel.in.numel() == 0) return;
-  const Index n = kernel.in.shape[kernel.axis];
+  const Index n = kernel.in.shape[kernel.axis], rows = kernel.in.numel() / n;
   with_float_type(std::max(kernel.in.dtype, kernel.out.dtype), [&]<class T>(T) {
     Staging staging(device.backend());
-    device.for_each_row(kernel.in.numel() / n, 4 * n,
-                        SoftmaxBody<T>{staging.write<T>(with_last(kernel.out, kernel.axis)),
-                                       staging.read<T>(with_last(kernel.in, kernel.axis)), n, kernel.log,
-                                       kernel.zero_masked_rows});
+    T* out = staging.write<T>(with_last(kernel.out, kernel.axis));
+    const T* in = staging.read<T>(with_last(kernel.in, kernel.axis));
+    if (kernel.log) {
+      device.for_each_row(rows, n,
+                          LogSoftmaxBody<T>{out, in, normalizers_of<Rows>(device, staging, in, rows, n), n});
+    } else {
+      Rows::launch(device, rows,
+                   Exponentials<T, FullExp>{in, n, out, nullptr, nullptr, nullptr, kernel.zero_masked_rows});
+    }
     staging.finish();
   });
 }

@@ -38,6 +38,13 @@ class Staging {
   T* write(const Array& array) {
     return static_cast<T*>(fits(array, kDType<T>) ? array.data : output(array, kDType<T>).data);
   }
+  /// As write(), for a body that adds to its output.
+  template <class T>
+  T* write_zeros(const Array& array) {
+    const Array staged = output(array, kDType<T>);
+    backend_.launch(Fill{staged, 0});
+    return static_cast<T*>(staged.data);
+  }
   template <class T>
   T* update(const Array& array) {
     return static_cast<T*>(fits(array, kDType<T>) ? array.data : input_output(array, kDType<T>).data);

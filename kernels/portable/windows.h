@@ -5,6 +5,10 @@
 
 namespace culprit::kernels::portable {
 
+struct Taps {
+  Index first, last;
+};
+
 /// How a window slides along one spatial axis.
 struct WindowAxis {
   Index in = 1, out = 1;
@@ -15,6 +19,13 @@ struct WindowAxis {
   CULPRIT_BODY Index start(Index o) const { return adaptive ? o * in / out : o * stride - padding; }
   CULPRIT_BODY Index stop(Index o) const {
     return adaptive ? ceil_div((o + 1) * in, out) : start(o) + (size - 1) * dilation + 1;
+  }
+  /// The window's ends within the input. One that misses the input gets the nearest element.
+  CULPRIT_BODY Taps inside(Index o) const {
+    Taps taps{start(o), stop(o) - 1};
+    while (taps.first < 0) taps.first += dilation;
+    while (taps.last >= in) taps.last -= dilation;
+    return {least(taps.first, in - 1), greatest(taps.last, least(taps.first, in - 1))};
   }
 };
 

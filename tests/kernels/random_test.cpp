@@ -25,7 +25,7 @@ Values moments(const Values& values) {
 }
 
 TEST_CASE("Philox gives the published answer for a counter and a key of zeros") {
-  const auto [a, b, c, d] = portable::philox({0, 0, 0, 0}, 0);
+  const auto [a, b, c, d] = portable::philox_block({}, 0, 0);
   CHECK(std::vector{a, b, c, d} == std::vector{0x6627e8d5U, 0xe169c58dU, 0xbc57ac4cU, 0x9b00dbd8U});
 }
 
