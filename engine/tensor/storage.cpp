@@ -1,33 +1,47 @@
 #include "engine/tensor/storage.h"
 
 #include "engine/config/input_error.h"
+#include "engine/data/memory.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/usage.h"
 
 namespace culprit::engine {
 
-Buffer::Buffer(kernels::DType dtype, std::int64_t count) : dtype_(dtype), count_(count) {
+namespace {
+
+void* allocate(const Buffer& buffer) {
   const Context& run = context();
-  written_at = run.site;
-  if (run.shapes_only && kernels::is_floating(dtype)) {
+  try {
+    return run.backend->allocate(buffer.bytes());
+  } catch (const std::bad_alloc&) {
+    const std::string op = run.site.op == Symbol() ? "this line" : run.site.op.text();
+    throw InputError(
+        fmt::format("out of {} memory: {} needs {} for {} {} values, and tensors already take {}",
+                    run.backend->info().device, op, format_bytes(buffer.bytes()), buffer.count(),
+                    buffer.dtype(), format_bytes(memory_usage.now)),
+        "use a smaller batch or a smaller layer",
+        run.site.where ? std::optional(*run.site.where) : std::nullopt);
+  }
+}
+
+}  // namespace
+
+Buffer::Buffer(kernels::DType dtype, std::int64_t count)
+    : written_at(context().site), dtype_(dtype), count_(count) {
+  if (context().shapes_only && kernels::is_floating(dtype)) {
     static std::byte nowhere;  // Not null, which would mean an absent array.
     data_ = &nowhere;
     known = false;
-    return;
+  } else {
+    data_ = allocate(*this);
+    backend_ = context().backend;
   }
-  try {
-    data_ = run.backend->allocate(bytes());
-  } catch (const std::bad_alloc&) {
-    const std::string op = run.site.op == Symbol() ? "this line" : run.site.op.text();
-    throw InputError(fmt::format("out of {} memory: {} needs {:.1f} MiB for {} {} values",
-                                 run.backend->info().device, op, bytes() / 1048576.0, count, dtype),
-                     "use a smaller batch or a smaller layer",
-                     run.site.where ? std::optional(*run.site.where) : std::nullopt);
-  }
-  backend_ = run.backend;
+  memory_usage.peak = std::max(memory_usage.peak, memory_usage.now += bytes());
 }
 
 Buffer::~Buffer() {
+  memory_usage.now -= bytes();
   if (backend_ != nullptr) backend_->release(data_, bytes());
 }
 

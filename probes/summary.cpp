@@ -1,0 +1,96 @@
+#include "probes/summary.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "engine/autograd/node.h"
+#include "engine/lang/containers.h"
+#include "engine/run/observer.h"
+#include "engine/run/run.h"
+#include "engine/tensor/errors.h"
+#include "engine/tensor/usage.h"
+
+namespace culprit::probes {
+namespace {
+
+using namespace engine;
+
+std::size_t bytes_of(const Tensor& tensor) { return tensor.numel() * size_of(tensor.dtype()); }
+
+class Summarizer : public Observer {
+ public:
+  explicit Summarizer(const Inventory& inventory) : inventory_(inventory) {}
+
+  void on_module(Module& module, const Value& output) override {
+    LayerSummary& layer = called_[module.path.text()];
+    if (layer.calls++ > 0) return;
+    layer.depth = context().module_depth - 1;
+    for_each_tensor(output, [&](const Tensor& tensor) { layer.outputs.push_back(tensor.shape()); });
+  }
+
+  void on_backward(std::span<const Tensor> /*roots*/, std::span<Node* const> order) override {
+    std::set<const Buffer*> counted;
+    inventory_.for_each_state([&](const Tensor& state) { counted.insert(&state.buffer()); });
+    std::size_t bytes = 0;
+    for (const Node* node : order) {
+      for (const SavedTensor& saved : node->saved) {
+        if (saved.value && counted.insert(&saved.value.buffer()).second)
+          bytes += saved.value.buffer().bytes();
+      }
+    }
+    summary.saved_for_backward = std::max(summary.saved_for_backward, bytes);
+  }
+
+  void add_up() {
+    std::set<const TensorImpl*> counted;
+    inventory_.for_each_state([&](const Tensor& state) {
+      if (!counted.insert(state.impl().get()).second) return;
+      summary.state += bytes_of(state);
+      summary.parameters += state->is_parameter ? state.numel() : 0;
+      summary.trainable += state.requires_grad() ? state.numel() : 0;
+      summary.gradients += state.requires_grad() ? bytes_of(state) : 0;
+    });
+    for (const auto& module : inventory_.modules()) {
+      const auto called = called_.find(module->path.text());
+      if (called == called_.end()) continue;
+      LayerSummary& layer = summary.layers.emplace_back(called->second);
+      layer.module = called->first;
+      layer.type = module->type_name();
+      for (const Module::Member& member : module->members()) {
+        if (member.role == Module::Role::Parameter && member.value.is_tensor())
+          layer.parameters += member.value.tensor().numel();
+      }
+    }
+  }
+
+  Summary summary;
+
+ private:
+  const Inventory& inventory_;
+  std::map<std::string, LayerSummary> called_;
+};
+
+}  // namespace
+
+Summary summarize(const Config& config, kernels::Backend& backend) {
+  Run run(config, backend, {.shapes_only = true});
+  Summarizer summarizer(run.inventory());
+  Summary& summary = summarizer.summary;
+  run.context().observers.push_back(&summarizer);
+  memory_usage.peak = memory_usage.now;
+  if (!run.finished()) {
+    summary.phase = config.phases.front().name;
+    summary.batch_size = std::ssize(run.rows_at(run.cursor().moment));
+  }
+  try {
+    while (!run.finished() && run.cursor().steps_completed == 0) run.advance();
+  } catch (const ModelError& error) {
+    summary.refusal = error.what();
+  }
+  summary.peak = memory_usage.peak;
+  summarizer.add_up();
+  return summary;
+}
+
+}  // namespace culprit::probes
