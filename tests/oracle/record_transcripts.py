@@ -1,5 +1,7 @@
 """Writes PyTorch's answers into every transcript under tests/. tests/support/transcript.h has the format."""
 
+# ruff: noqa: S102 - running the transcripts is the point.
+
 import collections
 import math
 import re
