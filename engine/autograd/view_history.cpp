@@ -62,6 +62,7 @@ void rebase_history(const Tensor& target, const Edge& edge) {
   const Tensor written = target.detach();
   written->history = edge;
   Tape tape{target->base, written};
+  tape.save_number();  // Nothing is saved, but PyTorch frees this node as if something were.
   tape.record(target->base, [whole = Window(target->base), part = Window(target),
                              count = target.buffer().count()](Backward& back) {
     const Tensor scratch = Tensor::empty({count}, back.grad().dtype());

@@ -16,9 +16,6 @@ Tensor only_where(const Operand& mask, const Tensor& grad) {
 }
 
 Tensor choose(const Tensor& condition, const Operand& chosen, const Operand& otherwise, DType dtype) {
-  for (const Operand* branch : {&chosen, &otherwise}) {
-    if (!branch->is_tensor()) check_fits(branch->number(), dtype);
-  }
   return pointwise(Where, {condition, chosen, otherwise},
                    {{},
                     {kA, [](const Terms& t) { return only_where(t.a, t.grad); }},
@@ -105,6 +102,7 @@ Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value
     refuse("masked_fill_ only supports a 0-dimensional value tensor, but got tensor with {} dimension(s).",
            value.tensor().dim());
   }
+  if (!value.is_tensor()) check_fits(value.number(), input.dtype());
   const Tensor result = choose(mask, value, input, input.dtype());
   return result.is_contiguous() ? result : packed_copy(result);
 }

@@ -60,7 +60,9 @@ Tensor bincount(const Tensor& input, const std::optional<Tensor>& weights, std::
     refuse("weights should be 1-d and have the same length as input");
   }
   const auto needed = input.numel() > 0 ? static_cast<std::int64_t>(amax(input).item()) + 1 : 0;
-  const Tensor amounts = !weights ? one() : copy_of(*weights, std::max(weights->dtype(), DType::Float32));
+  const Tensor amounts =
+      !weights ? one()
+               : copy_of(*weights, weights->dtype() == DType::Float32 ? DType::Float32 : DType::Float64);
   return tally(input, amounts, std::max(needed, least));
 }
 

@@ -192,9 +192,9 @@ void declare_creation(OpList& ops) {
                  kTorch,
                  {"torch.tensor([[1, 2], [3, 4.5]])", "torch.tensor(3, device='cuda')",
                   "torch.tensor([True, False])", "torch.tensor([c_0d, 1])", "torch.tensor([[], []])"}});
-  ops.push_back({.function = {"as_tensor(data, dtype=None, device=None)", as_tensor},
+  ops.push_back({.function = {"as_tensor(data, *, dtype=None, device=None)", as_tensor},
                  .spellings = kTorch,
-                 .examples = {"torch.as_tensor(x)", "torch.as_tensor((1, 2), torch.float32)"},
+                 .examples = {"torch.as_tensor(x)", "torch.as_tensor((1, 2), dtype=torch.float32)"},
                  .aliases = {"from_numpy"}});
   ops.push_back({{"FloatTensor(*args)", legacy<DType::Float32>},
                  kTorch,

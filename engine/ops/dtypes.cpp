@@ -58,8 +58,8 @@ double largest_value(DType dtype) {
 }
 
 void check_fits(double value, DType dtype) {
-  constexpr std::string_view names[] = {"bool",     "uint8_t",      "int",   "int64_t",
-                                        "at::Half", "at::BFloat16", "float", "double"};
+  constexpr std::string_view names[] = {"bool",      "uint8_t",       "int",   "int64_t",
+                                        "c10::Half", "c10::BFloat16", "float", "double"};
   // An integer type has one more negative value than positive ones.
   const double size = std::abs(value < 0 && !kernels::is_floating(dtype) ? value + 1 : value);
   const bool fits = std::isfinite(value) ? size <= largest_value(dtype) : kernels::is_floating(dtype);

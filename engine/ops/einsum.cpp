@@ -45,21 +45,45 @@ Term keep_only(Term term, const std::string& needed) {
   return term;
 }
 
-/// Multiplies two terms as a stack of matrices, summing over the axes that are not `needed`.
+/// The labels of `order` that pass a test, each once.
+std::string labels_where(const std::string& order, const std::function<bool(char)>& test) {
+  std::string chosen;
+  for (const char label : order) {
+    if (!contains(chosen, label) && test(label)) chosen += label;
+  }
+  return chosen;
+}
+
+/// With an axis for each of `labels`, of size 1 where the term has none.
+Tensor aligned(Term term, const std::string& labels) {
+  for (const char label : labels) {
+    if (!term.has(label)) term = {unsqueeze(term.tensor, -1), term.labels + label};
+  }
+  return term.arranged(labels);
+}
+
+/// Multiplies two terms as a stack of matrices, summing over the axes that are not `needed`. The result keeps
+/// the order of `needed` in memory where PyTorch's does.
 Term contract(Term a, Term b, const std::string& needed) {
   a = keep_only(a, needed + b.labels);
   b = keep_only(b, needed + a.labels);
-  std::string batch, rows, inner, columns;
-  for (const char label : a.labels) (!b.has(label) ? rows : contains(needed, label) ? batch : inner) += label;
-  for (const char label : b.labels) {
-    if (!a.has(label)) columns += label;
+  const std::string inner = labels_where(a.labels, [&](char label) { return !contains(needed, label); });
+  if (inner.empty()) {
+    const std::string all = labels_where(needed, [&](char label) { return a.has(label) || b.has(label); });
+    return {aligned(a, all) * aligned(b, all), all};
+  }
+  const std::string batch = labels_where(needed, [&](char label) { return a.has(label) && b.has(label); });
+  std::string rows = labels_where(needed, [&](char label) { return a.has(label) && !b.has(label); });
+  std::string columns = labels_where(needed, [&](char label) { return !a.has(label) && b.has(label); });
+  if (!rows.empty() && !columns.empty() && needed.find(columns.back()) < needed.find(rows.front())) {
+    std::swap(a, b);
+    std::swap(rows, columns);
   }
   const std::int64_t count = a.sizes(batch).product(), depth = a.sizes(inner).product();
   const Tensor left = reshape(a.arranged(batch + rows + inner), {count, a.sizes(rows).product(), depth});
   const Tensor right =
       reshape(b.arranged(batch + inner + columns), {count, depth, b.sizes(columns).product()});
-  return {reshape(inner.empty() ? left * right : matmul(left, right),
-                  joined(a.sizes(batch + rows), b.sizes(columns))),
+  return {reshape(matmul(left, right), joined(a.sizes(batch + rows), b.sizes(columns))),
           batch + rows + columns};
 }
 

@@ -76,6 +76,9 @@ ast::Block parse_example(std::string_view example) {
   return parse_block(lines);
 }
 
+/// Exact in every floating dtype, and never 0.
+double objective_weight(std::size_t position) { return static_cast<double>(position * 5 % 13) / 8 - 0.4375; }
+
 Sample sample_of(std::string name, const Tensor& tensor) {
   return {std::move(name), tensor.shape(), tensor.dtype(), tensor.values(), tensor.strides()};
 }
@@ -111,8 +114,6 @@ std::vector<Sample> example_operands(std::string_view example, DType dtype) {
 bool is_differentiable(const Sample& operand) {
   return kDifferentiable.find(operand.name[0]) != std::string::npos;
 }
-
-double objective_weight(std::size_t position) { return static_cast<double>(position * 5 % 13) / 8 - 0.4375; }
 
 Tensor ExampleRun::load(const Sample& operand) {
   Tensor tensor = Tensor::from_values(operand.values, operand.shape, operand.dtype);

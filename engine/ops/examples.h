@@ -35,9 +35,6 @@ std::vector<Sample> example_operands(std::string_view example, DType dtype);
 /// Whether an operand of this name gets a gradient.
 bool is_differentiable(const Sample& operand);
 
-/// The weight in the objective of the element at this position, counting through all its results.
-double objective_weight(std::size_t position);
-
 struct ExampleOutcome {
   std::vector<Sample> results;  ///< Every tensor and number in the example's value.
   /// The results that need a gradient, summed with fixed weights. Unset if there are none.

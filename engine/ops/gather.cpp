@@ -42,7 +42,7 @@ Tensor take_along_dim(const Tensor& input, const Tensor& index, std::optional<st
   const int axis = wrap_axis(*dim, input.dim());
   const Dims shape = broadcast_shapes(with_size(input.shape(), axis, 1), index.shape());
   check_positions("take_along_dim", index, input.size(axis), true);
-  return gathered(expand(input, with_size(shape, axis, -1)), axis, index, shape, {input});
+  return gathered(expand(input, with_size(shape, axis, -1)), axis, clone(index), shape, {input});
 }
 
 Tensor masked_select(const Tensor& input, const Tensor& mask) {

@@ -25,9 +25,9 @@ Value as_tuple(const Picked& picked) {
 
 std::int64_t length(const Tensor& input, int axis) { return input.dim() == 0 ? 1 : input.size(axis); }
 
-int nonempty_axis(std::string_view op, const Tensor& input, std::int64_t dim) {
+int nonempty_axis(const Tensor& input, std::int64_t dim) {
   const int axis = wrap_axis(dim, input.dim());
-  if (length(input, axis) == 0) refuse("{}(): Expected reduction dim {} to have non-zero size.", op, axis);
+  if (length(input, axis) == 0) refuse("Expected reduction dim {} to have non-zero size.", axis);
   return axis;
 }
 
@@ -44,7 +44,7 @@ Picked record(Picked picked, const Tensor& input, int axis, bool keepdim) {
 }
 
 Picked extreme_along(const Tensor& input, std::int64_t dim, bool keepdim, bool largest) {
-  const int axis = nonempty_axis(largest ? "max" : "min", input, dim);
+  const int axis = nonempty_axis(input, dim);
   const Fold fold(input.shape(), {axis}, keepdim);
   Picked picked{Tensor::empty(fold.result_shape(), input.dtype()),
                 Tensor::empty(fold.result_shape(), DType::Int64)};
@@ -100,7 +100,7 @@ Picked by_rank(const Tensor& input, int axis, std::int64_t rank, bool keepdim, b
 }
 
 Value kthvalue(const Tensor& input, std::int64_t k, std::int64_t dim, bool keepdim) {
-  const int axis = nonempty_axis("kthvalue", input, dim);
+  const int axis = nonempty_axis(input, dim);
   if (k < 1 || k > length(input, axis)) {
     refuse("kthvalue(): selected number k out of range for dimension {}", axis);
   }
@@ -109,7 +109,7 @@ Value kthvalue(const Tensor& input, std::int64_t k, std::int64_t dim, bool keepd
 
 Value median(const Tensor& input, std::optional<std::int64_t> dim, bool keepdim) {
   if (dim) {
-    const int axis = nonempty_axis("median", input, *dim);
+    const int axis = nonempty_axis(input, *dim);
     return as_tuple(by_rank(input, axis, (length(input, axis) - 1) / 2, keepdim, true));
   }
   if (input.numel() == 0) return Tensor::full({}, std::numeric_limits<double>::quiet_NaN(), input.dtype());

@@ -33,8 +33,11 @@ Tensor pointwise(MapOp op, std::initializer_list<Operand> operands, std::initial
   Tape tape(std::span<const Tensor>(inputs.data(), count));
   if (!tape) return result;
 
-  int reads = 0;
-  for (int i = 0; i < count; ++i) reads |= partials.begin()[i].reads & (tape.needs(i) ? ~0 : kResult);
+  int reads = 0, always = kResult;
+  for (int i = 0; i < count; ++i) {
+    reads |= partials.begin()[i].reads & (tape.needs(i) ? ~0 : always);
+    always |= partials.begin()[i].reads;
+  }
   std::array<Remembered, 3> kept;
   for (int i = 0; i < count; ++i) {
     kept[i].formula = partials.begin()[i].formula;

@@ -22,8 +22,8 @@ enum Reads : std::uint8_t {
   kNumbers = 16,
 };
 
-/// The gradient of one operand. What it reads is saved only if that gradient is wanted, except that the
-/// result, as in PyTorch, is saved if any derivative reads it.
+/// The gradient of one operand. As in PyTorch, an operand that only this one reads is saved only if this one
+/// is wanted; the result, and operands that several read, are always saved.
 struct Partial {
   int reads = 0;
   Tensor (*formula)(const Terms&) = nullptr;

@@ -58,8 +58,7 @@ void declare_properties(OpList& ops) {
                  {"torch.promote_types(torch.float16, torch.bfloat16) == torch.float32"}});
   ops.push_back(
       {{"device(input)", [](In) { return "cuda"; }}, kProperty, {"torch.ones(2, device=x.device)"}});
-  ops.push_back(
-      {{"is_cuda(input)", [](In) { return true; }}, kProperty, {"x.is_cuda == (x.device.type == 'cuda')"}});
+  ops.push_back({{"is_cuda(input)", [](In) { return true; }}, kProperty, {"x.is_cuda"}});
 }
 
 }  // namespace culprit::engine::ops

@@ -54,7 +54,8 @@ Tensor covered_source(const Tensor& input, int axis, const Tensor& index, Tensor
 
 Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source) {
   const int axis = wrap_axis(dim, input.dim());
-  return scattered(ScatterOp::Add, input, axis, index, covered_source(input, axis, index, source));
+  return scattered(ScatterOp::Add, contiguous(input), axis, index,
+                   covered_source(input, axis, index, source));
 }
 
 Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const Operand& source,
@@ -65,7 +66,7 @@ Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index, const
   const int axis = wrap_axis(dim, input.dim());
   const Tensor values =
       source.is_tensor() ? source.tensor() : scalar_tensor(source, input.dtype()).broadcast_to(index.shape());
-  return scattered(reduce ? ScatterOp::Add : ScatterOp::Assign, input, axis, index,
+  return scattered(reduce ? ScatterOp::Add : ScatterOp::Assign, contiguous(input), axis, index,
                    covered_source(input, axis, index, values));
 }
 
@@ -159,7 +160,7 @@ Tensor scatter_slices(std::string_view name, ScatterOp op, const Tensor& input, 
         name, index.numel(), axis, input.shape(), source.shape());
   }
   check_index_list(name, input, axis, index);
-  return scattered(op, input, axis, along_axis(index, axis, input.dim()), source, {}, source);
+  return scattered(op, contiguous(input), axis, along_axis(index, axis, input.dim()), source, {}, source);
 }
 
 Tensor index_copy(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source) {

@@ -106,7 +106,7 @@ Subscript apply_basic_indices(const Tensor& input, const Value& index) {
       view = select(view, axis, guessed ? 0 : item.integer());
     } else {
       if (tensor->dim() == 0) view = unsqueeze(view, axis);
-      result.indices.push_back({with_an_axis(*tensor), axis});
+      result.indices.push_back({tensor->dim() == 0 ? with_an_axis(copy_of(*tensor)) : *tensor, axis});
       axis += result.indices.back().axes();
     }
   }
@@ -224,7 +224,11 @@ class Selection {
 };
 
 Tensor assigned_values(const Value& value, const Tensor& target) {
-  if (value.is_number()) return scalar_tensor(value, target.dtype());
+  if (value.is_number()) {
+    // Here, unlike in fill_, a number too large for a half type becomes an infinity.
+    check_fits(value.number(), widened(target.dtype()));
+    return Tensor::full({}, value.number(), target.dtype());
+  }
   if (!value.is_tensor()) refuse("can't assign a {} to a tensor", value.type_name());
   Tensor values = value.tensor();
   while (values.dim() > 0 && values.size(0) == 1) values = squeeze(values, 0);

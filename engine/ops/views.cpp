@@ -223,6 +223,8 @@ Tensor expand(const Tensor& input, const Dims& shape) {
   for (int back = 1; back <= std::min(sizes.size(), input.dim()); ++back) {
     if (sizes[sizes.size() - back] == -1) sizes[sizes.size() - back] = input.size(-back);
   }
+  if (std::ranges::count(sizes, -1) > 0)
+    refuse("The expanded size of the tensor (-1) isn't allowed in a leading, non-existing dimension");
   check_sizes(sizes);
   check_expands_to(input.shape(), sizes);
   return strided_view(input, sizes, input.broadcast_to(sizes).strides(), input.offset(),

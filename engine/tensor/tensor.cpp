@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "engine/run/observer.h"
 #include "engine/tensor/basic.h"
@@ -36,17 +35,38 @@ Tensor allocate(const Dims& shape, const Dims& strides, DType dtype) {
   return Tensor(std::move(impl));
 }
 
-/// Strides without gaps, whose axes are in the same order as the model's.
-Dims dense_strides_like(const Tensor& model) {
-  Dims order = Dims::filled(model.dim(), 0);
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](std::int64_t a, std::int64_t b) { return model.strides()[a] > model.strides()[b]; });
-  Dims strides = model.strides();
+/// Positive if axis `a` of a result lies outside axis `b` in memory, negative if inside, and 0 if the models
+/// do not say. The first model that has both axes decides.
+std::int64_t compare_axes(const Dims& shape, std::span<const Tensor> models, std::int64_t a, std::int64_t b) {
+  for (const Tensor& model : models) {
+    const auto stride = [&](std::int64_t axis) {
+      const std::int64_t own = model ? axis - (shape.size() - model.dim()) : -1;
+      return own >= 0 && model.shape()[own] == shape[axis] ? model.strides()[own] : 0;
+    };
+    if (stride(a) == 0 || stride(b) == 0) continue;
+    if (stride(a) != stride(b)) return stride(a) - stride(b);
+    if (shape[a] > shape[b]) return 1;
+  }
+  return 0;
+}
+
+/// Strides without gaps, with the axes in the order that PyTorch gives an elementwise result. It decides
+/// whether a later `view` works.
+Dims dense_strides_like(const Dims& shape, std::span<const Tensor> models) {
+  Dims inner_first;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    inner_first.push_back(axis);
+    for (int at = inner_first.size() - 1, before = at - 1; before >= 0; --before) {
+      const std::int64_t order = compare_axes(shape, models, inner_first[before], inner_first[at]);
+      if (order < 0) break;
+      if (order > 0) std::swap(inner_first[before], inner_first[std::exchange(at, before)]);
+    }
+  }
+  Dims strides = shape;
   std::int64_t step = 1;
-  for (int i = order.size() - 1; i >= 0; --i) {
-    strides[order[i]] = step;
-    step *= std::max<std::int64_t>(model.shape()[order[i]], 1);
+  for (const std::int64_t axis : inner_first) {
+    strides[axis] = step;
+    step *= std::max<std::int64_t>(shape[axis], 1);
   }
   return strides;
 }
@@ -82,12 +102,15 @@ Tensor Tensor::empty_channels_last(const Dims& shape, DType dtype) {
 }
 
 Tensor Tensor::empty_like(const Dims& shape, DType dtype, std::span<const Tensor> models) {
-  for (const Tensor& model : models) {
-    if (!model || model.shape() != shape || repeats_elements(model)) continue;
-    if (model.is_channels_last()) return empty_channels_last(shape, dtype);
-    return model.is_contiguous() ? empty(shape, dtype) : allocate(shape, dense_strides_like(model), dtype);
+  if (std::ranges::any_of(models, [](const Tensor& model) { return model && !model.is_contiguous(); })) {
+    const Dims strides = dense_strides_like(shape, models);
+    if (strides != contiguous_strides(shape)) return allocate(shape, strides, dtype);
   }
-  return empty(shape, dtype);
+  const auto whole = std::ranges::find_if(models, [&](const Tensor& model) {
+    return model && model.shape() == shape && !repeats_elements(model);
+  });
+  return whole != models.end() && whole->is_channels_last() ? empty_channels_last(shape, dtype)
+                                                            : empty(shape, dtype);
 }
 
 Tensor Tensor::empty_like(const Tensor& model, std::optional<DType> dtype) {

@@ -25,8 +25,8 @@ class Tensor {
   static Tensor empty(const Dims& shape, DType dtype);
   /// Contiguous to the user, but stored channels-last. For 3 or more axes.
   static Tensor empty_channels_last(const Dims& shape, DType dtype);
-  /// For an elementwise result: takes the order of axes, and the hidden layout, from the first of
-  /// `models` that has this shape. Undefined models are skipped.
+  /// For an elementwise result: orders its axes as PyTorch does for these operands, and takes the hidden
+  /// layout from the first of them that has this shape. Undefined models are skipped.
   static Tensor empty_like(const Dims& shape, DType dtype, std::span<const Tensor> models);
   static Tensor empty_like(const Tensor& model, std::optional<DType> dtype = {});
   static Tensor full(const Dims& shape, double value, DType dtype);

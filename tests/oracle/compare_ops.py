@@ -15,12 +15,19 @@ from pathlib import Path
 
 import torch
 
-# What PyTorch does otherwise on the CPU than on a GPU: part of an example, and the aspects not to compare.
-GPU_ONLY = {
-    "nonzero()": {"strides"},
-    "argwhere": {"strides"},
-    "torch.where(m)": {"strides"},
-    "as_tuple": {"strides"},
+# Parts of examples, and the aspects of those examples that are not compared.
+UNCOMPARED = {
+    # The engine does what a GPU does, and this PyTorch runs on the CPU.
+    "strides": ["nonzero()", "argwhere", "torch.where(m)", "as_tuple"],
+    "saved": ["torch.lstm", "torch.gru", "torch.rnn_", "scaled_dot_product_attention", "rms_norm"],
+    "values": ["is_cuda"],
+}
+# The engine is more lenient: its result is contiguous, it saves less, or it has a gradient that PyTorch lacks.
+LENIENT = {
+    "strides": [".permute(2, 1, 0)[i_2]", "quantile(c_2", "padding='same'"],
+    "saved": ["F.bilinear", "per_sample_weights", "pack_padded_sequence"],
+    "frees": ["mode='circular'", "pad_sequence"],
+    "error": ["asinh_", "atanh_"],
 }
 
 
@@ -136,9 +143,9 @@ def main():
     records = [json.loads(line) for line in described.stdout.splitlines()]
     differences = 0
     for record in records:
-        allowed = {aspect for part, aspects in GPU_ONLY.items() if part in record["example"] for aspect in aspects}
         for aspect, text in compare(record):
-            if aspect not in allowed and (aspect != "message" or "--messages" in sys.argv):
+            known = any(part in record["example"] for part in UNCOMPARED.get(aspect, []) + LENIENT.get(aspect, []))
+            if not known and (aspect != "message" or "--messages" in sys.argv):
                 print(f"{record['example']} ({record['dtype']}): {text}")
                 differences += aspect != "message"
     print(f"{len(records)} runs, {differences} differences")

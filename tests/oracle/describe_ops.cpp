@@ -83,6 +83,7 @@ std::string in_place_form(const Op& op, std::string_view example) {
   const std::size_t at = example.find(call);
   if ((op.spellings & kInPlace) == 0 || at == std::string::npos || example.find_first_of("( ") < at)
     return {};
+  if (example.find("inplace") != std::string::npos) return {};
   const std::string_view owner = example.substr(0, at), rest = example.substr(at + call.size());
   if (owner != "torch" && owner != "F") return fmt::format("{}.clone().{}_({}", owner, op.name.text(), rest);
   const std::size_t end = rest.find_first_of(",()");

@@ -22,8 +22,9 @@ Tensor swapped(const Tensor& matrices) { return transpose(matrices.detach(), -2,
 
 /// alpha * a @ b, with its axes in `model`'s order, so that heads cut from one row go back into one.
 Tensor product_like(const Tensor& model, const Tensor& a, const Tensor& b, double alpha = 1) {
+  const Dims shape = with_size(a.shape(), a.dim() - 1, b.size(-1));
   Tensor out =
-      Tensor::empty_like(with_size(a.shape(), a.dim() - 1, b.size(-1)), a.dtype(), std::span(&model, 1));
+      model.shape() == shape ? Tensor::empty_like(model, a.dtype()) : Tensor::empty(shape, a.dtype());
   launch(kernels::MatMul{.out = write(out), .a = read(a), .b = read(b), .alpha = alpha});
   return out;
 }
