@@ -190,8 +190,15 @@ Tensor fold_images(const Tensor& input, const Dims& output_size, const Dims& ker
     const std::int64_t batch = columns.size(0), channels = columns.size(1) / places.size(1);
     const Tensor sums =
         index_add(zeros({batch, channels, height * width}, columns.dtype()), 2, flatten(places),
-                  reshape(clone(columns), {batch, channels, places.numel()}));
-    return pad_constant(view(sums, {batch, channels, height, width}), both_sides(padding, -1));
+                  reshape(columns.detach(), {batch, channels, places.numel()}));
+    Tensor result =
+        pad_constant(reshape_result(sums, {batch, channels, height, width}), both_sides(padding, -1));
+    if (Tape tape{columns}) {
+      tape.record(result, [=](Backward& back) {
+        back.give(0, unfold_images(back.grad(), kernel, dilation, padding, stride));
+      });
+    }
+    return result;
   });
 }
 
