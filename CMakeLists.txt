@@ -21,6 +21,7 @@ add_subdirectory(kernels)
 add_subdirectory(engine)
 add_subdirectory(probes)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(CULPRIT_TESTS)
   enable_testing()
