@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <unordered_map>
 
 #include "engine/config/input_error.h"
@@ -295,7 +296,9 @@ bool JsonEntry::boolean() const {
 }
 
 std::int64_t JsonEntry::integer(std::int64_t least, std::optional<std::int64_t> most) const {
-  if (value_->is_number_integer()) {
+  constexpr double kLargestExact = 9007199254740992.0;
+  const double real = value_->is_number_float() ? value_->get<double>() : 0.5;
+  if (value_->is_number_integer() || (real == std::trunc(real) && std::abs(real) <= kLargestExact)) {
     const auto number = value_->get<std::int64_t>();
     if (number >= least && number <= most.value_or(number)) return number;
   }

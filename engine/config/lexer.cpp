@@ -22,9 +22,12 @@ constexpr std::string_view kLongOperators[] = {"...", "**=", "//=", "**", "//", 
                                                "<=",  ">=",  "==",  "!=", ":=", "+=", "-=",
                                                "*=",  "/=",  "%=",  "@=", "&=", "|=", "^="};
 constexpr std::string_view kShortOperators = "+-*/%@&|^~<>=.,:;()[]{}";
+constexpr std::string_view kLineEnds = "\r\n";
 constexpr std::string_view kOpeners = "([{", kClosers = ")]}";
 
 bool is_keyword(std::string_view word) { return std::ranges::find(kKeywords, word) != std::end(kKeywords); }
+
+bool ends_line(char c) { return kLineEnds.find(c) != kLineEnds.npos; }
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -54,14 +57,22 @@ std::size_t number_length(std::string_view rest) {
   return length;
 }
 
+bool holds_no_code(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n\f\v";
+  std::size_t at = text.find_first_not_of(kBlanks);
+  while (at != text.npos && text[at] == '#')
+    at = text.find_first_not_of(kBlanks, text.find_first_of(kLineEnds, at));
+  return at == text.npos;
+}
+
 class Lexer {
  public:
   std::vector<Token> block(std::span<const CodeLine> lines) {
     bool joined = false;
     for (const CodeLine& line : lines) {
       line_ = &line;
-      const std::size_t first = line.text.find_first_not_of(" \t\r\n");
-      if (first == std::string::npos || line.text[first] == '#') continue;
+      const std::size_t first = line.text.find_first_not_of(" \t");
+      if (holds_no_code(line.text)) continue;
       if (brackets_.empty() && !joined) indent_to(static_cast<int>(first));
       joined = scan(0, line.size(), /*is_statement=*/true);
       if (brackets_.empty() && !joined) mark(TokenKind::Newline);
@@ -113,11 +124,12 @@ class Lexer {
     while (at < end) {
       const std::string_view rest = std::string_view(line_->text).substr(at, end - at);
       if (rest == "\\") return true;
-      if (rest[0] == '\n' && is_statement && brackets_.empty() && rest.size() > 1) {
+      if (is_statement && brackets_.empty() && ends_line(rest[0]) &&
+          rest.find_first_not_of(kLineEnds) != rest.npos) {
         fail(at, 1, "a string of a block holds one line", "give each line a string of its own");
       }
       if (rest[0] == '#') {
-        at += static_cast<int>(std::min(rest.find('\n'), rest.size()));
+        at += static_cast<int>(std::min(rest.find_first_of(kLineEnds), rest.size()));
       } else if (std::isspace(static_cast<unsigned char>(rest[0])) != 0) {
         ++at;
       } else {
@@ -158,7 +170,7 @@ class Lexer {
     if (rest.starts_with("'''") || rest.starts_with(R"(""")")) {
       fail(at, 3, "triple-quoted strings are not part of the config language");
     }
-    for (std::size_t i = 1; i < rest.size(); i += rest[i] == '\\' ? 2 : 1) {
+    for (std::size_t i = 1; i < rest.size() && !ends_line(rest[i]); i += rest[i] == '\\' ? 2 : 1) {
       if (rest[i] == rest[0]) return i + 1;
     }
     fail(at, static_cast<int>(rest.size()), "this string is never closed");

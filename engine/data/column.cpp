@@ -62,9 +62,7 @@ std::unique_ptr<Column> open_file(const ColumnConfig& column) {
   if (content.view.starts_with("version https://git-lfs")) {
     throw InputError(fmt::format("{} is a Git LFS pointer, not the data", file), "run `git lfs pull`");
   }
-  const std::string extension = extension_of(column.file);
-  if (extension == ".csv" || extension == ".tsv" || extension == ".txt")
-    return read_table(file, content.view, column.key);
+  if (is_table(column.file)) return read_table(file, content.view, column.key).column;
   return column_of(read_array(column, content));
 }
 
@@ -72,7 +70,7 @@ std::unique_ptr<Column> open_file(const ColumnConfig& column) {
 std::vector<std::size_t> opening_order(const SplitConfig& split) {
   std::vector<std::size_t> order(split.columns.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](std::size_t index) {
+  std::stable_partition(order.begin(), order.end(), [&](std::size_t index) {
     const auto& folder = split.columns[index].folder;
     return folder && folder->content == FolderConfig::Content::Images;
   });

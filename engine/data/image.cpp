@@ -105,6 +105,12 @@ Image decode_jpeg(const std::string& name, std::string_view content) {
                             &space));
   if (image.width == 0) refuse(name, "it holds no picture");
   check_size(name, image.height, image.width);
+  // Each block of 64 pixels takes at least a bit. The decoder would fill in all that is missing before it
+  // complained.
+  if (std::size_t{1} * image.height * image.width / 64 / 8 > content.size()) {
+    refuse(name,
+           fmt::format("it is too short for the {} by {} pixels that it claims", image.height, image.width));
+  }
 
   const TJPF format = space == TJCS_GRAY                         ? TJPF_GRAY
                       : space == TJCS_CMYK || space == TJCS_YCCK ? TJPF_CMYK

@@ -70,24 +70,25 @@ class TableReader {
         marks_(header_.picked.size()),
         is_flat_(header_.picked.size() == 1 && !selection.ends_with(',')) {}
 
-  std::unique_ptr<Column> read() {
+  Table read() {
     for_each_row([this](const Record& row) { add(row); });
     if (lines_.empty())
       throw InputError(
           fmt::format("{} has no rows below its header, on line {}", name_, header_.record.line));
     check_last_row();
-    std::vector<bool> has_comma;
+    std::string marks;
     std::vector<std::string> names;
     for (std::size_t column = 0; column < marks_.size(); ++column) {
-      has_comma.push_back(has_decimal_comma(column));
+      marks += has_decimal_comma(column) ? ',' : '.';
       names.push_back(name_of(column));
     }
     for (const auto& [index, with_comma] : other_readings_) {
-      if (has_comma[index % marks_.size()]) values_[index] = with_comma;
+      if (marks[index % marks.size()] == ',') values_[index] = with_comma;
     }
-    HostArray array = is_flat_ && is_whole(has_comma[0]) ? store<std::int64_t>(kernels::DType::Int64)
-                                                         : store<float>(kernels::DType::Float32);
-    return std::make_unique<TableColumn>(std::move(array), name_, std::move(names), std::move(lines_));
+    HostArray array = is_flat_ && is_whole(marks[0] == ',') ? store<std::int64_t>(kernels::DType::Int64)
+                                                            : store<float>(kernels::DType::Float32);
+    return {std::make_unique<TableColumn>(std::move(array), name_, std::move(names), std::move(lines_)),
+            {header_, marks}};
   }
 
  private:
@@ -221,8 +222,12 @@ class TableReader {
 
 }  // namespace
 
-std::unique_ptr<Column> read_table(const std::string& name, std::string_view text,
-                                   std::string_view selection) {
+bool is_table(const std::filesystem::path& file) {
+  const std::string extension = extension_of(file);
+  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
+}
+
+Table read_table(const std::string& name, std::string_view text, std::string_view selection) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     throw InputError(fmt::format("{} is saved as UTF-16", name), "save it as CSV in UTF-8");
   }

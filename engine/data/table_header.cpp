@@ -6,6 +6,7 @@
 
 #include "engine/config/input_error.h"
 #include "engine/data/number_format.h"
+#include "engine/data/text.h"
 
 namespace culprit::engine {
 namespace {
@@ -31,19 +32,26 @@ std::vector<TableHeader> candidates(const std::string& name, std::string_view te
   return found;
 }
 
+/// The cells that have this name or, failing that, have it in other capitals.
+std::vector<std::size_t> cells_named(const Record& record, std::string_view name) {
+  std::vector<std::size_t> exact, loose;
+  for (std::size_t i = 0; i < record.cells.size(); ++i) {
+    const std::string& cell = record.cells[i];
+    if (cell.size() == name.size() && lower_case(cell) == lower_case(name))
+      (cell == name ? exact : loose).push_back(i);
+  }
+  return exact.empty() ? loose : exact;
+}
+
 /// Appends the column of this name, or those of this range.
 bool pick(TableHeader& header, std::string_view wanted) {
-  const std::vector<std::string>& cells = header.record.cells;
-  const auto index_of = [&](std::string_view text) -> std::size_t {
-    return std::ranges::find(cells, text) - cells.begin();
-  };
-  std::size_t first = index_of(wanted), last = first;
-  if (const std::size_t colon = wanted.find(':'); first == cells.size() && colon != wanted.npos) {
-    first = index_of(wanted.substr(0, colon));
-    last = index_of(wanted.substr(colon + 1));
+  std::vector<std::size_t> first = cells_named(header.record, wanted), last = first;
+  if (const std::size_t colon = wanted.find(':'); first.empty() && colon != wanted.npos) {
+    first = cells_named(header.record, wanted.substr(0, colon));
+    last = cells_named(header.record, wanted.substr(colon + 1));
   }
-  if (first > last || last == cells.size()) return false;
-  for (std::size_t i = first; i <= last; ++i) header.picked.push_back(i);
+  if (first.empty() || last.empty() || first[0] > last[0]) return false;
+  for (std::size_t i = first[0]; i <= last[0]; ++i) header.picked.push_back(i);
   return true;
 }
 
@@ -60,7 +68,7 @@ std::vector<std::string> split_selection(const std::string& name, std::string_vi
 void refuse_repeats(const std::string& name, const TableHeader& header,
                     const std::vector<std::string>& wanted) {
   for (const std::string& column : wanted) {
-    if (std::ranges::count(header.record.cells, column) < 2) continue;
+    if (cells_named(header.record, column).size() < 2) continue;
     throw InputError(fmt::format("{} line {}: two columns are named `{}`", name, header.record.line, column),
                      "rename one of them");
   }

@@ -52,7 +52,9 @@ def write_images() -> None:
                 colors = np.asarray(saved.convert("RGB").resize(size, Image.Resampling.BILINEAR))
                 expected[f"{name} images {label}"] = colors.transpose(2, 0, 1).copy()
             if len(saved.getbands()) == 1:
-                expected[f"{name} masks {label}"] = np.asarray(saved.resize(size, Image.Resampling.NEAREST)).astype("u2")
+                expected[f"{name} masks {label}"] = np.asarray(saved.resize(size, Image.Resampling.NEAREST)).astype(
+                    "u2"
+                )
     save_file(expected, HERE / "pillow.safetensors")
 
 

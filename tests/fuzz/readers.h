@@ -41,7 +41,7 @@ inline bool accepts(std::string_view extension, std::string_view bytes) try {
   } else if (extension == "code") {
     parse_block(lines_in(bytes));
   } else if (extension == "csv") {
-    touch(*read_table("file", bytes, bytes.size() % 2 == 0 ? "age:income" : "label"));
+    touch(*read_table("file", bytes, bytes.size() % 2 == 0 ? "age:income" : "label").column);
   } else if (extension == "npy") {
     touch(*column_of(read_npy("file", {bytes})));
   } else if (extension == "safetensors") {

@@ -32,7 +32,7 @@ TEST_CASE("every key reaches the config") {
     "weights": {"model": "w.safetensors"}, // a comment
     "phases": [{"name": "fit", "data": "train", "grad": false, "steps": 3, "step": ["break"]}],
     "ignore": [{"rule": "double-softmax", "reason": "on purpose"}],
-    "epochs": 2, "seed": 7, "torch": "2.4.1+cu121", "$schema": "config.schema.json")j");
+    "epochs": 2.0, "seed": 7, "torch": "2.4.1+cu121", "$schema": "config.schema.json")j");
   const ModuleConfig& net = config.modules.at(0);
   CHECK(net.params.at(0).fallback == nullptr);
   CHECK(net.params.at(1).fallback != nullptr);

@@ -141,6 +141,7 @@ TEST_CASE("what the language leaves out is refused where it stands") {
           {{"if a:", "b"}, "has no body", "/0", 0},
           {{"if a:", "    b", "  c"}, "matches none", "/2", 0},
           {{"if a:", "\tb", "    c"}, "matches none", "/2", 0},
+          {{"# a\rb"}, "holds one line", "/0", 3},
           {{"a\nb"}, "holds one line", "/0", 1},
       }));
   const InputError error = refusal_of([&code = lines] { parse_block(code); });

@@ -81,6 +81,13 @@ TEST_CASE("splits whose class folders differ are refused") {
   CHECK(values_of(*open()[1][0]) == std::vector<double>{1});
 }
 
+TEST_CASE("a JPEG that lies about its size is refused before it is decoded") {
+  const Folders folders;
+  std::string jpeg = sample_file("rgb.jpg");
+  folders.write("f/1.jpg", jpeg.replace(jpeg.find("\xFF\xC0") + 5, 4, "\x3F\xFF\x3F\xFF"));
+  CHECK_THAT(folders.refusal(R"("x": {"images": "f"})"), has_text("too short for the 16383 by 16383 pixels"));
+}
+
 TEST_CASE("a file that cannot be a sample is named") {
   const Folders folders;
   folders.put("rgb.png", {"png/1.png", "jpg/1.png", "mixed/1.png", "mixed/2.webp", "loop/1.png"});

@@ -12,26 +12,34 @@ using namespace culprit::testing;
 using culprit::kernels::Dims;
 using culprit::kernels::DType;
 
+namespace {
+
+std::unique_ptr<Column> read_csv(std::string_view text, std::string_view selection) {
+  return read_table("t.csv", text, selection).column;
+}
+
+}  // namespace
+
 TEST_CASE("a table as people save it gives the values of a clean one") {
   const std::string text = GENERATE(
       as<std::string>(), "age,income\n31,1200.5\n-4,0.125\n",
       "\xEF\xBB\xBF"
       "age,income\r\n31,1200.5\r\n-4,0.125",
       "age,income\r31,1200.5\r-4,0.125\r", "age,income\r\r\n31,1200.5\r\r\n-4,0.125\r\r\n",
-      "age\tincome\n31\t1200.5\n-4\t0.125\n", "age;income\n31;1200,5\n-4;0,125\n",
+      "AGE\tIncome\n31\t1200.5\n-4\t0.125\n", "age;income\n31;1200,5\n-4;0,125\n",
       "sep=;\nage;income\n31;1.200,5\n−4;1,25E-01\n", "age;income\n31;1\u00A0200,5\n-4;,125\n",
       "\"age\",\"income\"\n\"31\",\"1,200.5\"\n\"-4\",\"0.125\"\n", "age, income\n +31 , 1200.5\n-4, .125\n",
       "Incomes, by age,\n\n,,\nage,income,\n31,1200.5,\n\n,,\n-4,0.125,\n\n",
       ",note,income,age\n0,\"a,\n\"\"b\"\"\",1200.5,31\n1,5\" disk,0.125,-4\n");
   CAPTURE(text);
-  const auto column = read_table("t.csv", text, "age,income");
+  const auto column = read_csv(text, "age,income");
   CHECK(column->shape() == Dims{2, 2});
   CHECK(values_of(*column) == std::vector<double>{31, 1200.5, -4, 0.125});
 }
 
 TEST_CASE("one name gives labels or targets, and several give features") {
   const auto read = [](std::string_view selection) {
-    return read_table("t.csv", "a,b,c,\"d, e\"\n1,2.0,True,16777217\n", selection);
+    return read_csv("a,b,c,\"d, e\"\n1,2.0,True,16777217\n", selection);
   };
   CHECK(read("a")->dtype() == DType::Int64);
   CHECK(read("a")->shape() == Dims{1});
@@ -43,16 +51,16 @@ TEST_CASE("one name gives labels or targets, and several give features") {
 }
 
 TEST_CASE("an empty cell is NaN, and is found by line and name") {
-  const auto column = read_table("t.csv", "Title\na,note,b\n1,\"two\nlines\",NA\n\n,x,4\n", "a,b");
+  const auto column = read_csv("Title\na,note,b\n1,\"two\nlines\",NA\n\n,x,4\n", "a,b");
   CHECK(std::isnan(values_of(*column)[1]));
   CHECK(std::isnan(values_of(*column)[2]));
   CHECK(column->locate(0, {1}) == "t.csv line 3, column b");
   CHECK(column->locate(1, {0}) == "t.csv line 6, column a");
-  CHECK(std::isnan(values_of(*read_table("t.csv", "a\n1\n\"\"\n3\n\n", "a"))[1]));
+  CHECK(std::isnan(values_of(*read_csv("a\n1\n\"\"\n3\n\n", "a"))[1]));
 }
 
 TEST_CASE("a mark that could be either follows the rest of the table") {
-  const auto first = [](std::string_view text) { return values_of(*read_table("t.csv", text, "a"))[0]; };
+  const auto first = [](std::string_view text) { return values_of(*read_csv(text, "a"))[0]; };
   CHECK(first("a,b\n1.125,2\n") == 1.125);
   CHECK(first("a;b\n1.125;2,5\n") == 1125);
   CHECK(first("a;b\n1,125;2,5\n") == 1.125);
@@ -71,14 +79,14 @@ TEST_CASE("a table that is ambiguous or damaged is refused with line and cause")
       {"name,age\nAda,1\nTotal,1\n", "line 3: `Total` looks like a row of totals"},
       {"age\n1\n\n3\n", "line 3: in a table of one column"},
       {"age,age\n1,2\n", "two columns are named `age`"},
-      {"A title\nAge;b\n1;2\n", "no column `age` in its header, on line 2; did you mean `Age`?"},
+      {"A title\nages;b\n1;2\n", "no column `age` in its header, on line 2; did you mean `ages`?"},
       {"1,2\n3,4\n", "has no header"},
       {"age,b\n", "has no rows"},
       {"\xFF\xFE"
        "a",
        "UTF-16"},
   }));
-  CHECK_THAT(complaint([&content = text] { read_table("t.csv", content, "age"); }), has_text(cause));
+  CHECK_THAT(complaint([&content = text] { read_csv(content, "age"); }), has_text(cause));
 }
 
 TEST_CASE("random tables read the same in every dialect") {
@@ -96,6 +104,6 @@ TEST_CASE("random tables read the same in every dialect") {
       text += cell % 2 == 0 ? std::string(1, delimiter) : random() % 4 == 0 ? end + end : end;
     }
     CAPTURE(text);
-    REQUIRE(values_of(*read_table("t.csv", text, "a,b")) == expected);
+    REQUIRE(values_of(*read_csv(text, "a,b")) == expected);
   }
 }
