@@ -17,5 +17,9 @@ list(TRANSFORM pages REPLACE "^.*/(.*)\\.md$" "{\"\\1\",\n#include \"embedded/\\
 string(CONCAT page_table ${pages})
 file(CONFIGURE OUTPUT culprit_cli_generated/rule_pages.inc CONTENT "@page_table@" @ONLY)
 
+file(GLOB helper CONFIGURE_DEPENDS import/culprit_import/*.py)
+culprit_embed_table(culprit_cli import_sources ${helper})
+culprit_embed(culprit_cli export/script_support.py)
+
 add_executable(culprit main.cpp)
 target_link_libraries(culprit PRIVATE culprit_cli)

@@ -12,6 +12,8 @@ std::unique_ptr<Command> make_fix_command();
 std::unique_ptr<Command> make_explain_command();
 std::unique_ptr<Command> make_init_command();
 std::unique_ptr<Command> make_completion_command();
+std::unique_ptr<Command> make_import_command();
+std::unique_ptr<Command> make_export_command();
 
 std::vector<std::unique_ptr<Command>> all_commands() {
   std::vector<std::unique_ptr<Command>> commands;
@@ -23,6 +25,8 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   commands.push_back(make_diff_command());
   commands.push_back(make_explain_command());
   commands.push_back(make_init_command());
+  commands.push_back(make_import_command());
+  commands.push_back(make_export_command());
   commands.push_back(make_completion_command());
   return commands;
 }

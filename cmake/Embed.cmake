@@ -11,3 +11,12 @@ function(culprit_embed target)
   endforeach()
   target_include_directories(${target} PRIVATE ${folder})
 endfunction()
+
+# culprit_embed_table(TARGET NAME FILE...) lets them write `#include "NAME.inc"`, which expands to
+# `{"<file name>", "<its text>"},` for each file.
+function(culprit_embed_table target name)
+  culprit_embed(${target} ${ARGN})
+  list(TRANSFORM ARGN REPLACE "^(.*/)?([^/]+)$" "{\"\\2\",\n#include \"embedded/\\2.inc\"\n},\n" OUTPUT_VARIABLE rows)
+  string(CONCAT table ${rows})
+  file(CONFIGURE OUTPUT ${target}_generated/${name}.inc CONTENT "@table@" @ONLY)
+endfunction()

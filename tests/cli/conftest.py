@@ -65,3 +65,8 @@ def read_sarif(path="report.sarif"):
     log = json.loads(Path(path).read_text())
     jsonschema.validate(log, SARIF_SCHEMA, format_checker=jsonschema.FormatChecker())
     return log["runs"][0]
+
+
+@pytest.fixture
+def torch_python():
+    return os.environ.get("CULPRIT_TEST_PYTHON") or pytest.skip("CULPRIT_TEST_PYTHON names no Python with PyTorch")

@@ -1,0 +1,103 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/import/comparison.h"
+#include "cli/import/helper.h"
+#include "cli/import/missing_ops.h"
+#include "engine/config/input_error.h"
+#include "engine/config/mapped_file.h"
+#include "engine/config/temporary_folder.h"
+#include "engine/config/write_file.h"
+
+namespace culprit::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using engine::InputError;
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kWeights = "model.safetensors";
+
+void print_list(std::string_view heading, const std::vector<std::string>& items) {
+  if (items.empty()) return;
+  std::string text = fmt::format("{}:\n", heading);
+  for (const std::string& item : items) text += fmt::format("  {}\n", item);
+  write(Stream::Out, text);
+}
+
+class Import : public Command {
+  Usage usage() override {
+    return {
+        "import",
+        "Write a config and its weights from a PyTorch model",
+        {"culprit import 'torchvision.models:resnet18(num_classes=10)' --input 2,3,224,224 --output resnet",
+         "culprit import 'my_model.py:Net(vocab=500)' --input 8,128:int64 --weights last.pt --output net"},
+        {{"MODEL", &model_, "MODULE:CALL or FILE.py:CALL"},
+         {"--input SHAPE", &inputs_, "One for each argument of forward: 2,3,224,224 or 8,128:int64"},
+         {"--output DIR", &output_, "The folder for config.json and model.safetensors"},
+         {"--weights FILE", &weights_, "A checkpoint from torch.save, or a safetensors file"},
+         {"--python PATH", &python_, "The interpreter that can build the model. Default: python3"},
+         {"--force", &force_, "Replace the files of an earlier import"}}};
+  }
+
+  int run() override {
+    check_output();
+    const engine::TemporaryFolder work;
+    const engine::Json result =
+        run_helper(python_, work.folder(), {{"model", model_}, {"inputs", inputs_}, {"weights", weights_}});
+    const engine::Config config = keep_files(work.folder());
+    write(Stream::Out,
+          fmt::format("wrote {} and {}\n", config.file.string(), (fs::path(output_) / kWeights).string()));
+
+    const std::vector<std::string> untraced = result.at("untraced"),
+                                   missing = missing_ops(config, result.at("tensor_members"));
+    print_list("Tracing could not keep these branches and effects", result.at("not_kept"));
+    print_list("These could not be traced, so write them into the config yourself", untraced);
+    print_list("The engine lacks these", missing);
+    if (!untraced.empty() || !missing.empty()) return kExitFindings;
+
+    const Comparison comparison = compare_with_pytorch(work.folder() / "check.json", result.at("tolerance"));
+    write(Stream::Out, comparison.summary + "\n");
+    return comparison.agrees ? kExitClean : kExitFindings;
+  }
+
+  /// Before Python starts, which takes seconds.
+  void check_output() const {
+    if (output_.empty()) throw InputError("--output is missing", "name the folder to write the config to");
+    std::error_code error;
+    for (const char* name : {kConfig, kWeights}) {
+      const fs::path file = fs::path(output_) / name;
+      if (fs::equivalent(file, weights_, error))
+        throw InputError(file.string() + " is the checkpoint itself", "name another folder");
+      if (!force_ && fs::exists(file, error))
+        throw InputError(file.string() + " exists already",
+                         "name another folder, or pass --force to replace it");
+    }
+    fs::path first_new = fs::absolute(output_) / kConfig;
+    while (!fs::exists(first_new.parent_path(), error) && first_new.has_relative_path())
+      first_new = first_new.parent_path();
+    engine::require_writable(first_new);
+  }
+
+  engine::Config keep_files(const fs::path& written) const {
+    const fs::path folder = output_;
+    std::error_code error;
+    fs::create_directories(folder, error);
+    if (error) throw InputError(fmt::format("cannot make the folder {}: {}", output_, error.message()));
+    for (const char* name : {kWeights, kConfig})
+      engine::write_file(folder / name, engine::map_file(written / name).view);
+    return engine::load_config(folder / kConfig);
+  }
+
+  std::string model_, output_, weights_, python_ = "python3";
+  std::vector<std::string> inputs_;
+  bool force_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_import_command() { return std::make_unique<Import>(); }
+
+}  // namespace culprit::cli

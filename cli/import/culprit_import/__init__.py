@@ -1,0 +1,1 @@
+"""The half of `culprit import` that runs in the user's interpreter."""

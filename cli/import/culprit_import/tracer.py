@@ -1,0 +1,301 @@
+"""Traces one module's forward with torch.fx, with each submodule as a single call.
+
+Where Python needs the value of a proxy, as in an `if`, the graph so far is run on the arguments that the
+module really got. The graph then holds an assertion that the value is still that.
+"""
+
+import builtins
+import contextlib
+import dataclasses
+import inspect
+import linecache
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.utils.checkpoint
+from torch import fx, nn
+from torch.utils._pytree import tree_leaves
+
+from .spelling import Untraceable, spell_function
+
+# These do not dispatch on a proxy, or must be recorded even when they are given none.
+FACTORIES = ("arange", "as_tensor", "empty", "eye", "full", "linspace", "ones", "rand", "randint", "randn",
+             "randperm", "tensor", "zeros")  # fmt: skip
+OPAQUE = [getattr(nn.utils.rnn, name) for name in ("pack_padded_sequence", "pad_packed_sequence", "pad_sequence")]
+OPAQUE += [function for name, function in vars(math).items() if callable(function) and not name.startswith("_")]
+AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor")
+
+
+def check(_condition: Any, _message: str) -> None:
+    """Stands in the graph for an `assert`."""
+
+
+def unpack(values: Any, _count: int) -> Any:
+    """Stands in the graph for the right side of `a, b = values`. Its users pick the items."""
+    return values
+
+
+def user_frames() -> Iterator[FrameType]:
+    """From the innermost outwards, as far as the forward that is being traced."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not ModuleTracer.run.__code__:
+        if not frame.f_globals.get("__name__", "").startswith((f"{__package__}.", "torch.fx.")):
+            yield frame
+        frame = frame.f_back
+
+
+class Value(fx.Proxy):
+    tracer: "ModuleTracer"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if callable(getattr(torch.Tensor, name, None)) and name not in ("values", "indices"):
+            return lambda *args, **kwargs: self.tracer.record("call_method", name, self, *args, **kwargs)
+        if not hasattr(torch.Tensor, name) or name in ("values", "indices"):
+            value = self.tracer.value_of(self)
+            if name in getattr(value, "_fields", ()) and type(value).__name__ != "PackedSequence":
+                return self[value._fields.index(name)]
+            if dataclasses.is_dataclass(value):
+                return self[name]
+            if callable(getattr(value, name)):
+                return lambda *args, **kwargs: self.tracer.record("call_method", name, self, *args, **kwargs)
+        return self.tracer.call(getattr, self, name)
+
+    def __getitem__(self, index: Any) -> "Value":
+        return self.tracer.call(operator.getitem, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.tracer.call(operator.setitem, self, index, value)
+
+    def __bool__(self) -> bool:
+        outcome = bool(self.tracer.value_of(self))
+        self.tracer.assume(self if outcome else self.tracer.call(operator.not_, self), f"was {outcome}")
+        return outcome
+
+    def __len__(self) -> int:
+        value = self.tracer.value_of(self)
+        return self.tracer.fix(self.tracer.call(len, self)) if isinstance(value, torch.Tensor) else len(value)
+
+    def __iter__(self) -> Iterator[Any]:
+        value = self.tracer.value_of(self)
+        if isinstance(value, dict) or not (count := len(self)):
+            return iter(list(value))
+        items = self.tracer.call(unpack, self, count)
+        return iter([items[index] for index in range(count)])
+
+    def __format__(self, _spec: str) -> str:
+        return "?"
+
+
+def _augmented(name: str) -> Callable[[Value, Any], Any]:
+    return lambda self, other: self.tracer.call(getattr(operator, name), self, other)
+
+
+for _name in AUGMENTED:  # torch.fx would turn `x += y` into `x = x + y`.
+    setattr(Value, f"__{_name}__", _augmented(_name))
+
+
+class ModuleTracer(fx.proxy.GraphAppendingTracer):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(fx.Graph())
+        self.module = module
+        self.not_kept: list[str] = []
+        self.constants: dict[str, torch.Tensor] = {}
+        self._paths = {id(child): path for path, child in module.named_modules()}
+        self._values: dict[fx.Node, Any] = {}
+        self._patches = contextlib.ExitStack()
+
+    def proxy(self, node: fx.Node) -> Value:
+        node.meta["grad"] = torch.is_grad_enabled()
+        return Value(node, self)
+
+    def record(self, kind: str, target: Any, /, *args: Any, **kwargs: Any) -> Value:
+        node = self.create_node(kind, target, self.create_arg(args), self.create_arg(kwargs))
+        return self.proxy(node)
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Value:
+        return self.record("call_function", function, *args, **kwargs)
+
+    def create_node(
+        self, kind: Any, target: Any, args: Any, kwargs: Any, name: Any = None, type_expr: Any = None
+    ) -> fx.Node:
+        self._adopt_variable_names()
+        if target is torch._assert:
+            target, args = check, (args[0], "")
+        return self.graph.create_node(kind, target, args, kwargs, name="node")
+
+    def create_arg(self, a: Any) -> Any:
+        if isinstance(a, torch.Tensor):
+            name = next((key for key, known in self.constants.items() if known is a), f"constant{len(self.constants)}")
+            self.constants[name] = a
+            return self._read(name, a).node
+        if dataclasses.is_dataclass(a):
+            return {field.name: self.create_arg(getattr(a, field.name)) for field in dataclasses.fields(a)}
+        return super().create_arg(tuple(a) if isinstance(a, tuple) else a)
+
+    def _adopt_variable_names(self) -> None:
+        """So that the config's lines read like the user's."""
+        for frame in user_frames():
+            for name, value in frame.f_locals.items():
+                if type(value) is Value and "/torch/" not in frame.f_code.co_filename:
+                    value.node.meta.setdefault("name", name)
+
+    def _read(self, path: str, value: torch.Tensor) -> Value:
+        proxy = self.record("get_attr", path)
+        self._values[proxy.node] = value
+        return proxy
+
+    def value_of(self, proxy: Value) -> Any:
+        if proxy.node not in self._values:
+            self._patches.close()
+            try:
+                with torch.no_grad():
+                    for node in self.graph.nodes:
+                        if node not in self._values:
+                            self._values[node] = self._evaluate(node)
+            finally:
+                self._patch()
+        return self._values[proxy.node]
+
+    def _evaluate(self, node: fx.Node) -> Any:
+        args: Any = fx.node.map_arg(node.args, self._values.__getitem__)
+        kwargs: Any = fx.node.map_arg(node.kwargs, self._values.__getitem__)
+        if callable(node.target):
+            return None if node.target is setattr else node.target(*args, **kwargs)
+        if node.op == "call_module":
+            return self.module.get_submodule(node.target)(*args, **kwargs)
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+
+    def note(self, what: str) -> str:
+        frame = next(user_frames())
+        file, line = frame.f_code.co_filename, frame.f_lineno
+        note = f"`{linecache.getline(file, line).strip()}` {what}"
+        self.not_kept.append(f"{file}:{line}: {note}")
+        return note
+
+    def assume(self, condition: Value, what: str) -> None:
+        frame = next(user_frames())
+        this, following = (linecache.getline(frame.f_code.co_filename, frame.f_lineno + i).strip() for i in (0, 1))
+        is_own_check = this.startswith(("assert", "torch._assert")) or following.startswith("raise")
+        self.call(check, condition, "" if is_own_check else self.note(f"{what} when it was traced"))
+
+    def fix(self, value: Any) -> Any:
+        """The number behind a proxy, on which the trace now depends."""
+        if not isinstance(value, Value):
+            return value
+        number = operator.index(self.value_of(value))
+        self.assume(self.call(operator.eq, value, number), f"had the count {number}")
+        return number
+
+    def _path_of(self, owner: nn.Module, name: str = "") -> str:
+        if id(owner) not in self._paths:
+            raise Untraceable(f"it uses a {type(owner).__name__} that is not one of its submodules")
+        return ".".join(filter(None, (self._paths[id(owner)], name)))
+
+    def _module_patches(self) -> Iterator[Any]:
+        tracer, plain_setattr = self, nn.Module.__setattr__
+
+        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if id(module) not in tracer._paths and not module.state_dict():
+                return module.forward(*args, **kwargs)  # As in `nn.ReLU()(x)`.
+            return tracer.record("call_module", tracer._path_of(module), *args, **kwargs)
+
+        def read(module: nn.Module, name: str) -> Any:
+            try:
+                value = object.__getattribute__(module, name)
+            except AttributeError:
+                value = nn.Module.__getattr__(module, name)
+            is_ours = isinstance(value, torch.Tensor) and id(module) in tracer._paths
+            return tracer._read(tracer._path_of(module, name), value) if is_ours else value
+
+        def write(module: nn.Module, name: str, value: Any) -> None:
+            if id(module) in tracer._paths:
+                old = {**module._buffers, **vars(module)}.get(name)
+                if isinstance(old, torch.Tensor) and isinstance(value, Value):
+                    tracer.call(setattr, tracer._path_of(module, name), value)
+                    return
+                tracer.note("keeps state on the module, and was left out")
+            plain_setattr(module, name, value)
+
+        yield mock.patch.multiple(nn.Module, __call__=call, __setattr__=write)
+        yield mock.patch.object(nn.Module, "__getattribute__", read, create=True)
+
+    def _stand_ins(self) -> dict[int, Any]:
+        """For functions, by their id."""
+
+        def recorded(function: Any, always: bool) -> Any:
+            def stand_in(*args: Any, **kwargs: Any) -> Any:
+                needed = always or any(isinstance(leaf, Value) for leaf in tree_leaves((args, kwargs)))
+                return self.call(function, *args, **kwargs) if needed else function(*args, **kwargs)
+
+            return stand_in
+
+        stand_ins = {id(getattr(torch, name)): recorded(getattr(torch, name), True) for name in FACTORIES}
+        stand_ins |= {id(function): recorded(function, False) for function in (*OPAQUE, len, int, float, min, max)}
+        stand_ins[id(range)] = lambda *bounds: range(*map(self.fix, bounds))
+        stand_ins[id(torch.utils.checkpoint.checkpoint)] = lambda function, *args, **_options: function(*args)
+
+        def is_instance(value: Any, kinds: Any) -> bool:
+            plain: dict[int, Any] = {id(stand_ins[id(kind)]): kind for kind in (int, float, range)}
+            wanted = tuple(plain.get(id(kind), kind) for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
+            return isinstance(self.value_of(value) if isinstance(value, Value) else value, wanted)
+
+        return stand_ins | {id(isinstance): is_instance, id(torch.is_tensor): lambda v: is_instance(v, torch.Tensor)}
+
+    def _patch(self) -> None:
+        stand_ins = self._stand_ins()
+        own_classes = [cls for cls in type(self.module).__mro__ if cls not in nn.Module.__mro__]
+        methods = [inspect.unwrap(m) for cls in own_classes for m in vars(cls).values() if inspect.isfunction(m)]
+        user_scopes = list({id(method.__globals__): method.__globals__ for method in methods}.values())
+        for scope in (*user_scopes, *map(vars, (torch, math, nn.utils.rnn, torch.utils.checkpoint))):
+            visible = vars(builtins) | scope if any(scope is other for other in user_scopes) else scope
+            changes = {name: stand_ins[id(value)] for name, value in visible.items() if id(value) in stand_ins}
+            self._patches.enter_context(replaced(scope, changes))
+        apply: Any = classmethod(lambda function, *args: self.call(custom_function(function), *args))
+        self._patches.enter_context(mock.patch.object(torch.autograd.Function, "apply", apply))
+        for patch in self._module_patches():
+            self._patches.enter_context(patch)
+
+    def run(self, arguments: dict[str, Any], call: Callable[[dict[str, Any]], Any]) -> None:
+        """Fills the graph. `arguments` become inputs, with which `call` must call the forward."""
+        proxies = {}
+        for name, value in arguments.items():
+            proxies[name] = self.proxy(self.graph.placeholder(name))
+            self._values[proxies[name].node] = value
+        spell_function(len)  # Learns PyTorch's names before they are patched.
+        self._patch()
+        try:
+            with torch.enable_grad():
+                self.record("output", "output", call(proxies))
+        finally:
+            self._patches.close()
+
+
+@contextlib.contextmanager
+def replaced(scope: dict[str, Any], changes: dict[str, Any]) -> Iterator[None]:
+    """Unlike mock.patch.dict, it leaves the other keys alone: a module may import more meanwhile."""
+    before = {name: scope[name] for name in changes if name in scope}
+    scope.update(changes)
+    try:
+        yield
+    finally:
+        for name in changes:
+            del scope[name]
+        scope.update(before)
+
+
+def custom_function(function: Any) -> Any:
+    """Stands for `function.apply`, whose backward a config cannot have."""
+
+    def apply(*args: Any) -> Any:
+        return function.apply(*args)
+
+    apply.__qualname__ = f"{function.__name__}.apply"
+    return apply

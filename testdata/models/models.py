@@ -1,0 +1,137 @@
+"""Small models, written in the styles that `culprit import` meets."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        self.bn = nn.BatchNorm2d(outputs)
+        self.skip = nn.Conv2d(inputs, outputs, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        out = self.bn(self.conv(x))
+        out += self.skip(x)
+        return F.relu(out, inplace=True)
+
+
+class WithAuxiliaryHead(nn.Module):
+    def __init__(self, classes: int = 5) -> None:
+        super().__init__()
+        self.blocks = nn.Sequential(Residual(3, 4), Residual(4, 6))
+        self.head, self.aux = nn.Linear(6, classes), nn.Linear(6, classes)
+
+    def forward(self, x: Tensor) -> Any:
+        features = F.dropout(self.blocks(x).mean((2, 3)), 0.2, self.training)
+        if self.training:
+            return self.head(features), self.aux(features)
+        return self.head(features)
+
+
+class LanguageModel(nn.Module):
+    """Sequence first, with tied weights and an optional state."""
+
+    def __init__(self, vocabulary: int = 30, width: int = 8) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(vocabulary, width)
+        self.lstm = nn.LSTM(width, width, 2, dropout=0.1)
+        self.decode = nn.Linear(width, vocabulary)
+        self.decode.weight = self.embed.weight
+
+    def forward(self, tokens: Tensor, state: Any = None) -> Any:
+        if state is None:
+            state = (torch.zeros(2, tokens.size(1), 8), torch.zeros(2, tokens.size(1), 8))
+        output, state = self.lstm(self.embed(tokens), state)
+        return F.log_softmax(self.decode(output), dim=-1), state
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.allowed = torch.tril(torch.ones(16, 16))
+
+    def forward(self, x: Tensor) -> Any:
+        batch, length, width = x.size()
+        assert length <= 16, f"{length} is too long"
+        q, k, v = (t.view(batch, length, 2, width // 2).transpose(1, 2) for t in self.qkv(x).split(width, dim=2))
+        scores = (q @ k.transpose(-2, -1)) * (1.0 / math.sqrt(k.size(-1)))
+        scores = scores.masked_fill(self.allowed[:length, :length] == 0, float("-inf"))
+        return self.out((scores.softmax(-1) @ v).transpose(1, 2).reshape(batch, length, width))
+
+
+class Transformer(nn.Module):
+    positions: Tensor
+
+    def __init__(self, width: int = 8) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(30, width).requires_grad_(False)
+        self.register_buffer("positions", torch.randn(16, width), persistent=False)
+        self.own = nn.ModuleList(Attention(width) for _ in range(3))
+        layer = nn.TransformerEncoderLayer(width, 2, 16, activation="gelu", batch_first=True, norm_first=True)
+        self.stock = nn.TransformerEncoder(layer, 2, nn.LayerNorm(width), enable_nested_tensor=False)
+        self.head = nn.Linear(width, 30)
+
+    def forward(self, tokens: Tensor, padding: Tensor) -> Any:
+        x = self.embed(tokens) + self.positions[: tokens.shape[1]]
+        for attention in self.own:
+            x = x + attention(x)
+        mask = nn.Transformer.generate_square_subsequent_mask(x.size(1)).isinf()
+        return {"logits": self.head(self.stock(x, mask, src_key_padding_mask=padding))}
+
+
+class Cell(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x: Tensor, state: Tensor | None = None) -> Tensor:
+        return torch.tanh(self.linear(x) if state is None else self.linear(x) - state)
+
+
+class DependsOnValues(nn.Module):
+    average: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cell = Cell()
+        self.register_buffer("average", torch.ones(4))
+
+    def forward(self, x: Tensor) -> Any:
+        state = None
+        for time in range(x.size(1)):
+            state = self.cell(x[:, time], state)
+        assert state is not None
+        if state.abs().max() > 100:
+            state = state / 100
+        earlier = self.average
+        with torch.no_grad():
+            self.average = 0.9 * self.average + 0.1 * state.mean(0)
+        result = state * earlier + self.average
+        result[:, 0] = -((-2) ** state.dim())
+        return result
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(_context: Any, x: Tensor) -> Tensor:
+        return x.clone()
+
+    @staticmethod
+    def backward(_context: Any, *gradients: Tensor) -> Tensor:
+        return -gradients[0]
+
+
+class BeyondTheEngine(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pool = nn.FractionalMaxPool2d(2, output_size=2)
+
+    def forward(self, x: Tensor) -> Any:
+        return torch.special.bessel_j0(Reverse.apply(self.pool(x))).logdet()  # type: ignore[no-untyped-call]

@@ -1,0 +1,111 @@
+"""import, on the models of testdata/models."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, culprit
+
+MODELS = ROOT / "testdata/models/models.py"
+
+
+def import_model(python, call, *inputs, options=(), status=0):
+    shapes = [word for shape in inputs for word in ("--input", shape)]
+    return culprit(
+        "import", f"{MODELS}:{call}", *shapes, "--output", "out", "--python", python, *options, status=status
+    )
+
+
+def imported_modules():
+    return json.loads(Path("out/config.json").read_text())["modules"]
+
+
+def test_types_modes_and_in_place_ops_survive(torch_python):
+    assert "matches PyTorch's" in import_model(torch_python, "WithAuxiliaryHead()", "2,3,6,6").stdout
+    modules = imported_modules()
+    assert modules["Residual"]["params"] == ["in_channels", "out_channels"]
+    assert modules["Residual"]["forward"] == [
+        "out = self.bn(self.conv(x))",
+        "out += self.skip(x)",
+        "return F.relu(out, inplace=True)",
+    ]
+    assert modules["WithAuxiliaryHead"]["forward"] == [
+        "features = F.dropout(self.blocks(x).mean((2, 3)), p=0.2, training=self.training)",
+        "if self.training:",
+        "    return self.head(features), self.aux(features)",
+        "else:",
+        "    return self.head(features)",
+    ]
+    culprit("run", "out/config.json", "--fail-on", "warning")
+
+
+@pytest.mark.parametrize(
+    ("call", "inputs", "init"),
+    [
+        ("LanguageModel()", ["5,3:int64"], "self.decode.weight = self.embed.weight"),
+        ("Transformer()", ["2,5:int64", "2,5:bool"], "self.embed.requires_grad_(False)"),
+    ],
+)
+def test_sequence_models_match_and_train(torch_python, call, inputs, init):
+    assert "matches PyTorch's" in import_model(torch_python, call, *inputs).stdout
+    assert [*imported_modules().values()][-1]["init"] == [init]
+    culprit("run", "out/config.json", "--fail-on", "warning")
+
+
+def test_lost_branches_are_listed_and_asserted(torch_python):
+    said = import_model(torch_python, "DependsOnValues", "2,3,4").stdout
+    assert "`for time in range(x.size(1)):` had the count 3" in said
+    assert "`if state.abs().max() > 100:` was False" in said
+    assert "matches PyTorch's" in said
+    config = Path("out/config.json")
+    config.write_text(config.read_text().replace("(4, 3, 4)", "(4, 5, 4)"))
+    stopped = subprocess.run(["culprit", "run", config], capture_output=True, text=True, check=False)
+    assert stopped.returncode != 0
+    assert "had the count 3" in stopped.stdout + stopped.stderr
+
+
+def test_all_missing_ops_are_listed_at_once(torch_python):
+    said = import_model(torch_python, "BeyondTheEngine()", "2,3,6,6", status=1).stdout
+    listed = {line.split(": ")[-1] for line in said.splitlines() if line.startswith("  out/config.json:")}
+    assert listed == {"FractionalMaxPool2d", "Reverse.apply", "Tensor.logdet", "torch.special.bessel_j0"}
+
+
+def test_a_checkpoint_loads_only_if_it_fits(torch_python):
+    save = (
+        "import runpy, torch;"
+        f"model = runpy.run_path({str(MODELS)!r})['WithAuxiliaryHead'](7);"
+        "torch.nn.init.constant_(model.head.bias, 4321);"
+        "torch.save({'epoch': 3, 'state_dict': torch.nn.DataParallel(model).state_dict()}, 'last.pt')"
+    )
+    subprocess.run([torch_python, "-c", save], check=True)
+    refused = import_model(torch_python, "WithAuxiliaryHead(5)", "2,3,6,6", options=["--weights", "last.pt"], status=2)
+    assert "head.weight is [7, 6] in the file and [5, 6] in the model" in refused.stderr
+    assert not Path("out").exists()
+    loaded = import_model(torch_python, "WithAuxiliaryHead(7)", "2,3,6,6", options=["--weights", "last.pt"])
+    assert "on values up to 4.32e+03" in loaded.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["resnet18", "--input", "1"], "does not name a model"),
+        (["absent.py:Net()", "--input", "1"], "cannot read absent.py"),
+        (["models:Net(", "--input", "1"], "not a Python expression"),
+        (["models:Net()"], "--input is missing"),
+        (["models:Net()", "--input", "2,-1"], "is not a shape"),
+        (["models:Net()", "--input", "2:int7"], "unknown dtype"),
+        (["models:Net()", "--input", "2", "--weights", "absent.pt"], "cannot read absent.pt"),
+    ],
+)
+def test_a_bad_request_is_refused_before_pytorch_is_needed(arguments, cause):
+    assert cause in culprit("import", *arguments, "--output", "out", "--python", sys.executable, status=2).stderr
+    assert not Path("out").exists()
+
+
+def test_an_earlier_import_is_not_overwritten():
+    Path("out").mkdir()
+    Path("out/config.json").write_text("edited")
+    assert "--force" in import_model(sys.executable, "Cell()", "2,4", status=2).stderr
+    assert Path("out/config.json").read_text() == "edited"
