@@ -22,6 +22,7 @@ struct Site {
   std::string kernel;
 
   std::string label;  ///< What happened here, in a few words. A rule's wording fills it in if it is empty.
+  std::int64_t tick = -1;  ///< Where to replay a config's run to. Not part of a report.
 };
 
 }  // namespace culprit::probes

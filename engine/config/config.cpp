@@ -251,6 +251,7 @@ void read_files(const JsonEntry& root, Config& config) {
     const std::size_t object = index_in(root.require("objects"), entry.key(), entry.where_key());
     config.weights.push_back({config.objects[object].name, entry.where(), folder / path_in(entry)});
   }
+  if (const auto resume = root.find("resume")) config.resume = folder / path_in(*resume);
   const JsonEntry data = root.require("data");
   for (const JsonEntry& entry : data.members()) config.data.push_back(read_split(entry, folder));
   if (config.data.empty())
@@ -291,7 +292,7 @@ Config parse_config(std::string text, const fs::path& file) {
   Config config{file, std::move(text), source.document, source.spans};
   const JsonEntry root(config.text, *config.document, *config.spans);
   root.allow_keys({"objects", "modules", "functions", "weights", "data", "phases", "epochs", "seed", "torch",
-                   "ignore", "$schema"});
+                   "ignore", "resume", "$schema"});
   read_code(root, config);
   read_files(root, config);
   read_run(root, config);

@@ -102,6 +102,7 @@ struct Config {
   std::vector<PhaseConfig> phases;
   bool standard_loop = false;
   std::vector<IgnoreConfig> ignore;
+  std::filesystem::path resume;  ///< The excerpt of a run that this one repeats, if any.
   std::int64_t epochs = 1;
   std::uint64_t seed = 0;
   std::optional<std::pair<int, int>> torch;  ///< Major and minor release; the newest if unset.

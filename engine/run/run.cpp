@@ -1,6 +1,7 @@
 #include "engine/run/run.h"
 
 #include "engine/config/input_error.h"
+#include "engine/run/excerpt.h"
 #include "engine/run/names.h"
 #include "engine/run/objects.h"
 #include "engine/run/observer.h"
@@ -36,6 +37,7 @@ Run::Run(const Config& config, kernels::Backend& backend, const RunOptions& opti
 void Run::set_up() {
   check_names(config_);
   auto columns = open_columns(config_.data);
+  if (!config_.resume.empty()) open_excerpt(columns);
   build_objects(config_, interpreter_, seed_);
   inventory_.take(interpreter_);
   for (const WeightsConfig& weights : config_.weights)
@@ -44,6 +46,20 @@ void Run::set_up() {
     splits_.emplace_back(config_.data[i], std::move(columns[i]), interpreter_, seed_);
   }
   context_.modes.random = {derive_seed(seed_, "/phases")};
+  if (!excerpt_) return;
+  cursor_ = excerpt_->resume(*this);
+  end_tick_ = excerpt_->ticks();
+}
+
+void Run::open_excerpt(std::vector<std::vector<std::unique_ptr<Column>>>& columns) {
+  if (context_.shapes_only) {
+    throw InputError("a repro holds only a stretch of a run, so it cannot be checked",
+                     "use `culprit run`, or check the original config", locate(config_, "/resume"));
+  }
+  excerpt_ = std::make_shared<Excerpt>(config_.resume);
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    for (auto& column : columns[i]) column = excerpt_->spread(config_.data[i], std::move(column));
+  }
 }
 
 std::int64_t Run::steps_in(int phase) const {

@@ -9,6 +9,8 @@
 
 namespace culprit::engine {
 
+class Excerpt;
+
 struct RunOptions {
   /// Floats have no values, and only the first steps and the last of each phase run, for two epochs.
   bool shapes_only = false;
@@ -39,7 +41,7 @@ class Run {
   /// Builds the objects, loads the weights and opens the data. Throws InputError.
   Run(const Config& config, kernels::Backend& backend, const RunOptions& options);
 
-  bool finished() const { return cursor_.moment.epoch == epochs_; }
+  bool finished() const { return cursor_.moment.epoch == epochs_ || cursor_.moment.tick == end_tick_; }
   /// Throws ModelError where PyTorch would raise, and InputError. The cursor then stays where it was.
   /// `rows` stands in for a step's own batch.
   void advance(const Rows* rows = nullptr);
@@ -57,6 +59,9 @@ class Run {
   std::uint64_t seed() const { return seed_; }
   std::int64_t steps_in(int phase) const;
   Split& split_of(int phase) { return splits_[config_.phases[phase].split]; }
+  const std::vector<Split>& splits() const { return splits_; }
+  /// What the config resumes from, or null.
+  const Excerpt* excerpt() const { return excerpt_.get(); }
   /// The samples of a step's batch.
   Rows rows_at(const Moment& moment);
 
@@ -66,6 +71,7 @@ class Run {
 
  private:
   void set_up();
+  void open_excerpt(std::vector<std::vector<std::unique_ptr<Column>>>& columns);
   Interpreter::Flow run_step(const PhaseConfig& phase, const Rows& rows);
   std::int64_t step_after(const Moment& moment) const;
 
@@ -77,7 +83,9 @@ class Run {
   Interpreter interpreter_;
   Inventory inventory_;
   std::vector<Split> splits_;
+  std::shared_ptr<Excerpt> excerpt_;
   Cursor cursor_;
+  std::optional<std::int64_t> end_tick_;
   std::map<std::pair<int, std::int64_t>, Rows> included_steps_;
   std::vector<bool> runs_all_steps_;
 };

@@ -33,6 +33,7 @@ Site Ledger::site(const engine::Site& site) const {
   result.phase = run.config().phases[site.when.phase].name;
   result.epoch = site.when.epoch;
   result.step = site.when.step;
+  result.tick = site.when.tick;
   return result;
 }
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/run/excerpt.h"
+
 namespace culprit::probes {
 namespace {
 
@@ -105,9 +107,12 @@ void count_offenders(Run& run, const Datum& datum, const IsBad& is_bad, Json& ev
   const std::int64_t size = sample_shape(column).product();
   std::int64_t offenders = 0;
   double smallest = HUGE_VAL, largest = -HUGE_VAL;
-  for (std::int64_t first = 0; first < split.samples();) {
-    Rows rows(std::min(kValuesAtOnce / size + 1, split.samples() - first));
+  const Rows saved = run.excerpt() ? run.excerpt()->samples_of(split.config()) : Rows();
+  const std::int64_t samples = saved.empty() ? split.samples() : std::ssize(saved);
+  for (std::int64_t first = 0; first < samples;) {
+    Rows rows(std::min(kValuesAtOnce / size + 1, samples - first));
     std::iota(rows.begin(), rows.end(), first);
+    if (!saved.empty()) std::copy_n(saved.begin() + first, rows.size(), rows.begin());
     first += std::ssize(rows);
     const std::vector<double> values = read_samples(column, rows);
     for (auto sample = values.begin(); sample != values.end(); sample += size) {
@@ -118,7 +123,7 @@ void count_offenders(Run& run, const Datum& datum, const IsBad& is_bad, Json& ev
     }
   }
   evidence["offenders"] = offenders;
-  evidence["samples"] = split.samples();
+  evidence["samples"] = samples;
   evidence["smallest"] = json_value(smallest);
   evidence["largest"] = json_value(largest);
 }
