@@ -1,3 +1,4 @@
+#include "probes/rules/out_of_range.h"
 #include "probes/rules/rules.h"
 
 namespace culprit::probes::rules {
@@ -13,24 +14,6 @@ std::string valid_range(Fact evidence) {
 std::string noun(Fact evidence) {
   if (evidence["checks"].is("class")) return "label";
   return evidence["checks"].is("probability") ? "value" : "index";
-}
-
-/// Values that data sets use for "no label here".
-bool marks_void(Fact evidence) {
-  const double value = evidence["value"].number().value_or(0);
-  return evidence["checks"].is("class") && (value == 255 || value == -1 || value == -100);
-}
-
-bool counts_from_one(Fact evidence) {
-  return evidence["smallest"].number() == 1.0 && evidence["size"].known() &&
-         evidence["largest"].number() == evidence["size"].number();
-}
-
-/// A layer that is too small is missed narrowly or often. One value far out is a slip in the data.
-bool layer_looks_small(Fact evidence) {
-  const auto value = evidence["value"].number(), size = evidence["size"].number();
-  if (!value || !size || *value < *size || marks_void(evidence)) return false;
-  return *value < 2 * *size || evidence["offenders"].number() > 1.0;
 }
 
 std::string enlarge_advice(const Facts& facts) {
