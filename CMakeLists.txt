@@ -23,6 +23,14 @@ add_subdirectory(probes)
 add_subdirectory(cli)
 include(cmake/Install.cmake)
 
+# What users run, without the tests.
+add_custom_target(product DEPENDS culprit)
+foreach(module culprit_cuda culprit_inject)
+  if(TARGET ${module})
+    add_dependencies(product ${module})
+  endif()
+endforeach()
+
 if(CULPRIT_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -28,6 +28,14 @@ foreach(width 4 8)
   set_tests_properties("kernels: vectors of at most ${width} floats" PROPERTIES ENVIRONMENT CULPRIT_VECTOR_WIDTH=${width})
 endforeach()
 
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cli/*_test.py)
+foreach(script IN LISTS scripts)
+  add_test(NAME ${script}
+    COMMAND sh -c [[exec "${CULPRIT_TEST_PYTHON:-python3}" -B -m pytest -q -p no:cacheprovider "$0"]] ${script}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${script} PROPERTIES ENVIRONMENT CULPRIT=$<TARGET_FILE:culprit>)
+endforeach()
+
 add_subdirectory(oracle)
 
 if(CULPRIT_HAS_CUDA AND CULPRIT_HAS_CUPTI)

@@ -196,9 +196,18 @@ Wording non_finite(const Facts& facts) {
   if (evidence["harm"].is("buffer")) {
     wording.note("the forward pass updates buffers, so skipping the optimizer's step does not protect them");
   }
+  if (const std::string lost = listing(evidence["lost_attributes"].items()); !lost.empty()) {
+    wording.note("DataParallel runs each call on fresh copies of " + facts.cause.module +
+                 ", so what its forward assigns is forgotten: " + lost);
+    wording.advice.insert(
+        wording.advice.begin(),
+        "use DistributedDataParallel, or keep that state in a buffer and write it in place");
+  }
   if (evidence["reproduced"].is_false())
     wording.note("a replay did not show the fault again, so the cause is a guess");
   if (evidence["skipped"].is_true() && poisoned.empty()) {
+    if (evidence["skipped_steps"].number() > 1)
+      wording.note(phrase("{} steps went this way", evidence["skipped_steps"]));
     wording.severity = Severity::Warning;
     wording.note("the loop skipped this step and nothing was spoiled, but the batch is lost to training");
   }

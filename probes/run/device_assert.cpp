@@ -55,6 +55,7 @@ void guess_sample(Run& run, const RangeError& error, Json& evidence) {
   if (shape.empty() || shape[0] != std::ssize(rows) || std::ranges::count(shape, shape[0]) > 1) return;
   Dims position = unravel(error.violation.index, shape);
   evidence["sample"] = rows[position[0]];
+  evidence["split"] = run.split_of(error.site.when.phase).config().name;
   position.erase(0);
   evidence["position"] = json_dims(position);
 }

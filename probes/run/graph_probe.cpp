@@ -63,7 +63,7 @@ class GraphProbe : public Probe {
                          {"saved_version", saved.version},
                          {"current_version", saved.value->version->number},
                          {"writer", writer_name(write.writer, bumps)}};
-    incident.evidence["tensor"] = name_of(saved.value, node);
+    if (const Symbol name = name_of(saved.value); name != Symbol()) incident.evidence["tensor"] = name.text();
     if (node.site.when.tick < tick() && write.site.when.tick < tick()) {
       incident.evidence["carried"] = true;
       if (const Node* bridge = bridge_to(node, order, tick()))
@@ -84,12 +84,12 @@ class GraphProbe : public Probe {
     throw Stop();
   }
 
-  std::string name_of(const Tensor& tensor, const Node& saver) const {
-    if (tensor->name != Symbol()) return tensor->name.text();
+  Symbol name_of(const Tensor& tensor) const {
+    if (tensor->name != Symbol()) return tensor->name;
     for (const auto& [name, value] : ledger_.run.interpreter().globals()) {
-      if (value.is_tensor() && value.tensor()->storage == tensor->storage) return name.text();
+      if (value.is_tensor() && value.tensor()->storage == tensor->storage) return name;
     }
-    return "a tensor of " + saver.site.op.text();
+    return {};
   }
 
   Ledger& ledger_;

@@ -11,9 +11,6 @@ namespace {
 
 using namespace engine;
 
-// Healthy training takes weights to a few times their initial size, and seldom far above 1.
-constexpr double kLeastFactor = 30, kLeastMagnitude = 10;
-constexpr double kOnsetFactor = 5;
 constexpr std::int64_t kTicksShown = 24;
 
 struct Reading {
@@ -34,8 +31,16 @@ Readings read_magnitudes(Run& run, const std::set<std::string>& names) {
   return readings;
 }
 
-bool has_grown(double initial, double magnitude) {
-  return std::isfinite(magnitude) && magnitude >= std::max(kLeastMagnitude, kLeastFactor * initial);
+bool has_left(double initial, double magnitude) {
+  return std::isfinite(magnitude) && magnitude >= std::max(1.0, 4 * initial);
+}
+
+/// Healthy training takes a weight to a few times its initial size, and does so slowly.
+bool has_run_away(double initial, const std::vector<Reading>& history) {
+  const double magnitude = history.back().magnitude;
+  const bool far = magnitude >= std::max(10.0, 30 * initial);
+  const bool fast = history.front().magnitude > 0 && has_left(history.front().magnitude, magnitude);
+  return has_left(initial, magnitude) && (far || (fast && history.back().writer.pass == Pass::Update));
 }
 
 class OutlierWatcher : public Probe {
@@ -88,7 +93,7 @@ std::optional<Growth> find_growth(Replayer& replayer, std::int64_t tick, const s
   for (const auto& [name, now] : read_magnitudes(run, names)) {
     // Running statistics only follow the activations.
     const bool follows = now.writer.op.text().ends_with("_norm") || now.writer.when.phase < 0;
-    if (!follows && has_grown(at_start.contains(name) ? at_start.at(name).magnitude : 0, now.magnitude))
+    if (!follows && has_left(at_start.contains(name) ? at_start.at(name).magnitude : 0, now.magnitude))
       grown.insert(name);
   }
   if (grown.empty()) return std::nullopt;
@@ -110,10 +115,9 @@ std::optional<Growth> find_growth(Replayer& replayer, std::int64_t tick, const s
   };
   for (const auto& [name, history] : histories) {
     const double initial = at_start.contains(name) ? at_start.at(name).magnitude : history.front().magnitude;
-    if (!has_grown(initial, history.back().magnitude)) continue;
-    const auto onset = std::ranges::find_if(history, [&](const Reading& reading) {
-      return reading.magnitude >= kOnsetFactor * std::max(initial, 1.0);
-    });
+    if (!has_run_away(initial, history)) continue;
+    const auto onset = std::ranges::find_if(
+        history, [&](const Reading& reading) { return has_left(initial, reading.magnitude); });
     Growth growth{name, onset->writer, initial, first_step, {}, onset->learning_rate};
     for (const Reading& reading : history) growth.magnitudes.push_back(reading.magnitude);
     if (!earliest || rank(growth) < rank(*earliest)) earliest = std::move(growth);

@@ -44,9 +44,12 @@ class ModeProbe : public Probe {
   void report(const char* layer_type) {
     const Moment& now = context().site.when;
     watched_[now.phase] = false;
-    const engine::Site phase{.where = &ledger_.run.config().phases[now.phase].where, .when = now};
-    ledger_.add(
-        {"eval-in-train-mode", ledger_.site(phase), ledger_.here(), {}, {{"layer_type", layer_type}}});
+    // The phase is to blame, and its name is the line that tells a reader which one that is.
+    const Config& config = ledger_.run.config();
+    Location phase = locate(config, config.phases[now.phase].where.pointer + "/name");
+    phase.pointer = config.phases[now.phase].where.pointer;
+    const Site cause = ledger_.site({.where = &phase, .when = now});
+    ledger_.add({"eval-in-train-mode", cause, ledger_.here(), {}, {{"layer_type", layer_type}}});
   }
 
   Ledger& ledger_;

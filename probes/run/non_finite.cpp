@@ -5,6 +5,7 @@
 #include "probes/run/growth.h"
 #include "probes/run/harm_finder.h"
 #include "probes/run/non_finite_trail.h"
+#include "probes/run/phases.h"
 #include "probes/run/range_trail.h"
 #include "probes/run/sample_search.h"
 
@@ -32,6 +33,7 @@ Json describe_operands(const Birth& birth) {
     if (elementwise) operands.back()["value"] = json_number(operand.broadcast_at(birth.position).value());
   };
   if (const auto* map = std::get_if<kernels::Map>(&birth.launch->kernel)) {
+    if (map->op == kernels::MapOp::Where) return operands;  // It computes nothing from them.
     for (const kernels::Operand* operand : {&map->a, &map->b, &map->c}) {
       if (operand->array) {
         describe(*birth.launch->operand_for(operand->array));
@@ -90,6 +92,7 @@ class Inquiry {
       blame_older_value();
     }
     incident_.chain = chain_between(incident_.cause, path, incident_.symptom);
+    add_lost_attributes();
     return incident_;
   }
 
@@ -102,10 +105,27 @@ class Inquiry {
     for (auto step = trail_.steps.rbegin(); step != trail_.steps.rend(); ++step) {
       path.push_back(ledger_.site(step->write.launch->site));
       if (std::isinf(std::exchange(before, step->value)) && std::isnan(step->value)) {
-        path.back().label = "here the Inf becomes NaN";
+        const Site& site = path.back();
+        path.back().label =
+            fmt::format("the Inf becomes NaN in {}`{}`{}", site.pass == "backward" ? "the backward of " : "",
+                        site.op, site.module.empty() ? "" : " in " + site.module);
       }
     }
     return path;
+  }
+
+  /// A module that keeps its own state goes wrong under DataParallel, though its code is right without.
+  void add_lost_attributes() {
+    if (!incident_.cause.replica) return;
+    for (const auto& module : ledger_.run.inventory().modules()) {
+      if (module->path.text() != incident_.cause.module) continue;
+      for (const Symbol name : attributes_set_by_forward(ledger_.run.config(), module->type_name())) {
+        const Value* value = module->find(name);
+        if (value != nullptr && value->is_tensor() && value->tensor().buffer().written_at.when.phase >= 0)
+          continue;
+        evidence()["lost_attributes"].push_back(name.text());
+      }
+    }
   }
 
   void blame_datum(const Datum& datum) {

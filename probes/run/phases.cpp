@@ -44,4 +44,22 @@ bool trains(const Config& config, const PhaseConfig& phase) {
                         names(phase.step, "autograd") || definitions_name(config, "backward"));
 }
 
+std::vector<Symbol> attributes_set_by_forward(const Config& config, Symbol type) {
+  const auto module = std::ranges::find(config.modules, type, &ModuleConfig::name);
+  if (module == config.modules.end()) return {};
+  std::vector<Symbol> attributes;
+  ast::walk(module->forward.body, [&](const ast::Stmt& statement) {
+    const auto* plain = std::get_if<ast::Assign>(&statement.node);
+    const auto* augmented = std::get_if<ast::AugmentedAssign>(&statement.node);
+    if (plain == nullptr && augmented == nullptr) return;
+    const auto* target =
+        std::get_if<ast::Attribute>(&(plain ? plain->targets.front() : augmented->target)->node);
+    const auto* owner = target ? std::get_if<ast::Name>(&target->object->node) : nullptr;
+    if (owner != nullptr && owner->id == "self" && std::ranges::count(attributes, target->name) == 0) {
+      attributes.push_back(target->name);
+    }
+  });
+  return attributes;
+}
+
 }  // namespace culprit::probes

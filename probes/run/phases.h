@@ -11,4 +11,7 @@ bool calls_method(const engine::Config& config, engine::Symbol method);
 /// Whether the phase is one that computes gradients, in its own step or in a function that it may call.
 bool trains(const engine::Config& config, const engine::PhaseConfig& phase);
 
+/// The attributes of `self` that the forward of one of the config's module types assigns.
+std::vector<engine::Symbol> attributes_set_by_forward(const engine::Config& config, engine::Symbol type);
+
 }  // namespace culprit::probes

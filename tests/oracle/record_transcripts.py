@@ -31,7 +31,7 @@ def answered(text, names):
         question = entry.splitlines()[0]
         try:
             answer = describe(eval(question[2:], names))
-        except (RuntimeError, ValueError, TypeError, LookupError, AssertionError):
+        except (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError):
             answer = ["raises"]
         yield f"{question}\n{' '.join(['=', *answer])}\n"
 
