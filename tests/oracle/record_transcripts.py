@@ -42,7 +42,7 @@ def main():
         torch.manual_seed(0)
         libraries = (torch.optim, torch.optim.lr_scheduler, torch.nn)
         names = {name: value for library in libraries for name, value in vars(library).items() if name[0].isupper()}
-        names.update(torch=torch, nn=torch.nn, F=torch.nn.functional, OrderedDict=collections.OrderedDict)
+        names.update(math=math, torch=torch, nn=torch.nn, F=torch.nn.functional, OrderedDict=collections.OrderedDict)
         exec((TESTS / "support/prelude.transcript").read_text(), names)
         path.write_text("".join(answered(path.read_text(), names)))
 
