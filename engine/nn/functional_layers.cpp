@@ -117,6 +117,8 @@ constexpr RowWithInputs kOfSeveralInputs[] = {
     {"PairwiseDistance(p=2.0, eps=1e-06, keepdim=False)", "pairwise_distance", "forward(x1, x2)"},
     {"GaussianNLLLoss(*, full=False, eps=1e-06, reduction='mean')", "gaussian_nll_loss",
      "forward(input, target, var)"},
+    {"CTCLoss(blank=0, reduction='mean', zero_infinity=False)", "ctc_loss",
+     "forward(log_probs, targets, input_lengths, target_lengths)"},
     {"MarginRankingLoss(margin=0.0, size_average=None, reduce=None, reduction='mean')", "margin_ranking_loss",
      "forward(input1, input2, target)"},
     {"CosineEmbeddingLoss(margin=0.0, size_average=None, reduce=None, reduction='mean')",
