@@ -12,6 +12,7 @@
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
+#include "engine/tensor/basic.h"
 #include "engine/tensor/launch.h"
 
 namespace culprit::engine::ops {
@@ -23,9 +24,8 @@ struct ClassLoss {
   double smoothing = 0;
   bool logits = false;
 
-  kernels::ClassScores operands(const Tensor& scores, const Tensor& target, const Tensor& weight,
-                                bool as_logits) const {
-    return {read(scores), read(target), read(weight), ignored, smoothing, as_logits};
+  kernels::ClassScores operands(const Tensor& scores, const Tensor& target, const Tensor& weight) const {
+    return {read(scores), read(target), read(weight), ignored, smoothing, logits};
   }
 };
 
@@ -65,32 +65,26 @@ void check_class_targets(const Tensor& scores, const Tensor& target) {
 
 Tensor batched_class_loss(const Tensor& scores, const Tensor& target, const Tensor& weight,
                           const ClassLoss& loss) {
-  Tape tape{scores};
-  // The gradient of cross-entropy reads log-probabilities of our own, so the caller may overwrite the scores.
-  Tensor basis = scores;
-  if (tape && loss.logits) {
-    basis = Tensor::empty_like(scores);
-    launch(kernels::Softmax{.out = write(basis), .in = read(scores), .axis = 1, .log = true});
-  }
   const bool reduces = loss.reduction != Reduction::None;
   const Tensor losses = Tensor::empty(target.shape(), reduces ? widened(scores.dtype()) : scores.dtype());
   const Tensor weights = loss.reduction == Reduction::Mean ? Tensor::empty_like(losses) : Tensor();
-  launch(kernels::CrossEntropy{write(losses), write(weights),
-                               loss.operands(basis, target, weight, loss.logits && !tape)});
+  launch(kernels::CrossEntropy{write(losses), write(weights), loss.operands(scores, target, weight)});
 
   const Tensor total_weight = weights ? sum(weights) : Tensor();
   Tensor result = !reduces  ? losses
                   : weights ? map(MapOp::Div, {sum(losses), total_weight}, {.dtype = scores.dtype()})
                             : cast(sum(losses), scores.dtype());
-  if (tape) {
-    const Saved saved_basis = tape.save(basis), saved_target = tape.save(target);
+  if (Tape tape{scores}) {
+    // PyTorch's cross-entropy saves log-probabilities of its own, so the caller may overwrite the scores.
+    const Saved saved_scores = tape.save(loss.logits ? copy_of(scores) : scores),
+                saved_target = tape.save(target);
     const Saved saved_weight = tape.save(weight), divisor = tape.save(total_weight);
     tape.record(result, [=](Backward& back) {
-      const Tensor grad = Tensor::empty_like(back[saved_basis]);
+      const Tensor grad = Tensor::empty_like(back[saved_scores]);
       const Tensor shares = back[divisor] ? map(MapOp::Div, {back.grad(), back[divisor]}) : back.grad();
       launch(kernels::CrossEntropyBackward{
           write(grad), read(shares),
-          loss.operands(back[saved_basis], back[saved_target], back[saved_weight], loss.logits)});
+          loss.operands(back[saved_scores], back[saved_target], back[saved_weight])});
       back.give(0, grad);
     });
   }

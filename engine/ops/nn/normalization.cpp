@@ -105,6 +105,12 @@ Tensor batch_norm(const Tensor& input, const OptionalTensor& means, const Option
                   {"bias", norm.bias}});
   for (const Tensor& running : {running_mean, running_var}) norm.check_companion(running);
 
+  // An empty batch, as a mask can leave, has no statistics to move towards.
+  if (training && input.numel() == 0) {
+    const Tensor ones = Tensor::full({input.size(1)}, 1, input.dtype());
+    return batch_norm(input, ones, ones, weight, bias, false, momentum, eps);
+  }
+
   const Tensor result = empty_image_like(input.shape(), input);
   // The running statistics move without a version bump, which is why two forwards can share a backward.
   const auto running = training ? update : read;
