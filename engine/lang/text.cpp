@@ -117,6 +117,10 @@ const Methods& text_methods() {
        [](const std::string& self, const std::string& part) { return self.starts_with(part); }},
       {"endswith(self, suffix)",
        [](const std::string& self, const std::string& part) { return self.ends_with(part); }},
+      {"find(self, part)",
+       [](const std::string& self, const std::string& part) {
+         return static_cast<std::int64_t>(self.find(part));
+       }},
       {"format(self, *values)", fill_in},
       {"join(self, parts)",
        [](const std::string& self, const std::vector<std::string>& parts) {

@@ -78,7 +78,8 @@ Triple time_major(const Layer& layer, const Triple& given) {
 std::vector<Tensor> project(const Layer& layer, const Triple& inputs) {
   const Value &packed = layer["in_proj_weight"_name], &bias = layer["in_proj_bias"_name];
   if (!packed.is_none() && inputs[0].is(inputs[1]) && inputs[1].is(inputs[2])) {
-    return ops::chunk("linear"_op(inputs[0], packed, bias).tensor(), 3, -1);
+    const std::int64_t width = layer.size("embed_dim"_name);
+    return ops::split("linear"_op(inputs[0], packed, bias).tensor(), {width, width, width}, -1);
   }
   const std::vector<Tensor> biases =
       bias.is_none() ? std::vector<Tensor>(3) : ops::chunk(bias.tensor(), 3, 0);

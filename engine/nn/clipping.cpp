@@ -61,6 +61,7 @@ void add_clipping(Namespace& nn) {
   Namespace& utils = nn.at("utils");
   utils.add({"clip_grad_norm_(parameters, max_norm, norm_type=2.0, error_if_nonfinite=False, foreach=None)",
              clip_norm});
+  utils.add("clip_grad_norm", *utils.attribute("clip_grad_norm_"));
   utils.add({"clip_grad_value_(parameters, clip_value, foreach=None)", clip_values});
 }
 

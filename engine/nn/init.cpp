@@ -173,6 +173,10 @@ void add_initializers(Namespace& nn) {
            {"orthogonal_(tensor, gain=1)", orthogonal},
        }) {
     nn.at("init").add(function);
+    // Older code leaves the underscore out.
+    const std::string_view name = function.signature().name();
+    if (name.ends_with('_'))
+      nn.at("init").add(name.substr(0, name.size() - 1), *nn.at("init").attribute(name));
   }
 }
 

@@ -69,6 +69,12 @@ const Native* Layer::method(Symbol name) const {
   return Module::method(name);
 }
 
+const Value& Layer::operator[](Symbol name) const {
+  const Value* member = find(name);
+  if (member == nullptr) refuse("'{}' object has no attribute '{}'", type_name(), name.text());
+  return *member;
+}
+
 std::int64_t Layer::size(Symbol name) const {
   const std::int64_t value = (*this)[name].integer();
   if (value < 0) refuse("{} must not be negative, but got {}", name.text(), value);

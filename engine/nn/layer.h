@@ -36,9 +36,9 @@ class Layer : public Module {
   bool is_a(std::string_view type) const override { return Module::is_a(type) || type == type_->base; }
   const Native* method(Symbol name) const override;
 
-  /// A member that every layer of this type has.
-  const Value& operator[](Symbol name) const { return *find(name); }
-  /// Such a member as a size, which must not be negative.
+  /// Throws OpError if there is no such member.
+  const Value& operator[](Symbol name) const;
+  /// A member as a size, which must not be negative.
   std::int64_t size(Symbol name) const;
 
   /// Calls the type's op.

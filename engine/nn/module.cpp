@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "engine/autograd/in_place.h"
+#include "engine/lang/library.h"
 #include "engine/lang/snapshot.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/run/observer.h"
@@ -93,7 +94,10 @@ void Module::remove(Symbol name) {
 std::optional<Value> Module::attribute(Symbol name) {
   if (const Value* value = find(name)) return *value;
   if (name == "training"_name) return Value(training);
-  return std::nullopt;
+  if (name != "__class__"_name) return std::nullopt;
+  const auto type = std::make_shared<Namespace>(type_);
+  type->add("__name__"_name, type_);
+  return type;
 }
 
 void Module::set_attribute(Symbol name, const Value& value) {
