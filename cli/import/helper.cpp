@@ -38,7 +38,7 @@ Json run_helper(const std::string& python, const fs::path& folder, const Json& r
 
   if (!fs::exists(folder / "result.json")) {
     throw InputError(fmt::format("{} ended without a result", python),
-                     "--python must name Python 3.10 or newer");
+                     "see its output above; it must be Python 3.10 or newer");
   }
   Json result = Json::parse(engine::map_file(folder / "result.json").view);
   if (result.contains("error")) throw InputError(result["error"], result["help"]);

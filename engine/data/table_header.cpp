@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/config/input_error.h"
+#include "engine/config/utf8.h"
 #include "engine/data/number_format.h"
 #include "engine/data/text.h"
 
@@ -74,6 +75,14 @@ void refuse_repeats(const std::string& name, const TableHeader& header,
   }
 }
 
+/// Excel's plain CSV is in a code page, whose accents are single bytes.
+bool is_not_utf8(const std::string& cell) {
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    if (static_cast<unsigned char>(cell[i]) >= 0xC0 && starts_character(cell[i + 1])) return true;
+  }
+  return false;
+}
+
 /// Explains a selection that no line holds, by the line that looks most like a header.
 [[noreturn]] void refuse(const std::string& name, std::vector<TableHeader> lines,
                          const std::vector<std::string>& wanted) {
@@ -94,7 +103,8 @@ void refuse_repeats(const std::string& name, const TableHeader& header,
     if (pick(*best, column)) continue;
     throw InputError(
         fmt::format("{} has no column `{}` in its header, on line {}", name, column, best->record.line),
-        suggest_or_list(column, cells));
+        std::ranges::any_of(cells, is_not_utf8) ? "its header is not UTF-8: save it as CSV UTF-8"
+                                                : suggest_or_list(column, cells));
   }
   throw InputError(fmt::format("{} is a table: name its columns after a `#`", name),
                    suggest_or_list({}, cells));

@@ -51,6 +51,24 @@ class LanguageModel(nn.Module):
         return F.log_softmax(self.decode(output), dim=-1), state
 
 
+class StockLayers(nn.Module):
+    """Layers whose constructor arguments are not simply their attributes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gru = nn.GRU(4, 2, batch_first=True, bidirectional=True)
+        self.rnn = nn.RNN(4, 4, nonlinearity="relu", bias=False, batch_first=True)
+        self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
+        self.transformer = nn.Transformer(4, 2, 1, 2, 8, batch_first=True)
+        self.head = nn.Sequential(nn.LayerNorm(4, bias=False), nn.PReLU(), nn.Flatten(), nn.LazyLinear(3))
+
+    def forward(self, x: Tensor) -> Any:
+        self.gru.flatten_parameters()
+        x = self.rnn(self.gru(x)[0])[0]
+        x, _ = self.attention(x, x, x)
+        return self.head(self.transformer(x, x))
+
+
 class Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -54,6 +54,12 @@ def test_sequence_models_match_and_train(torch_python, call, inputs, init):
     culprit("run", "out/config.json", "--fail-on", "warning")
 
 
+def test_pytorchs_own_layers_keep_their_names(torch_python):
+    assert "matches PyTorch's" in import_model(torch_python, "StockLayers()", "2,3,4").stdout
+    assert list(imported_modules()) == ["StockLayers"]
+    assert imported_modules()["StockLayers"]["layers"]["gru"] == "GRU(4, 2, batch_first=True, bidirectional=True)"
+
+
 def test_lost_branches_are_listed_and_asserted(torch_python):
     said = import_model(torch_python, "DependsOnValues", "2,3,4").stdout
     assert "`for time in range(x.size(1)):` had the count 3" in said

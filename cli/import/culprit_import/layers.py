@@ -11,6 +11,7 @@ from .spelling import Untraceable
 
 SIZES = ("kernel_size", "stride", "padding", "dilation", "output_padding", "output_size")
 RNN_DEFAULTS = {"num_layers": 1, "bias": True, "batch_first": False, "dropout": 0.0, "bidirectional": False}
+RNN_OWN_DEFAULTS: dict[str, dict[str, Any]] = {"RNN": {"nonlinearity": "tanh"}, "LSTM": {"proj_size": 0}, "GRU": {}}
 
 
 def _activation(layer: Any) -> Any:
@@ -50,11 +51,11 @@ def _unlike_their_attributes(layer: Any) -> dict[str, Any]:
 
 def _defaults(layer: nn.Module) -> dict[str, Any]:
     if isinstance(layer, nn.RNNBase):
-        own = {"nonlinearity": "tanh"} if isinstance(layer, nn.RNN) else {"proj_size": 0}
+        own = RNN_OWN_DEFAULTS[type(layer).__name__]
         return dict.fromkeys(("input_size", "hidden_size"), inspect.Parameter.empty) | RNN_DEFAULTS | own
     parameters = inspect.signature(type(layer)).parameters
     return {
-        name: parameter.default
+        name: "relu" if parameter.default is F.relu else parameter.default
         for name, parameter in parameters.items()
         if parameter.kind < parameter.VAR_POSITIONAL or parameter.kind is parameter.KEYWORD_ONLY
         if not name.startswith("_") and name not in ("device", "dtype")
@@ -83,6 +84,6 @@ def constructor_arguments(layer: nn.Module) -> dict[str, tuple[Any, Any]] | None
         with torch.device("meta"):
             if _summary(type(layer)(**values)) != _summary(layer):
                 return None
-    except (Untraceable, TypeError, AttributeError, IndexError):
+    except Exception:  # Whatever the reason, the layer is then traced like one of the user's.
         return None
     return {name: (value, defaults[name]) for name, value in values.items()}

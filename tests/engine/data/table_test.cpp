@@ -80,6 +80,7 @@ TEST_CASE("a table that is ambiguous or damaged is refused with line and cause")
       {"age\n1\n\n3\n", "line 3: in a table of one column"},
       {"age,age\n1,2\n", "two columns are named `age`"},
       {"A title\nages;b\n1;2\n", "no column `age` in its header, on line 2; did you mean `ages`?"},
+      {"\xE2ge,b\n1,2\n", "save it as CSV UTF-8"},
       {"1,2\n3,4\n", "has no header"},
       {"age,b\n", "has no rows"},
       {"\xFF\xFE"
