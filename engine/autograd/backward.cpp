@@ -149,8 +149,8 @@ class Sweep {
       if (seed && seed.shape() != root.shape()) {
         refuse("Mismatch in shape: the gradient has {} and the output has {}", seed.shape(), root.shape());
       }
-      add_to(sum_at(roots_[i]),
-             seed ? copy_of(seed, root.dtype()) : Tensor::full(root.shape(), 1, root.dtype()));
+      add_to(sum_at(roots_[i]), seed ? fit_to({{}, root.shape(), root.dtype()}, seed)
+                                     : Tensor::full(root.shape(), 1, root.dtype()));
     }
   }
 

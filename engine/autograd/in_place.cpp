@@ -13,12 +13,15 @@ namespace {
 
 using ViewKind = TensorImpl::ViewKind;
 
-void check_writable(const Tensor& target) {
+void check_distinct_elements(const Tensor& target) {
   for (int axis = 0; axis < target.dim(); ++axis) {
     if (target.strides()[axis] == 0 && target.shape()[axis] > 1) {
       refuse("more than one element of the written-to tensor refers to a single memory location");
     }
   }
+}
+
+void check_history_allows_write(const Tensor& target) {
   if (!context().modes.grad) return;
   const Tensor& owner = target->base ? target->base : target;
   if (target->leaf_requires_grad || owner->leaf_requires_grad) throw LeafWriteError(target);
@@ -29,6 +32,21 @@ void check_writable(const Tensor& target) {
           : "a view was created in no_grad mode and is being modified in place with grad mode enabled");
   error.hint = "use the out-of-place op, or clone() the view first";
   throw error;
+}
+
+void check_writable(const Tensor& target) {
+  check_distinct_elements(target);
+  check_history_allows_write(target);
+}
+
+/// Whether the elements lie side by side, in any order.
+bool is_dense(const Tensor& tensor) {
+  std::int64_t span = 1;
+  for (int axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.size(axis) > 1 && tensor.strides()[axis] == 0) return false;
+    span += (tensor.size(axis) - 1) * tensor.strides()[axis];
+  }
+  return span == tensor.numel() && span > 0;
 }
 
 int kind_of(DType dtype) { return dtype == DType::Bool ? 0 : kernels::is_floating(dtype) ? 2 : 1; }
@@ -106,6 +124,19 @@ Tensor make_view(const Tensor& source, const Dims& shape, const Dims& strides, s
   return view;
 }
 
+void check_no_partial_overlap(const Tensor& target, const Tensor& operand) {
+  // Like PyTorch, it looks no closer at tensors with gaps.
+  if (target->storage != operand->storage || !is_dense(target) || !is_dense(operand)) return;
+  const std::int64_t ahead = operand.offset() - target.offset();
+  if (ahead >= target.numel() || -ahead >= operand.numel()) return;
+  if (ahead == 0 && target.numel() == operand.numel() && target.strides() == operand.strides()) return;
+  OpError error(
+      "unsupported operation: some elements of the input tensor and the written-to tensor refer to a single "
+      "memory location");
+  error.hint = "clone() the operand first";
+  throw error;
+}
+
 void apply_in_place(const Tensor& target, const std::function<Tensor(const Tensor&)>& compute) {
   check_writable(target);
   const Tensor old = old_value_of(target);
@@ -131,6 +162,7 @@ void apply_in_place(const Tensor& target, const std::function<Tensor(const Tenso
 
 void overwrite(const Tensor& target, const Tensor& source) {
   check_writable(target);
+  check_no_partial_overlap(target, source);
   const Edge edge = replacement_edge(target, source);
   copy_values(target, source->storage == target->storage ? copy_of(source) : source);
   note_write(target);
@@ -138,7 +170,7 @@ void overwrite(const Tensor& target, const Tensor& source) {
 }
 
 void change_geometry(const Tensor& target, const std::function<Tensor(const Tensor&)>& view) {
-  check_writable(target);
+  check_history_allows_write(target);
   const Tensor result = view(target);
   note_write(target);
   set_data(target, result);

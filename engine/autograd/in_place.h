@@ -12,6 +12,9 @@ namespace culprit::engine {
 Tensor make_view(const Tensor& source, const Dims& shape, const Dims& strides, std::int64_t offset,
                  TensorImpl::ViewKind kind = TensorImpl::ViewKind::Plain);
 
+/// Refuses an operand of a write that shares some elements with the target, as in `x[1:] += x[:-1]`.
+void check_no_partial_overlap(const Tensor& target, const Tensor& operand);
+
 /// The in-place form of any op: `target` takes the values and the history of `compute(old value)`.
 /// As in PyTorch, a save of the old value is safe from this write, and a save of the result watches
 /// `target`. The result must broadcast to `target` and cast to its kind of dtype.

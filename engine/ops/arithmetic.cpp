@@ -67,6 +67,10 @@ Tensor pow_number(const Tensor& base, const Operand& exponent) {
   }
   const Partial partial{kA, power_gradient};
   if (const auto op = simple_power(options.alpha)) return pointwise(*op, {base}, {partial}, options);
+  if (options.alpha == 3) {
+    const Tensor squared = map(MapOp::Square, {base}, {.dtype = widened(*options.dtype)});
+    return pointwise(MapOp::Mul, {base, squared}, {partial, {}}, options);
+  }
   return pointwise(MapOp::Pow, {base, exponent}, {partial, {}}, options);
 }
 

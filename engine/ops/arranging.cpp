@@ -125,8 +125,11 @@ Tensor rot90(const Tensor& input, std::int64_t turns, const Dims& dims) {
 
 Tensor triangle(const Tensor& input, std::int64_t diagonal, MapOp keeps) {
   if (input.dim() < 2) refuse("tril and triu: input tensor must have at least 2 dimensions");
-  const Tensor limits = arange(input.size(-2), DType::Int64, static_cast<double>(diagonal));
-  const Tensor mask = map(keeps, {arange(input.size(-1)), along_axis(limits, 0, 2)});
+  // Floats compare fastest, and count exactly up to 2^24.
+  const bool by_floats = input.is_floating() && std::max(input.size(-2), input.size(-1)) < 1 << 24;
+  const DType counter = by_floats ? DType::Float32 : DType::Int64;
+  const Tensor limits = arange(input.size(-2), counter, static_cast<double>(diagonal));
+  const Tensor mask = map(keeps, {arange(input.size(-1), counter), along_axis(limits, 0, 2)});
   Tensor result = Tensor::empty(input.shape(), input.dtype());
   map_into(result, MapOp::Where, {mask, input, 0});
   if (Tape tape{input}) {

@@ -26,7 +26,12 @@ Tensor on_bits(MapOp op, std::initializer_list<Operand> operands) {
   const DType dtype = result_type(operands);
   if (kernels::is_floating(dtype))
     refuse("bitwise operations are not implemented for '{}'", scalar_name(dtype));
-  return map(op == BitNot && dtype == DType::Bool ? LogicalNot : op, operands);
+  if (dtype != DType::Bool || op > BitXor) return map(op, operands);
+  return map(op == BitNot   ? LogicalNot
+             : op == BitAnd ? LogicalAnd
+             : op == BitOr  ? LogicalOr
+                            : LogicalXor,
+             operands);
 }
 
 template <MapOp Bits>

@@ -55,6 +55,9 @@ Value run_out_of_place(const Op& op, std::vector<Value>& arguments) {
 Value run_in_place(const Op& op, std::vector<Value>& arguments) {
   const Scoped no_autocast(context().modes.autocast, std::nullopt);
   const Tensor target = arguments.front().tensor();
+  for (const Value& argument : arguments) {
+    if (argument.is_tensor()) check_no_partial_overlap(target, argument.tensor());
+  }
   apply_in_place(target, [&](const Tensor& old) {
     const Scoped operand(arguments.front(), old);
     Tensor result = op.function.invoke(arguments).tensor();

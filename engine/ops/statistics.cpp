@@ -8,6 +8,7 @@
 #include "engine/ops/choice.h"
 #include "engine/ops/families.h"
 #include "engine/ops/map.h"
+#include "engine/ops/matmul.h"
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
@@ -125,11 +126,39 @@ Tensor distance(const Tensor& a, const Tensor& b, double order, const Dims& axes
   return result;
 }
 
-Tensor cdist(const Tensor& a, const Tensor& b, double order, const Value& /*compute_mode*/) {
+/// The distances between rows from |a|² + |b|² - 2 a·b, which is far faster and a little less exact.
+Tensor distances_by_product(const Tensor& a, const Tensor& b) {
+  const auto row_totals = [](ReduceOp op, const Tensor& rows) {
+    return Fold(rows.shape(), {-1}, true).reduce(op, rows);
+  };
+  const auto flipped = [](const Tensor& rows) { return transpose(rows.detach(), -1, -2); };
+  const Tensor squares = row_totals(ReduceOp::SumSquares, a) + flipped(row_totals(ReduceOp::SumSquares, b));
+  Tensor result = sqrt(clamp(matrix_product(a, flipped(b), -2, squares), 0, {}));
+  if (Tape tape{a, b}) {
+    const Saved rows[] = {tape.save(a), tape.save(b)}, y = tape.save(result);
+    tape.record(result, [=](Backward& back) {
+      const Tensor pulls = over_nonzero(back.grad(), back[y]);
+      for (const int side : {0, 1}) {
+        if (!back.needs(side)) continue;
+        const Tensor own = side == 0 ? pulls : flipped(pulls);
+        back.give(side, matrix_product(own, back[rows[1 - side]], -1,
+                                       back[rows[side]] * row_totals(ReduceOp::Sum, own)));
+      }
+    });
+  }
+  return result;
+}
+
+Tensor cdist(const Tensor& a, const Tensor& b, double order, const std::string& mode) {
   if (a.dim() < 2 || b.dim() < 2) refuse("cdist only supports at least 2D tensors");
   if (a.size(-1) != b.size(-1)) {
     refuse("X1 and X2 must have the same number of columns. X1: {} X2: {}", a.size(-1), b.size(-1));
   }
+  if (a.dtype() != b.dtype())
+    refuse("expected scalar type {} but found {}", scalar_name(a.dtype()), scalar_name(b.dtype()));
+  check_floating(a, "cdist");
+  const bool many = std::max(a.size(-2), b.size(-2)) > 25 && mode != "donot_use_mm_for_euclid_dist";
+  if (order == 2 && (many || mode == "use_mm_for_euclid_dist")) return distances_by_product(a, b);
   return distance(unsqueeze(a, -2), unsqueeze(b, -3), order, {-1});
 }
 
@@ -195,11 +224,12 @@ void declare_statistics(OpList& ops) {
                  {"torch.dist(x, y)", "x.dist(y_4, 1)"},
                  "both, result",
                  Autocast::Float32});
-  ops.push_back({{"cdist(x1, x2, p=2.0, compute_mode=None)", cdist},
-                 kTorch,
-                 {"torch.cdist(x, y_5x4)", "torch.cdist(x_2x3x4, y_2x2x4, p=1)"},
-                 "both, result",
-                 Autocast::Float32});
+  ops.push_back(
+      {{"cdist(x1, x2, p=2.0, compute_mode='use_mm_for_euclid_dist_if_necessary')", cdist},
+       kTorch,
+       {"torch.cdist(x, y_5x4)", "torch.cdist(x_2x2x9, y_26x9 + 1)", "torch.cdist(x_2x3x4, y_2x2x4, p=1)"},
+       "both, result",
+       Autocast::Float32});
 }
 
 }  // namespace culprit::engine::ops

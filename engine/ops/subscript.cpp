@@ -185,7 +185,8 @@ class Selection {
   }
 
   void write(ScatterOp op, const Tensor& target, const Tensor& values) const {
-    const bool records = context().modes.grad && (target.requires_grad() || values.requires_grad());
+    const bool records = context().modes.grad && ((target->base ? target->base : target).requires_grad() ||
+                                                  target.requires_grad() || values.requires_grad());
     if (records || !is_viewable(permute(target.detach(), order_), merged_)) {
       apply_in_place(target, [&](const Tensor& old) { return written(op, old, values); });
       return;
@@ -275,7 +276,9 @@ void set_item(const Tensor& input, const Value& index, const Value& value) {
   const Tensor values = assigned_values(value, target);
   if (indices.empty()) {
     check_expands_to(values.shape(), target.shape());
-    overwrite(target, values);
+    // As in PyTorch, values that are repeated, as in `x[:] = x[0]`, may overlap the target.
+    const bool repeats = values->storage == target->storage && values.shape() != target.shape();
+    overwrite(target, repeats ? clone(values) : values);
   } else if (indices.size() == 1 && indices[0].tensor.dtype() == DType::Bool && values.dim() == 0) {
     // One value under one mask needs no positions, and so no wait for the device.
     check_mask(target, indices[0]);

@@ -1,5 +1,6 @@
 #include "kernels/portable/indexing.h"
 
+#include <array>
 #include <numeric>
 
 #include "kernels/cpu/blocks.h"
@@ -8,7 +9,38 @@
 namespace culprit::kernels::cpu {
 namespace {
 
-/// `order` has room for the whole line; its first `kept` entries come out sorted.
+/// An unsigned number that sorts as `value` does in Sort.
+template <class T>
+auto sort_key(T value) {
+  using Key = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  constexpr Key kSign = Key{1} << (8 * sizeof(T) - 1);
+  const auto bits = portable::bits_as<Key>(value + 0);  // Adding 0 turns -0 into 0.
+  if (std::is_integral_v<T>) return bits ^ kSign;
+  return value != value ? ~Key{0} : (bits & kSign) != 0 ? ~bits : bits | kSign;
+}
+
+/// A radix sort, one byte at a time from the lowest. `order` and `spare` each have room for the line.
+template <class T>
+void sort_by_bytes(const T* line, Index* order, Index* spare, Index length, bool descending) {
+  const auto digit = [=](Index i, int byte) {
+    return (sort_key(line[i]) >> 8 * byte & 255) ^ (descending ? 255 : 0);
+  };
+  std::array<Index, 256> starts[sizeof(T)] = {};
+  for (Index i = 0; i < length; ++i) {
+    for (int byte = 0; byte < sizeof(T); ++byte) ++starts[byte][digit(i, byte)];
+  }
+  Index* from = order;
+  for (int byte = 0; byte < sizeof(T); ++byte) {
+    auto& next = starts[byte];
+    if (next[digit(0, byte)] == length) continue;  // The same in every element.
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), Index{0});
+    for (Index i = 0; i < length; ++i) spare[next[digit(from[i], byte)]++] = from[i];
+    std::swap(from, spare);
+  }
+  if (from != order) std::copy_n(from, length, order);
+}
+
+/// `order` has room for the line twice; its first `kept` entries come out sorted.
 template <class T>
 void sort_line(const T* line, Index* order, Index length, Index kept, bool descending) {
   const auto precedes = [&](Index i, Index j) {
@@ -17,12 +49,24 @@ void sort_line(const T* line, Index* order, Index length, Index kept, bool desce
   };
   std::iota(order, order + length, 0);
   if (kept < length / 8) return std::partial_sort(order, order + kept, order + length, precedes);
+  if (length >= 16 * sizeof(T)) return sort_by_bytes(line, order, order + length, length, descending);
   std::sort(order, order + length, precedes);
 }
 
 }  // namespace
 
-void run(Device& device, const Gather& kernel) { portable::run(device, kernel); }
+void run(Device& device, const Gather& kernel) {
+  if (kernel.out.numel() == 0) return;
+  const portable::Lookup lookup(kernel.in, kernel.out, kernel.index, kernel.axis);
+  if (lookup.width > 1 || lookup.rows == lookup.length) return portable::run(device, kernel);
+  // Single elements go by lines, since finding each one's place would cost more than moving it.
+  portable::with_word(kernel.out.dtype, [&]<class Word>(Word) {
+    device.for_each(lookup.rows / lookup.length, lookup.length, [lookup](Index line) {
+      lookup.walk<Word>(line, [](Word* to, const Word* from, Index) { *to = *from; });
+    });
+  });
+}
+
 void run(Device& device, const Scatter& kernel) { portable::run(device, kernel); }
 void run(Device& device, const SearchSorted& kernel) { portable::run(device, kernel); }
 
@@ -33,9 +77,9 @@ void run(Device& device, const Sort& kernel) {
     portable::Staging staging(device.backend());
     const T* in = staging.read<T>(with_last(kernel.in, kernel.axis));
     Index* indices = staging.write<Index>(with_last(kernel.indices, kernel.axis));
-    Index* orders = staging.scratch<Index>(kernel.in.numel());
+    Index* orders = staging.scratch<Index>(2 * kernel.in.numel());
     parallel_for(kernel.in.numel() / length, 64 * length, [&](Index first, Index last) {
-      Index* order = orders + first * length;
+      Index* order = orders + 2 * first * length;
       for (Index row = first; row < last; ++row) {
         sort_line(in + row * length, order, length, kept, kernel.descending);
         std::copy_n(order, kept, indices + row * kept);

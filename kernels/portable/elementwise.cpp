@@ -24,7 +24,10 @@ DType arithmetic_of(const Map& map) {
     whole = whole && (operand->array || is_whole(operand->scalar));
   }
   if (is_floating(widest)) return widest;
-  if (needs_floating(map.op)) return DType::Float32;
+  // Floats hold a byte exactly, and theirs are the fastest loops.
+  const bool logical =
+      map.op == MapOp::LogicalNot || (map.op >= MapOp::LogicalAnd && map.op <= MapOp::LogicalXor);
+  if (needs_floating(map.op) || (logical && widest <= DType::UInt8)) return DType::Float32;
   return whole ? DType::Int64 : DType::Float64;
 }
 

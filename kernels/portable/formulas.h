@@ -247,7 +247,8 @@ CULPRIT_BODY void with_formula(MapOp op, T alpha, T beta, Visit visit) {
     case LogicalOr: return visit([](T a, T b) { return (a != 0) | (b != 0); });
     case LogicalXor: return visit([](T a, T b) { return (a != 0) != (b != 0); });
     case Where: return visit([](T a, T b, T c) { return a != 0 ? b : c; });
-    case Clamp: return visit([](T a, T b, T c) { return math::minimum(math::maximum(a, b), c); });
+    case Clamp:  // Written without branches, so that it vectorises.
+      return visit([](T a, T b, T c) { return (b != b) | (c != c) ? b + c : least(c, greatest(b, a)); });
     case AddCMul: return visit([=](T a, T b, T c) { return a + R(alpha) * b * c; });
     default:
       if constexpr (std::is_integral_v<T>) {

@@ -14,6 +14,10 @@ Lookup::Lookup(const Array& table, const Array& plain, const Array& index, int a
   arrays[0].strides[axis] = 0;
   for (Array& array : arrays) array.shape = starts;
   rows = starts.product();
+  plain_stride = plain.strides[axis];
+  index_stride = arrays[2].strides[axis];
+  index_data = index.data;
+  index_dtype = index.dtype;
   table_rows = with_last(arrays[0], axis);
   plain_rows = with_last(arrays[1], axis);
   indices = with_last(arrays[2], axis);

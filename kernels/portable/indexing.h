@@ -15,6 +15,18 @@ struct Lookup {
     return table_rows.address<T>(row) + (index < 0 ? index + size : index) * stride;
   }
 
+  /// Calls f(plain row, table row, index) along one line of the indexed axis, finding its start only once.
+  template <class T, class F>
+  CULPRIT_BODY void walk(Index line, F f) const {
+    T* const plain = plain_rows.address<T>(line * length);
+    T* const table = table_rows.address<T>(line * length);
+    const Index first = indices.offset(line * length);
+    for (Index j = 0; j < length; ++j) {
+      const auto index = load<Index>(index_data, index_dtype, first + j * index_stride);
+      f(plain + j * plain_stride, table + (index < 0 ? index + size : index) * stride, index);
+    }
+  }
+
   /// Runs a body over `count` tasks of `rows_each` rows, by teams if the rows are long enough.
   template <class Device, class Body>
   void launch(Device& device, Index count, Index rows_each, const Body& body) const {
@@ -27,6 +39,9 @@ struct Lookup {
   Index rows, width;
   Index length;        ///< Of the indexed axis in the plain array.
   Index size, stride;  ///< Of that axis in the table.
+  Index plain_stride, index_stride;
+  const void* index_data;
+  DType index_dtype;
 };
 
 /// Calls `visit` with an integer as large as an element of `dtype`.
@@ -75,13 +90,9 @@ struct ScatterBody {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index task, Team& team) const {
-    for (Index row = task * lookup.length; row < (task + 1) * lookup.length; ++row) {
-      const Index index = lookup.chosen(row);
-      if (index == skipped) continue;
-      T* to = lookup.table_row<T>(row, index);
-      const T* from = lookup.plain_rows.address<T>(row);
-      team.each(lookup.width, [&](Index i) { to[i] = Op{}(to[i], from[i]); });
-    }
+    lookup.walk<T>(task, [&](const T* from, T* to, Index index) {
+      if (index != skipped) team.each(lookup.width, [&](Index i) { to[i] = Op{}(to[i], from[i]); });
+    });
   }
 };
 

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/kernels/harness.h"
 
 namespace culprit::kernels::testing {
@@ -80,6 +82,27 @@ TEST_CASE("Cumulate runs either way") {
   CHECK(values_of(out) == Values{1, 2, 4, 6, 9, 12});
   bench.run(Cumulate{Prod, out, in, 1, true});
   CHECK(values_of(out) == Values{2, 2, 12, 4, 30, 6});
+}
+
+TEST_CASE("Sort orders long lines as a stable comparison sort does") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64, DType::Int64);
+  const bool descending = GENERATE(false, true);
+  const Values kinds = dtype == DType::Int64
+                           ? Values{3, -1, 0, 0x1p40, -0x1p40, 256, -256}
+                           : Values{kNaN, -kNaN, 0.0, -0.0, kInf, -kInf, -1.5, 1.5, -2, 0x1p-140};
+  Values line, order;
+  for (int i = 0; i < 300; ++i) {
+    line.push_back(kinds[i * i % 31 % kinds.size()]);
+    order.push_back(i);
+  }
+  std::ranges::stable_sort(order, [&](int i, int j) {
+    const double a = line[descending ? j : i], b = line[descending ? i : j];
+    return a < b || (!std::isnan(a) && std::isnan(b));
+  });
+  Bench bench(dtype);
+  const Array indices = bench.blank({300}, DType::Int64);
+  bench.run(Sort{{}, indices, bench.of({300}, line), 0, descending});
+  CHECK(values_of(indices) == order);
 }
 
 TEST_CASE("Sort is stable, puts NaN last, and stops at the top k") {
