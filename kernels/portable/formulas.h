@@ -259,15 +259,25 @@ CULPRIT_BODY void with_formula(MapOp op, T alpha, T beta, Visit visit) {
   }
 }
 
+/// A test's result is chosen, not converted, since only that vectorises without AVX-512.
+template <class T, class Result>
+CULPRIT_BODY T as_number(Result result) {
+  if constexpr (std::is_same_v<Result, bool>) {
+    return result ? T(1) : T(0);
+  } else {
+    return static_cast<T>(result);
+  }
+}
+
 /// Applies a formula to the first one, two or three of `operand(0)`, `operand(1)` and `operand(2)`.
 template <class T, class Formula, class Operands>
 CULPRIT_BODY T evaluate(Formula formula, Operands operand) {
   if constexpr (std::is_invocable_v<Formula, T>) {
-    return static_cast<T>(formula(operand(0)));
+    return as_number<T>(formula(operand(0)));
   } else if constexpr (std::is_invocable_v<Formula, T, T>) {
-    return static_cast<T>(formula(operand(0), operand(1)));
+    return as_number<T>(formula(operand(0), operand(1)));
   } else {
-    return static_cast<T>(formula(operand(0), operand(1), operand(2)));
+    return as_number<T>(formula(operand(0), operand(1), operand(2)));
   }
 }
 

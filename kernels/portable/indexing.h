@@ -21,10 +21,15 @@ struct Lookup {
     T* const plain = plain_rows.address<T>(line * length);
     T* const table = table_rows.address<T>(line * length);
     const Index first = indices.offset(line * length);
-    for (Index j = 0; j < length; ++j) {
-      const auto index = load<Index>(index_data, index_dtype, first + j * index_stride);
-      f(plain + j * plain_stride, table + (index < 0 ? index + size : index) * stride, index);
-    }
+    const auto each = [&](auto index_at) {
+      for (Index j = 0; j < length; ++j) {
+        const Index index = index_at(first + j * index_stride);
+        f(plain + j * plain_stride, table + (index < 0 ? index + size : index) * stride, index);
+      }
+    };
+    if (index_dtype == DType::Int64)
+      return each([&](Index at) { return static_cast<const Index*>(index_data)[at]; });
+    each([&](Index at) { return load<Index>(index_data, index_dtype, at); });
   }
 
   /// Runs a body over `count` tasks of `rows_each` rows, by teams if the rows are long enough.
@@ -91,7 +96,9 @@ struct ScatterBody {
   template <class Team>
   CULPRIT_BODY void operator()(Index task, Team& team) const {
     lookup.walk<T>(task, [&](const T* from, T* to, Index index) {
-      if (index != skipped) team.each(lookup.width, [&](Index i) { to[i] = Op{}(to[i], from[i]); });
+      if (index == skipped) return;
+      if (lookup.width == 1) return team.each(1, [&](Index) { *to = Op{}(*to, *from); });
+      team.each(lookup.width, [&](Index i) { to[i] = Op{}(to[i], from[i]); });
     });
   }
 };
