@@ -196,15 +196,20 @@ void declare_creation(OpList& ops) {
                  .spellings = kTorch,
                  .examples = {"torch.as_tensor(x)", "torch.as_tensor((1, 2), dtype=torch.float32)"},
                  .aliases = {"from_numpy"}});
-  ops.push_back({{"FloatTensor(*args)", legacy<DType::Float32>},
-                 kTorch,
-                 {"torch.FloatTensor([1, 2])", "torch.Tensor(2, 3).fill_(1)"}});
-  ops.push_back({{"DoubleTensor(*args)", legacy<DType::Float64>}, kTorch, {"torch.DoubleTensor([1, 2])"}});
-  ops.push_back({{"HalfTensor(*args)", legacy<DType::Float16>}, kTorch, {"torch.HalfTensor([1, 2])"}});
-  ops.push_back({{"LongTensor(*args)", legacy<DType::Int64>}, kTorch, {"torch.LongTensor([[1], [2]])"}});
-  ops.push_back({{"IntTensor(*args)", legacy<DType::Int32>}, kTorch, {"torch.IntTensor([1, 2])"}});
-  ops.push_back({{"ByteTensor(*args)", legacy<DType::UInt8>}, kTorch, {"torch.ByteTensor([1, 2])"}});
-  ops.push_back({{"BoolTensor(*args)", legacy<DType::Bool>}, kTorch, {"torch.BoolTensor([1, 0])"}});
+  const auto constructor = [&ops](Native function, std::string_view example) {
+    ops.push_back({.function = std::move(function),
+                   .spellings = kTorch,
+                   .examples = {example},
+                   .also_in = "torch.cuda"});
+  };
+  constructor({"FloatTensor(*args)", legacy<DType::Float32>},
+              "(torch.FloatTensor([1, 2]), torch.Tensor(2, 3).fill_(1))");
+  constructor({"DoubleTensor(*args)", legacy<DType::Float64>}, "torch.DoubleTensor([[1], [0]])");
+  constructor({"HalfTensor(*args)", legacy<DType::Float16>}, "torch.HalfTensor([[1], [0]])");
+  constructor({"LongTensor(*args)", legacy<DType::Int64>}, "torch.LongTensor([[1], [0]])");
+  constructor({"IntTensor(*args)", legacy<DType::Int32>}, "torch.IntTensor([[1], [0]])");
+  constructor({"ByteTensor(*args)", legacy<DType::UInt8>}, "torch.ByteTensor([[1], [0]])");
+  constructor({"BoolTensor(*args)", legacy<DType::Bool>}, "torch.BoolTensor([[1], [0]])");
 
   ops.push_back({{"zeros(*size, dtype=None, device=None, requires_grad=False)", constant<0>},
                  kTorch,

@@ -199,16 +199,19 @@ Tensor contract_axes(const Tensor& a, const Tensor& b, const Dims& of_a, const D
     refuse("a tensor without dimensions cannot be contracted");
   const Dims in_a = wrap_axes(of_a, a.dim()), in_b = wrap_axes(of_b, b.dim());
   for (int pair = 0; pair < in_a.size(); ++pair) {
-    if (a.size(in_a[pair]) != b.size(in_b[pair])) {
+    const std::int64_t first = a.size(in_a[pair]), second = b.size(in_b[pair]);
+    if (first != second && first != 1 && second != 1) {
       refuse(
           "contracted dimensions need to match, but first has size {} in dim {} and second has size {} in "
           "dim {}",
-          a.size(in_a[pair]), in_a[pair], b.size(in_b[pair]), in_b[pair]);
+          first, in_a[pair], second, in_b[pair]);
     }
     std::erase(output, left.labels[in_a[pair]]);
     std::erase(output, right.labels[in_b[pair]]);
     right.labels[in_b[pair]] = left.labels[in_a[pair]];
   }
+  drop_broadcast_axes(left, right);
+  drop_broadcast_axes(right, left);
   return contract(left, right, output).tensor;
 }
 

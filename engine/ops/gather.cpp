@@ -68,6 +68,7 @@ Value nonzero(const Tensor& input, bool as_tuple) {
 }  // namespace
 
 void check_gather_index(std::string_view op, const Tensor& input, int axis, const Tensor& index) {
+  if (index.numel() == 0) return;
   const Dims shape = with_an_axis(input).shape(), wanted = with_an_axis(index).shape();
   if (shape.size() != wanted.size())
     refuse("Index tensor must have the same number of dimensions as input tensor");

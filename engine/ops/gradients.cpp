@@ -89,6 +89,11 @@ Tensor data(In input) {
   return result;
 }
 
+/// The name of the op that made a tensor stands in for PyTorch's node.
+Value grad_fn(In input) { return is_leaf(input) ? Value() : gradient_edge(input).node->site.op.text(); }
+
+Tensor variable(In input, bool requires_grad) { return leaf(detach(input), requires_grad); }
+
 }  // namespace
 
 void declare_gradients(OpList& ops) {
@@ -119,6 +124,12 @@ void declare_gradients(OpList& ops) {
   ops.push_back({{"requires_grad_(input, requires_grad|mode=True)", set_requires_grad},
                  kMethod,
                  {"c.clone().requires_grad_().requires_grad_(False).requires_grad"}});
+  ops.push_back({{"grad_fn(input)", grad_fn},
+                 kProperty,
+                 {"(c.grad_fn is None, (c.clone().requires_grad_() + 1).grad_fn is None)"}});
+  ops.push_back({.function = {"Variable(data, requires_grad=False)", variable},
+                 .examples = {"torch.autograd.Variable(c.clone(), requires_grad=True).requires_grad"},
+                 .also_in = "torch.autograd"});
   ops.push_back({{"retain_grad(input)", retain_grad},
                  kMethod,
                  {"t = c.clone().requires_grad_() * 2; t.retain_grad(); (t * d).sum().backward(); t.grad"}});

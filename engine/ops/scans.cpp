@@ -60,6 +60,8 @@ Tensor diff(const Tensor& input, std::int64_t times, std::int64_t dim, const std
             const std::optional<Tensor>& after) {
   if (input.dim() == 0) refuse("diff expects input to be at least one-dimensional");
   const int axis = wrap_axis(dim, input.dim());
+  if (times < 0) refuse("order must be non-negative but got {}", times);
+  if (times == 0) return clone(input);
   Tensor result = before ? cat({*before, input}, axis) : input;
   if (after) result = cat({result, *after}, axis);
   for (; times > 0 && result.size(axis) > 0; --times) {

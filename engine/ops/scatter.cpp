@@ -41,6 +41,7 @@ void check_same_dtype(std::string_view op, const Tensor& input, const Tensor& so
 /// The part of `source` that `index` covers, after the checks of a scatter.
 Tensor covered_source(const Tensor& input, int axis, const Tensor& index, Tensor source) {
   check_same_dtype("scatter", input, source);
+  if (index.numel() == 0) return reshape(narrow(flatten(source), 0, 0, 0), index.shape());
   const Dims given = with_an_axis(source).shape(), wanted = with_an_axis(index).shape();
   if (given.size() != wanted.size())
     refuse("Index tensor must have the same number of dimensions as src tensor");

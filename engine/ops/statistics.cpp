@@ -157,6 +157,7 @@ Tensor cdist(const Tensor& a, const Tensor& b, double order, const std::string& 
   if (a.dtype() != b.dtype())
     refuse("expected scalar type {} but found {}", scalar_name(a.dtype()), scalar_name(b.dtype()));
   check_floating(a, "cdist");
+  if (order < 0) refuse("cdist only supports non-negative p values");
   const bool many = std::max(a.size(-2), b.size(-2)) > 25 && mode != "donot_use_mm_for_euclid_dist";
   if (order == 2 && (many || mode == "use_mm_for_euclid_dist")) return distances_by_product(a, b);
   return distance(unsqueeze(a, -2), unsqueeze(b, -3), order, {-1});

@@ -127,11 +127,16 @@ def compare(record):
             yield "needs_grad", f"result {number} has requires_grad={record['needs_grad'][number]}"
     for sample in record["gradients"]:
         operand = inputs[sample["name"]]
-        yield from compare_tensor(sample, torch.zeros_like(operand) if operand.grad is None else operand.grad, with_values)
+        yield from compare_tensor(
+            sample, torch.zeros_like(operand) if operand.grad is None else operand.grad, with_values
+        )
     for only, ours in record.get("graphs", {}).items():
         for aspect, theirs in graph_of(record, only).items():
             if ours[aspect] != theirs:
-                yield aspect, f"for {only}'s gradient, {aspect} of {[*inputs]} and results is {ours[aspect]}, not {theirs}"
+                yield (
+                    aspect,
+                    f"for {only}'s gradient, {aspect} of {[*inputs]} and results is {ours[aspect]}, not {theirs}",
+                )
 
 
 def main():
