@@ -3,6 +3,8 @@
 #include <chrono>
 
 #include "engine/config/input_error.h"
+#include "probes/fixes/fixes.h"
+#include "probes/fixes/repro.h"
 #include "probes/run/session.h"
 
 namespace culprit::probes {
@@ -33,16 +35,21 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   Report report = unstarted_report(config.file.string(), Status::Clean);
   report.environment.update(describe_environment(backend, options.seed.value_or(config.seed)));
   try {
+    if (!options.repro_folder.empty()) require_repro_folder(options.repro_folder);
     Session session(config, backend, options, report);
     for (const std::string_view rule : probe_names())
       report.probes[std::string(rule)] = status_of(rule, options);
     report.probes["cupti"] = {false, "the run is on the CPU"};
     session.run_to_end();
+    for (Finding& finding : report.findings) propose_fixes(session.replayer().run, finding);
+    if (!options.repro_folder.empty()) save_repro(session.replayer(), options, report);
   } catch (const engine::InputError& error) {
     report.status = Status::Error;
     report.failure = {error.what(), error.help, error.where ? site_in(config, *error.where) : Site()};
   }
   refresh_status(report);
+  if (options.verify_fixes && report.status == Status::Findings)
+    verify_fixes(config, backend, options, report);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
   return report;
 }
