@@ -87,9 +87,8 @@ std::vector<Tensor> project(const Layer& layer, const Triple& inputs) {
                                                                      layer["k_proj_weight"_name].tensor(),
                                                                      layer["v_proj_weight"_name].tensor()}
                                                        : ops::chunk(packed.tensor(), 3, 0);
-  std::vector<Tensor> projected;
-  for (int i = 0; i < 3; ++i)
-    projected.push_back("linear"_op(inputs[i], weights.at(i), biases.at(i)).tensor());
+  std::vector<Tensor> projected(3);
+  for (int i = 0; i < 3; ++i) projected[i] = "linear"_op(inputs[i], weights.at(i), biases.at(i)).tensor();
   return projected;
 }
 

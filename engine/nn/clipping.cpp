@@ -32,6 +32,7 @@ Tensor clip_norm(const Value& parameters, double max_norm, const Value& norm_typ
   if (gradients.empty()) return Tensor::full({}, 0, DType::Float32);
 
   std::vector<Tensor> norms;
+  norms.reserve(gradients.size());
   for (const Tensor& gradient : gradients) norms.push_back(ops::vector_norm(gradient, order));
   Tensor total = ops::vector_norm(ops::stack(norms), order);
   if (error_if_nonfinite && ops::map(MapOp::IsFinite, {total}).item() == 0) {

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <ranges>
-
 #include "engine/autograd/in_place.h"
 #include "engine/autograd/node.h"
 #include "engine/lang/containers.h"
@@ -147,10 +145,11 @@ class Reducer : public Object {
     if (missing.empty()) waiting_ = false;
     if (missing.empty() || missing.size() == leaves_.size()) return;
     constexpr std::size_t kMostNames = 6;
-    OpError error(fmt::format(
-        "Expected to have finished reduction in the prior iteration before starting a new one. "
-        "Parameters which did not receive grad: {}{}",
-        fmt::join(missing | std::views::take(kMostNames), ", "), missing.size() > kMostNames ? ", ..." : ""));
+    OpError error(
+        fmt::format("Expected to have finished reduction in the prior iteration before starting a new one. "
+                    "Parameters which did not receive grad: {}{}",
+                    fmt::join(std::span(missing).first(std::min(missing.size(), kMostNames)), ", "),
+                    missing.size() > kMostNames ? ", ..." : ""));
     error.hint =
         "use these parameters in the loss, freeze them before wrapping, or pass find_unused_parameters=True";
     throw std::move(error);

@@ -111,7 +111,8 @@ UpdateRule adamax(const ParameterGroup& group) {
 
 UpdateRule radam(const ParameterGroup& group) {
   return composed(group, [](const AdamStep& step) {
-    const Tensor average = step.average / step.correction(step.beta1), squares = step.squares();
+    Tensor average = step.average / step.correction(step.beta1);
+    const Tensor squares = step.squares();
     const double correction = step.correction(step.beta2), longest = 2 / (1 - step.beta2) - 1;
     const double length = longest - 2 * step.state.steps * (1 - correction) / correction;
     if (length <= 5) return average;

@@ -13,6 +13,7 @@
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/basic.h"
+#include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
 
 namespace culprit::engine::ops {
@@ -103,6 +104,11 @@ Tensor class_loss(const Tensor& input, const Tensor& target, const Tensor& weigh
   check_class_targets(scores, classes);
   check_class_weights(weight, scores.size(1));
   check_dtype(weight, input.dtype());
+  if (weight && weight.requires_grad() && context().modes.grad) {
+    refuse(
+        "The function 'nll_loss_forward' is not differentiable with respect to argument 'weight'. This input "
+        "cannot have requires_grad True.");
+  }
   check_range(target, {Range::Kind::Class, 0, static_cast<double>(scores.size(1) - 1),
                        static_cast<double>(loss.ignored)});
 
@@ -186,8 +192,7 @@ void declare_class_losses(OpList& ops) {
                                "F.cross_entropy(x_2x3x2x2, i_2x2x2, c_3, label_smoothing=0.2)",
                                "F.cross_entropy(x_2x5x3.transpose(1, 2), i_2x5, reduction='none')",
                                "F.cross_entropy(x_4, i_0d, reduction='sum')",
-                               "F.cross_entropy(x_4x3, torch.tensor([0, 2, 1, 2]), c_3, ignore_index=1, "
-                               "label_smoothing=0.1)",
+                               "F.cross_entropy(x_6x3, i_6, c_3, ignore_index=1, label_smoothing=0.1)",
                                "F.cross_entropy(x, u, c_4, label_smoothing=0.1)"},
                   .saves = "target, weight",
                   .autocast = Autocast::Float32,

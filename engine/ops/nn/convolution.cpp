@@ -62,6 +62,8 @@ void check_operands(const Tensor& input, const Tensor& weight, const Tensor& bia
            scalar_name(input.dtype()), name, scalar_name(parameter.dtype()));
   }
   check_floating(input, "convolution");
+  if (spatial(input.shape()).product() == 0)
+    refuse("Only zero batch or zero channel inputs are supported, but got input shape: {}", input.shape());
 }
 
 Dims output_sizes(const Dims& sizes, const Dims& kernel, const Convolution& conv) {
@@ -130,9 +132,21 @@ void give_gradients(Backward& back, const Tensor& input, const Tensor& weight, c
   }
 }
 
-Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias, const Convolution& conv) {
-  check_operands(input, weight, bias, conv);
-  const Dims sizes = output_sizes(spatial(input.shape()), spatial(weight.shape()), conv);
+/// The kernels need the shapes of a plain convolution. An output padding of a whole stride, which dilation
+/// allows, has those once the input ends in one more zero.
+Tensor absorb_whole_strides(const Tensor& input, const Convolution& conv) {
+  Dims widths;
+  for (int axis = conv.output_padding.size() - 1; axis >= 0; --axis) {
+    widths.push_back(0);
+    widths.push_back(conv.output_padding[axis] / conv.geometry.stride[axis]);
+  }
+  return std::ranges::max(widths) > 0 ? pad_constant(input, widths) : input;
+}
+
+Tensor convolve(const Tensor& given, const Tensor& weight, const Tensor& bias, const Convolution& conv) {
+  check_operands(given, weight, bias, conv);
+  const Dims sizes = output_sizes(spatial(given.shape()), spatial(weight.shape()), conv);
+  const Tensor input = absorb_whole_strides(given, conv);
   Tensor result = empty_image(image_shape(input.size(0), conv.out_channels(weight), sizes), input);
   slide(result, input, weight, bias, conv.geometry, conv.transposed);
   if (Tape tape{input, weight, bias}) {
@@ -141,7 +155,7 @@ Tensor convolve(const Tensor& input, const Tensor& weight, const Tensor& bias, c
     tape.record(result,
                 [=](Backward& back) { give_gradients(back, back[saved_input], back[saved_weight], conv); });
   }
-  return result;
+  return input.is(given) ? result : also_saving(result, {given});
 }
 
 /// Sets the geometry's padding for 'same' or 'valid'. An odd element after the last is added to the input.
@@ -212,7 +226,8 @@ void declare_convolutions(OpList& ops) {
   declare({"conv_transpose1d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "
            "dilation=1)",
            conv_transpose<1>},
-          {"F.conv_transpose1d(x_2x2x4, w_2x3x3, b_3, stride=2, dilation=2)"});
+          {"F.conv_transpose1d(x_2x2x4, w_2x3x3, b_3, stride=2, dilation=2)",
+           "F.conv_transpose1d(x_1x2x3, w_2x2x2, output_padding=1, dilation=2)"});
   declare({"conv_transpose2d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "
            "dilation=1)",
            conv_transpose<2>},

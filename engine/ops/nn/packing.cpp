@@ -99,6 +99,7 @@ Tensor pad_sequence(const std::vector<Tensor>& sequences, bool batch_first, doub
 Value pack_sequence(const std::vector<Tensor>& sequences, bool enforce_sorted) {
   const Tensor steps = pad_sequence(sequences, false, 0, "right");
   std::vector<Value> lengths;
+  lengths.reserve(sequences.size());
   for (const Tensor& sequence : sequences) lengths.emplace_back(sequence.size(0));
   return pack_padded_sequence(steps, make_list(lengths), false, enforce_sorted);
 }

@@ -92,7 +92,8 @@ Tensor pad_constant(const Tensor& input, const Dims& widths, double value) {
   for (int i = 0; i < widths.size(); ++i)
     shape[input.dim() - 1 - i / 2] += std::max<std::int64_t>(widths[i], 0);
 
-  Tensor result = Tensor::full(shape, value, input.dtype());
+  Tensor result = empty_image_like(shape, input);
+  fill_values(result, value);
   copy_values(crop(result, widths, 1), kept);
   if (Tape tape{kept}) {
     tape.record(result, [widths](Backward& back) { back.give(0, crop(back.grad(), widths, 1)); });

@@ -112,6 +112,7 @@ std::vector<Tensor> run_layer(RnnCell cell, const Operands& all, const Tensor& l
   if (Tape tape{std::span(all)}) {
     const auto save_all = [&](const std::vector<Tensor>& tensors) {
       std::vector<Saved> handles;
+      handles.reserve(tensors.size());
       for (const Tensor& tensor : tensors) handles.push_back(tape.save(tensor));
       return handles;
     };
@@ -120,6 +121,7 @@ std::vector<Tensor> run_layer(RnnCell cell, const Operands& all, const Tensor& l
     tape.record(results, [=](Backward& back) {
       const auto load = [&](const std::vector<Saved>& handles) {
         std::vector<Tensor> tensors;
+        tensors.reserve(handles.size());
         for (const Saved handle : handles) tensors.push_back(back[handle]);
         return tensors;
       };

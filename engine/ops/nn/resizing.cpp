@@ -88,11 +88,12 @@ Tensor interpolate(const Tensor& input, const Value& size, const Value& scale_fa
 
   Tensor result = input;
   for (int axis = 0; axis < sizes.size(); ++axis) {
+    const bool uses_factor = size.is_none() && !recompute_scale_factor && sizes[axis] != input.size(axis + 2);
     result = resample_axis(result, sizes[axis],
                            {.axis = axis + 2,
                             .mode = resample_mode(mode, input.dim()),
                             .align_corners = align_corners.value_or(false),
-                            .scale_factor = size.is_none() && !recompute_scale_factor ? numbers[axis] : 0});
+                            .scale_factor = uses_factor ? numbers[axis] : 0});
   }
   return result;
 }

@@ -18,7 +18,7 @@ Tensor normalize_scores(const Tensor& input, std::int64_t dim, bool log) {
   const int axis = wrap_axis(dim, input.dim());
   if (input.dim() == 0) return squeeze(normalize_scores(unsqueeze(input, 0), 0, log), 0);
 
-  const Tensor result =
+  Tensor result =
       input.is_contiguous() ? Tensor::empty_like(input) : Tensor::empty(input.shape(), input.dtype());
   launch(kernels::Softmax{.out = write(result), .in = read(input), .axis = axis, .log = log});
   if (Tape tape{input}) {
