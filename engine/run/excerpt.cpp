@@ -82,12 +82,11 @@ Excerpt::Excerpt(Run& run) : index_(std::make_shared<Json>()) {
              {"cudnn", modes.cudnn},
              {"random", {modes.random.seed, modes.random.offset}}};
   if (cursor.moment.tick > 0 || !run.config().resume.empty()) {
-    (*index_)["values"] = save_values(run.interpreter(), run.inventory(), arrays_);
+    (*index_)["values"] = save_values(run, arrays_);
   }
-  for (const Split& split : run.splits())
-    (*index_)["splits"][split.config().name]["length"] = split.samples();
-  // A column cannot be empty, so a split that the excerpt never loads still keeps one sample.
   for (const Split& split : run.splits()) {
+    (*index_)["splits"][split.config().name]["length"] = split.samples();
+    // A column cannot be empty, so a split that the excerpt never loads still keeps one sample.
     samples_[split.config().name] = {run.excerpt() ? run.excerpt()->samples_of(split.config()).front() : 0};
   }
 }
@@ -180,13 +179,9 @@ Run::Cursor Excerpt::resume(Run& run) {
     context.modes.grad_set_at = &run.config().phases[phase].where;
     context.modes.cudnn = index.at("cudnn");
     context.modes.random = {index.at("random").at(0), index.at("random").at(1)};
-    const Scoped site(context.site, {.where = &(places_["/resume"] = locate(run.config(), "/resume")),
+    const Scoped site(context.site, {.where = &places_.emplace_back(locate(run.config(), "/resume")),
                                      .when = cursor.moment});
-    restore_values(index.at("values"), arrays_, run.interpreter(), run.inventory(), places_);
-    for (const auto& module : run.inventory().modules()) {
-      if (module->mode_set_at && module->mode_set_at->when.phase >= std::ssize(run.config().phases))
-        module->mode_set_at.reset();
-    }
+    restore_values(index.at("values"), arrays_, run, places_);
     return cursor;
   });
 }

@@ -40,7 +40,7 @@ class Excerpt {
   std::shared_ptr<Json> index_;
   NamedArrays arrays_;
   std::map<std::string, std::set<std::int64_t>> samples_;  ///< By split.
-  std::map<std::string, Location> places_;
+  std::deque<Location> places_;                            ///< That restored sites point to.
 };
 
 }  // namespace culprit::engine

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "engine/autograd/in_place.h"
+#include "engine/config/json_source.h"
 #include "engine/lang/containers.h"
 #include "engine/lang/members.h"
 #include "engine/lang/nesting.h"
@@ -25,7 +26,8 @@ class Saver {
   Json save(const Module& module) {
     Json saved = {{"training", module.training}, {"members", Json::object()}};
     if (const auto& site = module.mode_set_at; site && site->where != nullptr) {
-      saved["mode_set_at"] = {site->where->pointer, site->when.phase, site->when.epoch, site->when.step};
+      saved["mode_set_at"] = {site->where->pointer, site->where->begin, site->where->end,
+                              site->when.phase,     site->when.epoch,   site->when.step};
     }
     for (const auto& [name, value, role] : module.members()) {
       if (role == Module::Role::Child) continue;
@@ -88,19 +90,16 @@ class Saver {
 
 class Restorer {
  public:
-  Restorer(const NamedArrays& arrays, const Inventory& inventory) : arrays_(arrays) {
-    for (const auto& module : inventory.modules()) modules_[module->path.text()] = module;
+  Restorer(const NamedArrays& arrays, const Run& run, std::deque<Location>& places)
+      : arrays_(arrays), config_(run.config()), places_(places) {
+    for (const auto& module : run.inventory().modules()) modules_[module->path.text()] = module;
   }
 
-  void restore_module(const std::string& path, const Json& saved, std::map<std::string, Location>& places) {
+  void restore_module(const std::string& path, const Json& saved) {
     if (!modules_.contains(path)) return;
     Module& module = *modules_[path];
     module.training = saved.at("training");
-    if (saved.contains("mode_set_at")) {
-      const Json& site = saved["mode_set_at"];
-      const Location& where = places[site.at(0)] = {site.at(0)};
-      module.mode_set_at = Site{.where = &where, .when = {site.at(1), site.at(2), site.at(3)}};
-    }
+    if (saved.contains("mode_set_at")) module.mode_set_at = restore_site(saved["mode_set_at"]);
     for (const auto& [name, member] : saved.at("members").items()) {
       const Value* built = module.find(name);
       if (auto value = restore(member.at(1), built != nullptr ? *built : Value()))
@@ -131,6 +130,20 @@ class Restorer {
   template <class Map>
   static std::optional<Value> look_up(const Map& map, const typename Map::key_type& key) {
     return map.contains(key) ? std::optional<Value>(map.at(key)) : std::nullopt;
+  }
+
+  /// Gives nothing if the config has been edited so that the place is gone.
+  std::optional<Site> restore_site(const Json& saved) {
+    const JsonEntry entry =
+        JsonEntry(config_.text, *config_.document, *config_.spans).nearest(saved.at(0).get<std::string>());
+    const int begin = saved.at(1), end = saved.at(2);
+    const Moment when{saved.at(3), saved.at(4), saved.at(5)};
+    if (!entry.value().is_string() || when.phase >= std::ssize(config_.phases)) return std::nullopt;
+    const CodeLine line = entry.code();
+    const bool fits = 0 <= begin && begin <= end && end <= line.size();
+    const bool is_written = !config_.standard_loop || when.phase < 0;
+    return Site{.where = &places_.emplace_back(fits && is_written ? line.locate(begin, end) : entry.where()),
+                .when = when};
   }
 
   Value restore_tensor(const Json& saved, const Value& built) {
@@ -189,6 +202,8 @@ class Restorer {
   }
 
   const NamedArrays& arrays_;
+  const Config& config_;
+  std::deque<Location>& places_;
   std::map<std::string, std::shared_ptr<Module>> modules_;
   std::map<std::size_t, Value> restored_;
   std::set<const TensorImpl*> taken_;
@@ -196,20 +211,19 @@ class Restorer {
 
 }  // namespace
 
-Json save_values(const Interpreter& interpreter, const Inventory& inventory, NamedArrays& arrays) {
+Json save_values(Run& run, NamedArrays& arrays) {
   Saver saver(arrays);
   Json modules = Json::object(), variables = Json::object();
-  for (const auto& module : inventory.modules()) modules[module->path.text()] = saver.save(*module);
-  for (const auto& [name, value] : interpreter.globals())
+  for (const auto& module : run.inventory().modules()) modules[module->path.text()] = saver.save(*module);
+  for (const auto& [name, value] : run.interpreter().globals())
     variables[name.text()] = saver.save(value, name.text());
   return {{"modules", modules}, {"variables", variables}};
 }
 
-void restore_values(const Json& saved, const NamedArrays& arrays, Interpreter& interpreter,
-                    const Inventory& inventory, std::map<std::string, Location>& places) {
-  Restorer restorer(arrays, inventory);
-  for (const auto& [path, module] : saved.at("modules").items())
-    restorer.restore_module(path, module, places);
+void restore_values(const Json& saved, const NamedArrays& arrays, Run& run, std::deque<Location>& places) {
+  Restorer restorer(arrays, run, places);
+  Interpreter& interpreter = run.interpreter();
+  for (const auto& [path, module] : saved.at("modules").items()) restorer.restore_module(path, module);
   for (const auto& [name, variable] : saved.at("variables").items()) {
     const Value* built = interpreter.find(name);
     if (auto value = restorer.restore(variable, built != nullptr ? *built : Value()))

@@ -214,7 +214,7 @@ void fix_graph_reuse(Fault& fault) {
 
 void fix_no_grad_path(Fault& fault) {
   const Fact cut = fault.evidence["cut"];
-  if (cut.is("detach")) undo_detach(fault);
+  if (cut.is("detach") || cut.is("op")) undo_detach(fault);
   if (cut.is("no-grad")) {
     for (const Stmt* statement : {fault.at_cause.statement, fault.at_symptom.statement}) {
       if (statement != nullptr) keep_graph_in_place(fault, *statement);

@@ -105,14 +105,16 @@ void switch_off_inplace(Fault& fault) {
 void avoid_the_write(Fault& fault) {
   switch_off_inplace(fault);
   const Expr* target = written(fault);
-  if (target == nullptr || !is_temporary(fault, target)) return;
-  if (without_grad(fault.source, *fault.at_cause.statement) != nullptr) return;
+  if (target == nullptr || without_grad(fault.source, *fault.at_cause.statement) != nullptr) return;
   const auto* update = as<ast::AugmentedAssign>(fault.at_cause.statement);
   const Operation call(fault.at_cause.expr);
-  if (update != nullptr && call.expr == nullptr && as<ast::Name>(target) != nullptr) {
-    spell_out_update(fault, *update);
-  } else if (call.argument("inplace") == nullptr && !(is_in_place(call) && drop_underscores(fault, call))) {
-    write_to_a_copy(fault, *target);
+  const bool temporary = is_temporary(fault, target);
+  if (update != nullptr && call.expr == nullptr && base_of(target) == target) {
+    // Assigning to an attribute keeps the update, but a parameter cannot be replaced so.
+    const bool is_plain_attribute = as<ast::Attribute>(target) != nullptr && fault.evidence["writer"].known();
+    if (temporary || is_plain_attribute) spell_out_update(fault, *update);
+  } else if (temporary && call.argument("inplace") == nullptr) {
+    if (!is_in_place(call) || !drop_underscores(fault, call)) write_to_a_copy(fault, *target);
   }
 }
 
@@ -131,7 +133,7 @@ void save_a_copy(Fault& fault) {
   std::erase_if(operands,
                 [](const Expr* operand) { return as<ast::Literal>(operand) || as<ast::Tuple>(operand); });
   for (const Expr* operand : operands) {
-    if (last_name(base_of(operand)) == name || mentions(*source.origin(operand), member))
+    if ((!name.empty() && last_name(base_of(operand)) == name) || mentions(*source.origin(operand), member))
       named.push_back(operand);
   }
   const auto copy_each = [&](const Exprs& chosen) {

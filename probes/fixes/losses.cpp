@@ -12,12 +12,21 @@ std::vector<double> sizes_of(Fact shape) {
   return sizes;
 }
 
+bool is_column(const Fault& fault, const Expr& expr) {
+  const engine::Config& config = fault.source.config();
+  const auto& columns = config.data[config.phases[fault.phase].split].columns;
+  return std::ranges::count(columns, engine::Symbol(last_name(base_of(&expr))), &engine::ColumnConfig::name) >
+         0;
+}
+
 }  // namespace
 
 void match_loss_shapes(Fault& fault) {
   const Operation loss = fault.operation_at(fault.symptom);
-  const std::vector<Fact> shapes = fault.evidence["shapes"].items();
-  if (shapes.size() < 2 || loss.input() == nullptr || loss.argument("target", 1) == nullptr) return;
+  std::vector<Fact> shapes = fault.evidence["shapes"].items();
+  if (shapes.size() < 2 || !loss.expr || !loss.input() || !loss.argument("target", 1)) return;
+  // The evidence has the prediction first, also for `y - model(x)`.
+  if (loss.is({"sub"}) && is_column(fault, *loss.input())) std::swap(shapes[0], shapes[1]);
   const bool input_is_longer = shapes[0].items().size() > shapes[1].items().size();
   const bool takes_classes = rules::op_mentions(fault.symptom, {"cross_entropy", "nll"}) &&
                              !rules::op_mentions(fault.symptom, {"binary"});

@@ -101,6 +101,7 @@ void fix_eval_rnn_backward(Fault& fault) {
   if (intent.is("freeze")) freeze_instead(fault);
   if (intent.is("freeze") || intent.is("intended")) return go_without_cudnn(fault);
   switch_to_training(fault);
+  if (!intent.known()) go_without_cudnn(fault);
 }
 
 void fix_eval_in_train_mode(Fault& fault) {

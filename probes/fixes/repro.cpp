@@ -56,17 +56,27 @@ class Files {
   std::vector<std::string> names_{kConfig, kState, kBatches};
 };
 
-/// From the tick `first` to the one in which the fault surfaces.
-Excerpt record(Replayer& replayer, std::int64_t first, std::int64_t last) {
+/// From the tick `first` to the one in which the report's first finding is certain.
+Excerpt record(Replayer& replayer, std::int64_t first, const Report& report) {
+  const Finding& finding = report.findings.front();
   Run& run = replayer.run;
   replayer.rewind_to(first);
   Excerpt excerpt(run);
-  for (; run.cursor().moment.tick < last; run.advance()) excerpt.add_tick(run);
+  for (; run.cursor().moment.tick < finding.symptom.tick; run.advance()) excerpt.add_tick(run);
   excerpt.add_tick(run);
   // The search for a spoiling sample swaps in those of the batch next to the failing one.
   engine::Moment neighbour = run.cursor().moment;
   neighbour.step += neighbour.step > 0 ? -1 : 1;
   if (neighbour.step < run.split_of(neighbour.phase).batches()) excerpt.add_batch(run, neighbour);
+
+  // A spoiled gradient that is accumulated becomes an error only in the step that applies it.
+  const auto steps_held = [&] {
+    return run.cursor().steps_completed + (run.cursor().stage == Run::Stage::Step ? 1 : 0);
+  };
+  while (finding.severity == Severity::Error && steps_held() < report.steps_completed) {
+    run.advance();
+    excerpt.add_tick(run);
+  }
   return excerpt;
 }
 
@@ -144,7 +154,7 @@ std::optional<Report> search(Replayer& replayer, const DiagnosisOptions& options
   plain.epochs = plain.steps = plain.seed = std::nullopt;
   for (const std::int64_t start : starts_for(finding)) {
     files.clear();
-    write_repro(replayer.run, record(replayer, start, std::max(finding.symptom.tick, start)), files.folder());
+    write_repro(replayer.run, record(replayer, start, original), files.folder());
     Report report =
         diagnose(engine::load_config(files.folder() / kConfig), *replayer.run.context().backend, plain);
     if (report.status == Status::Interrupted) break;

@@ -46,12 +46,20 @@ void resize_layer(Fault& fault, std::string_view condition) {
   const std::string description = std::string(condition) + rules::resize_advice(layer),
                     needed = layer["needed"].text();
 
-  // A named size is changed where it is set, so that its other uses follow.
+  const auto in_the_call = [&] {
+    offer_without_weights(fault, description, *argument).replace(*argument, needed);
+  };
+  // A count of classes or tokens is best changed where it is set, so that its other uses follow. A size that
+  // does not fit the input is more often right in its other uses.
+  if (fault.evidence["reason"].known()) in_the_call();
   for (const Expr* constant : fault.source.constants_behind(*argument)) {
-    if (number_in(constant) == layer["size"].number())
-      offer_without_weights(fault, description, *constant).replace(*constant, needed);
+    if (constant == argument || number_in(constant) != layer["size"].number()) continue;
+    offer_without_weights(
+        fault, fmt::format("{}, by changing {} where it is set", description, fault.quote(*argument)),
+        *constant)
+        .replace(*constant, needed);
   }
-  offer_without_weights(fault, description, *argument).replace(*argument, needed);
+  in_the_call();
 }
 
 }  // namespace culprit::probes::fixes
