@@ -41,3 +41,7 @@ add_subdirectory(oracle)
 if(CULPRIT_HAS_CUDA AND CULPRIT_HAS_CUPTI)
   add_subdirectory(cuda)
 endif()
+
+if(TARGET culprit)
+  add_subdirectory(watch)
+endif()

@@ -48,7 +48,7 @@ std::optional<Site> joint_leading_to(NodeId freed, const std::vector<at::Tensor>
     if (node == nullptr || !seen.insert(node).second) continue;
     if (id_of(*node) == freed) return joint != nullptr ? std::optional(joint->site) : std::nullopt;
     const Forward* forward = forward_of(id_of(*node));
-    if (forward != nullptr && forward->ran_at == nullptr) joint = forward;
+    if (forward != nullptr && (forward->ran_in == 0 || forward->ran_in == backward_count)) joint = forward;
     for (const auto& edge : node->next_edges()) work.emplace_back(edge.function.get(), joint);
   }
   return std::nullopt;

@@ -20,7 +20,8 @@ struct Forward {
   Site site;
   Moment moment = 0;
   bool is_eval_rnn = false;
-  const Line* ran_at = nullptr;  ///< The last backward() that ran the node.
+  const Line* ran_at = nullptr;  ///< The first backward() that ran the node,
+  std::int64_t ran_in = 0;       ///< and its number, from 1.
 };
 
 namespace graph {
@@ -38,6 +39,7 @@ std::optional<Site> joint_leading_to(NodeId freed, const std::vector<at::Tensor>
 
 /// The backward() that is running, or that ran last.
 inline Site backward_site;
+inline std::int64_t backward_count = 0;
 
 }  // namespace graph
 }  // namespace culprit::adapter

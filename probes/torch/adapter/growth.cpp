@@ -34,9 +34,7 @@ void Growth::add_to(Incident& incident) const {
   growth["initial"] = initial_;
   growth["first_step"] = peaks_.front().first;
   growth["magnitudes"] = magnitudes;
-  for (const auto& [name, tensor] : incident.state()) {
-    if (storage_of(tensor) == largest_) growth["tensor"] = name;
-  }
+  if (const std::string name = incident.name_of(largest_); !name.empty()) growth["tensor"] = name;
   incident.set("origin", "growth").set("growth", growth);
 }
 

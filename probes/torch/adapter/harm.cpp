@@ -17,6 +17,9 @@ struct Harm {
   bool diverged = false;
   bool reached_backward = false;  ///< The latest backward() came from it.
   bool updated_since = false;
+  bool was_looked_at = false;  ///< The program may have seen it, and so chosen to skip the step.
+  std::string tensor;
+  std::size_t poisoned = 0;  ///< How many tensors the last record listed.
 };
 
 struct Judge {
@@ -25,7 +28,7 @@ struct Judge {
   int leads = 0;
   bool has_run_backward = false, has_trained = false;
   Growth growth;
-  ska::flat_hash_map<const void*, bool> is_model;
+  ska::flat_hash_set<const void*> models;
 };
 
 Judge& judge = *new Judge;
@@ -64,7 +67,7 @@ std::vector<std::string> poisoned_in(const Incident& incident) {
 
 enum class Verdict : std::uint8_t { Provisional, Skipped, Certain };
 
-void write(const Harm& harm, Verdict verdict) {
+void write(Harm& harm, Verdict verdict) {
   const Origin& origin = *harm.taint.origin;
   const Site& cause = harm.diverged ? judge.growth.update_site() : origin.site;
   const std::string key = key_of("non-finite", origin.site);
@@ -73,7 +76,8 @@ void write(const Harm& harm, Verdict verdict) {
   Incident incident("non-finite", cause, harm.symptom);
   add_origin(incident, origin);
   incident.set("value", harm.taint.value).set("harm", harm.kind);
-  incident.set_tensor(harm.taint.storage._unsafe_get_target());
+  if (harm.tensor.empty()) harm.tensor = incident.name_of(harm.taint.storage._unsafe_get_target());
+  if (!harm.tensor.empty()) incident.set("tensor", harm.tensor);
   if (harm.diverged) {
     judge.growth.add_to(incident);
     incident.passes(origin.site, "the values overflow here in the end");
@@ -86,7 +90,10 @@ void write(const Harm& harm, Verdict verdict) {
   if (harm.taint.became_nan) incident.passes(*harm.taint.became_nan, "the infinity becomes NaN here");
   if (verdict == Verdict::Skipped) incident.set("skipped", true);
   if (verdict == Verdict::Certain && std::string_view(harm.kind) != "assert") {
-    if (const auto poisoned = poisoned_in(incident); !poisoned.empty()) incident.set("poisoned", poisoned);
+    const std::vector<std::string> poisoned = poisoned_in(incident);
+    if (judge.follow_ups < kFollowUps && poisoned.size() <= harm.poisoned) return;
+    harm.poisoned = poisoned.size();
+    if (!poisoned.empty()) incident.set("poisoned", poisoned);
   }
   incident.write(key, verdict == Verdict::Provisional ? "provisional" : "incident");
 }
@@ -98,49 +105,56 @@ Harm harm_by(const Taint& taint, const char* kind, const Site& symptom) {
   return {taint, kind, symptom, could_be_overflow && judge.growth.has_diverged()};
 }
 
+bool is_suspect(const Taint& taint) {
+  return judge.provisional && judge.provisional->taint.origin == taint.origin;
+}
+
 void dismiss_provisional() {
-  if (judge.provisional) write(*std::exchange(judge.provisional, std::nullopt), Verdict::Skipped);
+  if (judge.provisional) write(*judge.provisional, Verdict::Skipped);
+  judge.provisional.reset();
 }
 
 /// The first harm that an origin did is its symptom.
 void confirm(const Harm& harm) {
   if (is_done()) return;
-  const bool continues = judge.provisional && judge.provisional->taint.origin == harm.taint.origin;
+  const bool continues = is_suspect(harm.taint);
   judge.certain = continues ? *judge.provisional : harm;
   if (continues) judge.provisional.reset();
   dismiss_provisional();
   write(*judge.certain, Verdict::Certain);
 }
 
-void suspect(const Harm& harm) {
-  if (is_done() || (judge.provisional && judge.provisional->taint.origin == harm.taint.origin)) return;
-  // Nothing has been skipped while nothing else has been trained either, so the first suspect stays.
-  if (judge.provisional && !judge.has_trained) return;
-  dismiss_provisional();
-  judge.provisional = harm;
-  write(harm, Verdict::Provisional);
+void settle_provisional(bool training_went_on_without_it) {
+  training_went_on_without_it&& judge.provisional->was_looked_at ? dismiss_provisional()
+                                                                 : confirm(Harm(*judge.provisional));
 }
 
-/// A transform or a metric is a module too, and may well return NaN.
-bool is_model(const void* module) {
-  const auto [entry, is_new] = judge.is_model.emplace(module, false);
-  if (is_new) {
-    const py::gil_scoped_acquire gil;
-    entry->second = program.attr("is_model")(reinterpret_cast<std::uintptr_t>(module)).cast<bool>();
-  }
-  return entry->second;
+void suspect(const Harm& harm) {
+  if (is_done() || is_suspect(harm.taint)) return;
+  // Nothing has been skipped while nothing else has been trained either, so the first suspect stays.
+  if (judge.provisional && !judge.has_trained) return;
+  if (judge.provisional) settle_provisional(true);
+  if (is_done()) return;
+  judge.provisional = harm;
+  write(*judge.provisional, Verdict::Provisional);
+}
+
+bool is_training(const void* module) {
+  const py::gil_scoped_acquire gil;
+  return program.attr("is_training")(reinterpret_cast<std::uintptr_t>(module)).cast<bool>();
 }
 
 bool is_output(const Taint& taint) {
   if (!std::isnan(taint.value) || taint.site.pass != Pass::Forward) return false;
-  return taint.site.outermost != nullptr && is_model(taint.site.outermost);
+  return taint.site.outermost != nullptr &&
+         (taint.origin->is("compiled") || judge.models.count(taint.site.outermost) != 0);
 }
 
 void in_output(const Taint& taint) {
   Site symptom = taint.site;
   symptom.module = symptom.outermost;
   const Harm harm = harm_by(taint, "output", symptom);
-  taint.needs_gradient ? suspect(harm) : confirm(harm);
+  taint.needs_gradient&& is_training(taint.site.outermost) ? suspect(harm) : confirm(harm);
 }
 
 /// Tells an output that the program never read from the steps on the way, which a graph keeps alive.
@@ -151,40 +165,35 @@ bool is_last_result(const Taint& taint) {
   return history::first_since(taint.moment, comes_later) == nullptr;
 }
 
+/// A buffer that a module assigns afresh may be a mask that it has built, so there only NaN counts.
 bool may_be_state(const Taint& taint) {
   return !taint.is_swept && !taint.origin->is_deliberate && taint.site.pass != Pass::Backward &&
-         !taint.site.has(kConstructing) && (taint.is_written || taint.site.module != nullptr);
-}
-
-/// Finds what was written through .data, and buffers that modules keep up themselves.
-void sweep_state() {
-  auto& taints = taint::all();
-  if (std::none_of(taints.begin(), taints.end(), [](auto& entry) { return may_be_state(entry.second); }))
-    return;
-  const py::gil_scoped_acquire gil;
-  for (const at::Tensor& tensor : program.attr("known_state")().cast<std::vector<at::Tensor>>()) {
-    const Taint* taint = is_plain(tensor) ? taint::of(storage_of(tensor)) : nullptr;
-    // A buffer that a module assigns afresh may be a mask that it has built, so there only NaN counts.
-    if (taint != nullptr && may_be_state(*taint) && (taint->is_written || std::isnan(taint->value))) {
-      in_state(*taint);
-    }
-  }
-  for (auto& [storage, taint] : taints) taint.is_swept = true;
-}
-
-bool gradients_still_hold(const Origin& origin) {
-  return std::any_of(taint::all().begin(), taint::all().end(), [&](const auto& entry) {
-    return entry.second.origin.get() == &origin && entry.second.site.pass == Pass::Backward;
-  });
+         !taint.site.has(kConstructing) &&
+         (taint.is_written || (taint.site.module != nullptr && std::isnan(taint.value)));
 }
 
 }  // namespace
 
 bool is_done() { return judge.certain.has_value(); }
 
+void note_call(const Call& call) {
+  if (call.site.outermost == nullptr || judge.models.count(call.site.outermost) != 0) return;
+  if (call.op->is_learning || std::ranges::any_of(call.operands, is_parameter, &Operand::tensor)) {
+    judge.models.insert(call.site.outermost);
+  }
+}
+
 void note_read(const Taint& taint, const Site& reader) {
   if (is_done() || reader.pass != Pass::Forward) return;
-  if (reader.outermost != taint.site.outermost && is_output(taint)) return in_output(taint);
+  if (is_suspect(taint)) {
+    judge.provisional->was_looked_at |= taint.is_scalar || reader.op->effect == Effect::Inspects;
+    return;
+  }
+  if (reader.outermost != taint.site.outermost && is_output(taint)) {
+    in_output(taint);
+    if (is_suspect(taint)) note_read(taint, reader);
+    return;
+  }
   const bool leaves_compiled_region = taint.origin->is("compiled") && !reader.has(kCompiled);
   if (leaves_compiled_region &&
       is_output({.storage = taint.storage, .value = taint.value, .site = taint.origin->site})) {
@@ -194,7 +203,9 @@ void note_read(const Taint& taint, const Site& reader) {
   }
   const bool checks_loss = reader.op->effect == Effect::Inspects && taint.needs_gradient && taint.is_scalar;
   if (checks_loss && !reader.outermost && std::isnan(taint.value) && judge.has_trained) {
-    suspect(harm_by(taint, "loss", reader));
+    Harm harm = harm_by(taint, "loss", reader);
+    harm.was_looked_at = true;
+    suspect(harm);
   }
 }
 
@@ -248,6 +259,21 @@ void leaves_process(const Taint& taint, const Site& site) {
   incident.write(key, "lead");
 }
 
+void sweep_state(bool only_written) {
+  if (is_done()) return;
+  ska::flat_hash_set<StorageId> suspects;
+  for (auto& [storage, taint] : taint::all()) {
+    if (!may_be_state(taint) || (only_written && !taint.is_written) || taint.storage.expired()) continue;
+    taint.is_swept = true;
+    suspects.insert(storage);
+  }
+  if (suspects.empty()) return;
+  const py::gil_scoped_acquire gil;
+  for (const at::Tensor& tensor : program.attr("known_state")().cast<std::vector<at::Tensor>>()) {
+    if (is_plain(tensor) && suspects.count(storage_of(tensor)) != 0) in_state(*taint::of(storage_of(tensor)));
+  }
+}
+
 void at_boundary() {
   taint::catch_up();
   if (is_done()) {
@@ -255,9 +281,9 @@ void at_boundary() {
     --judge.follow_ups;
     return write(*judge.certain, Verdict::Certain);
   }
-  sweep_state();
+  sweep_state(false);
   if (judge.provisional && judge.provisional->updated_since) {
-    judge.provisional->reached_backward ? confirm(Harm(*judge.provisional)) : dismiss_provisional();
+    settle_provisional(!judge.provisional->reached_backward);
   }
   judge.growth.end_round();
 }
@@ -268,8 +294,7 @@ void at_exit(bool died) {
     if (!is_done() && is_last_result(taint) && is_output(taint)) in_output(taint);
   }
   if (!judge.provisional) return;
-  const bool went_on = judge.has_trained && !died && !gradients_still_hold(*judge.provisional->taint.origin);
-  went_on ? dismiss_provisional() : confirm(Harm(*judge.provisional));
+  settle_provisional(judge.has_trained && !died);
 }
 
 }  // namespace culprit::adapter::harm

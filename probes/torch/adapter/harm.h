@@ -10,6 +10,9 @@ namespace culprit::adapter::harm {
 
 bool is_done();
 
+/// Learns which modules are models. A transform or a metric is a module too, and may well return NaN.
+void note_call(const Call& call);
+
 /// An op read tainted values. Outside the module that made them, they are its output.
 void note_read(const Taint& taint, const Site& reader);
 
@@ -26,6 +29,10 @@ bool set_off_assert(StorageId storage, const Site& site);
 /// The values go to another rank, or from a DataLoader's worker to its parent, which cannot know their
 /// origin.
 void leaves_process(const Taint& taint, const Site& site);
+
+/// Looks among parameters and buffers for what was written through .data, or by a module itself. Unless
+/// `only_written`, also for results that a module has since assigned to a buffer.
+void sweep_state(bool only_written);
 
 /// Before each backward() and after each optimizer step.
 void at_boundary();

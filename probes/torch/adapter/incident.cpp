@@ -42,9 +42,13 @@ void Incident::passes(const Site& site, const char* label) {
   chain_.append(describe(site, label));
 }
 
-void Incident::set_tensor(StorageId storage) {
+std::string Incident::name_of(StorageId storage) const {
   const auto found = std::ranges::find(state_, storage, [](auto& named) { return storage_of(named.tensor); });
-  if (found != state_.end()) set("tensor", found->name);
+  return found != state_.end() ? found->name : "";
+}
+
+void Incident::set_tensor(StorageId storage) {
+  if (const std::string name = name_of(storage); !name.empty()) set("tensor", name);
 }
 
 void Incident::keep(const std::vector<NamedTensor>& tensors) {

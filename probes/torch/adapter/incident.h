@@ -36,7 +36,8 @@ class Incident {
   /// Adds a site to the chain, unless it is on a line that the incident has already.
   void passes(const Site& site, const char* label = "");
 
-  /// Names the parameter or buffer that lives in a storage, if one does.
+  /// The parameter or buffer that lives in a storage. Empty if none does.
+  std::string name_of(StorageId storage) const;
   void set_tensor(StorageId storage);
 
   /// Keeps tensors for --save-repro.

@@ -13,7 +13,6 @@ namespace {
 
 using Folders = std::vector<std::u32string>;
 using Tensors = std::vector<at::Tensor>;
-using Traceback = std::vector<std::pair<std::u32string, int>>;
 
 void hooked(const auto& work) {
   if (observer::pauses == 0) guarded(work);
@@ -41,6 +40,7 @@ void before_backward(const Tensors& roots) {
   if (observer::in_backward()) return;
   hooked([&] {
     graph::backward_site = site_here("backward", Pass::Backward);
+    ++graph::backward_count;
     observer::failed_node.reset();
     harm::at_boundary();
     for (const at::Tensor& root : roots) {
@@ -64,6 +64,7 @@ void note_batch(const std::vector<std::pair<std::string, at::Tensor>>& parts,
     for (const auto& [name, tensor] : parts) {
       if (is_plain(tensor)) tensors.push_back({name, tensor});
     }
+    if (in_worker) taint::catch_up();
     const Site site = site_here("DataLoader");
     const auto batch = batches::note(tensors, std::move(samples), site);
     for (const auto& [name, tensor] : tensors) {

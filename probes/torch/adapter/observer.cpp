@@ -103,7 +103,9 @@ class NodeRun final : public Span {
     if (!forward_) return;
     if (failed()) {
       if (!failed_node) failed_node = forward_;
-    } else if (Forward* forward = graph::forward_of(forward_->node)) {
+    } else if (Forward* forward = graph::forward_of(forward_->node);
+               forward != nullptr && forward->ran_in == 0) {
+      forward->ran_in = graph::backward_count;
       forward->ran_at = graph::backward_site.line;
     }
   }
@@ -183,10 +185,22 @@ class OpCall final : public Span {
     collect_results(event);
     history::record(call_);
     if (call_.op->written != 0) in_place::note_writes(call_);
+    harm::note_call(call_);
     taint::after(call_);
+    if (call_.is_bookkeeping) return;
+    const bool has_read = reads_back();
+    // The program has just waited for the device itself, so reading our own results stalls nothing.
+    if (has_read && !on_host(call_.operands[0].tensor)) taint::catch_up();
+    if (has_read || call_.op->written != 0) harm::sweep_state(!has_read || call_.site.module != nullptr);
   }
 
  private:
+  bool reads_back() const {
+    if (call_.operands.empty()) return false;
+    if (call_.op->effect == Effect::Inspects) return call_.results.empty();
+    return !call_.operands[0].tensor.is_cpu() && !call_.results.empty() && call_.results[0].is_cpu();
+  }
+
   void collect_operands(const Op& op, Arguments arguments) {
     const bool keeps_statistics = op.statistics >= 0 && (op.training < 0 || arguments[op.training].toBool());
     for (int i = 0; i < std::min<int>(arguments.size(), 64); ++i) {

@@ -81,6 +81,7 @@ Op op_from(const c10::FunctionSchema& schema) {
     if (argument.is_out()) op.unread |= std::uint64_t{1} << i;
     const std::string& name = argument.name();
     if (name == "running_mean" && stem.find("backward") == std::string::npos) op.statistics = i;
+    op.is_learning |= name == "weight" || name == "params" || name == "target";
     if (name == "train" || name == "training" || name == "use_input_stats") op.training = i;
   }
   return op;

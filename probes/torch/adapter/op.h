@@ -43,7 +43,8 @@ struct Op {
   int statistics = -1;        ///< Where the running mean is; the variance follows it.
   int training = -1;          ///< The argument that holds the mode of a normalisation or an RNN.
   bool is_rnn = false;
-  bool is_view = false;  ///< Reads no value.
+  bool is_learning = false;  ///< A layer with weights, or a loss.
+  bool is_view = false;      ///< Reads no value.
 };
 
 /// Null for an event that is no operator: a custom Function, or a labelled region.

@@ -44,9 +44,8 @@ Refusal cut_before(const at::Tensor& root) {
 void add_operands(Incident& incident, const Refusal& refusal, const std::string& message) {
   std::vector<std::string> dtypes;
   for (const at::ScalarType dtype : refusal.dtypes) dtypes.push_back(dtype_name(dtype));
-  incident.set("reason", message.substr(0, message.find('\n')))
-      .set("shapes", refusal.shapes)
-      .set("dtypes", dtypes);
+  incident.set("reason", message.substr(0, message.find('\n')));
+  if (!dtypes.empty()) incident.set("shapes", refusal.shapes).set("dtypes", dtypes);
 }
 
 }  // namespace
@@ -72,7 +71,12 @@ void note_failed_backward(const std::string& message, const std::vector<at::Tens
   }
 }
 
-void explain_death(const std::string& message, const std::vector<std::pair<std::u32string, int>>& traceback) {
+void explain_death(const std::string& message, const Traceback& traceback) {
+  if (message.starts_with("Expected more than 1 value per channel")) {  // Raised in Python, before any op.
+    Site site = site_in(traceback);
+    site.op = op_named("batch_norm");
+    last_refusal = Refusal{site, site};
+  }
   if (!last_refusal || last_refusal->symptom.line == nullptr) return;
   const Refusal& refusal = *last_refusal;
   const Line& line = *refusal.symptom.line;

@@ -10,7 +10,7 @@ void note_failed_call(const Call& call);
 void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots,
                           const Forward* node);
 
-/// The program is ending with this exception, which was raised under that line of its own code.
-void explain_death(const std::string& message, const std::vector<std::pair<std::u32string, int>>& traceback);
+/// The program is ending with this exception.
+void explain_death(const std::string& message, const Traceback& traceback);
 
 }  // namespace culprit::adapter::refusals

@@ -20,7 +20,7 @@ struct Code {
   int first_line = 0;
   std::u32string file;
   Author author = Author::User;
-  bool calls_module = false;
+  bool calls_module = false, enters_compiler = false;
   std::uint16_t marks = 0;
   ska::flat_hash_map<int, const Line*> lines;
 };
@@ -79,6 +79,7 @@ Code& code_of(PyCodeObject* object) {
   code.author = author_of(code.file);
   const std::u32string function = text_of(object->co_name);
   code.calls_module = function == U"_wrapped_call_impl";
+  code.enters_compiler = code.file.ends_with(U"/torch/_dynamo/eval_frame.py");
   for (const auto& [part, mark] : kMarkedFiles) {
     if (code.author != Author::User && code.file.find(part) != std::u32string::npos) code.marks |= mark;
   }
@@ -107,6 +108,14 @@ void set_folders(std::vector<std::u32string> framework, std::vector<std::u32stri
   sources.libraries = std::move(libraries);
 }
 
+Site site_in(const Traceback& traceback) {
+  Site site{.step = steps_completed};
+  for (const auto& [file, number] : traceback) {
+    if (author_of(file) == Author::User) site.line = &*sources.lines.insert({file, number}).first;
+  }
+  return site;
+}
+
 Site current_site() {
   Site site{.step = steps_completed};
   std::uint16_t wanted = 0xffff;
@@ -120,8 +129,9 @@ Site current_site() {
     if (code.calls_module) {
       site.outermost = frame.self;
       if (site.module == nullptr) site.module = frame.self;
-    } else if ((code.marks & kCompiled) != 0) {
+    } else if ((code.marks & kCompiled) != 0 || (code.enters_compiler && site.has(kCompiled))) {
       site.line = site.library = nullptr;  // What lay beneath was generated code.
+      site.module = site.outermost = nullptr;
     } else if (site.line == nullptr && code.author == Author::User) {
       site.line = line_of(frame, code);
       wanted &= ~kConstructing;

@@ -51,6 +51,11 @@ void set_folders(std::vector<std::u32string> framework, std::vector<std::u32stri
 /// Reads the calling thread's stack, down to the backward() that it runs under, if any.
 Site current_site();
 
+/// Files and line numbers, outermost first.
+using Traceback = std::vector<std::pair<std::u32string, int>>;
+
+Site site_in(const Traceback& traceback);
+
 /// Optimizer steps completed so far.
 inline std::int64_t steps_completed = 0;
 

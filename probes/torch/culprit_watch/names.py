@@ -8,7 +8,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import nn
@@ -34,7 +34,8 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 def variable_names() -> dict[int, str]:
     """The variables that hold modules. An outer frame's name wins, since inner ones are parameters."""
-    frames = [frame for frame, _ in traceback.walk_tb(getattr(sys, "last_traceback", None))]
+    fatal = getattr(sys, "last_traceback", sys.exc_info()[2])
+    frames = [frame for frame, _ in traceback.walk_tb(fatal)]
     if innermost := sys._current_frames().get(threading.main_thread().ident or 0):
         frames += reversed([frame for frame, _ in traceback.walk_stack(innermost)])
     theirs = [frame for frame in frames if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))]
@@ -49,10 +50,14 @@ def variable_names() -> dict[int, str]:
 class Names:
     """The path of every module, from the variable that holds its outermost parent."""
 
+    variables: ClassVar[dict[int, str]] = {}
+
     def __init__(self) -> None:
         self.modules = {id(module): module for module in live_modules()}
         self.paths: dict[int, str] = {}
-        variables = variable_names()
+        # The function whose variable named a module may have returned since the last time.
+        Names.variables = {key: name for key, name in Names.variables.items() if key in self.modules}
+        variables = Names.variables = {**variable_names(), **Names.variables}
         children = {id(child) for module in self.modules.values() for child in module._modules.values()}
         roots = [module for key, module in self.modules.items() if key not in children]
         for root in sorted(roots, key=lambda module: id(module) not in variables):
@@ -77,30 +82,29 @@ class Names:
         return list(found.values())
 
 
-class KnownState:
-    """Lists parameters and buffers for a caller that may ask at every step, so it searches ever less often."""
+class KnownModules:
+    """Lists the modules for a caller that may ask at every step, so it searches the heap ever less often."""
 
     def __init__(self) -> None:
         self.calls = 0
         self.modules: list[weakref.ref[nn.Module]] = []
 
-    def __call__(self) -> list[torch.Tensor]:
+    def __call__(self) -> list[nn.Module]:
         self.calls += 1
         if self.calls & (self.calls - 1) == 0:
             self.modules = [weakref.ref(module) for module in live_modules()]
-        alive = (module for reference in self.modules if (module := reference()) is not None)
-        return [tensor for module in alive for _, tensor in own_tensors(module)]
+        return [module for reference in self.modules if (module := reference()) is not None]
 
 
-known_state = KnownState()
+known_modules = KnownModules()
 
 
-def is_model(key: int) -> bool:
-    """Whether a module has weights or is a loss. One that is gone already was no model."""
-    for module in live_modules():
-        if id(module) == key:
-            return isinstance(module, nn.modules.loss._Loss) or next(module.parameters(), None) is not None
-    return False
+def known_state() -> list[torch.Tensor]:
+    return [tensor for module in known_modules() for _, tensor in own_tensors(module)]
+
+
+def is_training(key: int) -> bool:
+    return all(module.training for module in known_modules() if id(module) == key)
 
 
 def has_optimizer() -> bool:

@@ -1,0 +1,321 @@
+import io
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+from . import expects, healthy
+from .common import batch, loader, mlp, sgd
+
+RULE = "non-finite"
+
+
+@expects(RULE, harm="buffer", born="nan", poisoned=["model.1.running_mean", "model.1.running_var"])
+def batchnorm_poisoned_by_a_skipped_batch():
+    model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8))
+    optimizer = sgd(model)
+    for step in range(4):
+        x = batch()
+        x[3] *= step != 2
+        x = x / x.abs().amax(1, keepdim=True)  # cause
+        loss = model(x).pow(2).mean()  # symptom
+        if torch.isfinite(loss):
+            loss.backward()
+            optimizer.step()
+
+
+@expects(RULE, harm="buffer", born="inf", poisoned=["model.running_var"], cause={"op": "batch_norm"})
+def running_variance_overflows_behind_finite_outputs():
+    model = nn.BatchNorm1d(6)
+    model(batch() * 1e20).sum().item()  # cause
+
+
+@expects(RULE, harm="buffer", tensor="model.scale")
+def buffer_that_a_module_keeps_itself():
+    class Tracker(nn.Linear):
+        def forward(self, x):
+            spread = x.std()  # cause
+            self.scale = 0.9 * self.scale + 0.1 * spread
+            return super().forward(x)
+
+    model = Tracker(1, 1)
+    model.register_buffer("scale", torch.ones(()))
+    for rows in (4, 1, 4):
+        model(torch.randn(rows, 1)).sum().backward()
+
+
+@expects(RULE, harm="gradient", born="inf", value="nan", cause={"pass": "backward", "op": "sqrt"})
+def sqrt_at_zero():
+    model, x = nn.Linear(6, 4), batch()
+    optimizer = torch.optim.Adam(model.parameters())
+    distance = (model(x) - model(x)).pow(2).sum(1).sqrt()  # cause
+    distance.mean().backward()
+    optimizer.step()  # symptom
+
+
+@expects(RULE, harm="parameter", poisoned=["model.weight", "model.bias"])
+def branch_that_where_did_not_pick_with_updates_through_data():
+    model = nn.Linear(6, 4)
+    out = model(batch())
+    root = out.sqrt()  # cause
+    torch.where(out > 0, root, 0).sum().backward()
+    for weight in model.parameters():
+        weight.data -= 0.1 * weight.grad
+    out.sum().item()
+
+
+@expects(RULE, harm="loss", born="inf", value="nan", cause={"op": "exp"})
+def overflow_beside_a_nan_that_is_discarded():
+    model = mlp(4)
+    harmless = torch.log(batch()[:, :4]).nan_to_num()
+    weights = (model(batch()) + 200).exp()  # cause
+    loss = (weights / weights.sum(1, keepdim=True) + harmless).sum()
+    loss.backward()  # symptom
+
+
+@expects(RULE, harm="loss", cause={"op": "softmax"})
+def attention_row_fully_masked():
+    mask = torch.zeros(8, 6, dtype=torch.bool)
+    mask[2] = True
+    scores = nn.Linear(6, 6)(batch()).masked_fill(mask, -math.inf)
+    attention = scores.softmax(1)  # cause
+    attention.sum().backward()
+
+
+@expects(RULE, harm="loss", cause={"step": 1})
+def every_target_ignored():
+    model = mlp(4)
+    optimizer = sgd(model)
+    for label in (0, -100, 1):
+        loss = F.cross_entropy(model(batch()), torch.full((8,), label))  # cause
+        loss.backward()
+        optimizer.step()
+
+
+@expects(RULE, cause={"pass": "update"}, eps=1e-8, dtype="float16")
+def adam_epsilon_vanishes_in_half():
+    model = mlp().half()
+    optimizer = torch.optim.Adam(model.parameters(), eps=1e-8)
+    (model(batch().half()).sum() * 1e-4).backward()
+    optimizer.step()  # cause
+
+
+@expects(RULE, origin="growth", lr=0.9)
+def learning_rate_diverges():
+    model = nn.Sequential(nn.Linear(6, 16), nn.Linear(16, 1))
+    optimizer = sgd(model, lr=0.9)
+    for _ in range(40):
+        optimizer.zero_grad()
+        F.mse_loss(model(batch()), torch.randn(8, 1)).backward()
+        optimizer.step()  # cause
+
+
+@expects(RULE, origin="checkpoint", poisoned=["model.running_var"])
+def nan_arrives_with_a_checkpoint():
+    model, file = nn.BatchNorm1d(6), io.BytesIO()
+    torch.save({**model.state_dict(), "running_var": torch.full((6,), math.nan)}, file)
+    model.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))  # cause
+    model.num_batches_tracked.item()
+
+
+@expects(RULE, origin="sample", harm="output", sample=21, position=[4])
+def nan_sample_in_inference():
+    rows = torch.tensor([[math.nan if (i, j) == (21, 4) else 1.0 for j in range(6)] for i in range(32)])
+    model = mlp(3).eval()
+    with torch.inference_mode():
+        for (x,) in loader(rows, shuffle=True):  # cause
+            model(x).argmax(1)  # symptom
+
+
+@expects(RULE, origin="op", sample=11)
+def silent_clip_normalised_in_a_worker():
+    class Clips(torch.utils.data.Dataset):
+        def __len__(self):
+            return 16
+
+        def __getitem__(self, index):
+            clip = torch.randn(6) * (index != 11)
+            return clip / clip.abs().max()  # cause
+
+    model = mlp()
+    optimizer = sgd(model)
+    for x in DataLoader(Clips(), batch_size=4, shuffle=True, num_workers=1):
+        model(x).sum().backward()
+        optimizer.step()
+
+
+@expects(RULE, origin="op", sample=18, on_device={"origin": "op"})
+def one_finite_sample_behind_it():
+    rows = torch.rand(32, 6) + 0.1
+    rows[18, 2] = -1
+    model = mlp()
+    for (x,) in loader(rows, shuffle=True):
+        model(x.log()).sum().backward()  # cause
+
+
+@expects(RULE, origin="input")
+def nan_from_python_data():
+    x = torch.tensor([[1.0, math.nan, 3, 4, 5, 6]])  # cause
+    model = mlp()
+    model(x.relu()).sum().backward()
+
+
+@expects(RULE, origin="uninitialized")
+def weight_that_was_never_initialised():
+    torch.use_deterministic_algorithms(True)  # Fills new memory with NaN.
+    weight = nn.Parameter(torch.empty(6, 2))  # cause
+    (batch() @ weight).sum().backward()
+
+
+@expects(RULE, harm="assert", dtype="float16")
+def tiny_temperature_breaks_sampling():
+    scaled = (batch().half() + 5) / 1e-5  # cause
+    torch.multinomial(scaled.softmax(1).float(), 1)  # symptom
+
+
+@expects(RULE, cause={"pass": "backward"})
+def custom_backward():
+    class Root(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient / ctx.saved_tensors[0]  # cause
+
+    model = nn.Linear(6, 2)
+    Root.apply(model(batch()) * 0).sum().backward()
+    sgd(model).step()
+
+
+@expects(RULE, harm="output")
+def policy_that_kills_a_distribution():
+    model = mlp(2)
+    state = batch().log()  # cause
+    torch.distributions.Normal(model(state), 1)
+
+
+@expects(RULE, harm="output")
+def validation_that_keeps_gradients_on():
+    model = mlp()
+    model(batch()).sum().backward()
+    sgd(model).step()
+    model.eval()
+    model(batch().acos()).mean().item()  # cause
+
+
+@expects(RULE, harm="loss")
+def forward_overflow_under_a_scaler():
+    model, scaler = mlp(), torch.amp.GradScaler("cpu")
+    optimizer = sgd(model)
+    for size in (1, 1e6, 1):
+        loss = (model(batch()).abs() * size + size).half().float().mean()  # cause
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+@expects(RULE, severity="warning", skipped=True)
+def step_that_the_loop_skips():
+    model = mlp()
+    optimizer = sgd(model)
+    for step in range(5):
+        x = (batch().abs() - 9 * (step in (0, 2))).sqrt()  # cause
+        loss = model(x).sum()
+        if torch.isfinite(loss):
+            loss.backward()
+            optimizer.step()
+
+
+@expects(RULE, severity="warning", skipped=True)
+def step_that_the_loop_skips_after_backward():
+    model = mlp()
+    optimizer = sgd(model)
+    for step in range(4):
+        optimizer.zero_grad()
+        loss = (model(batch()).abs() + 1 - 99 * (step == 3)).log().sum()  # cause
+        loss.backward()
+        if torch.isfinite(nn.utils.clip_grad_norm_(model.parameters(), 1.0)):
+            optimizer.step()
+
+
+@healthy
+def causal_masks_and_a_scaler_that_backs_off():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(6, 2, 8, batch_first=True), 1)
+    model.register_buffer("mask", torch.ones(5, 5).tril().log())
+    optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler("cpu", init_scale=2.0**24)
+    for _ in range(14):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", dtype=torch.float16):
+            loss = model(torch.randn(4, 5, 6), mask=model.mask)[..., 0].mean().half()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()
+        scaler.step(optimizer)
+        scaler.update()
+    assert scaler.get_scale() < 2.0**24
+    model.load_state_dict(model.state_dict())
+
+
+@healthy
+def missing_values_are_replaced():
+    class Imputer(nn.Linear):
+        def forward(self, x):
+            self.seen = x.mean()
+            return super().forward(torch.where(x.isnan(), 0, x))
+
+    rows = torch.randn(32, 6)
+    rows[rows > 1] = math.nan
+    model, transform = Imputer(6, 6), nn.Dropout(0.1)
+    optimizer = sgd(model)
+    for (x,) in loader(rows, num_workers=1):
+        known = ~x.isnan()
+        F.mse_loss(model(transform(x))[known], x[known]).backward()
+        optimizer.step()
+        x.nanmean().item()
+
+
+@healthy
+def infinities_that_are_meant():
+    model = mlp(4)
+    model.transitions = nn.Parameter(torch.zeros(4))
+    model.transitions.data[0] = -math.inf
+    model.register_buffer("lowest", torch.tensor(math.inf))
+    optimizer, best = sgd(model), torch.tensor(math.inf)
+    for _ in range(3):
+        logits = model(batch()) + model.transitions
+        loss = logits.logsumexp(1).mean() + torch.zeros(3, requires_grad=True).norm()
+        best = torch.minimum(best, loss.detach())
+        loss.backward()
+        optimizer.step()
+        model.lowest.copy_(torch.minimum(model.lowest, best))
+        f"{(loss * 1e4).exp().item()} {(torch.tensor(0.0) / 0).item()}"
+
+
+@healthy
+def unusual_tensors_and_transforms():
+    model, x = mlp(6), batch()
+    for reentrant in (True, False):
+        masked = checkpoint(lambda h: model(h).masked_fill(x > 2, -math.inf), model(x), use_reentrant=reentrant)
+        masked.softmax(1)[:, 0].sum().backward()
+    torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x)
+    (gradient,) = torch.autograd.grad(model(x.requires_grad_()).sum(), x, create_graph=True)
+    gradient.pow(2).sum().backward()
+    table = nn.Embedding(5, 3, sparse=True)
+    table(torch.tensor([1])).sum().backward()
+    torch.optim.SparseAdam(table.parameters()).step()
+    mlp().to("meta")(torch.empty(2, 6, device="meta"))
+    torch.nested.nested_tensor([batch(), batch()[:3]], layout=torch.jagged).relu()
+    torch.nested.nested_tensor([batch(), batch()[:3]]).relu()
+    torch.fft.fft(batch()).conj().imag.exp()
+    torch.quantize_per_tensor(batch(), 0.1, 0, torch.qint8).dequantize()
+    batch().to_mkldnn().to_dense().to(torch.float8_e4m3fn).float().expand(3, 8, 6).flip(0)[:0].sum()
+    torch.jit.trace(model, batch())(batch())
+    with torch.profiler.profile():
+        optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
+        optimizer.step(lambda: (loss := model(batch()).pow(2).mean(), loss.backward())[0])

@@ -1,0 +1,94 @@
+"""`culprit report DIR` on made-up records, including late, missing and torn ones."""
+
+import json
+
+import pytest
+from watching import merge
+
+
+class Launch:
+    def __init__(self, folder, status=0):
+        self.folder = folder
+        folder.mkdir()
+        self.write("launch", command=["train"], host=folder.name, time=0)
+        self.write("attached", probe="torch", time=0)
+        if status is not None:
+            self.write("exit", status=status, time=99)
+
+    def write(self, kind, pid=1, time=1, **fields):
+        with open(self.folder / f"{pid}.jsonl", "a") as file:
+            print(json.dumps({"record": kind, "pid": pid, "time": time, **fields}), file=file)
+
+    def incident(self, rank, line, kind="incident", rule="non-finite", time=1, step=3, kernel="", **evidence):
+        site = {"file": "train.py", "line": line, "source": f"f{line}()", "rank": rank, "step": step, "kernel": kernel}
+        incident = {"rule": rule, "cause": site, "symptom": site, "evidence": evidence}
+        self.write(kind, pid=rank, time=time, key=str(line), incident=incident)
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    return Launch(tmp_path / "a"), Launch(tmp_path / "b")
+
+
+def causes(folder):
+    return [(f["cause"]["rank"], f["cause"]["line"], f["severity"]) for f in merge(folder).findings]
+
+
+def test_the_origin_wins_although_its_clock_is_behind(tmp_path, nodes):
+    nodes[0].incident(0, 20, origin="rank", time=1)
+    nodes[1].incident(1, 10, kind="provisional", origin="op", time=5)
+    assert causes(tmp_path) == [(1, 10, "error")]
+
+
+def test_a_sender_that_came_to_no_harm_is_found_by_its_lead(tmp_path, nodes):
+    nodes[0].incident(0, 20, origin="rank")
+    assert causes(tmp_path) == [(0, 20, "error")]
+    nodes[1].incident(1, 5, kind="lead", origin="op", step=0)
+    nodes[1].incident(1, 10, kind="lead", origin="op")
+    assert causes(tmp_path) == [(1, 10, "error")]
+
+
+def test_a_lead_alone_is_no_finding(tmp_path, nodes):
+    nodes[1].incident(1, 10, kind="lead", origin="op")
+    assert merge(tmp_path).status == 0
+
+
+def test_a_later_record_revises_an_earlier_one(tmp_path, nodes):
+    nodes[0].incident(0, 10, kind="provisional", origin="op")
+    nodes[0].incident(0, 10, origin="op", skipped=True, time=2)
+    assert causes(tmp_path) == [(0, 10, "warning")]
+
+
+def test_one_fault_on_every_rank_is_one_finding(tmp_path, nodes):
+    nodes[0].incident(0, 10, rule="inplace-conflict", step=4)
+    nodes[1].incident(1, 10, rule="inplace-conflict", time=2)
+    nodes[1].incident(1, 30, rule="inplace-conflict", time=3)
+    assert causes(tmp_path) == [(1, 10, "error"), (1, 30, "error")]
+    assert merge(tmp_path).findings[0]["evidence"]["ranks"] == [0, 1]
+
+
+def test_a_trap_joins_the_assert_that_explains_it(tmp_path, nodes):
+    nodes[0].incident(0, 99, rule="device-assert", checks="trap", kernel="nll_loss_kernel")
+    nodes[0].incident(0, 10, rule="device-assert", checks="class", value=7, size=3, time=2)
+    (finding,) = merge(tmp_path).findings
+    assert (finding["cause"]["line"], finding["symptom"]["kernel"]) == (10, "nll_loss_kernel")
+
+
+def test_a_torn_last_line_loses_nothing_before_it(tmp_path, nodes):
+    nodes[0].incident(0, 10, origin="op")
+    with open(nodes[0].folder / "0.jsonl", "a") as file:
+        file.write('{"record": "incident", "inci')
+    assert causes(tmp_path) == [(0, 10, "error")]
+
+
+def test_a_damaged_line_is_not_clean(tmp_path, nodes):
+    (nodes[0].folder / "5.jsonl").write_text("\0\0\0\n")
+    assert merge(tmp_path).status == 2
+
+
+@pytest.mark.parametrize(("status", "words"), [(None, "on c is still running, or was killed"), (9, "status 9 on c")])
+def test_a_node_that_did_not_end_well(tmp_path, nodes, status, words):
+    Launch(tmp_path / "c", status)
+    outcome = merge(tmp_path)
+    assert outcome.status == 2
+    assert words in " ".join((outcome.out + outcome.err).split())

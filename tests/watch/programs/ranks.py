@@ -1,0 +1,21 @@
+"""Two ranks of DDP. Rank 1 makes an infinite gradient from a finite loss, or with `killed` just dies."""
+
+import os
+import signal
+import sys
+
+import torch
+
+torch.distributed.init_process_group("gloo")
+rank = torch.distributed.get_rank()
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(6, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(4):
+    is_unlucky = rank == 1 and step == 2
+    if is_unlucky and "killed" in sys.argv:
+        os.kill(os.getpid(), signal.SIGKILL)
+    optimizer.zero_grad()
+    error = model(torch.randn(8, 6)).pow(2).mean() * (not is_unlucky)
+    error.sqrt().backward()  # cause
+    optimizer.step()
+torch.distributed.destroy_process_group()

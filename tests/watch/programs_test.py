@@ -1,0 +1,89 @@
+"""Whole PyTorch jobs: what the program is left with, how it is stopped, and several ranks and nodes."""
+
+import json
+import socket
+import struct
+import subprocess
+from pathlib import Path
+
+from watching import ENVIRONMENT, HERE, PYTHON, Running, marked_line, merge, watch
+
+
+def test_results_are_bit_identical():
+    plain = subprocess.check_output([PYTHON, "programs/healthy.py"], text=True, cwd=HERE, env=ENVIRONMENT)
+    outcome = watch("--", PYTHON, "programs/healthy.py")
+    assert (outcome.status, outcome.out, outcome.report["status"]) == (0, plain, "clean")
+    assert outcome.report["steps_completed"] == 5
+    assert outcome.report["probes"]["non-finite"] == {"ran": True}
+    assert not outcome.report["probes"]["double-softmax"]["ran"]
+
+
+def test_another_failure_is_not_clean_nor_blamed_on_an_op_that_was_caught():
+    code = "import torch\ntry: torch.ones(2) @ torch.ones(3)\nexcept RuntimeError: pass\nraise RuntimeError('own')"
+    outcome = watch("--", PYTHON, "-c", code)
+    assert (outcome.status, outcome.findings, outcome.report["status"]) == (2, [], "error")
+    assert outcome.report["environment"]["exit_status"] == 1
+    assert "RuntimeError: own" in outcome.err
+
+
+def test_without_a_compiler_the_program_runs_unwatched(tmp_path):
+    env = {"CXX": "no-such-compiler", "CULPRIT_CACHE_DIR": str(tmp_path)}
+    outcome = watch("--", PYTHON, "-c", "import torch; print(torch.ones(2).sum().item())", env=env)
+    assert (outcome.status, outcome.out) == (2, "2.0\n")
+    assert "no-such-compiler was not found" in outcome.report["probes"]["non-finite"]["reason"]
+
+
+def read_safetensors(path):
+    content = Path(path).read_bytes()
+    (size,) = struct.unpack_from("<Q", content)
+    data = content[8 + size :]
+    return {name: data[slice(*about["data_offsets"])] for name, about in json.loads(content[8 : 8 + size]).items()}
+
+
+def test_stop_ends_a_job_under_a_shell_and_keeps_the_batch(tmp_path):
+    outcome = watch("--stop", "--save-repro", tmp_path, "--", "sh", "-c", '"$0" programs/endless.py; echo on', PYTHON)
+    assert (outcome.status, outcome.out) == (1, "")
+    assert outcome.err.count("error[device-assert]") == 1
+    (finding,) = outcome.findings
+    assert (finding["cause"]["line"], finding["evidence"]["sample"]) == (marked_line("programs/endless.py"), 9)
+    tensors = read_safetensors(finding["evidence"]["repro"])
+    assert tensors["batch.1"] == tensors["operand.1"] == struct.pack("<4q", 2, 7, 1, 2)
+    assert tensors["batch.0"] == struct.pack("<12f", *[1] * 12)
+
+
+def test_ddp_broadcast_between_two_forwards():
+    outcome = watch("--", PYTHON, "programs/two_forwards.py")
+    (finding,) = outcome.findings
+    assert finding["cause"]["line"] == marked_line("programs/two_forwards.py")
+    assert (finding["evidence"]["writer"], finding["symptom"]["module"]) == ("ddp-broadcast", "net.1")
+    assert finding["evidence"]["tensor"].startswith("net.1.running_")
+    assert outcome.report["environment"]["exit_status"] == 1
+
+
+def torchrun(*words):
+    return [PYTHON, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", *words]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"--master-port={server.getsockname()[1]}"
+
+
+def test_two_nodes_merge_into_the_rank_where_it_began(tmp_path):
+    port = free_port()
+    commands = [torchrun(port, "--nnodes=2", f"--node-rank={node}", "programs/ranks.py") for node in (0, 1)]
+    nodes = [Running("watch", "--dir", tmp_path, "--", *command) for command in commands]
+    assert [node.finish().status for node in nodes] == [1, 1]
+
+    outcome = merge(tmp_path)
+    (finding,) = outcome.findings
+    cause = {key: finding["cause"][key] for key in ("line", "rank", "step", "pass")}
+    assert cause == {"line": marked_line("programs/ranks.py"), "rank": 1, "step": 2, "pass": "backward"}
+    assert (outcome.status, finding["evidence"]["ranks"]) == (1, [0, 1])
+
+
+def test_a_killed_rank_is_no_clean_run_and_no_finding(tmp_path):
+    outcome = watch("--dir", tmp_path, "--", *torchrun(free_port(), "--nproc-per-node=2", "programs/ranks.py", "killed"))
+    assert (outcome.status, outcome.findings) == (2, [])
+    assert sorted(process["rank"] for process in outcome.report["environment"]["processes"]) == [0, 1]
+    assert merge(tmp_path).status == 2
