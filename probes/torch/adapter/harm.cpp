@@ -270,7 +270,10 @@ void sweep_state(bool only_written) {
   if (suspects.empty()) return;
   const py::gil_scoped_acquire gil;
   for (const at::Tensor& tensor : program.attr("known_state")().cast<std::vector<at::Tensor>>()) {
-    if (is_plain(tensor) && suspects.count(storage_of(tensor)) != 0) in_state(*taint::of(storage_of(tensor)));
+    if (!is_plain(tensor) || suspects.count(storage_of(tensor)) == 0) continue;
+    Taint taint = *taint::of(storage_of(tensor));
+    taint.needs_gradient = tensor.requires_grad();  // Its alias through .data does not.
+    in_state(taint);
   }
 }
 
