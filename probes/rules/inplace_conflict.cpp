@@ -9,12 +9,14 @@ std::string writer_of(const Facts& facts) {
   if (writer.is("optimizer")) return "the optimizer's step";
   if (writer.is("fused-optimizer")) return "a fused optimizer's step";
   if (writer.is("data")) return "a write through .data";
+  if (writer.is("unknown")) return "a write that culprit did not see";
   return "in-place " + actor(facts.cause, "code");
 }
 
 std::string write_label(Fact evidence) {
   const Fact writer = evidence["writer"];
   std::string label = "overwritten here";
+  if (writer.is("unknown")) label = "overwritten at some time after this";
   if (writer.is("ddp-broadcast")) label = "this call rewrites every buffer";
   if (writer.is("optimizer") || writer.is("fused-optimizer")) label = "the parameters are updated here";
   if (evidence["saved_version"].number() == evidence["current_version"].number()) return label;

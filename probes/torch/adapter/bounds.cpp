@@ -2,6 +2,7 @@
 
 #include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
+#include <c10/core/InferenceMode.h>
 
 #include <cfloat>
 #include <deque>

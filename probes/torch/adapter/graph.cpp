@@ -5,6 +5,8 @@
 
 #include <unordered_set>
 
+#include "history.h"
+
 namespace culprit::adapter::graph {
 namespace {
 
@@ -22,6 +24,7 @@ NodeId id_of(const torch::autograd::Node& node) {
 }  // namespace
 
 void claim_nodes(std::int64_t first, Forward forward) {
+  forward.end = history::now();
   const auto end = static_cast<std::int64_t>(at::sequence_number::peek());
   for (std::int64_t sequence = first; sequence < end; ++sequence) {
     forward.node = {at::RecordFunction::currentThreadId(), sequence};

@@ -18,7 +18,7 @@ struct NodeId {
 struct Forward {
   NodeId node;
   Site site;
-  Moment moment = 0;
+  Moment moment = 0, end = 0;  ///< Its events in the history.
   bool is_eval_rnn = false;
   const Line* ran_at = nullptr;  ///< The first backward() that ran the node,
   std::int64_t ran_in = 0;       ///< and its number, from 1.

@@ -16,13 +16,11 @@ class Turn {
 
   /// Whether this thread is inside the adapter already, and so the ops that it calls are our own.
   static bool is_taken();
-
-  /// For a forked child, whose copy of the lock may belong to a thread that it does not have.
-  static void reset_after_fork();
 };
 
-/// Tells the supervisor, once, that something went unchecked through a fault of ours.
-void confess(const char* what) noexcept;
+/// Tells the supervisor, once, that something went unchecked through a fault of ours. What a signal handler
+/// raised while our Python was running belongs to the program, which gets it at its next instruction.
+void confess(const std::exception& error) noexcept;
 
 template <class Work>
 void guarded(const Work& work) noexcept {
@@ -31,7 +29,7 @@ void guarded(const Work& work) noexcept {
   try {
     work();
   } catch (const std::exception& error) {
-    confess(error.what());
+    confess(error);
   }
 }
 

@@ -18,6 +18,7 @@ struct Harm {
   bool reached_backward = false;  ///< The latest backward() came from it.
   bool updated_since = false;
   bool was_looked_at = false;  ///< The program may have seen it, and so chosen to skip the step.
+  bool spreads_in_update = false;
   std::string tensor;
   std::size_t poisoned = 0;  ///< How many tensors the last record listed.
 };
@@ -91,11 +92,16 @@ void write(Harm& harm, Verdict verdict) {
   if (verdict == Verdict::Skipped) incident.set("skipped", true);
   if (verdict == Verdict::Certain && std::string_view(harm.kind) != "assert") {
     const std::vector<std::string> poisoned = poisoned_in(incident);
-    if (judge.follow_ups < kFollowUps && poisoned.size() <= harm.poisoned) return;
+    if (judge.follow_ups < kFollowUps && !std::exchange(harm.spreads_in_update, false) &&
+        poisoned.size() <= harm.poisoned)
+      return;
     harm.poisoned = poisoned.size();
     if (!poisoned.empty()) incident.set("poisoned", poisoned);
   }
-  incident.write(key, verdict == Verdict::Provisional ? "provisional" : "incident");
+  // In the middle of an update, the list of what is poisoned has only begun.
+  const bool is_early =
+      verdict == Verdict::Certain && judge.follow_ups == kFollowUps && harm.spreads_in_update;
+  incident.write(key, verdict == Verdict::Provisional || is_early ? "provisional" : "incident");
 }
 
 Harm harm_by(const Taint& taint, const char* kind, const Site& symptom) {
@@ -119,6 +125,7 @@ void confirm(const Harm& harm) {
   if (is_done()) return;
   const bool continues = is_suspect(harm.taint);
   judge.certain = continues ? *judge.provisional : harm;
+  judge.certain->spreads_in_update = harm.symptom.pass == Pass::Update;
   if (continues) judge.provisional.reset();
   dismiss_provisional();
   write(*judge.certain, Verdict::Certain);
@@ -140,7 +147,7 @@ void suspect(const Harm& harm) {
 }
 
 bool is_training(const void* module) {
-  const py::gil_scoped_acquire gil;
+  const InPython python;
   return program.attr("is_training")(reinterpret_cast<std::uintptr_t>(module)).cast<bool>();
 }
 
@@ -268,7 +275,7 @@ void sweep_state(bool only_written) {
     suspects.insert(storage);
   }
   if (suspects.empty()) return;
-  const py::gil_scoped_acquire gil;
+  const InPython python;
   for (const at::Tensor& tensor : program.attr("known_state")().cast<std::vector<at::Tensor>>()) {
     if (!is_plain(tensor) || suspects.count(storage_of(tensor)) == 0) continue;
     Taint taint = *taint::of(storage_of(tensor));

@@ -52,23 +52,25 @@ void forget_the_dead() {
   quiet.sweep_at = 64 + 2 * quiet.last.size();
 }
 
-bool touches(const Forward& forward, StorageId storage) {
-  const auto touching = [&](const Event& event) {
-    if (event.call != forward.moment) return false;
-    const std::vector<StorageId> sources = history::sources_of(event);
-    return event.storage == storage || std::ranges::count(sources, storage) != 0;
-  };
-  return history::first_since(forward.moment, touching) != nullptr;
+/// The storages that a forward call read and made, among which are those that it saved.
+ska::flat_hash_set<StorageId> touched_by(const Forward& forward) {
+  ska::flat_hash_set<StorageId> touched;
+  history::first_since(forward.moment, [&](const Event& event) {
+    if (event.moment >= forward.end) return true;
+    for (const StorageId source : history::sources_of(event)) touched.insert(source);
+    touched.insert(event.storage);
+    return false;
+  });
+  return touched;
 }
 
 void report_silent(const at::Tensor& saved, const Forward& forward, bool bumped_another_counter) {
-  const Event* write = history::first_since(forward.moment, [&](const Event& event) {
-    return event.storage == storage_of(saved) && event.change != Change::Detached &&
-           event.call != forward.moment;
+  const Event* write = history::first_since(forward.end, [&](const Event& event) {
+    return event.storage == storage_of(saved) && event.change != Change::Detached;
   });
   if (write == nullptr || !write->is_write() || !history::reaches(forward.moment)) return;
   // Backward may read what it likes; only what the forward call had in hand was saved.
-  if (!forward.site.has(kCompiled) && !touches(forward, write->storage)) return;
+  if (!forward.site.has(kCompiled) && touched_by(forward).count(write->storage) == 0) return;
   if (!is_news(key_of(kConflict, write->site))) return;
 
   Incident incident(kConflict, write->site, forward.site);
@@ -106,11 +108,14 @@ std::optional<Complaint> parse_complaint(const std::string& message) {
 /// that version, so those that the call touched, and those of the right size, go first.
 const Event* find_writer(const Complaint& complaint, const Forward& forward) {
   const std::int64_t elements = c10::multiply_integers(complaint.shape);
+  const ska::flat_hash_set<StorageId> storages = touched_by(forward);
   for (const auto& [touched, sized] : {std::pair(true, true), {true, false}, {false, true}}) {
+    ska::flat_hash_set<StorageId> newer;  // These may have the address of one that the call has freed.
     const Event* write = history::first_since(forward.moment, [&](const Event& event) {
-      return event.is_write() && event.version_before <= complaint.saved &&
-             event.version_after > complaint.saved && (!sized || event.elements == elements) &&
-             (!touched || touches(forward, event.storage));
+      if (event.change == Change::Made && event.moment >= forward.end) newer.insert(event.storage);
+      return event.version_before <= complaint.saved && event.version_after > complaint.saved &&
+             (event.is_write() || event.change == Change::Exchanged) && newer.count(event.storage) == 0 &&
+             (!sized || event.elements == elements) && (!touched || storages.count(event.storage) != 0);
     });
     if (write != nullptr) return write;
   }
@@ -138,7 +143,7 @@ void note_writes(const Call& call) {
 }
 
 void check_reads(const Call& call, const Forward& forward, c10::ArrayRef<StorageId> gradients) {
-  if (quiet.latest <= forward.moment) return;
+  if (quiet.latest < forward.end) return;
   for (const Operand& operand : call.operands) {
     const StorageId storage = storage_of(operand.tensor);
     const auto found = quiet.last.find(storage);
@@ -146,7 +151,7 @@ void check_reads(const Call& call, const Forward& forward, c10::ArrayRef<Storage
       continue;
     const QuietWrite& write = found->second;
     const auto [begin, end] = bytes_of(operand.tensor);
-    if (write.moment <= forward.moment || write.counter == counter_of(operand.tensor)) continue;
+    if (write.moment < forward.end || write.counter == counter_of(operand.tensor)) continue;
     if (write.begin < end && begin < write.end)
       report_silent(operand.tensor, forward, write.counter != nullptr);
   }

@@ -18,6 +18,12 @@ Site library_frame_of(Site site) {
 
 }  // namespace
 
+InPython::InPython() : set_compiler_(records.attr("set_compiler")), compiler_(set_compiler_(py::none())) {}
+
+InPython::~InPython() {
+  Py_XDECREF(PyObject_CallFunctionObjArgs(set_compiler_.ptr(), compiler_.ptr(), nullptr));
+}
+
 Incident::Incident(const char* rule, const Site& cause, const Site& symptom)
     : names_(program.attr("Names")()), lines_{shown_line(cause), shown_line(symptom)} {
   for (auto& [name, tensor] :
@@ -29,7 +35,8 @@ Incident::Incident(const char* rule, const Site& cause, const Site& symptom)
   record_["symptom"] = describe(symptom);
   record_["chain"] = chain_;
   record_["evidence"] = evidence_;
-  passes(library_frame_of(cause), "by way of this line in a library");
+  passes(library_frame_of(cause), "the cause, inside a library");
+  if (symptom.pass == Pass::Forward) passes(library_frame_of(symptom), "the symptom, inside a library");
 }
 
 void Incident::passes(const Site& site, const char* label) {
@@ -98,7 +105,7 @@ std::vector<NamedTensor> named_operands(const Call& call) {
 }
 
 void write_progress() {
-  const py::gil_scoped_acquire gil;
+  const InPython python;
   records.attr("write")("progress", py::arg("steps") = steps_completed);
 }
 

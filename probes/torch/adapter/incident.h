@@ -17,6 +17,20 @@ inline py::handle records, program;
 /// Whether the user asked for the operands of faulty ops to be kept.
 inline bool saves_repros = false;
 
+/// Lets us call Python from anywhere: it takes the GIL, and sets aside a pending exception and torch.compile.
+class InPython {
+ public:
+  InPython();
+  InPython(const InPython&) = delete;
+  InPython& operator=(const InPython&) = delete;
+  ~InPython();
+
+ private:
+  py::gil_scoped_acquire gil_;
+  py::error_scope pending_;
+  py::object set_compiler_, compiler_;
+};
+
 struct NamedTensor {
   std::string name;
   at::Tensor tensor;
@@ -56,7 +70,7 @@ class Incident {
  private:
   py::dict describe(const Site& site, const char* label = "") const;
 
-  py::gil_scoped_acquire gil_;
+  InPython python_;
   Unobserved unobserved_;
   py::object names_;
   std::vector<NamedTensor> state_;

@@ -14,6 +14,9 @@ namespace {
 using Folders = std::vector<std::u32string>;
 using Tensors = std::vector<at::Tensor>;
 
+/// A child must not copy the adapter while another thread is changing it.
+thread_local std::optional<Turn> fork_turn;
+
 void hooked(const auto& work) {
   if (observer::pauses == 0) guarded(work);
 }
@@ -103,5 +106,8 @@ PYBIND11_MODULE(culprit_adapter, module) {
   module.def("note_eval", note_eval);
   module.def("finish", finish);
   module.def("pause", [](int change) { observer::pauses += change; });
-  module.def("reset_after_fork", Turn::reset_after_fork);
+  module.def("before_fork", [] {
+    if (!Turn::is_taken()) fork_turn.emplace();
+  });
+  module.def("after_fork", [] { fork_turn.reset(); });
 }

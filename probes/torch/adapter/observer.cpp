@@ -180,10 +180,10 @@ class OpCall final : public Span {
       if (!bounds::check_on_host(call_, demands_)) refusals::note_failed_call(call_);
       return;
     }
-    graph::claim_nodes(first_node_,
-                       {.site = call_.site, .moment = call_.moment, .is_eval_rnn = is_eval_rnn_});
     collect_results(event);
     history::record(call_);
+    graph::claim_nodes(first_node_,
+                       {.site = call_.site, .moment = call_.moment, .is_eval_rnn = is_eval_rnn_});
     if (call_.op->written != 0) in_place::note_writes(call_);
     harm::note_call(call_);
     taint::after(call_);
@@ -226,7 +226,7 @@ class OpCall final : public Span {
         const auto shares = [&](const Operand& operand) {
           return storage_of(operand.tensor) == storage_of(tensor);
         };
-        if (call_.op->effect == Effect::Imports || std::ranges::none_of(call_.operands, shares)) {
+        if (call_.op->returns_new || std::ranges::none_of(call_.operands, shares)) {
           call_.results.push_back(tensor);
         }
       });

@@ -40,8 +40,9 @@ constexpr std::pair<Assertion, std::string_view> kAssertions[] = {
 };
 
 constexpr std::string_view kIgnoreFirst = "copy fill zero normal uniform bernoulli random exponential";
-constexpr std::string_view kChangeNoValue =
-    "detach requires_grad squeeze unsqueeze t transpose as_strided record_stream retain_grad";
+constexpr std::string_view kChangeNoValue = "detach requires_grad record_stream retain_grad";
+constexpr std::string_view kReshapeInPlace =
+    "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_";
 constexpr std::string_view kRnns = "lstm gru rnn_tanh rnn_relu";
 
 struct Ops {
@@ -65,9 +66,11 @@ Op op_from(const c10::FunctionSchema& schema) {
   for (const auto& [assertion, names] : kAssertions) {
     if (listed(names, stem)) op.assertion = assertion;
   }
+  if (listed(kReshapeInPlace, op.name)) op.effect = Effect::Moves;
   if (op.name.find("c10d") != std::string::npos) op.effect = Effect::Collective;
   op.is_view = !schema.is_mutable() && !schema.returns().empty() &&
                schema.returns()[0].alias_info() != nullptr && op.effect != Effect::Moves;
+  op.returns_new = op.effect == Effect::Imports || op.name.starts_with("_foreach");
   op.is_rnn = listed(kRnns, stem);
   if (listed(kIgnoreFirst, stem) || op.effect == Effect::Imports || stem.ends_with("_like") ||
       stem.starts_with("new_"))

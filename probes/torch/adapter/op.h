@@ -43,6 +43,7 @@ struct Op {
   int statistics = -1;        ///< Where the running mean is; the variance follows it.
   int training = -1;          ///< The argument that holds the mode of a normalisation or an RNN.
   bool is_rnn = false;
+  bool returns_new = false;  ///< Known to. Any other op may return an input, whatever its schema says.
   bool is_learning = false;  ///< A layer with weights, or a loss.
   bool is_view = false;      ///< Reads no value.
 };

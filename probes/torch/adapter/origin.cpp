@@ -1,5 +1,7 @@
 #include "origin.h"
 
+#include <ATen/ExpandUtils.h>
+
 namespace culprit::adapter {
 namespace {
 

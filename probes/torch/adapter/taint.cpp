@@ -9,6 +9,7 @@ namespace culprit::adapter::taint {
 namespace {
 
 constexpr std::size_t kJournalLength = 4096;
+constexpr std::size_t kFewOperands = 8;
 constexpr std::size_t kMaxDead = 64;
 
 enum class Role : std::uint8_t {
@@ -88,7 +89,11 @@ const Taint* parent_of(const Entry& entry, const Check& check) {
     if (const Taint* taint = of(source._unsafe_get_target())) suspects.push_back(taint);
   }
   if (suspects.empty()) return nullptr;
+  // An op on lists treats each of their tensors apart.
+  const Taint* own = of(check.storage._unsafe_get_target());
+  if (entry.sources.size() > kFewOperands && std::ranges::count(suspects, own) != 0) return own;
   const bool disputed =
+      entry.call.operands.size() <= kFewOperands &&
       std::ranges::any_of(suspects, [&](auto* other) { return other->origin != suspects[0]->origin; });
   const auto rank = [&](const Taint* taint) {
     const bool elsewhere =

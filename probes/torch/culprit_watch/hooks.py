@@ -29,7 +29,7 @@ def install(adapter: ModuleType) -> None:
     watch_loaders(adapter)
     watch_modes(adapter)
     watch_exit(adapter)
-    os.register_at_fork(after_in_child=adapter.reset_after_fork)
+    os.register_at_fork(before=adapter.before_fork, after_in_parent=adapter.after_fork, after_in_child=adapter.after_fork)
 
 
 def around(owner: Any, name: str) -> Callable[[Function], None]:

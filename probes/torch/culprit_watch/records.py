@@ -18,6 +18,10 @@ import torch
 
 FOLDER = os.environ["CULPRIT_WATCH_DIR"]
 REPRO_FOLDER = os.environ.get("CULPRIT_WATCH_REPRO", "")
+known_rank = int(os.environ["RANK"]) if os.environ.get("RANK", "").isdecimal() else None
+
+# The adapter switches torch.compile off while it calls us.
+set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
 SAFETENSORS_DTYPES = {
     torch.float64: "F64",
@@ -55,9 +59,11 @@ def write_incident(kind: str, key: str, incident: dict[str, Any], kept: dict[str
 
 
 def rank() -> int | None:
+    """The last that was known, since a fault may be settled after the process group is gone."""
+    global known_rank
     if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank()
-    return int(text) if (text := os.environ.get("RANK", "")).isdecimal() else None
+        known_rank = torch.distributed.get_rank()
+    return known_rank
 
 
 def as_json(value: Any) -> Any:

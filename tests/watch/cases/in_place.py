@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -96,6 +98,30 @@ def saved_by_a_custom_function():
     hidden = nn.Linear(6, 6)(batch())
     out = Square.apply(hidden)  # symptom
     hidden.add_(1)  # cause
+    out.sum().backward()
+
+
+@expects(RULE, cause={"op": "unsqueeze_"})
+def reshaped_in_place():
+    out = nn.Linear(6, 6)(batch()).tanh()
+    out.unsqueeze_(0)  # cause
+    out.sum().backward()
+
+
+@expects(RULE, shape=[8])
+def labels_reused_before_backward():
+    labels = torch.zeros(8, dtype=torch.long)
+    loss = F.cross_entropy(mlp(4)(batch()), labels)  # symptom
+    torch.zeros(8).add_(1)
+    labels.fill_(1)  # cause
+    loss.backward()
+
+
+@expects(RULE)
+def forward_in_another_thread():
+    with ThreadPoolExecutor() as pool:
+        out = pool.submit(lambda: nn.Linear(6, 6)(batch()).softmax(1)).result()  # symptom
+    out[2].zero_()  # cause
     out.sum().backward()
 
 

@@ -1,3 +1,4 @@
+import copy
 import io
 import math
 
@@ -201,6 +202,34 @@ def policy_that_kills_a_distribution():
 
 
 @expects(RULE, harm="output")
+def prediction_turned_into_a_list():
+    model, answers = mlp().eval(), []
+    with torch.no_grad():
+        for spread in (1, 0, 1):
+            answers += model(batch() * spread / spread).cpu().tolist()  # cause
+
+
+@expects(RULE, harm="output", cause={"module": "model.1", "op": "div_"})
+def in_place_division_inside_a_module():
+    class Normalise(nn.Module):
+        def forward(self, x):
+            return x.mul(0).div_(0.0)  # cause
+
+    model = nn.Sequential(nn.Linear(6, 6), Normalise())
+    model(batch()).sum().backward()
+
+
+@expects(RULE, harm="gradient", cause={"pass": "backward"})
+def infinite_gradient_spread_by_clipping():
+    model = nn.Sequential(*(nn.Linear(6, 6) for _ in range(8)))
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+    angle = (model(batch()) * 0 + 1).acos()  # cause
+    angle.sum().backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+    optimizer.step()  # symptom
+
+
+@expects(RULE, harm="output")
 def validation_that_keeps_gradients_on():
     model = mlp()
     model(batch()).sum().backward()
@@ -295,6 +324,31 @@ def infinities_that_are_meant():
         optimizer.step()
         model.lowest.copy_(torch.minimum(model.lowest, best))
         f"{(loss * 1e4).exp().item()} {(torch.tensor(0.0) / 0).item()}"
+
+
+@healthy
+def scaler_with_a_fused_optimizer():
+    model, scaler = nn.Sequential(*(nn.Linear(6, 6) for _ in range(8))), torch.amp.GradScaler("cpu", 2.0**127)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    for _ in range(12):
+        optimizer.zero_grad(set_to_none=False)
+        scaler.scale(model(batch()).pow(2).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert scaler.get_scale() < 2.0**127
+
+
+@healthy
+def observers_and_reused_scratch_space():
+    model = nn.Sequential(nn.Linear(6, 6), torch.ao.quantization.FakeQuantize(), nn.LazyLinear(2))
+    scratch = torch.full((8, 6), math.nan)
+    for _ in range(2):
+        for row in range(8):
+            scratch[row] = torch.randn(6)
+        model(scratch).sum().backward()
+        sgd(model).step()
+        scratch.fill_(math.nan)
+    copy.deepcopy(model)(batch())
 
 
 @healthy
