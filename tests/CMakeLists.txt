@@ -42,6 +42,4 @@ if(CULPRIT_HAS_CUDA AND CULPRIT_HAS_CUPTI)
   add_subdirectory(cuda)
 endif()
 
-if(TARGET culprit)
-  add_subdirectory(watch)
-endif()
+add_subdirectory(watch)

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "engine/config/input_error.h"
+#include "engine/config/temporary_folder.h"
 #include "probes/watch/assert_filter.h"
 #include "probes/watch/hook.h"
 #include "probes/watch/merge.h"
@@ -35,34 +35,17 @@ fs::path make_folder(const fs::path& folder) {
   return fs::absolute(folder);
 }
 
-fs::path make_unique_folder(const fs::path& stem) {
-  std::string name = stem.string() + "-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) {
-    throw engine::InputError(fmt::format("cannot make {}: {}", name, std::strerror(errno)));
-  }
-  return name;
-}
-
 std::string host_name() {
   utsname system{};
   uname(&system);
   return system.nodename;
 }
 
-struct Scratch {
-  fs::path path = make_unique_folder(fs::absolute(fs::temp_directory_path()) / "culprit");
-
-  ~Scratch() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-};
-
 class Supervisor {
  public:
   explicit Supervisor(const WatchOptions& options)
       : options_(options),
-        folder_(make_folder(options.folder.empty() ? scratch_.path / "records" : options.folder)),
+        folder_(make_folder(options.folder.empty() ? scratch_.folder() / "records" : options.folder)),
         reader_(folder_) {
     // What is there already belongs to other jobs, or to nodes of this one that have done nothing yet.
     if (std::ranges::count(reader_.read_new(), "exit", &Record::kind) > 0) {
@@ -73,7 +56,7 @@ class Supervisor {
   }
 
   Report run() {
-    Environment changes = install_hooks(scratch_.path / "hook");
+    Environment changes = install_hooks(fs::absolute(scratch_.folder() / "hook"));
     if (!options_.repro_folder.empty()) changes["CULPRIT_WATCH_REPRO"] = make_folder(options_.repro_folder);
     if (options_.sync_every_launch) changes["CULPRIT_SYNC"] = "all";
     changes["CULPRIT_WATCH_DIR"] = launch_ =
@@ -176,7 +159,7 @@ class Supervisor {
   }
 
   const WatchOptions& options_;
-  Scratch scratch_;
+  engine::TemporaryFolder scratch_;
   fs::path folder_, launch_;
   RecordReader reader_;
   std::optional<AssertFilter> filter_;

@@ -83,7 +83,9 @@ def test_two_nodes_merge_into_the_rank_where_it_began(tmp_path):
 
 
 def test_a_killed_rank_is_no_clean_run_and_no_finding(tmp_path):
-    outcome = watch("--dir", tmp_path, "--", *torchrun(free_port(), "--nproc-per-node=2", "programs/ranks.py", "killed"))
+    outcome = watch(
+        "--dir", tmp_path, "--", *torchrun(free_port(), "--nproc-per-node=2", "programs/ranks.py", "killed")
+    )
     assert (outcome.status, outcome.findings) == (2, [])
     assert sorted(process["rank"] for process in outcome.report["environment"]["processes"]) == [0, 1]
     assert merge(tmp_path).status == 2

@@ -28,8 +28,11 @@ def install(adapter: ModuleType) -> None:
     watch_backward(adapter)
     watch_loaders(adapter)
     watch_modes(adapter)
+    watch_captures(adapter)
     watch_exit(adapter)
-    os.register_at_fork(before=adapter.before_fork, after_in_parent=adapter.after_fork, after_in_child=adapter.after_fork)
+    os.register_at_fork(
+        before=adapter.before_fork, after_in_parent=adapter.after_fork, after_in_child=adapter.after_fork
+    )
 
 
 def around(owner: Any, name: str) -> Callable[[Function], None]:
@@ -50,7 +53,7 @@ def around(owner: Any, name: str) -> Callable[[Function], None]:
 
 def hide_from_compiler(*functions: Function) -> None:
     """Keeps torch.compile from tracing our code, without the seconds that importing torch._dynamo takes."""
-    frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
+    frames: Any = torch._C._dynamo.eval_frame
     for function in functions:
         if hasattr(frames, "skip_code"):
             frames.skip_code(function.__code__)
@@ -127,6 +130,8 @@ def watch_modes(adapter: ModuleType) -> None:
             adapter.note_eval(rnn)
         return original(rnn, mode)
 
+
+def watch_captures(adapter: ModuleType) -> None:
     @around(torch.cuda.CUDAGraph, "capture_begin")
     def capture_begin(original: Function, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
