@@ -6,6 +6,7 @@
 #include <new>
 
 #include "engine/config/input_error.h"
+#include "kernels/bytes.h"
 
 namespace culprit::engine {
 
@@ -14,16 +15,8 @@ std::shared_ptr<char[]> allocate_for(std::string_view what, std::size_t bytes) {
   std::shared_ptr<char[]> room(bytes < installed ? new (std::nothrow) char[bytes] : nullptr);
   if (room) return room;
   throw InputError(
-      fmt::format("{} needs {} of memory, which is more than there is", what, format_bytes(bytes)),
+      fmt::format("{} needs {} of memory, which is more than there is", what, kernels::format_bytes(bytes)),
       "save it as an uncompressed .npy or .safetensors file, which is read in place");
-}
-
-std::string format_bytes(std::size_t bytes) {
-  if (bytes < 100'000) return fmt::format("{} bytes", bytes);
-  double amount = static_cast<double>(bytes) / 1024;
-  const char* prefix = "KMGTPE";
-  for (; amount >= 1024; amount /= 1024) ++prefix;
-  return fmt::format("{:.1f} {}iB", amount, *prefix);
 }
 
 }  // namespace culprit::engine

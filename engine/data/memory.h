@@ -11,7 +11,4 @@ namespace culprit::engine {
 /// is more than this machine has.
 std::shared_ptr<char[]> allocate_for(std::string_view what, std::size_t bytes);
 
-/// "12 bytes", "1.5 GiB"
-std::string format_bytes(std::size_t bytes);
-
 }  // namespace culprit::engine

@@ -1,10 +1,10 @@
 #include "engine/tensor/storage.h"
 
 #include "engine/config/input_error.h"
-#include "engine/data/memory.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/usage.h"
+#include "kernels/bytes.h"
 
 namespace culprit::engine {
 
@@ -18,8 +18,8 @@ void* allocate(const Buffer& buffer) {
     const std::string op = run.site.op == Symbol() ? "this line" : run.site.op.text();
     throw InputError(
         fmt::format("out of {} memory: {} needs {} for {} {} values, and tensors already take {}",
-                    run.backend->info().device, op, format_bytes(buffer.bytes()), buffer.count(),
-                    buffer.dtype(), format_bytes(memory_usage.now)),
+                    run.backend->info().device, op, kernels::format_bytes(buffer.bytes()), buffer.count(),
+                    buffer.dtype(), kernels::format_bytes(memory_usage.now)),
         "use a smaller batch or a smaller layer",
         run.site.where ? std::optional(*run.site.where) : std::nullopt);
   }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "kernels/bytes.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/device_fault.h"
 
@@ -32,12 +33,6 @@ void throw_if_trapped() {
 }  // namespace
 
 OutOfDeviceMemory::OutOfDeviceMemory(const std::string& need) : message_(describe_shortage(need)) {}
-
-std::string format_bytes(std::size_t bytes) {
-  constexpr double kMebibyte = 1 << 20, kGibibyte = 1 << 30;
-  return bytes < kGibibyte ? fmt::format("{:.1f} MiB", bytes / kMebibyte)
-                           : fmt::format("{:.1f} GiB", bytes / kGibibyte);
-}
 
 void check(cudaError_t result, std::source_location where) {
   if (result == cudaSuccess) return;

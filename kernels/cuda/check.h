@@ -22,8 +22,6 @@ class OutOfDeviceMemory : public std::bad_alloc {
   std::runtime_error message_;  // A string that copies without throwing.
 };
 
-std::string format_bytes(std::size_t bytes);
-
 /// Throws DeviceFault if a kernel has trapped, OutOfDeviceMemory, or std::runtime_error with the call's
 /// place.
 void check(cudaError_t result, std::source_location where = std::source_location::current());

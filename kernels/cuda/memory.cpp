@@ -5,6 +5,8 @@
 #include <cstring>
 #include <limits>
 
+#include "kernels/bytes.h"
+
 namespace culprit::kernels::cuda {
 namespace {
 

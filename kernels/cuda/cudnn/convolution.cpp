@@ -27,29 +27,34 @@ std::optional<Dims> extended_shape(Dims in, const Dims& out, const Dims& weight,
   return in;
 }
 
-void add_bias(Backend& backend, const Array& by_pixel, const Array& bias) {
-  if (bias) backend.launch(Map{MapOp::Add, by_pixel, by_pixel, bias});
-}
-
 }  // namespace
 
 struct ConvPlan {
-  ConvPlan(DType type, bool tf32, const Dims& in_shape, const Dims& out_shape, const Dims& weight_shape,
-           const ConvGeometry& geometry)
+  ConvPlan(DType type, cudnnTensorFormat_t format, bool tf32, const Dims& in_shape, const Dims& out_shape,
+           const Dims& weight_shape, const ConvGeometry& geometry)
       : dtype(type),
+        channels_last(format == CUDNN_TENSOR_NHWC),
         extended(in_shape),
-        in(describe_image(type, in_shape)),
-        out(describe_image(type, out_shape)) {
-    std::rotate(extended.begin() + 1, extended.begin() + 2, extended.end());
+        in(describe_image(type, in_shape, format)),
+        out(describe_image(type, out_shape, format)) {
+    if (channels_last) std::rotate(extended.begin() + 1, extended.begin() + 2, extended.end());
     const std::vector<int> sizes = image_shape(weight_shape);
     const int rank = static_cast<int>(sizes.size());
-    check(cudnnSetFilterNdDescriptor(weight, cudnn_type(type), CUDNN_TENSOR_NHWC, rank, sizes.data()));
+    check(cudnnSetFilterNdDescriptor(weight, cudnn_type(type), format, rank, sizes.data()));
     check(cudnnSetConvolutionNdDescriptor(
         convolution, rank - 2, spatial_values(geometry.padding, 0).data(),
         spatial_values(geometry.stride, 1).data(), spatial_values(geometry.dilation, 1).data(),
         CUDNN_CROSS_CORRELATION, cudnn_type(std::max(type, DType::Float32))));
     check(cudnnSetConvolutionGroupCount(convolution, static_cast<int>(geometry.groups)));
     check(cudnnSetConvolutionMathType(convolution, math_type(type, tf32)));
+  }
+
+  /// An image or a filter with its axes in the order of cuDNN's memory.
+  Array arranged(const Array& array) const { return channels_last ? with_last(array, 1) : array; }
+
+  void add_bias(Backend& backend, const Array& arranged_image, const Array& bias) const {
+    const Array by_pixel = channels_last ? arranged_image : with_last(arranged_image, 1);
+    if (bias) backend.launch(Map{MapOp::Add, by_pixel, by_pixel, bias});
   }
 
   /// The workspace of one direction, which is asked for on first use.
@@ -64,7 +69,8 @@ struct ConvPlan {
   };
 
   DType dtype;
-  Dims extended;  ///< The input's shape for cuDNN, with the channels last.
+  bool channels_last;
+  Dims extended;  ///< The input's shape for cuDNN, arranged.
   TensorDescriptor in, out;
   Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> weight{cudnnCreateFilterDescriptor};
   Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> convolution{
@@ -73,8 +79,8 @@ struct ConvPlan {
 };
 
 ConvPlan* Cudnn::plan_for(const Array& in, const Array& out, const Array& weight,
-                          const ConvGeometry& geometry) {
-  Plans<ConvPlan>::Key key = {static_cast<std::int64_t>(out.dtype), geometry.groups};
+                          const ConvGeometry& geometry, cudnnTensorFormat_t format) {
+  Plans<ConvPlan>::Key key = {static_cast<std::int64_t>(out.dtype), format, geometry.groups};
   for (const Dims& part :
        {in.shape, out.shape, weight.shape, geometry.stride, geometry.padding, geometry.dilation}) {
     key.insert(key.end(), part.begin(), part.end());
@@ -83,13 +89,13 @@ ConvPlan* Cudnn::plan_for(const Array& in, const Array& out, const Array& weight
     const std::optional<Dims> extended = extended_shape(in.shape, out.shape, weight.shape, geometry);
     if (!is_floating(out.dtype) || !extended) return nullptr;
     if (!fits_cudnn(*extended) || !fits_cudnn(out.shape) || !fits_cudnn(weight.shape)) return nullptr;
-    return std::make_shared<ConvPlan>(queue_.library_dtype(out.dtype), queue_.tf32, *extended, out.shape,
-                                      weight.shape, geometry);
+    return std::make_shared<ConvPlan>(queue_.library_dtype(out.dtype), format, queue_.tf32, *extended,
+                                      out.shape, weight.shape, geometry);
   });
 }
 
-bool Cudnn::run(const Conv& kernel) {
-  ConvPlan* plan = plan_for(kernel.in, kernel.out, kernel.weight, kernel.geometry);
+bool Cudnn::convolve(const Conv& kernel, cudnnTensorFormat_t format) {
+  ConvPlan* plan = plan_for(kernel.in, kernel.out, kernel.weight, kernel.geometry, format);
   const auto query = [&](std::size_t* bytes) {
     return cudnnGetConvolutionForwardWorkspaceSize(handle_, plan->in, plan->weight, plan->convolution,
                                                    plan->out, kForward, bytes);
@@ -97,22 +103,22 @@ bool Cudnn::run(const Conv& kernel) {
   if (plan == nullptr || !plan->forward.prepare(query)) return false;
 
   Operands operands(queue_.backend, plan->dtype);
-  const Array in = operands.input(with_last(kernel.in, 1), plan->extended);
-  const Array weight = operands.input(with_last(kernel.weight, 1));
-  const Array out = operands.output(with_last(kernel.out, 1));
+  const Array in = operands.input(plan->arranged(kernel.in), plan->extended);
+  const Array weight = operands.input(plan->arranged(kernel.weight));
+  const Array out = operands.output(plan->arranged(kernel.out));
   const std::size_t bytes = plan->forward.bytes;
   if (!supported(cudnnConvolutionForward(handle_, Scalar(1, plan->dtype), plan->in, in.data, plan->weight,
                                          weight.data, plan->convolution, kForward, operands.bytes(bytes).data,
                                          bytes, Scalar(0, plan->dtype), plan->out, out.data))) {
     return false;
   }
-  add_bias(queue_.backend, out, kernel.bias);
+  plan->add_bias(queue_.backend, out, kernel.bias);
   operands.finish();
   return true;
 }
 
-bool Cudnn::run(const ConvBackwardData& kernel) {
-  ConvPlan* plan = plan_for(kernel.grad_in, kernel.grad_out, kernel.weight, kernel.geometry);
+bool Cudnn::convolve(const ConvBackwardData& kernel, cudnnTensorFormat_t format) {
+  ConvPlan* plan = plan_for(kernel.grad_in, kernel.grad_out, kernel.weight, kernel.geometry, format);
   const auto query = [&](std::size_t* bytes) {
     return cudnnGetConvolutionBackwardDataWorkspaceSize(handle_, plan->weight, plan->out, plan->convolution,
                                                         plan->in, kBackwardData, bytes);
@@ -120,9 +126,9 @@ bool Cudnn::run(const ConvBackwardData& kernel) {
   if (plan == nullptr || !plan->backward_data.prepare(query)) return false;
 
   Operands operands(queue_.backend, plan->dtype);
-  const Array weight = operands.input(with_last(kernel.weight, 1));
-  const Array grad_out = operands.input(with_last(kernel.grad_out, 1));
-  const Array grad_in = operands.output(with_last(kernel.grad_in, 1), plan->extended);
+  const Array weight = operands.input(plan->arranged(kernel.weight));
+  const Array grad_out = operands.input(plan->arranged(kernel.grad_out));
+  const Array grad_in = operands.output(plan->arranged(kernel.grad_in), plan->extended);
   const std::size_t bytes = plan->backward_data.bytes;
   if (!supported(cudnnConvolutionBackwardData(handle_, Scalar(1, plan->dtype), plan->weight, weight.data,
                                               plan->out, grad_out.data, plan->convolution, kBackwardData,
@@ -130,13 +136,13 @@ bool Cudnn::run(const ConvBackwardData& kernel) {
                                               plan->in, grad_in.data))) {
     return false;
   }
-  add_bias(queue_.backend, grad_in, kernel.bias);
+  plan->add_bias(queue_.backend, grad_in, kernel.bias);
   operands.finish();
   return true;
 }
 
-bool Cudnn::run(const ConvBackwardWeights& kernel) {
-  ConvPlan* plan = plan_for(kernel.in, kernel.grad_out, kernel.grad_weight, kernel.geometry);
+bool Cudnn::convolve(const ConvBackwardWeights& kernel, cudnnTensorFormat_t format) {
+  ConvPlan* plan = plan_for(kernel.in, kernel.grad_out, kernel.grad_weight, kernel.geometry, format);
   const auto query = [&](std::size_t* bytes) {
     return cudnnGetConvolutionBackwardFilterWorkspaceSize(handle_, plan->in, plan->out, plan->convolution,
                                                           plan->weight, kBackwardWeights, bytes);
@@ -144,9 +150,9 @@ bool Cudnn::run(const ConvBackwardWeights& kernel) {
   if (plan == nullptr || !plan->backward_weights.prepare(query)) return false;
 
   Operands operands(queue_.backend, plan->dtype);
-  const Array in = operands.input(with_last(kernel.in, 1), plan->extended);
-  const Array grad_out = operands.input(with_last(kernel.grad_out, 1));
-  const Array grad_weight = operands.output(with_last(kernel.grad_weight, 1));
+  const Array in = operands.input(plan->arranged(kernel.in), plan->extended);
+  const Array grad_out = operands.input(plan->arranged(kernel.grad_out));
+  const Array grad_weight = operands.output(plan->arranged(kernel.grad_weight));
   const std::size_t bytes = plan->backward_weights.bytes;
   if (!supported(cudnnConvolutionBackwardFilter(handle_, Scalar(1, plan->dtype), plan->in, in.data, plan->out,
                                                 grad_out.data, plan->convolution, kBackwardWeights,

@@ -18,9 +18,9 @@ class Cudnn {
  public:
   explicit Cudnn(const Queue& queue);
 
-  bool run(const Conv& kernel);
-  bool run(const ConvBackwardData& kernel);
-  bool run(const ConvBackwardWeights& kernel);
+  bool run(const Conv& kernel) { return convolve_in_any_format(kernel); }
+  bool run(const ConvBackwardData& kernel) { return convolve_in_any_format(kernel); }
+  bool run(const ConvBackwardWeights& kernel) { return convolve_in_any_format(kernel); }
   bool run(const AvgPool& kernel);
   bool run(const BatchNorm& kernel);
   bool run(const BatchNormBackward& kernel);
@@ -50,7 +50,16 @@ class Cudnn {
     std::map<Key, std::shared_ptr<Plan>> plans_;
   };
 
-  ConvPlan* plan_for(const Array& in, const Array& out, const Array& weight, const ConvGeometry& geometry);
+  /// Channels-last is how the engine keeps images, but cuDNN covers more cases channels-first.
+  bool convolve_in_any_format(const auto& kernel) {
+    return convolve(kernel, CUDNN_TENSOR_NHWC) || convolve(kernel, CUDNN_TENSOR_NCHW);
+  }
+  bool convolve(const Conv& kernel, cudnnTensorFormat_t format);
+  bool convolve(const ConvBackwardData& kernel, cudnnTensorFormat_t format);
+  bool convolve(const ConvBackwardWeights& kernel, cudnnTensorFormat_t format);
+
+  ConvPlan* plan_for(const Array& in, const Array& out, const Array& weight, const ConvGeometry& geometry,
+                     cudnnTensorFormat_t format);
   RnnPlan* plan_for(const RnnLayer& layer);
 
   const Queue& queue_;

@@ -7,6 +7,13 @@ namespace {
 
 std::vector<int> to_ints(const Dims& values) { return {values.begin(), values.end()}; }
 
+TensorDescriptor describe(DType dtype, const Dims& shape, const Dims& strides) {
+  TensorDescriptor descriptor(cudnnCreateTensorDescriptor);
+  check(cudnnSetTensorNdDescriptor(descriptor, cudnn_type(dtype), shape.size(), to_ints(shape).data(),
+                                   to_ints(strides).data()));
+  return descriptor;
+}
+
 }  // namespace
 
 cudnnDataType_t cudnn_type(DType dtype) {
@@ -46,19 +53,14 @@ std::vector<int> image_shape(const Dims& shape) {
 }
 
 TensorDescriptor describe_row_major(DType dtype, const Dims& shape) {
-  TensorDescriptor descriptor(cudnnCreateTensorDescriptor);
-  check(cudnnSetTensorNdDescriptor(descriptor, cudnn_type(dtype), shape.size(), to_ints(shape).data(),
-                                   to_ints(contiguous_strides(shape)).data()));
-  return descriptor;
+  return describe(dtype, shape, contiguous_strides(shape));
 }
 
-TensorDescriptor describe_image(DType dtype, const Dims& shape) {
+TensorDescriptor describe_image(DType dtype, const Dims& shape, cudnnTensorFormat_t format) {
   const std::vector<int> sizes = image_shape(shape);
-  const std::vector<int> strides = to_ints(channels_last_strides({sizes.begin(), sizes.end()}));
-  TensorDescriptor descriptor(cudnnCreateTensorDescriptor);
-  check(cudnnSetTensorNdDescriptor(descriptor, cudnn_type(dtype), static_cast<int>(sizes.size()),
-                                   sizes.data(), strides.data()));
-  return descriptor;
+  const Dims padded(sizes.begin(), sizes.end());
+  return describe(dtype, padded,
+                  format == CUDNN_TENSOR_NHWC ? channels_last_strides(padded) : contiguous_strides(padded));
 }
 
 }  // namespace culprit::kernels::cuda

@@ -28,7 +28,8 @@ std::vector<int> spatial_values(const Dims& values, int neutral);
 std::vector<int> image_shape(const Dims& shape);
 
 TensorDescriptor describe_row_major(DType dtype, const Dims& shape);
-/// `shape` is [batch, channels, ...], and the memory is dense and channels-last.
-TensorDescriptor describe_image(DType dtype, const Dims& shape);
+/// `shape` is [batch, channels, ...], and the memory is dense.
+TensorDescriptor describe_image(DType dtype, const Dims& shape,
+                                cudnnTensorFormat_t format = CUDNN_TENSOR_NHWC);
 
 }  // namespace culprit::kernels::cuda

@@ -58,7 +58,7 @@ void check_backend(Backend& backend) {
   SECTION("transfers") { check_transfers(backend); }
   SECTION("the first offender") { check_range_violation(backend); }
   SECTION("a full device") {
-    CHECK_THROWS_WITH(backend.allocate(std::size_t{1} << 42), has_text("no room for 4096.0 GiB, with "));
+    CHECK_THROWS_WITH(backend.allocate(std::size_t{1} << 42), has_text("no room for 4.0 TiB, with "));
     backend.release(backend.allocate(0), 0);
     CHECK_FALSE(backend.take_non_finite_flag());
   }

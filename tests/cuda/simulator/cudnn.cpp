@@ -61,7 +61,7 @@ ConvGeometry geometry_of(cudnnConvolutionDescriptor_t descriptor) {
   return {{stride, stride + axes}, {padding, padding + axes}, {dilation, dilation + axes}, groups};
 }
 
-/// It declines three spatial axes in float64, so that the module's way round is tested too.
+/// With three spatial axes it declines channels-last memory and float64, to test the module's ways round.
 cudnnStatus_t plan_convolution(cudnnTensorDescriptor_t in, cudnnFilterDescriptor_t filter,
                                cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t out,
                                size_t* workspace) {
@@ -70,8 +70,8 @@ cudnnStatus_t plan_convolution(cudnnTensorDescriptor_t in, cudnnFilterDescriptor
   succeed(cudnnGetConvolutionNdForwardOutputDim(convolution, in, filter, image.rank(), shape));
   require_shape(out, shape);
   *workspace = kWorkspace;
-  return image.rank() == 5 && image.dtype == DType::Float64 ? CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE
-                                                            : CUDNN_STATUS_SUCCESS;
+  const bool declined = image.rank() == 5 && (image.dtype == DType::Float64 || !is_contiguous(image));
+  return declined ? CUDNN_STATUS_NOT_SUPPORTED_LAYOUT : CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t convolve(const Kernel& kernel, size_t workspace) {
