@@ -99,6 +99,9 @@ void Run::advance(const Rows* rows) {
         cursor_.stage = Stage::After;
       } else {
         moment.step = step_after(moment);
+        // A GPU is still busy with this step, and nothing has waited for it yet.
+        if (!context_.backend->is_host() && rows == nullptr)
+          split_of(moment.phase).load_ahead(rows_at(moment));
       }
       break;
     }
@@ -117,12 +120,12 @@ Interpreter::Flow Run::run_step(const PhaseConfig& phase, const Rows& rows) {
   static const Symbol step("step");
   // Without a gap even where steps are left out, so that `if step % 4 == 0` keeps its rhythm.
   interpreter_.set(step, cursor_.steps_in_phase);
-  const Split& split = splits_[phase.split];
+  Split& split = splits_[phase.split];
   for (std::size_t i = 0; i < split.config().columns.size(); ++i) {
     const ColumnConfig& column = split.config().columns[i];
     const At at(column.where);
     try {
-      const Tensor batch = split.load(i, rows);
+      const Tensor batch = split.take(i, rows);
       interpreter_.set(column.name, batch);
       context_.notify(&Observer::on_batch, i, batch);
     } catch (InputError& error) {

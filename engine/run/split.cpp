@@ -100,6 +100,21 @@ Tensor Split::load(std::size_t column, const Rows& rows) const {
   return batch;
 }
 
+void Split::load_ahead(Rows rows) {
+  rows_ahead_ = std::move(rows);
+  ahead_.assign(columns_.size(), {});
+  try {
+    for (std::size_t i = 0; i < columns_.size(); ++i) ahead_[i] = load(i, rows_ahead_);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the batch's own step will meet it again.
+  }
+}
+
+Tensor Split::take(std::size_t column, const Rows& rows) {
+  if (ahead_.empty() || !ahead_[column] || rows != rows_ahead_) return load(column, rows);
+  ahead_[column].buffer().written_at = context().site;
+  return std::exchange(ahead_[column], {});
+}
+
 void Split::load_into(Buffer& buffer, std::size_t column, const Rows& rows) const {
   kernels::Backend& backend = *context().backend;
   if (backend.is_host()) return columns_[column]->read(rows, static_cast<std::byte*>(buffer.data()));

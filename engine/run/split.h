@@ -23,6 +23,9 @@ class Split {
   Rows batch(std::int64_t index, std::uint64_t shuffle_seed);
 
   Tensor load(std::size_t column, const Rows& rows) const;
+  /// Starts the uploads of a batch, which take() then hands out if it is asked for the same rows.
+  void load_ahead(Rows rows);
+  Tensor take(std::size_t column, const Rows& rows);
   /// Into a buffer that has room for exactly these rows.
   void load_into(Buffer& buffer, std::size_t column, const Rows& rows) const;
 
@@ -33,6 +36,8 @@ class Split {
   std::int64_t samples_ = 0;
   Rows order_;
   std::optional<std::uint64_t> order_seed_;
+  Rows rows_ahead_;
+  std::vector<Tensor> ahead_;
 };
 
 /// A seed of its own for each name, so that the order of a config's keys changes nothing.
