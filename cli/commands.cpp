@@ -11,6 +11,7 @@ std::unique_ptr<Command> make_diff_command();
 std::unique_ptr<Command> make_fix_command();
 std::unique_ptr<Command> make_explain_command();
 std::unique_ptr<Command> make_init_command();
+std::unique_ptr<Command> make_doctor_command();
 std::unique_ptr<Command> make_completion_command();
 std::unique_ptr<Command> make_import_command();
 std::unique_ptr<Command> make_export_command();
@@ -27,6 +28,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   commands.push_back(make_init_command());
   commands.push_back(make_import_command());
   commands.push_back(make_export_command());
+  commands.push_back(make_doctor_command());
   commands.push_back(make_completion_command());
   return commands;
 }

@@ -1,19 +1,22 @@
 #pragma once
 
 #include "cli/command.h"
-#include "kernels/backend.h"
+#include "probes/device/probed_backend.h"
 
 namespace culprit::cli {
 
 struct DeviceOptions {
   std::string device = "auto";
   std::optional<std::int64_t> threads;
+  std::string sync = "asserts";
+  bool tf32 = false;
 
   /// They point into this object.
   std::vector<Option> options();
 };
 
-/// Throws InputError if there is no such device.
-std::unique_ptr<kernels::Backend> open_device(const DeviceOptions& options);
+/// `timeline` may be null. Throws InputError if a GPU is asked for and none can be used.
+std::unique_ptr<probes::ProbedBackend> open_device(const DeviceOptions& options, bool with_cupti,
+                                                   probes::Timeline* timeline = nullptr);
 
 }  // namespace culprit::cli

@@ -99,6 +99,11 @@ std::vector<Option> DiagnoseOptions::options() {
   };
 }
 
+bool DiagnoseOptions::wants_cupti() const {
+  const auto chosen = chosen_probes(probes);
+  return !chosen || chosen->contains("cupti");
+}
+
 Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
                        const DiagnoseOptions& options) {
   const std::vector<probes::Ignore> ignores = ignores_of(config);

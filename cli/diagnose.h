@@ -16,6 +16,8 @@ struct DiagnoseOptions {
 
   /// Those that choose what runs. They point into this object.
   std::vector<Option> options();
+  /// Throws InputError if `probes` names one that there is not.
+  bool wants_cupti() const;
 };
 
 using OpenBackend = std::function<kernels::Backend&()>;

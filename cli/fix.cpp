@@ -39,7 +39,7 @@ class FixConfig : public Command {
 
   // Standard output holds the diff alone, so that it can be piped to `patch`.
   int mend(const engine::Config& config) const {
-    const Report report = diagnose_config(config, *open_device(device_), options_);
+    const Report report = diagnose_config(config, *open_device(device_, options_.wants_cupti()), options_);
     write(Stream::Err, render_text(report, style_for(Stream::Err)));
     if (report.status == probes::Status::Clean) return kExitClean;
     if (report.status != probes::Status::Findings) return kExitCouldNotDiagnose;

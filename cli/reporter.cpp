@@ -38,6 +38,7 @@ std::vector<Output> outputs_of(const ReportOptions& options) {
       {"--junit", options.junit,
        [&](Reports reports) { return render_junit(reports, least_failing(options)); }},
       {"--html", options.html, render_html},
+      {"--trace", options.trace, [&](Reports /*reports*/) { return options.render_trace(); }},
   };
   std::erase_if(outputs, [](const Output& output) { return output.path.empty(); });
   return outputs;

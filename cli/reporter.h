@@ -13,6 +13,8 @@ namespace culprit::cli {
 
 struct ReportOptions {
   std::string json, sarif, junit, html;  ///< Paths, or "-" for standard output.
+  std::string trace;                     ///< The same, for a command that also sets `render_trace`.
+  std::function<std::string()> render_trace;
   std::string baseline;
   std::optional<double> loss_tolerance;
   std::string fail_on = "error";

@@ -1,5 +1,7 @@
 #include "cli/device.h"
 #include "cli/diagnose.h"
+#include "engine/config/input_error.h"
+#include "probes/device/timeline.h"
 
 namespace culprit::cli {
 namespace {
@@ -13,25 +15,39 @@ class Run : public Command {
          "culprit run models/*.json --steps 50 --baseline main.json --junit junit.xml"},
         {{"CONFIG", &configs_, "One config, or many for one report"},
          {"--verify-fixes", &options_.verify_fixes, "Try each proposed fix in a rerun"},
-         {"--save-repro DIR", &options_.repro_folder, "Save a config that shows the finding within seconds"}}}
+         {"--save-repro DIR", &options_.repro_folder, "Save a config that shows the finding within seconds"},
+         {"--trace PATH", &report_.trace, "Write a timeline of ops and kernels, for Perfetto"}}}
         .add(options_.options())
         .add(device_.options())
         .add(report_.options());
   }
 
   int run() override {
-    std::unique_ptr<kernels::Backend> backend;
-    const auto open = [&]() -> kernels::Backend& {
-      if (!backend) backend = open_device(device_);
-      return *backend;
+    report_.render_trace = [this] {
+      if (backend_) backend_->flush();
+      return timeline_.to_json();
     };
-    return diagnose_files(configs_, open, options_, report_, invocation);
+    return diagnose_files(configs_, std::bind_front(&Run::backend, this), options_, report_, invocation);
+  }
+
+  /// Opened for the first config that loads.
+  kernels::Backend& backend() {
+    if (!backend_) {
+      backend_ = open_device(device_, options_.wants_cupti(), report_.trace.empty() ? nullptr : &timeline_);
+    }
+    if (backend_->has_trapped()) {
+      throw engine::InputError("an earlier config's kernel trapped, which ends this process's use of the GPU",
+                               "run this config in a command of its own");
+    }
+    return *backend_;
   }
 
   std::vector<std::string> configs_;
   DiagnoseOptions options_;
   DeviceOptions device_;
   ReportOptions report_;
+  probes::Timeline timeline_;
+  std::unique_ptr<probes::ProbedBackend> backend_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "engine/config/input_error.h"
+#include "probes/device/probed_backend.h"
 #include "probes/fixes/fixes.h"
 #include "probes/fixes/repro.h"
 #include "probes/run/session.h"
@@ -28,6 +29,11 @@ ProbeStatus status_of(std::string_view rule, const DiagnosisOptions& options) {
   return {};
 }
 
+ProbeStatus cupti_status(const kernels::Backend& backend) {
+  const auto* probed = dynamic_cast<const ProbedBackend*>(&backend);
+  return probed != nullptr ? probed->cupti_status() : ProbeStatus{false, "the run is on the CPU"};
+}
+
 }  // namespace
 
 Report diagnose(const engine::Config& config, kernels::Backend& backend, const DiagnosisOptions& options) {
@@ -39,14 +45,17 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
     Session session(config, backend, options, report);
     for (const std::string_view rule : probe_names())
       report.probes[std::string(rule)] = status_of(rule, options);
-    report.probes["cupti"] = {false, "the run is on the CPU"};
     session.run_to_end();
     for (Finding& finding : report.findings) propose_fixes(session.replayer().run, finding);
     if (!options.repro_folder.empty()) save_repro(session.replayer(), options, report);
+  } catch (const TrapError& trap) {
+    const auto in_config = [&](const engine::Site& site) { return site_in(config, site); };
+    report.findings.insert(report.findings.begin(), describe(trap.to_incident(in_config)));
   } catch (const engine::InputError& error) {
     report.status = Status::Error;
     report.failure = {error.what(), error.help, error.where ? site_in(config, *error.where) : Site()};
   }
+  report.probes["cupti"] = cupti_status(backend);
   refresh_status(report);
   if (options.verify_fixes && report.status == Status::Findings)
     verify_fixes(config, backend, options, report);

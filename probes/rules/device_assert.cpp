@@ -84,6 +84,16 @@ Wording trap(const Facts& facts) {
   };
   wording.note(phrase("threads that failed: {}", evidence["threads"]));
   wording.note(phrase("the first was thread {} of block {}", evidence["thread"], evidence["block"]));
+  wording.note(phrase("the assertion is at {}", evidence["assertion_at"]));
+  if (evidence["exact"].is_false()) {
+    wording.cause_label = wording.symptom_label = "noticed here, but an earlier launch may be at fault";
+    for (const Fact suspect : evidence["suspects"].items()) {
+      wording.note(phrase("suspect: {}", suspect["kernel"]) +
+                   phrase(", launched on line {}", suspect["line"]));
+    }
+    wording.advise("run again with --sync all, which waits after every launch and so names the one at fault");
+    return wording;
+  }
   wording.note("CUDA reports this at a later call, which is not at fault");
   wording.advise("check the indices and sizes that this launch is given");
   return wording;

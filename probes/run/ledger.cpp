@@ -22,15 +22,15 @@ Site site_in(const engine::Config& config, const engine::Location& where) {
           found.column,  found.end_column,     line_of(config.text, found.line)};
 }
 
-Site Ledger::site(const engine::Site& site) const {
+Site site_in(const engine::Config& config, const engine::Site& site) {
   constexpr const char* kPasses[] = {"forward", "backward", "update"};
-  Site result = site.where ? site_in(run.config(), *site.where) : Site{.file = run.config().file.string()};
+  Site result = site.where ? site_in(config, *site.where) : Site{.file = config.file.string()};
   result.module = site.module.text();
   result.op = site.op.text();
   if (site.replica >= 0) result.replica = site.replica;
   if (site.when.phase < 0) return result;
   result.pass = kPasses[static_cast<int>(site.pass)];
-  result.phase = run.config().phases[site.when.phase].name;
+  result.phase = config.phases[site.when.phase].name;
   result.epoch = site.when.epoch;
   result.step = site.when.step;
   result.tick = site.when.tick;

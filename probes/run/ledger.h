@@ -9,6 +9,7 @@ namespace culprit::probes {
 
 /// A place in the config, with its line's text.
 Site site_in(const engine::Config& config, const engine::Location& where);
+Site site_in(const engine::Config& config, const engine::Site& site);
 
 /// Collects the findings of one run.
 class Ledger {
@@ -18,7 +19,7 @@ class Ledger {
   /// Whether the user asked for this rule.
   bool wants(std::string_view rule) const { return !rules_ || rules_->contains(std::string(rule)); }
 
-  Site site(const engine::Site& site) const;
+  Site site(const engine::Site& site) const { return site_in(run.config(), site); }
   /// The same place, but at the present moment: a symptom surfaces now even if its op ran earlier.
   Site surfacing(engine::Site site) const;
   Site here() const { return site(run.context().site); }

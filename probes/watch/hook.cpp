@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "engine/config/input_error.h"
+#include "probes/cache_folder.h"
 #include "probes/torch/sources.h"
 
 namespace culprit::probes::watch {
@@ -13,14 +14,6 @@ namespace fs = std::filesystem;
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
-}
-
-/// Where compiled adapters are kept. With no home, one is compiled for each run.
-fs::path cache_folder(const fs::path& last_resort) {
-  if (const fs::path chosen = variable("CULPRIT_CACHE_DIR"); !chosen.empty()) return fs::absolute(chosen);
-  if (const fs::path cache = variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "culprit";
-  const fs::path home = variable("HOME");
-  return home.is_absolute() ? home / ".cache/culprit" : last_resort;
 }
 
 }  // namespace
@@ -38,7 +31,7 @@ Environment install_hooks(const fs::path& folder) {
   }
   const std::string python_path = variable("PYTHONPATH");
   Environment changes{{"PYTHONPATH", folder.string() + (python_path.empty() ? "" : ":" + python_path)},
-                      {"CULPRIT_CACHE_DIR", cache_folder(folder)}};
+                      {"CULPRIT_CACHE_DIR", cache_folder().value_or(folder)}};
   const fs::path prefix = fs::canonical("/proc/self/exe").parent_path().parent_path();
   const fs::path library = prefix / "lib/culprit/libculprit_inject.so";
   // The driver takes one such library. If the user has named one, that is their choice.

@@ -40,11 +40,14 @@ foreach(prefix "" fake_)
   target_compile_options(${prefix}traps PRIVATE -g $<$<COMPILE_LANGUAGE:CXX>:-O0> $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-inline>)
   add_executable(${prefix}trap_program fixtures/trap_program.cpp)
   target_link_libraries(${prefix}trap_program PRIVATE ${prefix}traps)
+  add_executable(${prefix}trap_in_run fixtures/trap_in_run.cpp)
+  target_link_libraries(${prefix}trap_in_run PRIVATE ${prefix}traps culprit_probes)
 endforeach()
 
 add_cuda_tests(cupti culprit_call_site fake_driver)
 add_cuda_tests(traps nlohmann_json::nlohmann_json)
-add_dependencies(test_cuda_traps culprit_inject trap_program fake_trap_program)
+add_dependencies(test_cuda_traps culprit_cuda culprit_inject simulated_cuda
+  trap_program fake_trap_program trap_in_run fake_trap_in_run)
 
 file(GLOB sources CONFIGURE_DEPENDS simulator/*.cpp)
 add_library(simulated_cuda MODULE ${sources})

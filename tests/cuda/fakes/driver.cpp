@@ -64,7 +64,8 @@ void start() {
   if (const char* path = std::getenv("CUDA_INJECTION64_PATH")) {
     reinterpret_cast<int (*)()>(dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
   }
-  const std::string cubin = read_bytes(beside_tests("cubins/traps_sm_75.cubin"));
+  const std::string cubin = read_bytes(beside_tests("../tests/cubins/traps_sm_75.cubin"));  // Also from bin/.
+  if (cubin.empty()) std::abort();
   CUpti_ModuleResourceData module{.cubinSize = cubin.size(), .pCubin = cubin.data()};
   const CUpti_ResourceData resource{.resourceDescriptor = &module};
   emit_callback(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &resource);
