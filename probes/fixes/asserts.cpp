@@ -3,6 +3,7 @@
 
 #include "probes/fixes/fault.h"
 #include "probes/rules/out_of_range.h"
+#include "probes/run/phases.h"
 
 namespace culprit::probes::fixes {
 namespace {
@@ -53,8 +54,10 @@ void take_raw_scores(Fault& fault) {
   const Operation call = fault.operation_at(fault.symptom);
   const Constructor criterion = fault.constructor(fault.symptom.module);
   const std::string description = "if these are raw scores, use the loss that applies the sigmoid itself";
-  if (criterion.call.is({"BCELoss"})) {
-    fault.offer(description, "raw scores").rename(criterion.call, "BCEWithLogitsLoss");
+  // A loss that is made where it is used, as in `BCELoss()(scores, y)`, has no path.
+  const Operation made = criterion || !call.call ? criterion.call : Operation(call.call->callee.get());
+  if (made.is({"BCELoss"})) {
+    fault.offer(description, "raw scores").rename(made, "BCEWithLogitsLoss");
   } else if (call.is({"binary_cross_entropy"})) {
     Edit& edit = fault.offer(description, "raw scores");
     for (const Expr* loss : fault.source.calls_of({"binary_cross_entropy"})) {
@@ -101,7 +104,11 @@ void fix_device_assert(Fault& fault) {
                      fmt::format("the values of `{}` count from 1: subtract 1 from all of them", column),
                      "- 1", "subtract 1");
     }
-    if (!rules::layer_looks_small(evidence)) return;
+    // One sample of a class that only evaluation meets is a slip, and not worth the trained weights.
+    const engine::Config& config = fault.source.config();
+    const bool is_lone = evidence["checks"].is("class") && evidence["offenders"].number() == 1.0 &&
+                         !trains(config, config.phases[fault.phase]);
+    if (is_lone || !rules::layer_looks_small(evidence)) return;
     resize_layer(fault, fmt::format("if {} is a real value, ", evidence["value"].text()));
     widen_one_hot(fault);
   }

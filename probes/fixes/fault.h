@@ -92,6 +92,8 @@ void fix_untrained_parameter(Fault& fault);
 
 // Fixes that several rules offer, or that have a file of their own.
 void cut_carried_graphs(Fault& fault);
+/// The same for a loop within one step, which holds `statement` and runs a backward pass in each round.
+void cut_graphs_in_loop(Fault& fault, const Stmt* statement);
 void resize_layer(Fault& fault, std::string_view condition = {});
 void match_loss_shapes(Fault& fault);
 void slow_the_growth(Fault& fault);

@@ -35,9 +35,9 @@ std::string detached(const std::string& name, const Value& value, int depth = 0)
   return name + ".detach()";
 }
 
-Names assigned_in(const Snippet& snippet) {
+Names assigned_in(const ast::Block& block) {
   Names names;
-  for (const Stmt& statement : snippet.block) names.merge(assigned_by(statement));
+  for (const Stmt& statement : block) names.merge(assigned_by(statement));
   return names;
 }
 
@@ -164,7 +164,7 @@ void undo_detach(Fault& fault) {
 
 void cut_carried_graphs(Fault& fault) {
   const Snippet& step = fault.block("step");
-  const Names assigned = assigned_in(step);
+  const Names assigned = assigned_in(step.block);
   Names stale;
   std::vector<std::pair<std::string, Value>> carried;
   for (const std::string& name : read_first(step.block)) {
@@ -195,8 +195,25 @@ void cut_carried_graphs(Fault& fault) {
   free_the_graph(fault, edit);
 }
 
+void cut_graphs_in_loop(Fault& fault, const Stmt* statement) {
+  if (statement == nullptr) return;
+  auto loops = fault.source.statements_around(*statement);
+  std::erase_if(loops, [](const Stmt* outer) {
+    return !as<ast::For>(outer) || calls_of(*outer, {"backward"}).empty();
+  });
+  if (loops.empty()) return;
+  const ast::Block& body = as<ast::For>(loops.back())->body;
+  Edit& edit = fault.offer(
+      "detach what one round of the loop hands to the next; gradients then stop at the start of each round");
+  for (const std::string& name : read_first(body)) {
+    if (!assigned_in(body).contains(name) || !holds_graph(fault.variable(name))) continue;
+    edit.insert_after(body.back(), name + " = " + detached(name, *fault.variable(name)));
+  }
+}
+
 void fix_graph_reuse(Fault& fault) {
   if (fault.evidence["carried"].is_true()) return cut_carried_graphs(fault);
+  cut_graphs_in_loop(fault, fault.at_symptom.statement);
   Exprs earlier;
   for (const Site& site : fault.chain) {
     const Operation call = fault.operation_at(site);

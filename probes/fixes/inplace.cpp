@@ -147,8 +147,8 @@ void save_a_copy(Fault& fault) {
   const bool reassigns =
       fault.at_symptom.statement != nullptr && assigned_by(*fault.at_symptom.statement).contains(name);
   if (!(saves_result && reassigns)) copy_each(named);
-  if (saver.expr != nullptr && tensor.find('.') == std::string::npos && (named.empty() || saves_result) &&
-      (saves_result || reassigns)) {
+  const bool result_was_written = named.empty() ? saves_result || reassigns : saves_result && reassigns;
+  if (saver.expr != nullptr && result_was_written && tensor.find('.') == std::string::npos) {
     fault.offer(fmt::format("go on with a copy of the result of {}, which backward reads", op))
         .append(*saver.expr, ".clone()");
   }
@@ -238,6 +238,7 @@ void run_forward_again(Fault& fault, const Stmt* step, const Stmt* backward) {
 }
 
 void reorder_step(Fault& fault) {
+  cut_graphs_in_loop(fault, fault.at_cause.statement);
   const Stmt* step = fault.line_of_step(fault.at_cause.statement);
   const Stmt* backward = later_backward(fault, step);
   if (backward == nullptr) return;

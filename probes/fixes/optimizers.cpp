@@ -1,5 +1,6 @@
 // What an optimizer is given, and when it is called.
 #include <algorithm>
+#include <cmath>
 
 #include "engine/run/run.h"
 #include "probes/fixes/fault.h"
@@ -57,7 +58,7 @@ Exprs rates_of(const Fault& fault, const Optimizer& optimizer) {
   return rates;
 }
 
-void divide(const Source& source, Edit& edit, const Expr& rate, int divisor) {
+void divide(const Source& source, Edit& edit, const Expr& rate, double divisor) {
   const Exprs constants = source.constants_behind(rate);
   if (constants.empty()) edit.append(rate, fmt::format(" / {}", divisor));
   for (const Expr* constant : constants)
@@ -80,7 +81,7 @@ Exprs manual_rates(const Fault& fault) {
   return rates;
 }
 
-void lower_rates(Fault& fault, int divisor) {
+void lower_rates(Fault& fault, double divisor) {
   Edit& edit =
       fault.offer(fmt::format("divide the learning rate by {}; training then takes smaller steps", divisor));
   const Exprs manual = manual_rates(fault);
@@ -149,6 +150,10 @@ bool step_idle_optimizer(Fault& fault, const std::string& parameter) {
 void slow_the_growth(Fault& fault) {
   lower_rates(fault, 10);
   lower_rates(fault, 100);
+  // A rate so wild that even a hundredth of it is large.
+  if (const double rate = fault.evidence["lr"].number().value_or(0); rate > 2) {
+    lower_rates(fault, std::pow(10, std::ceil(std::log10(rate)) + 2));
+  }
   if (fault.evidence["lr"].known()) clip_gradients(fault);
 }
 

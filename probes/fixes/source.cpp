@@ -84,7 +84,8 @@ Source::Source(const engine::Config& config) : config_(config), document_(config
   for (const engine::NamedExpr& object : config.objects)
     add("/objects/" + object.name.text(), object.name.text());
   for (const engine::FunctionConfig& function : config.functions) {
-    add("/functions/" + function.name.text() + "/body", function.name.text());
+    for (const char* block : {"/inputs", "/body"})
+      add("/functions/" + function.name.text() + block, function.name.text());
   }
   for (const engine::ModuleConfig& module : config.modules) {
     const std::string& type = module.name.text();
@@ -239,12 +240,13 @@ const Expr* Source::origin(const Expr* expr) const {
 
 Exprs Source::values_of(const Expr& variable) const {
   const std::string name = last_name(&variable), &owner = snippet_of(variable).owner;
-  const auto module = std::ranges::find(config_.modules, engine::Symbol(owner), &engine::ModuleConfig::name);
-  const Snippet* parameters =
-      module != config_.modules.end() ? snippet_at("/modules/" + owner + "/params") : nullptr;
+  const Snippet* parameters = snippet_at("/modules/" + owner + "/params");
+  if (parameters == nullptr) parameters = snippet_at("/functions/" + owner + "/inputs");
   for (std::size_t place = 0; parameters != nullptr && place < parameters->block.size(); ++place) {
-    if (module->params[place].name.text() != name) continue;
-    const auto* fallback = as<ast::Assign>(&parameters->block[place]);
+    // As a statement, "width" is an expression and "stride=1" an assignment.
+    const Stmt& parameter = parameters->block[place];
+    if (last_name(ast::expressions_of(parameter).front()) != name) continue;
+    const auto* fallback = as<ast::Assign>(&parameter);
     Exprs values;
     for (const Expr* call : calls_of({owner})) {
       const Expr* given = Operation(call).argument(name, place);

@@ -72,7 +72,8 @@ class Source {
   const Expr* parent(const Expr& expr) const;
   /// For a variable, what its block last assigned to it. Otherwise the expression itself.
   const Expr* origin(const Expr* expr) const;
-  /// The numbers that this stands for, through constant objects and the parameters of a module type.
+  /// The numbers that this stands for, through constant objects and the parameters of module types and
+  /// functions.
   Exprs constants_behind(const Expr& expr) const;
 
  private:
