@@ -9,6 +9,7 @@ std::unique_ptr<Command> make_check_command();
 std::unique_ptr<Command> make_report_command();
 std::unique_ptr<Command> make_diff_command();
 std::unique_ptr<Command> make_fix_command();
+std::unique_ptr<Command> make_summary_command();
 std::unique_ptr<Command> make_explain_command();
 std::unique_ptr<Command> make_init_command();
 std::unique_ptr<Command> make_doctor_command();
@@ -22,6 +23,7 @@ std::vector<std::unique_ptr<Command>> all_commands() {
   commands.push_back(make_watch_command());
   commands.push_back(make_check_command());
   commands.push_back(make_fix_command());
+  commands.push_back(make_summary_command());
   commands.push_back(make_report_command());
   commands.push_back(make_diff_command());
   commands.push_back(make_explain_command());

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <fstream>
 #include <sstream>
 
 #include "cli/progress.h"
@@ -11,7 +10,7 @@
 #include "cli/text_diff.h"
 #include "engine/config/edit.h"
 #include "engine/config/input_error.h"
-#include "engine/config/utf8.h"
+#include "engine/config/mapped_file.h"
 
 namespace culprit::cli {
 namespace {
@@ -20,16 +19,23 @@ namespace fs = std::filesystem;
 using engine::InputError;
 using probes::Status;
 
-probes::Failure failure_of(const InputError& error, const std::string& file) {
-  probes::Failure failure{error.what(), error.help};
-  if (!error.where) return failure;
-  const engine::Location& where = *error.where;
-  failure.site = {where.pointer, file, where.line, where.column, where.end_column};
-  std::ifstream text(file);
-  for (int line = 0; line < where.line; ++line) std::getline(text, failure.site.source);
-  if (failure.site.source.starts_with(engine::kByteOrderMark))
-    failure.site.source.erase(0, engine::kByteOrderMark.size());
-  return failure;
+/// Loads the config and calls `action` with it. Gives what went wrong, if anything did.
+std::optional<probes::Failure> attempt(const std::string& file,
+                                       const std::function<void(const engine::Config&)>& action) {
+  engine::Config config{.file = file};
+  try {
+    config = engine::load_config(file);
+    action(config);
+    return std::nullopt;
+  } catch (const InputError& error) {
+    if (error.where && !config.document) config.text = engine::map_file(file).view;
+    return probes::failure_of(error, config);
+  } catch (const std::bad_alloc&) {
+    return {{"out of memory", "use a smaller batch, or `culprit check`, which holds no activations"}};
+  } catch (const std::exception& error) {
+    return {
+        {fmt::format("internal error: {}", error.what()), "this is a fault in culprit, not in the config"}};
+  }
 }
 
 std::optional<std::set<std::string>> chosen_probes(const std::string& list) {
@@ -67,22 +73,12 @@ void add_edits(const engine::Config& config, Report& report) {
   }
 }
 
-/// Whatever goes wrong is a report with the status Error.
-Report diagnose_file(const std::string& config, const OpenBackend& backend, const DiagnoseOptions& options) {
-  if (catch_interrupts()) return probes::unstarted_report(config, Status::Interrupted);
-  probes::Failure failure;
-  try {
-    const engine::Config loaded = engine::load_config(config);
-    return diagnose_config(loaded, backend(), options);
-  } catch (const InputError& error) {
-    failure = failure_of(error, config);
-  } catch (const std::bad_alloc&) {
-    failure = {"out of memory", "use a smaller batch, or `culprit check`, which holds no activations"};
-  } catch (const std::exception& error) {
-    failure = {fmt::format("internal error: {}", error.what()),
-               "this is a fault in culprit, not in the config"};
-  }
-  return probes::unstarted_report(config, Status::Error, std::move(failure));
+Report diagnose_file(const std::string& file, const OpenBackend& backend, const DiagnoseOptions& options) {
+  if (catch_interrupts()) return probes::unstarted_report(file, Status::Interrupted);
+  Report report;
+  const auto failure = attempt(
+      file, [&](const engine::Config& config) { report = diagnose_config(config, backend(), options); });
+  return failure ? probes::unstarted_report(file, Status::Error, failure) : std::move(report);
 }
 
 }  // namespace
@@ -150,12 +146,11 @@ int diagnose_files(std::span<const std::string> configs, const OpenBackend& back
 }
 
 int with_config(const std::string& file, const std::function<int(const engine::Config&)>& action) {
-  try {
-    return action(engine::load_config(file));
-  } catch (const InputError& error) {
-    write(Stream::Err, render_text(failure_of(error, file), style_for(Stream::Err)));
-    return kExitCouldNotDiagnose;
+  int status = kExitCouldNotDiagnose;
+  if (const auto failure = attempt(file, [&](const engine::Config& config) { status = action(config); })) {
+    write(Stream::Err, render_text(*failure, style_for(Stream::Err)));
   }
+  return status;
 }
 
 }  // namespace culprit::cli

@@ -36,6 +36,11 @@ ProbeStatus cupti_status(const kernels::Backend& backend) {
 
 }  // namespace
 
+Failure failure_of(const engine::InputError& error, const engine::Config& config) {
+  const bool has_place = error.where && (error.where->line > 0 || config.document);
+  return {error.what(), error.help, has_place ? site_in(config, *error.where) : Site()};
+}
+
 Report diagnose(const engine::Config& config, kernels::Backend& backend, const DiagnosisOptions& options) {
   const auto started = std::chrono::steady_clock::now();
   Report report = unstarted_report(config.file.string(), Status::Clean);
@@ -53,7 +58,7 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
     report.findings.insert(report.findings.begin(), describe(trap.to_incident(in_config)));
   } catch (const engine::InputError& error) {
     report.status = Status::Error;
-    report.failure = {error.what(), error.help, error.where ? site_in(config, *error.where) : Site()};
+    report.failure = failure_of(error, config);
   }
   report.probes["cupti"] = cupti_status(backend);
   refresh_status(report);

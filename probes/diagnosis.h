@@ -6,6 +6,7 @@
 #include <set>
 
 #include "engine/config/config.h"
+#include "engine/config/input_error.h"
 #include "kernels/backend.h"
 #include "probes/report.h"
 
@@ -32,6 +33,9 @@ struct DiagnosisOptions {
   std::function<void(std::string_view)> on_print;  ///< A line that the config printed.
   const std::atomic<bool>* interrupt = nullptr;    ///< Once set, the run ends with what it has.
 };
+
+/// The error with its line of the config. Of one that did not parse, `file` and `text` are enough.
+Failure failure_of(const engine::InputError& error, const engine::Config& config);
 
 /// Bad input is a report with the status Error, not an exception.
 Report diagnose(const engine::Config& config, kernels::Backend& backend, const DiagnosisOptions& options);

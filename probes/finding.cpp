@@ -45,6 +45,14 @@ rules::Wording wording_of(const Incident& incident) {
   return wording;
 }
 
+void show_layer(Finding& finding) {
+  const Fact layer = Fact(finding.evidence)["layer"];
+  if (!layer["site"]["line"].number()) return;
+  Site& site = finding.related.emplace_back(finding.evidence["layer"]["site"].get<Site>());
+  site.label =
+      rules::phrase("{} is made here, with {}={}", layer["module"], layer["argument"], layer["size"]);
+}
+
 void offer_label(Site& site, const std::string& label) {
   if (site.label.empty()) site.label = label;
 }
@@ -62,6 +70,7 @@ Finding describe(Incident incident) {
 
   offer_label(finding.cause, wording.cause_label);
   offer_label(finding.symptom, wording.symptom_label);
+  if (wording.shows_layer) show_layer(finding);
   for (Site& site : finding.chain) {
     offer_label(site,
                 rules::first_of({wording.chain_label, rules::phrase("through {}", rules::actor(site, ""))}));

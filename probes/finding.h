@@ -24,8 +24,9 @@ struct Fix {
 /// An incident put into words.
 struct Finding : Incident {
   Severity severity = Severity::Error;
-  std::string message;      ///< A headline that stands alone.
-  std::string fingerprint;  ///< Stable when lines move.
+  std::string message;        ///< A headline that stands alone.
+  std::string fingerprint;    ///< Stable when lines move.
+  std::vector<Site> related;  ///< Off the way from cause to symptom, such as the layer to resize.
   std::vector<std::string> notes;
   std::vector<Fix> fixes;           ///< Best first.
   std::optional<bool> in_baseline;  ///< Unset unless the report was compared with a baseline.

@@ -150,6 +150,7 @@ void to_json(Json& json, const Finding& finding) {
   if (finding.in_baseline) json["in_baseline"] = *finding.in_baseline;
   if (!finding.ignored_because.empty()) json["reason"] = finding.ignored_because;
   json.update(Json(static_cast<const Incident&>(finding)));
+  if (!finding.related.empty()) json["related"] = finding.related;
   json["notes"] = finding.notes;
   json["fixes"] = Json::array();
   for (const Fix& fix : finding.fixes) json["fixes"].push_back(fix_to_json(fix));
@@ -162,6 +163,7 @@ void from_json(const Json& json, Finding& finding) {
   json.at("fingerprint").get_to(finding.fingerprint);
   if (json.contains("in_baseline")) finding.in_baseline = json.at("in_baseline").get<bool>();
   finding.ignored_because = json.value("reason", "");
+  finding.related = json.value("related", std::vector<Site>());
   finding.notes = json.value("notes", std::vector<std::string>());
   for (const Json& fix : member(json, "fixes")) finding.fixes.push_back(fix_from_json(fix));
 }

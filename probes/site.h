@@ -25,4 +25,9 @@ struct Site {
   std::int64_t tick = -1;  ///< Where to replay a config's run to. Not part of a report.
 };
 
+/// Whether both mark the same text, at whatever moment.
+inline bool same_stretch(const Site& a, const Site& b) {
+  return a.file == b.file && a.line == b.line && a.column == b.column && a.end_column == b.end_column;
+}
+
 }  // namespace culprit::probes

@@ -102,6 +102,7 @@ void add_finding(const Element& parent, const Finding& finding) {
   const std::vector<Stop> path = path_of(finding);
   draw_path(card, path);
   for (const auto& [site, role] : path) add_excerpt(card, site, role);
+  for (const Site& site : finding.related) add_excerpt(card, site, Role::Between);
   for (const std::string& note : finding.notes) remark(card, "note", note);
   for (const probes::Fix& fix : finding.fixes) add_fix(card, fix);
   add_figures(card, Fact(finding.evidence));

@@ -77,17 +77,17 @@ void add_fixes(const Finding& finding, const std::string& config, Json& result) 
 }
 
 void add_path(const Finding& finding, Json& result) {
-  Json steps;
+  const auto relate = [&](const Site& site) {
+    Json& related = result["relatedLocations"];
+    related.emplace_back(location(site))["id"] = related.size() + 1;
+  };
   for (const auto& [site, role] : path_of(finding)) {
     if (site.file.empty()) continue;
-    steps.push_back(
+    result["codeFlows"][0]["threadFlows"][0]["locations"].push_back(
         {{"location", location(site)}, {"importance", role == Role::Between ? "important" : "essential"}});
-    if (role == Role::Cause) continue;
-    Json related = location(site);
-    related["id"] = steps.size();
-    result["relatedLocations"].push_back(related);
+    if (role != Role::Cause) relate(site);
   }
-  if (!steps.is_null()) result["codeFlows"][0]["threadFlows"][0]["locations"] = steps;
+  for (const Site& site : finding.related) relate(site);
 }
 
 class SarifRun {

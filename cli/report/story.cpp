@@ -11,8 +11,6 @@ namespace {
 
 using probes::Status;
 
-constexpr std::size_t kLongestChain = 4;
-
 void append(std::string& list, std::string_view item, std::string_view separator = ", ") {
   list.append(list.empty() ? "" : separator).append(item);
 }
@@ -52,10 +50,6 @@ std::string_view kind_of(const Report& report) {
 
 }  // namespace
 
-bool same_stretch(const Site& a, const Site& b) {
-  return a.file == b.file && a.line == b.line && a.column == b.column && a.end_column == b.end_column;
-}
-
 std::vector<Stop> path_of(const Finding& finding) {
   std::vector<Stop> path;
   const auto add = [&](const Site& site, Role role) {
@@ -66,14 +60,7 @@ std::vector<Stop> path_of(const Finding& finding) {
     if (site.line > 0 || !site.label.empty()) path.push_back({site, role});
   };
   add(finding.cause, Role::Cause);
-  const std::size_t length = finding.chain.size(), half = kLongestChain / 2;
-  for (std::size_t i = 0; i < length; ++i) {
-    Site site = finding.chain[i];
-    if (length > kLongestChain && i >= half && i < length - half) continue;
-    if (length > kLongestChain && i + 1 == half)
-      site.label += ", and " + counted(length - kLongestChain, "more op");
-    add(site, Role::Between);
-  }
+  for (const Site& site : finding.chain) add(site, Role::Between);
   add(finding.symptom, Role::Symptom);
   return path;
 }
@@ -104,7 +91,10 @@ std::string verdict_of(const Report& report) {
              (report.findings.empty() ? "" : " to the end; " + tally_of(report) + " before that");
     case Status::Interrupted:
       return fmt::format("interrupted after {}, with {} so far", steps, tally_of(report));
-    default: return tally_of(report) + " after " + steps + extras_of(report);
+    default:
+      return tally_of(report) +
+             (report.steps_completed > 0 ? " after " + steps : ", with no step completed") +
+             extras_of(report);
   }
 }
 

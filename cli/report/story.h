@@ -19,10 +19,8 @@ struct Stop {
 };
 
 /// The sites from cause to symptom that have something to show. A cause and symptom at one place
-/// with one label between them are one stop, and of a long chain only the ends are kept.
+/// with one label between them are one stop.
 std::vector<Stop> path_of(const Finding& finding);
-
-bool same_stretch(const Site& a, const Site& b);
 
 /// When the fault surfaced or, failing that, when its cause ran.
 std::string moment_of(const Finding& finding);

@@ -164,6 +164,7 @@ std::string render_text(const Finding& finding, TextStyle style) {
   const std::vector<Stop> path = path_of(finding);
   int last_line = 0;
   for (const Stop& stop : path) last_line = std::max(last_line, stop.site.line);
+  for (const Site& site : finding.related) last_line = std::max(last_line, site.line);
   for (const auto& fix : finding.fixes)
     last_line = std::max(last_line, fix.edits.empty() ? 0 : fix.edits.back().line);
 
@@ -173,6 +174,7 @@ std::string render_text(const Finding& finding, TextStyle style) {
   page.location("-->", finding.cause, moment_of(finding));
   for (const auto& [site, role] : path)
     page.stretch(site, role == Role::Cause ? '^' : '-', role == Role::Cause ? color : kBlue);
+  for (const Site& site : finding.related) page.stretch(site, '-', kBlue);
   for (const std::string& note : finding.notes) page.remark("note", note);
   for (const probes::Fix& fix : finding.fixes) {
     page.remark("help", help_text(fix));

@@ -16,7 +16,8 @@ std::string noun(Fact evidence) {
   return evidence["checks"].is("probability") ? "value" : "index";
 }
 
-std::string enlarge_advice(const Facts& facts) {
+std::string enlarge_advice(const Facts& facts, Wording& wording) {
+  wording.shows_layer = true;
   return first_of({resize_advice(facts.evidence["layer"]),
                    facts.evidence["checks"].is("class")
                        ? "give the last layer one output for each class"
@@ -36,7 +37,7 @@ void advise_on_data(const Facts& facts, Wording& wording) {
     wording.advise("otherwise " + correct);
   } else if (layer_looks_small(evidence)) {
     wording.advise(
-        phrase("if {} is a real {}, {}", evidence["value"], noun(evidence), enlarge_advice(facts)));
+        phrase("if {} is a real {}, {}", evidence["value"], noun(evidence), enlarge_advice(facts, wording)));
     wording.advise("otherwise " + correct);
   } else {
     wording.advise(correct + ", or leave it out; clamping would only train on a wrong " + noun(evidence));
@@ -47,10 +48,13 @@ void advise_on_op(const Facts& facts, Wording& wording) {
   const Fact evidence = facts.evidence;
   const std::string range = first_of({valid_range(evidence), "range"});
   if (evidence["value"].number() < 0.0 && op_is(facts.cause, {"sub", "add"})) {
-    wording.advise(phrase("if the values already count from 0, drop this {}", op_of(facts.cause)));
+    wording.advise(evidence["smallest"].number() == 0.0
+                       ? "the values already count from 0, so do not shift them"
+                       : "if the values already count from 0, do not shift them");
     return;
   }
-  if (evidence["value"].number() > 0.0 && evidence["layer"].known()) wording.advise(enlarge_advice(facts));
+  if (evidence["value"].number() > 0.0 && evidence["layer"].known())
+    wording.advise(enlarge_advice(facts, wording));
   wording.advise(fmt::format("{}keep the result of {} within {}", wording.advice.empty() ? "" : "or ",
                              op_of(facts.cause, "this line"), range));
 }
@@ -67,9 +71,10 @@ void advise_on_probability(const Facts& facts, Wording& wording) {
 
 std::string extent_note(Fact evidence) {
   const std::string span = phrase("{}..{}", evidence["smallest"], evidence["largest"]);
-  const std::string count = phrase("{} of {} samples {} out of range", evidence["offenders"],
-                                   evidence["samples"], evidence["offenders"].number() == 1.0 ? "is" : "are");
-  return count.empty() ? phrase("the values span {}", span) : count + phrase("; the values span {}", span);
+  const std::string count = phrase("{} of {} samples {} out of range{}", evidence["offenders"],
+                                   evidence["samples"], evidence["offenders"].number() == 1.0 ? "is" : "are",
+                                   evidence["in_data"].known() ? " after that op" : " as stored");
+  return count.empty() ? phrase("the data spans {}", span) : count + phrase("; the data spans {}", span);
 }
 
 Wording trap(const Facts& facts) {
@@ -82,6 +87,11 @@ Wording trap(const Facts& facts) {
       .symptom_label = "failed on the device",
       .identity = facts.symptom.kernel,
   };
+  wording.note(phrase("the assertion is at {}", evidence["assertion_at"]));
+  if (evidence["exact"].is_false()) {
+    wording.cause_label = "noticed here, some time after the launch";
+    wording.note("the failing launch was not waited for; the evidence lists the last few as `suspects`");
+  }
   wording.note(phrase("threads that failed: {}", evidence["threads"]));
   wording.note(phrase("the first was thread {} of block {}", evidence["thread"], evidence["block"]));
   wording.note(phrase("the assertion is at {}", evidence["assertion_at"]));
@@ -109,8 +119,9 @@ Wording device_assert(const Facts& facts) {
   const std::string value = first_of({phrase("{} {}", noun(evidence), evidence["value"]),
                                       (noun(evidence) == "index" ? "an " : "a ") + noun(evidence)});
   const std::string range = valid_range(evidence);
-  const std::string outside =
-      fmt::format("outside the range {}that {} accepts", phrase("{} ", range), actor(symptom, "the kernel"));
+  const std::string outside = fmt::format(
+      "outside the range {}that {} accepts", phrase("{} ", range),
+      evidence["checks"].is("index") ? actor(symptom, "the kernel") : op_of(symptom, "the kernel"));
   const std::string sample = sample_of(evidence);
   const std::string position = phrase(" {}", position_of(evidence));
 
@@ -124,7 +135,9 @@ Wording device_assert(const Facts& facts) {
   } else if (evidence["origin"].is("op")) {
     wording.message = fmt::format("{} produced {}, {}", actor(cause), value, outside);
     wording.cause_label = value + " is made here";
-    wording.note(phrase("first seen in {}", sample.empty() ? sample : sample + position));
+    if (!sample.empty())
+      wording.note("first seen in " + sample + position +
+                   phrase(", where the data holds {}", evidence["in_data"]));
   } else {
     wording.message = fmt::format("{}{} is {}", value, phrase(" in {}", sample), outside);
     wording.cause_label = value + " is first seen here" + position;

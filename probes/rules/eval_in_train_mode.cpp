@@ -13,7 +13,7 @@ Wording eval_in_train_mode(const Facts& facts) {
       .message = fmt::format("{} runs in train mode {}", layer,
                              first_of({phrase("in phase {}, which takes no gradients", symptom.phase),
                                        "while no gradients are taken"})),
-      .cause_label = "train mode is still on",
+      .cause_label = cause.op.empty() ? "nothing here calls eval()" : "train mode is still on",
       .symptom_label = normalises ? "updates its statistics from this data" : "drops values at random",
       .identity = symptom.phase,
       .notes = {normalises

@@ -4,7 +4,8 @@ namespace culprit::probes::rules {
 
 Wording graph_reuse(const Facts& facts) {
   const bool carried = facts.evidence["carried"].is_true();
-  const std::string tensor = first_of({phrase("`{}`", facts.evidence["tensor"]), "a tensor"});
+  const std::string tensor = first_of(
+      {tensor_name(facts.evidence["tensor"]), phrase("an input of {}", actor(facts.cause, "")), "a tensor"});
   Wording wording{
       .message = carried ? tensor + " carries an earlier step's graph, which backward() has freed"
                          : "a second backward() goes through " + tensor + ", whose graph the first one freed",

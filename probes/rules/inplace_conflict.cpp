@@ -10,6 +10,7 @@ std::string writer_of(const Facts& facts) {
   if (writer.is("fused-optimizer")) return "a fused optimizer's step";
   if (writer.is("data")) return "a write through .data";
   if (writer.is("unknown")) return "a write that culprit did not see";
+  if (op_is(facts.cause, {"setitem"})) return "an indexed write" + phrase(" in {}", facts.cause.module);
   return "in-place " + actor(facts.cause, "code");
 }
 
@@ -44,7 +45,11 @@ std::string advice_for(const Facts& facts) {
   }
   if (op_mentions(facts.cause, {"embedding"}))
     return "max_norm rewrites the table: give the earlier op a clone() of it";
-  return "make a new tensor instead: `x = x + y` for `x += y`, or `x.mul(y)` for `x.mul_(y)`";
+  for (const auto& [op, sign] : {std::pair{"add", '+'}, {"sub", '-'}, {"mul", '*'}, {"div", '/'}}) {
+    if (op_is(facts.cause, {op}))
+      return fmt::format("make a new tensor: `x = x {0} y` in place of `x {0}= y`", sign);
+  }
+  return "make a new tensor" + phrase(" with `{}`", base_op(facts.cause)) + ", in place of this write";
 }
 
 }  // namespace
@@ -53,7 +58,8 @@ Wording inplace_conflict(const Facts& facts) {
   const auto& [cause, symptom, evidence] = facts;
   const Fact writer = evidence["writer"];
   const std::string tensor =
-      first_of({evidence["tensor"].text(), phrase("a {} tensor", evidence["shape"]), "a saved tensor"});
+      first_of({tensor_name(evidence["tensor"]), phrase("the tensor that {} saved,", op_of(symptom, "")),
+                "a saved tensor"});
   Wording wording{
       .message = fmt::format("{} overwrote {} before backward read it", writer_of(facts), tensor),
       .cause_label = write_label(evidence),
@@ -67,6 +73,7 @@ Wording inplace_conflict(const Facts& facts) {
   }
 
   if (evidence["carried"].is_true()) {
+    wording.chain_label = "this carries the earlier step's graph along";
     wording.note(
         "the tensor was saved in an earlier step, and something carried that step's graph into this one");
   }

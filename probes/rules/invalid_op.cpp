@@ -6,7 +6,7 @@ Wording invalid_op(const Facts& facts) {
   const auto& [cause, symptom, evidence] = facts;
   const std::vector<Fact> shapes = evidence["shapes"].items(), dtypes = evidence["dtypes"].items();
   const std::string given = phrase("given {}", listing(shapes));
-  const bool elsewhere = cause.line != symptom.line || cause.column != symptom.column;
+  const bool elsewhere = !same_stretch(cause, symptom);
   Wording wording{
       .message = actor(symptom) + " cannot run" + phrase(": {}", evidence["reason"]),
       .cause_label = elsewhere ? "what it is given comes from here" : "",
@@ -18,6 +18,7 @@ Wording invalid_op(const Facts& facts) {
   wording.note(phrase("this is the split's last batch, whose size is only {}", evidence["batch_size"]));
 
   wording.advise(resize_advice(evidence["layer"]));
+  wording.shows_layer = true;
   wording.advise(evidence["hint"].text());
   if (evidence["batch_size"].known()) {
     wording.advise("take the batch size from the input's shape, or drop the short batch with drop_last");

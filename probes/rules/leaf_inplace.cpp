@@ -3,7 +3,7 @@
 namespace culprit::probes::rules {
 
 Wording leaf_inplace(const Facts& facts) {
-  const std::string leaf = first_of({facts.evidence["tensor"].text(), "a leaf tensor"});
+  const std::string leaf = first_of({tensor_name(facts.evidence["tensor"]), "a leaf tensor"});
   return {
       .message = fmt::format("{} writes in place to {}{}, which requires a gradient", op_of(facts.cause),
                              facts.evidence["view"].is_true() ? "a view of " : "", leaf),

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "probes/rules/rules.h"
 
 namespace culprit::probes::rules {
@@ -15,14 +18,20 @@ std::string victim(const Facts& facts) {
   return first_of({tensor.text(), phrase("a {}", harm), "the model"});
 }
 
-/// The operands' values at the element that went wrong: "0 and 0".
-std::string operand_values(Fact evidence) {
-  std::vector<Fact> values;
-  for (const Fact operand : evidence["operands"].items()) {
-    if (!operand["value"].known()) return {};
-    values.push_back(operand["value"]);
-  }
-  return listing(values);
+/// Whether the cause is a finite value in the data, which overflowed later.
+bool is_outlier(Fact evidence) {
+  return evidence["origin"].is("sample") && std::isfinite(evidence["born"].number().value_or(NAN));
+}
+
+bool is_class_loss(const Site& site) { return op_mentions(site, {"cross_entropy", "nll_loss"}); }
+
+/// The operands' values at the element that went wrong: "0 / 0", "89 and 2". More than two say little.
+std::string operand_values(const Facts& facts) {
+  const std::vector<Fact> operands = facts.evidence["operands"].items();
+  if (operands.size() == 1) return operands[0]["value"].text();
+  if (operands.size() != 2) return {};
+  const bool divides = op_is(facts.cause, {"div", "truediv", "true_divide"}) || is_class_loss(facts.cause);
+  return phrase("{} {} {}", operands[0]["value"], divides ? "/" : "and", operands[1]["value"]);
 }
 
 std::string operands_note(Fact evidence) {
@@ -42,12 +51,15 @@ std::string advice_for_backward(const Site& cause) {
   }
   if (op_is(cause, {"acos", "asin", "atanh", "acosh"}))
     return "the slope is infinite at 1 and -1: clamp the input to just inside";
+  if (op_mentions(cause, {"log", "div", "reciprocal"})) {
+    return "keep the value away from 0 before " + op_of(cause) + ", as with `x.clamp_min(1e-8)`";
+  }
   return "keep the input of " + op_of(cause, "this op") + " where its slope is finite";
 }
 
 std::string advice_for_forward(const Facts& facts) {
   const auto& [cause, symptom, evidence] = facts;
-  if (op_mentions(cause, {"cross_entropy", "nll_loss"}) && evidence["born"].is("nan")) {
+  if (is_class_loss(cause) && evidence["born"].is("nan")) {
     return "a mean over no targets is 0/0: skip a batch whose targets are all ignored, or use "
            "reduction='sum'";
   }
@@ -87,14 +99,16 @@ std::string advice_for_update(Fact evidence) {
 
 Wording from_op(const Facts& facts, const std::string& value) {
   const auto& [cause, symptom, evidence] = facts;
-  const std::string inputs = phrase(" from {}", operand_values(evidence));
+  const std::string inputs = phrase(" from {}", operand_values(facts));
   Wording wording;
   if (cause.pass == "backward") {
     wording.message = fmt::format("the backward of {} produced {}", actor(cause), value);
-    wording.cause_label =
-        fmt::format("its gradient is {}{}", value, phrase(", given {}", operand_values(evidence)));
+    wording.cause_label = "its gradient is " + value;
     wording.advise(advice_for_backward(cause));
-    wording.note("masking the result with `where` does not help, since a gradient of 0 times Inf is NaN");
+    if (evidence["born"].is("nan")) {
+      wording.note(
+          "masking the result afterwards is no protection: a gradient of 0 times an infinite slope is NaN");
+    }
   } else if (cause.pass == "update") {
     wording.message = fmt::format("the optimizer's update produced {} from finite gradients", value);
     wording.cause_label = value + " is born in this update";
@@ -102,21 +116,27 @@ Wording from_op(const Facts& facts, const std::string& value) {
   } else {
     wording.message = fmt::format("{} produced {}{}", actor(cause), value, inputs);
     wording.cause_label = value + " is born here" + inputs;
+    wording.note(operands_note(evidence));
     wording.advise(advice_for_forward(facts));
   }
   const std::string sample = sample_of(evidence);
   if (!sample.empty()) wording.note("it comes from " + sample + phrase(", {}", position_of(evidence)));
-  wording.note(operands_note(evidence));
   return wording;
 }
 
 Wording from_sample(Fact evidence, const std::string& value) {
   const std::string sample = first_of({sample_of(evidence), "a sample"});
   const std::string holds = " holds " + value + phrase(" {}", position_of(evidence));
-  return {.message = sample + holds,
-          .cause_label = first_of({phrase("sample {}", evidence["sample"]), "a sample"}) + holds,
-          .advice = {"repair or drop " + sample +
-                     "; if the value means \"missing\", fill it in before the model sees it"}};
+  Wording wording{.message = sample + holds,
+                  .cause_label = first_of({phrase("sample {}", evidence["sample"]), "a sample"}) + holds};
+  if (evidence["offenders"].number() > 1.0) {
+    wording.note(phrase("{} of {} samples are like it", evidence["offenders"], evidence["samples"]));
+  }
+  wording.advise("repair or drop " + sample +
+                 (is_outlier(evidence)
+                      ? ", or scale or clip the data so that it cannot overflow"
+                      : "; if the value means \"missing\", fill it in before the model sees it"));
+  return wording;
 }
 
 Wording from_growth(const Facts& facts) {
@@ -125,8 +145,10 @@ Wording from_growth(const Facts& facts) {
   const bool by_optimizer = evidence["lr"].number().has_value();
   const std::string driver =
       by_optimizer ? phrase("updates at lr={}", evidence["lr"]) : "repeated " + actor(facts.cause, "writes");
-  Wording wording{.message = fmt::format("{} made {} grow until it overflowed", driver, tensor),
-                  .cause_label = "this drives the growth, step after step"};
+  Wording wording{
+      .message = fmt::format("{} made {} grow until {} overflowed", driver, tensor,
+                             victim(facts) == tensor || evidence["harm"].is("assert") ? "it" : victim(facts)),
+      .cause_label = "this drives the growth, step after step"};
 
   const std::vector<Fact> magnitudes = growth["magnitudes"].items();
   std::string series = growth["initial"].text();
@@ -150,7 +172,9 @@ Wording from_origin(const Facts& facts, const std::string& value) {
   if (origin.is("sample")) return from_sample(evidence, value);
   if (origin.is("growth")) return from_growth(facts);
   if (origin.is("checkpoint")) {
-    return {.message = "the loaded weights hold " + value,
+    const bool in_state = evidence["harm"].is("parameter") || evidence["harm"].is("buffer");
+    return {.message =
+                "the loaded weights hold " + value + (in_state ? phrase(" in {}", evidence["tensor"]) : ""),
             .cause_label = value + " is loaded here",
             .advice = {"load an earlier checkpoint, and look for the cause in the run that saved this one"}};
   }
@@ -188,13 +212,21 @@ Wording non_finite(const Facts& facts) {
   const std::vector<Fact> poisoned = evidence["poisoned"].items();
 
   Wording wording = from_origin(facts, born);
-  if (!evidence["origin"].is("growth")) {
-    wording.message += ", which reached " + victim(facts) + (last == born ? "" : " as " + last);
+  const bool loaded = evidence["origin"].is("checkpoint");
+  if (!evidence["origin"].is("growth") && !loaded) {
+    wording.message += fmt::format(", which {}reached {}{}", is_outlier(evidence) ? "overflowed and " : "",
+                                   victim(facts), last == born ? "" : " as " + last);
   }
-  wording.symptom_label = fmt::format("{} reaches {}", last, victim(facts));
+  // Where the two are one place, the cause's label says it all.
+  if (!same_stretch(facts.cause, facts.symptom)) {
+    wording.symptom_label = fmt::format("{} reaches {}", last, victim(facts));
+  }
   wording.note(phrase("spoiled: {}", listing(poisoned)));
-  if (evidence["harm"].is("buffer")) {
-    wording.note("the forward pass updates buffers, so skipping the optimizer's step does not protect them");
+  const auto is_statistic = [](Fact name) { return name.text().find("running_") != std::string::npos; };
+  if (!loaded && std::ranges::any_of(poisoned, is_statistic)) {
+    wording.note(
+        "batch norm takes in its statistics in the forward pass, so skipping the step does not protect them, "
+        "and eval mode stays spoiled for good");
   }
   if (const std::string lost = listing(evidence["lost_attributes"].items()); !lost.empty()) {
     wording.note("DataParallel runs each call on fresh copies of " + facts.cause.module +

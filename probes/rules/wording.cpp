@@ -62,6 +62,10 @@ std::string actor(const Site& site, std::string_view otherwise) {
   return op_of(site) + phrase(" in {}", site.module);
 }
 
+std::string tensor_name(Fact name) {
+  return name.text().find_first_of(". ") == std::string::npos ? phrase("`{}`", name) : name.text();
+}
+
 std::string sample_of(Fact evidence) {
   if (!evidence["sample"].number()) return {};
   return "sample " + evidence["sample"].text() + phrase(" of the {} split", evidence["split"]) +

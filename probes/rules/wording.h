@@ -25,6 +25,8 @@ struct Wording {
   std::string cause_label, symptom_label;
   std::string chain_label;  ///< For the sites between them. Each is named after its op if this is empty.
   std::string identity;     ///< Tells apart two findings with one cause, for their fingerprints.
+  bool shows_layer =
+      false;  ///< Whether the advice is to edit the evidence's `layer`, which is then shown too.
   std::vector<std::string> notes;
   std::vector<std::string> advice;  ///< Best first.
 
@@ -59,6 +61,9 @@ bool op_mentions(const Site& site, std::initializer_list<std::string_view> words
 std::string op_of(const Site& site, std::string_view otherwise = "an op");
 /// "`relu` in net.act", or as much of that as is known.
 std::string actor(const Site& site, std::string_view otherwise = "an op");
+
+/// A dotted path reads as it is, and a plain variable is quoted: "net.head.weight", "`h`".
+std::string tensor_name(Fact name);
 
 /// "sample 37 of the train split (labels.csv:39)"
 std::string sample_of(Fact evidence);

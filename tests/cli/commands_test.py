@@ -73,3 +73,18 @@ def test_completion(typed, offered):
     words = f"COMP_WORDS=({typed}); COMP_CWORD={typed.count(' ')}"
     script = f'source <(culprit completion); {words}; _culprit; echo "${{COMPREPLY[@]}}"'
     assert subprocess.check_output(["bash", "-c", script], text=True).split() == offered
+
+
+def test_summary_lists_shapes_parameters_and_memory():
+    objects = {"model": "Sequential(Linear(3, 500), ReLU(), Linear(500, 2))", "optimizer": "SGD(model.parameters())"}
+    text = culprit("summary", write_config("m.json", objects=objects)).stdout
+    assert re.search(r"model\.0 +Linear +\[4, 500\] +2,000\n", text)
+    assert "3,002 parameters" in text
+    assert re.search(r"Gradients +11\.7 KiB", text)
+
+
+def test_summary_shows_the_layers_before_one_that_does_not_fit():
+    objects = {"model": "Sequential(Linear(3, 5), Linear(6, 2))", "optimizer": "SGD(model.parameters())"}
+    done = culprit("summary", write_config("m.json", objects=objects), status=1)
+    assert "[4, 5]" in done.stdout
+    assert "4x5 and 6x2" in done.stderr

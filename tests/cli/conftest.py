@@ -35,9 +35,7 @@ def workspace(tmp_path, monkeypatch):
 
 
 def culprit(*arguments, status=0, **options):
-    done = subprocess.run(
-        [EXECUTABLE, *arguments], capture_output=True, text=True, timeout=120, check=False, **options
-    )
+    done = subprocess.run([EXECUTABLE, *arguments], capture_output=True, text=True, timeout=120, check=False, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 

@@ -132,7 +132,7 @@ TEST_CASE("the Inf that was born is told from the NaN that it became") {
       worded("non-finite", R"({"origin": "op", "born": "inf", "value": "nan", "harm": "loss",
       "operands": [{"value": 1}, {"value": 0}]})",
              "aten::div");
-  CHECK(finding.message == "`div` produced Inf from 1 and 0, which reached the loss as NaN");
+  CHECK(finding.message == "`div` produced Inf from 1 / 0, which reached the loss as NaN");
 }
 
 TEST_CASE("severity depends on the harm done") {
