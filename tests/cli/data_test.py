@@ -1,0 +1,38 @@
+"""A finding on a value leads to its place in the user's own files."""
+
+import json
+import shutil
+from pathlib import Path
+
+from conftest import ROOT, culprit
+
+FORMATS = ROOT / "testdata/formats"
+
+
+def run_standard_loop(model, x, y):
+    objects = {"model": model, "criterion": "CrossEntropyLoss()", "optimizer": "SGD(model.parameters(), lr=0.01)"}
+    data = {"train": {"columns": {"x": x, "y": y}, "batch_size": 2}}
+    Path("m.json").write_text(json.dumps({"objects": objects, "data": data}, indent=2))
+    return culprit("run", "m.json", status=1).stdout
+
+
+def test_an_empty_cell_is_named_by_line_and_column():
+    shutil.copy(FORMATS / "semicolons.csv", "enquête 1.csv")
+    said = run_standard_loop("Linear(2, 2)", "enquête 1.csv#age,income", "enquête 1.csv#label")
+    assert "enquête 1.csv line 5, column age" in said
+
+
+def test_a_stray_class_in_a_mask_is_named_by_its_file():
+    for folder in ("images", "masks"):
+        Path(folder).mkdir()
+    for name, mask in {"a": "bilevel.png", "b": "palette.png"}.items():
+        shutil.copy(FORMATS / "rgb.jpg", f"images/{name}.jpg")
+        shutil.copy(FORMATS / mask, f"masks/{name}.png")
+    assert "masks/b.png" in run_standard_loop("Conv2d(3, 3, 1)", {"images": "images"}, {"masks": "masks"})
+
+
+def test_a_float64_array_gets_pytorchs_error_and_the_cast():
+    model = "Sequential(Flatten(), Linear(12, 2))"
+    said = run_standard_loop(model, str(FORMATS / "big_endian.npy"), f"{FORMATS}/semicolons.csv#label")
+    assert "must have the same dtype, but got Double and Float" in said
+    assert ".float()" in said
