@@ -1,6 +1,8 @@
 # `cmake --install`, CPack's archive and the wheel all get this one relocatable layout.
 option(CULPRIT_BUNDLE_LIBRARIES "Install the shared libraries that culprit links, other than CUDA's" ON)
 
+# Otherwise CMake would reserve room in the built executable with empty entries, which mean the current folder.
+set_target_properties(culprit PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS culprit DESTINATION bin)
 install(DIRECTORY schemas DESTINATION share/culprit)
 install(DIRECTORY docs/ DESTINATION share/doc/culprit)

@@ -5,6 +5,30 @@ namespace culprit::probes {
 
 using namespace engine;
 
+namespace {
+
+/// NumPy saves float64 unless told otherwise, and models are float32.
+void suggest_cast_of_column(Run& run, const OpError& error, Json& evidence) {
+  const Json& dtypes = evidence["dtypes"];
+  const auto has = [&](const char* dtype) {
+    return std::find(dtypes.begin(), dtypes.end(), dtype) != dtypes.end();
+  };
+  if (run.cursor().stage != Run::Stage::Step || error.misfit || !has("float64") || !has("float32")) return;
+  const Split& split = run.split_of(error.site.when.phase);
+  std::string lines;
+  for (std::size_t i = 0; i < split.config().columns.size(); ++i) {
+    if (split.column(i).dtype() != DType::Float64) continue;
+    lines += fmt::format("{0}`{1} = {1}.float()`", lines.empty() ? "" : " and ",
+                         split.config().columns[i].name.text());
+  }
+  if (lines.empty()) return;
+  evidence["hint"] =
+      fmt::format("the data is float64: save it as float32, or start the step with {}{}", lines,
+                  run.config().standard_loop ? " in a loop of your own, under \"phases\"" : "");
+}
+
+}  // namespace
+
 Json describe_layer(const Ledger& ledger, const Module& module, Symbol argument, std::int64_t needed) {
   Json layer = {{"module", module.path.text()},
                 {"type", module.type_name()},
@@ -24,6 +48,7 @@ Incident explain_refusal(const Ledger& ledger, const OpError& error) {
     evidence["shapes"].push_back(json_dims(operand.shape()));
     evidence["dtypes"].push_back(name_of(operand.dtype()));
   }
+  suggest_cast_of_column(ledger.run, error, evidence);
   if (!error.hint.empty()) evidence["hint"] = error.hint;
   if (error.misfit && error.layer && error.layer->find(error.misfit->argument) != nullptr) {
     evidence["layer"] = describe_layer(ledger, *error.layer, error.misfit->argument, error.misfit->needed);

@@ -35,4 +35,4 @@ def test_a_float64_array_gets_pytorchs_error_and_the_cast():
     model = "Sequential(Flatten(), Linear(12, 2))"
     said = run_standard_loop(model, str(FORMATS / "big_endian.npy"), f"{FORMATS}/semicolons.csv#label")
     assert "must have the same dtype, but got Double and Float" in said
-    assert ".float()" in said
+    assert "start the step with `x = x.float()`" in said
