@@ -74,8 +74,10 @@ std::string first_difference(const std::vector<Sample>& got, const std::vector<S
 }
 
 void check_same(const ExampleOutcome& got, const ExampleOutcome& expected, double tolerance) {
-  CHECK(first_difference(got.results, expected.results, tolerance) == "");
-  CHECK(first_difference(got.gradients, expected.gradients, tolerance) == "");
+  const std::string difference = first_difference(got.results, expected.results, tolerance) +
+                                 first_difference(got.gradients, expected.gradients, tolerance);
+  INFO(difference);
+  CHECK(difference.empty());
 }
 
 TEST_CASE("every op has an example, and no spelling is declared twice") {
