@@ -75,11 +75,25 @@ Triple time_major(const Layer& layer, const Triple& given) {
   return arranged;
 }
 
+/// A linear layer whose result is cut into 1 or 3 `parts`. PyTorch copies a batch_first input here, and so do
+/// we, but in its own order: attention is much faster on a sample whose steps lie together.
+std::vector<Tensor> project_steps(const Tensor& steps, const Value& weight, const Value& bias, int parts) {
+  const Tensor samples = ops::transpose(steps, 0, 1);
+  const bool by_sample = !steps.is_contiguous() && samples.is_contiguous();
+  const Tensor whole = "linear"_op(by_sample ? "clone"_op(samples) : Value(steps), weight, bias).tensor();
+  const std::int64_t width = whole.size(-1) / parts;
+  std::vector<Tensor> projected =
+      parts == 1 ? std::vector{whole} : ops::split(whole, {width, width, width}, -1);
+  if (by_sample) {
+    for (Tensor& part : projected) part = ops::transpose(part, 0, 1);
+  }
+  return projected;
+}
+
 std::vector<Tensor> project(const Layer& layer, const Triple& inputs) {
   const Value &packed = layer["in_proj_weight"_name], &bias = layer["in_proj_bias"_name];
   if (!packed.is_none() && inputs[0].is(inputs[1]) && inputs[1].is(inputs[2])) {
-    const std::int64_t width = layer.size("embed_dim"_name);
-    return ops::split("linear"_op(inputs[0], packed, bias).tensor(), {width, width, width}, -1);
+    return project_steps(inputs[0], packed, bias, 3);
   }
   const std::vector<Tensor> biases =
       bias.is_none() ? std::vector<Tensor>(3) : ops::chunk(bias.tensor(), 3, 0);
@@ -88,7 +102,7 @@ std::vector<Tensor> project(const Layer& layer, const Triple& inputs) {
                                                                      layer["v_proj_weight"_name].tensor()}
                                                        : ops::chunk(packed.tensor(), 3, 0);
   std::vector<Tensor> projected(3);
-  for (int i = 0; i < 3; ++i) projected[i] = "linear"_op(inputs[i], weights.at(i), biases.at(i)).tensor();
+  for (int i = 0; i < 3; ++i) projected[i] = project_steps(inputs[i], weights.at(i), biases.at(i), 1).front();
   return projected;
 }
 

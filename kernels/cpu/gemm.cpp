@@ -60,17 +60,23 @@ Index cost_of(const Gemm<T>& gemm) {
   return cost;
 }
 
+/// How many cache lines can arrive during one tile.
+template <class T>
+Index pace_of(const Gemm<T>& gemm) {
+  return gemm.a.columns / 10 + 1;
+}
+
 /// One pass over the rows of a product whose `b` fits the cache.
 template <class T>
-void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookahead next_b, T* memory) {
+void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookahead* later, T* memory) {
   const bool stage_out = needs_staged_out(gemm);
   const Index band = pack_a || stage_out ? kBand : gemm.out.rows;
   for (Index top = 0; top < gemm.out.rows; top += band) {
     const Gemm<T> part = gemm.block(top, band, 0, gemm.out.columns);
-    PanelProduct<T> product{part.out, part.a, b, part.addend, part.alpha, part.beta, &next_b};
-    Lookahead next_a;
+    PanelProduct<T> product{part.out, part.a, b, part.addend, part.alpha, part.beta, later};
+    Lookahead next_a(pace_of(gemm));
     if (pack_a && top + band < gemm.out.rows) {
-      next_a = Lookahead(gemm.a.block(top + band, band, 0, gemm.a.columns));
+      next_a.add(gemm.a.block(top + band, band, 0, gemm.a.columns));
       product.lookahead = &next_a;
     }
     if (pack_a) {
@@ -105,13 +111,14 @@ void multiply_blocks(const Gemm<T>& gemm, T* memory) {
       part.b = strip.b.block(first, depth, 0, width);
       if (first > 0) part.addend = part.out, part.beta = 1;
       const Panels<T> b = pack_b ? pack(part.b, memory) : panels_in_place(part.b.data, part.b.down);
-      // Fetched any sooner than a few bands ahead, the next block would be evicted again.
-      const bool deeper = first + depth < k, fetches = pack_b && gemm.out.rows <= 4 * kBand &&
-                                                       (deeper || left + width < gemm.out.columns);
-      const Lookahead next_b = fetches ? Lookahead(gemm.b.block(deeper ? first + depth : 0, depth,
-                                                                deeper ? left : left + width, width))
-                                       : Lookahead();
-      multiply_block(part, b, pack_a, next_b, memory + depth * width);
+      // With many rows to go, the next block would be evicted again before its turn.
+      const bool deeper = first + depth < k, is_last = !deeper && left + width >= gemm.out.columns;
+      Lookahead next_b(pace_of(part));
+      if (!is_last && pack_b && gemm.out.rows <= 4 * kBand) {
+        next_b.add(deeper ? gemm.b.block(first + depth, depth, left, width)
+                          : gemm.b.block(0, depth, left + width, width));
+      }
+      multiply_block(part, b, pack_a, is_last ? gemm.next : &next_b, memory + depth * width);
     }
   }
 }

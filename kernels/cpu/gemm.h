@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/lookahead.h"
 
 namespace culprit::kernels::cpu {
 
@@ -12,12 +12,13 @@ struct Gemm {
   Matrix<T> out;
   Matrix<const T> a, b, addend;
   T alpha = 1, beta = 1;
+  Lookahead* next = nullptr;  ///< What the caller will want after this. Blocks do not inherit it.
 
   /// Shares the work among threads where that pays. `scratch` has kGemmScratch elements for each thread.
   void run(T* scratch) const;
 
   Gemm transposed() const {
-    return {out.transposed(), b.transposed(), a.transposed(), addend.transposed(), alpha, beta};
+    return {out.transposed(), b.transposed(), a.transposed(), addend.transposed(), alpha, beta, next};
   }
   Gemm block(Index top, Index height, Index left, Index width) const {
     return {out.block(top, height, left, width),

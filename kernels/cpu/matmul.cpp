@@ -46,8 +46,12 @@ void run(Device& device, const MatMul& kernel) {
     T* scratch = staging.scratch<T>(thread_count() * kGemmScratch);
     const auto multiply = [&](Index first, Index last) {
       for (Index i = first; i < last; ++i) {
-        Gemm<T>{out[i], a[i], b[i], addend[i], static_cast<T>(kernel.alpha), static_cast<T>(kernel.beta)}.run(
-            scratch);
+        // Small matrices that lie far apart would each start with a wait for memory.
+        Lookahead next(k / 2);
+        if (i + 1 < last && k <= 64) next.add(out[i + 1]), next.add(b[i + 1]), next.add(a[i + 1]);
+        Gemm<T>{out[i], a[i], b[i], addend[i], static_cast<T>(kernel.alpha), static_cast<T>(kernel.beta),
+                &next}
+            .run(scratch);
       }
     };
     // Threads take whole matrices if there are enough to go round, and otherwise share each.

@@ -74,7 +74,7 @@ void multiply_rows(const PanelProduct<T>& product, Index top) {
   const T* b = product.b.data;
   for (Index left = 0; left < product.out.columns; left += kVectors * kLanes, b += product.b.next) {
     const Index width = std::min<Index>(kVectors * kLanes, product.out.columns - left);
-    if (product.lookahead) product.lookahead->fetch(product.a.columns / 10 + 1);
+    if (product.lookahead) product.lookahead->fetch();
     if (width > (kVectors - 1) * kLanes) {
       multiply_tile<kLanes, kRows, kVectors>(product, top, left, b, width);
     } else if (width <= kLanes) {

@@ -2,6 +2,7 @@
 // a half to a tenth of its time at the sizes of attention heads, recurrent steps and Winograd tiles.
 #pragma once
 
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/matrix.h"
 
 namespace culprit::kernels::cpu {
@@ -36,35 +37,6 @@ Index packed_size(Index rows, Index columns) {
 /// Copies a matrix into `memory`, so that each panel is read from start to end.
 template <class T>
 Panels<T> pack(const Matrix<const T>& matrix, T* memory);
-
-/// Memory that will be wanted next. A product fetches it a few lines at a time, while it multiplies.
-class Lookahead {
- public:
-  Lookahead() = default;
-  template <class T>
-  explicit Lookahead(const Matrix<T>& matrix) {
-    const Matrix<T> runs = matrix.across == 1 ? matrix : matrix.transposed();
-    if (runs.across != 1) return;
-    run_ = reinterpret_cast<const char*>(runs.data);
-    runs_left_ = runs.rows;
-    length_ = runs.columns * sizeof(T);
-    pitch_ = runs.down * sizeof(T);
-  }
-
-  void fetch(Index lines) {
-    for (; lines > 0 && runs_left_ > 0; --lines) {
-      __builtin_prefetch(run_ + offset_, 0, 2);
-      offset_ += 64;
-      if (offset_ < length_) continue;
-      offset_ = 0;
-      if (--runs_left_ > 0) run_ += pitch_;
-    }
-  }
-
- private:
-  const char* run_ = nullptr;
-  Index runs_left_ = 0, offset_ = 0, length_ = 0, pitch_ = 0;
-};
 
 /// out = alpha * a @ b + beta * addend. The rows of `out` and of the optional `addend` are contiguous.
 template <class T>

@@ -12,8 +12,8 @@ namespace {
 struct LaneForEachRow {
   static constexpr Index kLongest = 48, kRows = 64;
 
-  template <class T, class Exp>
-  static void launch(Device& device, Index rows, const portable::Exponentials<T, Exp>& body) {
+  template <class T, class Log>
+  static void launch(Device& device, Index rows, const portable::SoftmaxBody<T, Log>& body) {
     if constexpr (std::is_same_v<T, float>) {
       if (body.n <= kLongest && rows >= 16) {
         return parallel_for(portable::ceil_div(rows, kRows), 4 * kRows * body.n,
@@ -26,8 +26,8 @@ struct LaneForEachRow {
     portable::RowByRow::launch(device, rows, body);
   }
 
-  template <class Exp>
-  static void run_block(const portable::Exponentials<float, Exp>& body, Index top, Index rows) {
+  template <class Body>
+  static void run_block(const Body& body, Index top, Index rows) {
     alignas(64) float storage[kLongest * kRows];
     const Matrix<float> block{storage, rows, body.n, 1, kRows};
     if (rows < kRows) std::fill_n(storage, body.n * kRows, 0.F);
@@ -41,18 +41,15 @@ struct LaneForEachRow {
       std::fill_n(peaks, kRows, -portable::kInfinity<float>);
       each([&](float x, Index row) { peaks[row] = portable::greatest(peaks[row], x); });
       Lanes().each(kRows, [&](Index row) { peaks[row] = body.settled(peaks[row]); });
-      each([&](float& x, Index row) { totals[row] += x = Exp{}(x - peaks[row]); });
-      if (!body.out) {
-        return Lanes().each(rows, [&](Index row) {
-          body.peaks[top + row] = peaks[row], body.totals[top + row] = totals[row];
-        });
-      }
-      Lanes().each(rows, [&](Index row) {
-        totals[row] = body.factor(body.scales ? body.scales[top + row] : 1, totals[row]);
+      each([&](float& x, Index row) {
+        const float term = Body::term(x, peaks[row]);
+        totals[row] += term;
+        if (!Body::kLog) x = term;
       });
-      each([&](float& x, Index row) { x *= totals[row]; });
+      Lanes().each(kRows, [&](Index row) { totals[row] = Body::normalizer(totals[row]); });
+      each([&](float& x, Index row) { x = Body::result(x, peaks[row], totals[row]); });
     });
-    if (body.out) copy_matrix<float>({body.out + top * body.n, rows, body.n, body.n}, block);
+    copy_matrix<float>({body.out + top * body.n, rows, body.n, body.n}, block);
   }
 };
 
@@ -60,9 +57,7 @@ struct LaneForEachRow {
 
 void run(Device& device, const Softmax& kernel) { portable::run<LaneForEachRow>(device, kernel); }
 void run(Device& device, const SoftmaxBackward& kernel) { portable::run(device, kernel); }
-void run(Device& device, const CrossEntropy& kernel) { portable::run<LaneForEachRow>(device, kernel); }
-void run(Device& device, const CrossEntropyBackward& kernel) {
-  portable::run<LaneForEachRow>(device, kernel);
-}
+void run(Device& device, const CrossEntropy& kernel) { portable::run(device, kernel); }
+void run(Device& device, const CrossEntropyBackward& kernel) { portable::run(device, kernel); }
 
 }  // namespace culprit::kernels::cpu

@@ -71,11 +71,13 @@ void vectorized_for(const Work& work) {
 #ifdef __clang__
 #define CULPRIT_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
-#define CULPRIT_INDEPENDENT _Pragma("GCC ivdep")
+#define CULPRIT_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 #endif
 
 /// The team whose members are the lanes of a vector.
 struct Lanes {
+  static constexpr bool kOneThread = true;
+
   template <class F>
   void each(Index n, F f) const {
     CULPRIT_INDEPENDENT

@@ -15,6 +15,8 @@ namespace {
 using namespace winograd;
 using portable::ceil_div;
 
+constexpr Index kFetchedPerTile = 6;
+
 /// Dense and channels-last.
 struct Image {
   explicit Image(const Array& array)
@@ -65,6 +67,17 @@ struct Points {
 struct Block {
   Tiling tiling;
   Index first, tiles;
+
+  /// The rows of an image that `count` tiles from the `start`-th begin.
+  Matrix<float> rows_of(const Image& image, Index start, Index count) const {
+    const auto row_of = [&](Index line) {
+      return line / tiling.down * image.height + std::min(line % tiling.down * kTile, image.height);
+    };
+    const Index top = row_of(ceil_div(std::min(start, tiling.count), tiling.across));
+    const Index bottom = row_of(ceil_div(std::min(start + count, tiling.count), tiling.across));
+    const Index pitch = image.width * image.channels;
+    return {image.data + top * pitch, bottom - top, pitch, pitch};
+  }
 
   /// Calls f(patch, the tile's points, Width, channel, whether the patch lies within the image).
   template <int kPatchSide, class F>
@@ -201,9 +214,17 @@ bool convolve(Backend& backend, const Array& out, const Array& in, const Array& 
   each_block(staging, shares, tiling, inputs, outputs,
              [&](Index share, const Block& block, const Points& x, const Points& y) {
                block.to_points<Inputs>(x, Image(in), top_padding, left_padding);
+               Lookahead next(kFetchedPerTile);
+               next.add(block.rows_of(Image(in), block.first + block.tiles, block.tiles));
+               next.add(block.rows_of(Image(out), block.first, block.tiles));
                for (int point = 0; point < kPoints; ++point) {
-                 multiply<float>({y.at(point, block.tiles, y.pitch), x.at(point, block.tiles, x.channels),
-                                  panels_in_place(filter_points + point * filter_size, y.pitch)});
+                 multiply<float>({y.at(point, block.tiles, y.pitch),
+                                  x.at(point, block.tiles, x.channels),
+                                  panels_in_place(filter_points + point * filter_size, y.pitch),
+                                  {},
+                                  1,
+                                  1,
+                                  &next});
                }
                block.to_image(Image(out), y, added, probe + share * probes.strides[0]);
              });
@@ -222,13 +243,16 @@ bool weight_gradient(Backend& backend, const ConvArrays& arrays, const Dims& pad
              [&](Index share, const Block& block, const Points& x, const Points& y) {
                block.to_points<Inputs>(x, Image(arrays.in), padding[0], padding[1]);
                block.to_points<OutputsBack>(y, Image(arrays.out), 0, 0);
+               Lookahead next(kFetchedPerTile);
+               for (const Array* image : {&arrays.in, &arrays.out})
+                 next.add(block.rows_of(Image(*image), block.first + block.tiles, block.tiles));
                const bool starts = block.first == tiling.count * share / shares;
                for (int point = 0; point < kPoints; ++point) {
                  const Matrix<float> sum{filter_points + (share * kPoints + point) * filter_size, x.channels,
                                          y.pitch, y.pitch};
                  multiply<float>({sum, x.at(point, block.tiles, x.channels).transposed(),
                                   panels_in_place(y.data + point * y.pitch, y.tile_pitch),
-                                  starts ? Matrix<float>{} : sum});
+                                  starts ? Matrix<float>{} : sum, 1, 1, &next});
                }
              });
   const Array total = slice(sums, 0);

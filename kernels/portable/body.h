@@ -31,6 +31,8 @@ inline constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
 
 /// The team of one member.
 struct Solo {
+  static constexpr bool kOneThread = true;  ///< Other teams may leave this out.
+
   /// Calls f(i) for each i below n, in any order. A member gets the same i in every loop, so it may read
   /// back what it wrote at i.
   template <class F>
@@ -52,6 +54,34 @@ template <class Team, class F>
 CULPRIT_BODY auto sum(Team&& team, Index n, F f) {
   using T = decltype(f(n));
   return team.fold(n, T(0), f, [](T a, T b) { return a + b; });
+}
+
+template <class Team>
+concept OneThread = Team::kOneThread;
+
+/// As each(), for an f that may run twice for the same i. One thread then ends a short loop with a vector
+/// that overlaps the one before, in place of single elements.
+template <class Team, class F>
+CULPRIT_BODY void each_or_twice(Team& team, Index n, F f) {
+  constexpr Index kVector = 8;
+  if constexpr (OneThread<Team>) {
+    if (n >= kVector && n < 8 * kVector) {
+      for (Index next = 0; next < n; next += kVector) {
+        const Index first = next < n - kVector ? next : n - kVector;
+        team.each(kVector, [&](Index i) { f(first + i); });
+      }
+      return;
+    }
+  }
+  team.each(n, f);
+}
+
+/// Asks a CPU for `count` elements that will be used in an order that it could not foresee.
+template <class T>
+CULPRIT_BODY void prefetch([[maybe_unused]] const T* data, [[maybe_unused]] Index count) {
+#ifndef __CUDA_ARCH__
+  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(data + i);
+#endif
 }
 
 /// Runs a body for rows under for_each, where rows are too short to share.

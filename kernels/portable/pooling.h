@@ -114,6 +114,10 @@ struct MaxPoolBackwardBody {
   template <class Team>
   CULPRIT_BODY void operator()(Index sample, Team& team) const {
     T* sums = grad_in + sample * shape.in_size();
+    // Members keep to their channels, but one thread can clear the sample in one go.
+    const Index run = OneThread<Team> ? shape.in_size() : shape.channels;
+    for (Index first = 0; first < shape.in_size(); first += run)
+      team.each(run, [&](Index i) { sums[first + i] = 0; });
 
     const Index size = shape.windows.out_pixels() * shape.channels;
     for (Index first = sample * size; first < (sample + 1) * size; first += shape.channels) {
@@ -129,7 +133,7 @@ void run(Device& device, const MaxPoolBackward& kernel) {
   with_float_type(kernel.grad_in.dtype, [&]<class T>(T) {
     Staging staging(device.backend());
     device.for_each_row(shape.batch, 2 * shape.in_size(),
-                        MaxPoolBackwardBody<T>{shape, staging.write_zeros<T>(with_last(kernel.grad_in, 1)),
+                        MaxPoolBackwardBody<T>{shape, staging.write<T>(with_last(kernel.grad_in, 1)),
                                                staging.read<T>(with_last(kernel.grad_out, 1)),
                                                staging.read<std::int32_t>(with_last(kernel.indices, 1))});
     staging.finish();

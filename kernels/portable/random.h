@@ -209,6 +209,10 @@ struct DropoutBody {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index sheet, Team& team) const {
+    constexpr Index kSize = Sheets::kLanes * kPerBlock;
+    const Index first = sheet * kSize, count = least(kSize, sheets.count - first);
+    prefetch(in + first, count);
+    prefetch(out + first, count);
     const auto split = [](RandomWords words, auto emit) {
       const auto halves = [&](int n, std::uint32_t word) {
         emit(n, word & 0xffffU);

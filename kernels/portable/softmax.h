@@ -5,84 +5,41 @@
 
 namespace culprit::kernels::portable {
 
-/// The heart of softmax and cross-entropy: exp(x - peak) and its sum, for each row. The peak is the row's
+/// exp(x - peak) and its sum for each row, and from those the softmax or its log. The peak is the row's
 /// maximum, so that exp cannot overflow. It may miss a NaN, which the exponentials then pass on.
-template <class T, class Exp>
-struct Exponentials {
+template <class T, class Log>
+struct SoftmaxBody {
+  static constexpr bool kLog = Log::value;
+  T* out;
   const T* in;
   Index n;
-  T* out;           ///< Gets the softmax. If null, the two below are written instead.
-  const T* scales;  ///< Optional: a factor for each row of `out`.
-  T *peaks, *totals;
   bool zero_masked_rows;
 
   CULPRIT_BODY T settled(T peak) const { return zero_masked_rows & (peak == -kInfinity<T>) ? 0 : peak; }
-  CULPRIT_BODY T factor(T scale, T total) const { return total == 0 ? 0 : scale / total; }
+  CULPRIT_BODY static T term(T x, T peak) { return kLog ? math::flushed_exp(x - peak) : math::exp(x - peak); }
+  CULPRIT_BODY static T normalizer(T total) { return kLog ? math::log(total) : total == 0 ? 0 : 1 / total; }
+  /// `kept` is the input for the log, and otherwise its term.
+  CULPRIT_BODY static T result(T kept, T peak, T normalizer) {
+    return kLog ? kept - peak - normalizer : kept * normalizer;
+  }
 
   template <class Team>
   CULPRIT_BODY void operator()(Index row, Team& team) const {
     const T* x = in + row * n;
+    T* y = out + row * n;
     const T peak = settled(team.fold(
         n, -kInfinity<T>, [&](Index i) { return x[i]; }, [](T a, T b) { return greatest(a, b); }));
-    const auto term = [&](Index i) { return Exp{}(x[i] - peak); };
-    if (out) {
-      T* y = out + row * n;
-      team.each(n, [&](Index i) { y[i] = term(i); });
-      const T by = factor(scales ? scales[row] : 1, sum(team, n, [&](Index i) { return y[i]; }));
-      return team.each(n, [&](Index i) { y[i] *= by; });
-    }
-    const T total = sum(team, n, term);
-    if (team.leads()) peaks[row] = peak, totals[row] = total;
+    if (!kLog) team.each(n, [&](Index i) { y[i] = term(x[i], peak); });
+    const T by = normalizer(sum(team, n, [&](Index i) { return kLog ? term(x[i], peak) : y[i]; }));
+    team.each(n, [&](Index i) { y[i] = result(kLog ? x[i] : y[i], peak, by); });
   }
 };
 
-struct FullExp {
-  template <class T>
-  CULPRIT_BODY T operator()(T x) const {
-    return math::exp(x);
-  }
-};
-
-struct FlushedExp {
-  template <class T>
-  CULPRIT_BODY T operator()(T x) const {
-    return math::flushed_exp(x);
-  }
-};
-
-/// Runs Exponentials with a team on each row. A device may have a better way for short rows.
+/// Runs a SoftmaxBody with a team on each row. A device may have a better way for short rows.
 struct RowByRow {
   template <class Device, class Body>
   static void launch(Device& device, Index rows, const Body& body) {
     device.for_each_row(rows, 4 * body.n, body);
-  }
-};
-
-/// A row's log-probabilities are x - peak - log_total.
-template <class T>
-struct Normalizers {
-  const T *peaks, *log_totals;
-};
-
-template <class Rows, class T, class Device>
-Normalizers<T> normalizers_of(Device& device, Staging& staging, const T* in, Index rows, Index n) {
-  T *peaks = staging.scratch<T>(2 * rows), *totals = peaks + rows;
-  Rows::launch(device, rows, Exponentials<T, FlushedExp>{in, n, nullptr, nullptr, peaks, totals});
-  device.backend().launch(Map{MapOp::Log, array_of(totals, {rows}), array_of(totals, {rows})});
-  return {peaks, totals};
-}
-
-template <class T>
-struct LogSoftmaxBody {
-  T* out;
-  const T* in;
-  Normalizers<T> normalizers;
-  Index n;
-
-  template <class Team>
-  CULPRIT_BODY void operator()(Index row, Team& team) const {
-    const T peak = normalizers.peaks[row], log_total = normalizers.log_totals[row];
-    team.each(n, [&](Index i) { out[row * n + i] = in[row * n + i] - peak - log_total; });
   }
 };
 
@@ -95,11 +52,9 @@ void run(Device& device, const Softmax& kernel) {
     T* out = staging.write<T>(with_last(kernel.out, kernel.axis));
     const T* in = staging.read<T>(with_last(kernel.in, kernel.axis));
     if (kernel.log) {
-      device.for_each_row(rows, n,
-                          LogSoftmaxBody<T>{out, in, normalizers_of<Rows>(device, staging, in, rows, n), n});
+      Rows::launch(device, rows, SoftmaxBody<T, std::true_type>{out, in, n, false});
     } else {
-      Rows::launch(device, rows,
-                   Exponentials<T, FullExp>{in, n, out, nullptr, nullptr, nullptr, kernel.zero_masked_rows});
+      Rows::launch(device, rows, SoftmaxBody<T, std::false_type>{out, in, n, kernel.zero_masked_rows});
     }
     staging.finish();
   });
@@ -118,7 +73,7 @@ struct SoftmaxBackwardBody {
     const T *dy = grad_out + row * n, *y = out + row * n;
     if (log) {
       const T total = sum(team, n, [&](Index i) { return dy[i]; });
-      team.each(n, [&](Index i) { dx[i] = dy[i] - math::exp(y[i]) * total; });
+      each_or_twice(team, n, [&](Index i) { dx[i] = dy[i] - math::exp(y[i]) * total; });
     } else {
       const T total = sum(team, n, [&](Index i) { return dy[i] * y[i]; });
       team.each(n, [&](Index i) { dx[i] = y[i] * (dy[i] - total); });

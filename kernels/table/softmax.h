@@ -38,7 +38,7 @@ struct CrossEntropy {
   ClassScores in;
 };
 
-/// Works the softmax out again, so the forward saves nothing.
+/// `in.scores` are always log-probabilities. With `in.logits` the gradient is for the logits behind them.
 struct CrossEntropyBackward {
   Array grad_scores;
   Array grad_losses;  ///< Broadcasts to the target's shape, so a mean passes one element.

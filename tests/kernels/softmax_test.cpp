@@ -61,8 +61,12 @@ TEST_CASE("CrossEntropy agrees with the reference, and its gradient is its slope
                          smoothing,
                          logits};
     const CrossEntropy forward{bench.blank(positions), bench.blank(positions), in};
-    const CrossEntropyBackward backward{bench.blank(in.scores.shape), bench.random(positions), in};
+    CrossEntropyBackward backward{bench.blank(in.scores.shape), bench.random(positions), in};
     if (classes == 21) set(in.scores, 40, kNaN);
+    if (logits) {
+      backward.in.scores = bench.blank(in.scores.shape);
+      bench.run(Softmax{backward.in.scores, in.scores, 1, true});
+    }
     bench.run(backward);
     if (bench.dtype == DType::Float64 && classes == 3) {
       expect_gradients([&] { bench.run(forward); }, forward.losses, backward.grad_losses, {in.scores},

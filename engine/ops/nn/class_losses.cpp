@@ -12,7 +12,6 @@
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
-#include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
 
@@ -66,19 +65,24 @@ void check_class_targets(const Tensor& scores, const Tensor& target) {
 
 Tensor batched_class_loss(const Tensor& scores, const Tensor& target, const Tensor& weight,
                           const ClassLoss& loss) {
+  // As in PyTorch, cross-entropy saves log-probabilities of its own, so the caller may overwrite the scores.
+  const Tensor log_probabilities = loss.logits ? Tensor::empty_like(scores) : scores;
+  if (loss.logits)
+    launch(kernels::Softmax{.out = write(log_probabilities), .in = read(scores), .axis = 1, .log = true});
   const bool reduces = loss.reduction != Reduction::None;
   const Tensor losses = Tensor::empty(target.shape(), reduces ? widened(scores.dtype()) : scores.dtype());
   const Tensor weights = loss.reduction == Reduction::Mean ? Tensor::empty_like(losses) : Tensor();
-  launch(kernels::CrossEntropy{write(losses), write(weights), loss.operands(scores, target, weight)});
+  kernels::CrossEntropy forward{write(losses), write(weights),
+                                loss.operands(log_probabilities, target, weight)};
+  forward.in.logits = false;
+  launch(forward);
 
   const Tensor total_weight = weights ? sum(weights) : Tensor();
   Tensor result = !reduces  ? losses
                   : weights ? map(MapOp::Div, {sum(losses), total_weight}, {.dtype = scores.dtype()})
                             : cast(sum(losses), scores.dtype());
   if (Tape tape{scores}) {
-    // PyTorch's cross-entropy saves log-probabilities of its own, so the caller may overwrite the scores.
-    const Saved saved_scores = tape.save(loss.logits ? copy_of(scores) : scores),
-                saved_target = tape.save(target);
+    const Saved saved_scores = tape.save(log_probabilities), saved_target = tape.save(target);
     const Saved saved_weight = tape.save(weight), divisor = tape.save(total_weight);
     tape.record(result, [=](Backward& back) {
       const Tensor grad = Tensor::empty_like(back[saved_scores]);
