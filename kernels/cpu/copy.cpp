@@ -80,6 +80,15 @@ void run(Device& /*device*/, const Fill& kernel) {
       });
 }
 
-void run(Device& device, const Arange& kernel) { portable::run(device, kernel); }
+void run(Device& /*device*/, const Arange& kernel) {
+  const Blocks<double> out(kernel.out);
+  parallel_for(kernel.out.numel(), 4, [&](Index begin, Index end) {
+    double values[kBlock];
+    each_block(begin, end, [&](Index first, Index n) {
+      for (int i = 0; i < n; ++i) values[i] = kernel.start + kernel.step * (static_cast<double>(first) + i);
+      out.write(first, n, values);
+    });
+  });
+}
 
 }  // namespace culprit::kernels::cpu

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/vector.h"
 
 namespace culprit::kernels::cpu {
 namespace {
@@ -124,8 +125,28 @@ void multiply_blocks(const Gemm<T>& gemm, T* memory) {
 }
 
 template <class T>
+bool is_dot_products(const Gemm<T>& gemm) {
+  return gemm.out.columns == 1 && gemm.a.across == 1 && gemm.b.down == 1;
+}
+
+/// A matrix times a vector, which would leave all lanes of a panel but one empty.
+template <class T>
+void multiply_dots(const Gemm<T>& gemm) {
+  vectorized_for<T>([gemm](auto) {
+    for (Index row = 0; row < gemm.out.rows; ++row) {
+      const T* a = gemm.a.data + row * gemm.a.down;
+      const T dot = portable::sum(Lanes(), gemm.a.columns, [&](Index i) { return a[i] * gemm.b.data[i]; });
+      const T added = gemm.addend.data ? gemm.beta * gemm.addend.data[row * gemm.addend.down] : 0;
+      gemm.out.data[row * gemm.out.down] = gemm.alpha * dot + added;
+    }
+  });
+}
+
+template <class T>
 void multiply_alone(const Gemm<T>& gemm, T* scratch) {
   const Gemm<T> other = gemm.transposed();
+  if (is_dot_products(gemm) || is_dot_products(other))
+    return multiply_dots(is_dot_products(gemm) ? gemm : other);
   multiply_blocks(cost_of(other) < cost_of(gemm) ? other : gemm, scratch + thread_number() * kGemmScratch);
 }
 

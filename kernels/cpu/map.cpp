@@ -14,8 +14,27 @@ struct Block {
   Index count;
 };
 
+/// Only the C library reduces huge angles exactly, so a block with one is left to it.
+bool compute_moderate_sines(const Block<float>& block) {
+  bool moderate = false;
+  vectorized([block, &moderate](auto) {
+    const float* angles = block.operands[0];
+    const auto is_huge = [&](Index i) {
+      return int{!(std::abs(angles[i]) <= portable::math::kModerateAngle)};
+    };
+    moderate = portable::sum(Lanes(), block.count, is_huge) == 0;
+    const double half_turns = block.op == MapOp::Cos ? 0.5 : 0;
+    Lanes().each(moderate ? block.count : 0,
+                 [&](Index i) { block.out[i] = portable::math::moderate_sin(angles[i], half_turns); });
+  });
+  return moderate;
+}
+
 template <class T>
 void compute(const Block<T>& block) {
+  if constexpr (std::is_same_v<T, float>) {
+    if ((block.op == MapOp::Sin || block.op == MapOp::Cos) && compute_moderate_sines(block)) return;
+  }
   portable::with_formula(block.op, block.alpha, block.beta, [&](auto formula) {
     vectorized_for<T>([block, formula](auto) {
       Lanes().each(block.count, [&](Index i) {

@@ -91,6 +91,23 @@ struct Lanes {
     T totals[kLanes];
     each_lane<kLanes>([&](int lane) { totals[lane] = identity; });
     Index first = 0;
+    if (n >= 16 * kLanes) {
+      // Four vectors at a time, since each step waits for the one before.
+      T more[4 * kLanes];
+      unrolled<4>(
+          [&](int vector) { each_lane<kLanes>([&](int lane) { more[vector * kLanes + lane] = identity; }); });
+      for (; first + 4 * kLanes <= n; first += 4 * kLanes) {
+        unrolled<4>([&](int vector) {
+          T* own = more + vector * kLanes;
+          each_lane<kLanes>(
+              [&](int lane) { own[lane] = combine(own[lane], f(first + vector * kLanes + lane)); });
+        });
+      }
+      each_lane<kLanes>([&](int lane) {
+        totals[lane] = combine(combine(more[lane], more[kLanes + lane]),
+                               combine(more[2 * kLanes + lane], more[3 * kLanes + lane]));
+      });
+    }
     for (; first + kLanes <= n; first += kLanes) {
       each_lane<kLanes>([&](int lane) { totals[lane] = combine(totals[lane], f(first + lane)); });
     }

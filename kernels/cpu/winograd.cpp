@@ -64,7 +64,7 @@ struct Points {
   Index tile_pitch;  ///< Never a multiple of a page, where rows would evict each other.
 };
 
-struct Block {
+struct TileBlock {
   Tiling tiling;
   Index first, tiles;
 
@@ -159,7 +159,7 @@ void each_block(portable::Staging& staging, Index shares, const Tiling& tiling, 
     if (out.pitch != out.channels) std::fill_n(own_out.data, most * out.tile_pitch, 0.F);
     const Index last = tiling.count * (share + 1) / shares;
     for (Index first = tiling.count * share / shares; first < last; first += most) {
-      work(share, Block{tiling, first, std::min(most, last - first)}, own_in, own_out);
+      work(share, TileBlock{tiling, first, std::min(most, last - first)}, own_in, own_out);
     }
   });
 }
@@ -212,7 +212,7 @@ bool convolve(Backend& backend, const Array& out, const Array& in, const Array& 
   const float* added = staging.read_or<float>(bias, outputs.channels, 0);
 
   each_block(staging, shares, tiling, inputs, outputs,
-             [&](Index share, const Block& block, const Points& x, const Points& y) {
+             [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
                block.to_points<Inputs>(x, Image(in), top_padding, left_padding);
                Lookahead next(kFetchedPerTile);
                next.add(block.rows_of(Image(in), block.first + block.tiles, block.tiles));
@@ -240,7 +240,7 @@ bool weight_gradient(Backend& backend, const ConvArrays& arrays, const Dims& pad
   auto* filter_points = static_cast<float*>(sums.data);
 
   each_block(staging, shares, tiling, inputs, outputs,
-             [&](Index share, const Block& block, const Points& x, const Points& y) {
+             [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
                block.to_points<Inputs>(x, Image(arrays.in), padding[0], padding[1]);
                block.to_points<OutputsBack>(y, Image(arrays.out), 0, 0);
                Lookahead next(kFetchedPerTile);

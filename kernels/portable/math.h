@@ -158,6 +158,16 @@ CULPRIT_BODY T small_sin(T x) {
   }
 }
 
+inline constexpr float kModerateAngle = 1e5F;
+
+/// sin(x + pi * half_turns), for |x| up to kModerateAngle.
+CULPRIT_BODY inline float moderate_sin(float x, double half_turns) {
+  constexpr double kRounder = 0x1.8p52;
+  const double n = (x * (1 / kPi<double>)+half_turns + kRounder) - kRounder;
+  const float sine = small_sin(static_cast<float>(x - (n - half_turns) * kPi<double>));
+  return static_cast<std::int32_t>(n) & 1 ? -sine : sine;
+}
+
 template <class T>
 CULPRIT_BODY T erfinv(T y) {
   const double target = std::abs(double{y});

@@ -37,7 +37,10 @@ template <class Device>
 void run(Device& device, const Reduce& kernel) {
   if (kernel.out.numel() == 0 || reduce_through_map(device.backend(), kernel)) return;
   const FoldPlan plan(kernel);
-  with_number_type(std::max(kernel.in.dtype, kernel.out.dtype), [&]<class T>(T) {
+  // Floats count a piece of a mask exactly, and theirs are the fastest loops.
+  const DType arithmetic =
+      kernel.in.dtype == DType::Bool ? DType::Float32 : std::max(kernel.in.dtype, kernel.out.dtype);
+  with_number_type(arithmetic, [&]<class T>(T) {
     Staging staging(device.backend());
     const T* in = staging.read<T>(plan.in);
     const auto fold = [&]<class Op>(Op, auto term) {

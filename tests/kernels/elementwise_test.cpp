@@ -75,6 +75,18 @@ TEST_CASE("the vectorised functions are good to a few units in the last place") 
   }
 }
 
+TEST_CASE("sines and cosines are accurate for moderate angles and for huge ones") {
+  const double step = GENERATE(0x1p-6, 97., 0x1p70);
+  Values angles, sines, cosines;
+  for (int i = -1000; i < 1000; ++i) {
+    angles.push_back(i * step);
+    sines.push_back(std::sin(i * step));
+    cosines.push_back(std::cos(i * step));
+  }
+  expect_close(mapped(Sin, angles), sines, 2e-7);
+  expect_close(mapped(Cos, angles), cosines, 2e-7);
+}
+
 TEST_CASE("special functions have their known values") {
   expect_close(mapped(Erfinv, {0, std::erf(0.3), std::erf(-2.5), 1, 2}, {}, DType::Float64),
                {0, 0.3, -2.5, kInf, kNaN}, 1e-12);

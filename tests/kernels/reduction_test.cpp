@@ -26,8 +26,8 @@ TEST_CASE("each ReduceOp computes what its name says") {
 
 TEST_CASE("reductions pass NaN on from any place") {
   for (const ReduceOp op : {Sum, Prod, Max, Min, SumSquares, MaxAbs}) {
-    for (int place = 0; place < 43; ++place) {
-      Values values(43, 1);
+    for (int place = 0; place < 171; place += 5) {
+      Values values(171, 1);
       values[place] = kNaN;
       expect_close({reduced(op, values)}, {kNaN});
     }
