@@ -3,12 +3,14 @@ project(culprit VERSION 0.1.0 DESCRIPTION "Names the cause of a failed training 
 
 option(CULPRIT_TESTS "Build the tests" ON)
 option(CULPRIT_WERROR "Treat warnings as errors" OFF)
+option(CULPRIT_UNITY "Compile the files of a folder together" ON)
 option(CULPRIT_SANITIZE "Build with ASan and UBSan" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Unity.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -23,3 +23,4 @@ culprit_embed(culprit_cli export/script_support.py)
 
 add_executable(culprit main.cpp)
 target_link_libraries(culprit PRIVATE culprit_cli)
+culprit_compile_by_folder(culprit_cli)

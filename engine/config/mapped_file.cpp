@@ -27,7 +27,7 @@ std::string nearest_file(const fs::path& file) {
   return suggest_spelling(file.filename().string(), names);
 }
 
-[[noreturn]] void refuse(const fs::path& file, int error) {
+[[noreturn]] void refuse_to_read(const fs::path& file, int error) {
   throw InputError(fmt::format("cannot read {}: {}", file.string(), std::generic_category().message(error)),
                    error == ENOENT ? nearest_file(file) : "");
 }
@@ -37,12 +37,12 @@ std::string nearest_file(const fs::path& file) {
 SharedBytes map_file(const fs::path& file) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) refuse(file, errno);
+  if (descriptor < 0) refuse_to_read(file, errno);
   const std::unique_ptr<int, void (*)(int*)> closer(&descriptor, [](int* open) { close(*open); });
 
   struct stat status {};
-  if (fstat(descriptor, &status) != 0) refuse(file, errno);
-  if (S_ISDIR(status.st_mode)) refuse(file, EISDIR);
+  if (fstat(descriptor, &status) != 0) refuse_to_read(file, errno);
+  if (S_ISDIR(status.st_mode)) refuse_to_read(file, EISDIR);
   if (!S_ISREG(status.st_mode)) {
     throw InputError(fmt::format("cannot read {}: it is a pipe or a device", file.string()),
                      "save it to a file");
@@ -50,7 +50,7 @@ SharedBytes map_file(const fs::path& file) {
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size == 0) return {""};
   void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (start == MAP_FAILED) refuse(file, errno);
+  if (start == MAP_FAILED) refuse_to_read(file, errno);
   return {{static_cast<const char*>(start), size}, {start, [size](void* mapped) { munmap(mapped, size); }}};
 }
 

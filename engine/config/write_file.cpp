@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-[[noreturn]] void refuse(const fs::path& file, int error) {
+[[noreturn]] void refuse_to_write(const fs::path& file, int error) {
   throw InputError(fmt::format("cannot write {}: {}", file.string(), std::generic_category().message(error)),
                    error == ENOENT ? "create its folder first" : "");
 }
@@ -39,12 +39,12 @@ class Draft {
   explicit Draft(const fs::path& file) : named_(file) {
     std::error_code error;
     target_ = fs::weakly_canonical(file, error);
-    if (error) refuse(file, error.value());
-    if (fs::is_directory(target_, error)) refuse(file, EISDIR);
-    if (access(target_.c_str(), W_OK) != 0 && errno != ENOENT) refuse(file, errno);
+    if (error) refuse_to_write(file, error.value());
+    if (fs::is_directory(target_, error)) refuse_to_write(file, EISDIR);
+    if (access(target_.c_str(), W_OK) != 0 && errno != ENOENT) refuse_to_write(file, errno);
     path_ = target_.parent_path() / fmt::format(".culprit-{:08x}.tmp", std::random_device()());
     out_.reset(std::fopen(path_.c_str(), "wxe"));
-    if (!out_) refuse(file, errno);
+    if (!out_) refuse_to_write(file, errno);
   }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
@@ -56,7 +56,7 @@ class Draft {
       fs::permissions(path_, old.permissions(), error);
     if (!put(out_, content) || fsync(fileno(out_.get())) != 0 ||
         std::rename(path_.c_str(), target_.c_str()) != 0) {
-      refuse(named_, errno);
+      refuse_to_write(named_, errno);
     }
   }
 
@@ -70,14 +70,14 @@ class Draft {
 void write_file(const fs::path& file, std::string_view content) {
   if (!is_stream(file)) return Draft(file).commit(content);
   const File out(std::fopen(file.c_str(), "ae"), std::fclose);
-  if (!put(out, content)) refuse(file, errno);
+  if (!put(out, content)) refuse_to_write(file, errno);
 }
 
 void require_writable(const fs::path& file) {
   if (!is_stream(file)) {
     const Draft trial(file);
   } else if (access(file.c_str(), W_OK) != 0) {
-    refuse(file, errno);
+    refuse_to_write(file, errno);
   }
 }
 

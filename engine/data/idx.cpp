@@ -57,7 +57,7 @@ class Stream {
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
-StoredArray read_header(const std::string& name, Stream& stream) {
+StoredArray read_idx_header(const std::string& name, Stream& stream) {
   char magic[4] = {};
   const std::string_view type = type_of({magic, stream.read(magic, sizeof magic)});
   if (type.empty())
@@ -83,7 +83,7 @@ bool looks_like_idx(std::string_view content) {
 HostArray read_idx(const std::filesystem::path& file) {
   const SharedBytes content = map_file(file);
   Stream stream(file);
-  const StoredArray stored = read_header(file, stream);
+  const StoredArray stored = read_idx_header(file, stream);
   if (stream.is_plain())
     return stored.decode({content.view.substr(4 + 4 * stored.shape.size()), content.owner});
 

@@ -15,13 +15,13 @@ namespace {
 
 constexpr std::int64_t kMaxPixels = std::int64_t{1} << 28;
 
-[[noreturn]] void refuse(const std::string& name, std::string_view cause) {
+[[noreturn]] void refuse_image(const std::string& name, std::string_view cause) {
   throw InputError(fmt::format("{} cannot be decoded: {}", name, cause), "replace or remove the file");
 }
 
 void check_size(const std::string& name, std::int64_t height, std::int64_t width) {
   if (height * width <= kMaxPixels) return;
-  refuse(name,
+  refuse_image(name,
          fmt::format("it claims {} by {} pixels, and the limit is {} in all", height, width, kMaxPixels));
 }
 
@@ -73,7 +73,7 @@ class PngDecoder {
  private:
   // libpng asks only that this does not return.
   static void fail(png_structp png, const char* cause) {
-    refuse(static_cast<PngDecoder*>(png_get_error_ptr(png))->name_, cause);
+    refuse_image(static_cast<PngDecoder*>(png_get_error_ptr(png))->name_, cause);
   }
 
   static void supply(png_structp png, png_bytep out, std::size_t size) {
@@ -96,19 +96,19 @@ Image decode_jpeg(const std::string& name, std::string_view content) {
   const auto check = [&](int status) {
     const std::string_view cause = status == 0 ? "" : tjGetErrorStr2(decoder.get());
     const bool ends_early = cause.find("remature end") != cause.npos;
-    if (status != 0 && (ends_early || tjGetErrorCode(decoder.get()) == TJERR_FATAL)) refuse(name, cause);
+    if (status != 0 && (ends_early || tjGetErrorCode(decoder.get()) == TJERR_FATAL)) refuse_image(name, cause);
   };
   const auto* const data = reinterpret_cast<const unsigned char*>(content.data());
   Image image;
   int subsampling = 0, space = 0;
   check(tjDecompressHeader3(decoder.get(), data, content.size(), &image.width, &image.height, &subsampling,
                             &space));
-  if (image.width == 0) refuse(name, "it holds no picture");
+  if (image.width == 0) refuse_image(name, "it holds no picture");
   check_size(name, image.height, image.width);
   // Each block of 64 pixels takes at least a bit. The decoder would fill in all that is missing before it
   // complained.
   if (std::size_t{1} * image.height * image.width / 64 / 8 > content.size()) {
-    refuse(name,
+    refuse_image(name,
            fmt::format("it is too short for the {} by {} pixels that it claims", image.height, image.width));
   }
 
@@ -135,7 +135,7 @@ Image decode_jpeg(const std::string& name, std::string_view content) {
 Image decode_image(const std::string& name, std::string_view content, Pixels pixels) {
   if (content.starts_with("\x89PNG")) return PngDecoder(name, content).decode(pixels);
   if (content.starts_with("\xFF\xD8")) return decode_jpeg(name, content);
-  refuse(name, content.empty() ? "it is empty" : "it is neither PNG nor JPEG");
+  refuse_image(name, content.empty() ? "it is empty" : "it is neither PNG nor JPEG");
 }
 
 }  // namespace culprit::engine

@@ -18,23 +18,23 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kExtension = ".npy";
-constexpr std::size_t kMaxHeaderBytes = 1 << 16;
+constexpr std::size_t kMaxNpyHeader = 1 << 16;
 
-[[noreturn]] void refuse(const std::string& name, std::string_view cause) {
+[[noreturn]] void refuse_npy(const std::string& name, std::string_view cause) {
   throw InputError(fmt::format("{} {}", name, cause), "save or download it again");
 }
 
 /// Splits off the header, a Python dict, and leaves `rest` at the values.
 std::string_view split_header(const std::string& name, std::string_view& rest) {
-  if (!rest.starts_with(kMagic) || rest.size() < kMagic.size() + 6) refuse(name, "is not a .npy file");
+  if (!rest.starts_with(kMagic) || rest.size() < kMagic.size() + 6) refuse_npy(name, "is not a .npy file");
   const int version = static_cast<unsigned char>(rest[kMagic.size()]);
-  if (version < 1 || version > 3) refuse(name, fmt::format("is of the unknown .npy version {}", version));
+  if (version < 1 || version > 3) refuse_npy(name, fmt::format("is of the unknown .npy version {}", version));
   std::uint32_t length = 0;
   const std::size_t width = version == 1 ? 2 : 4;
   std::memcpy(&length, rest.data() + kMagic.size() + 2, width);
   rest.remove_prefix(kMagic.size() + 2 + width);
-  if (length > std::min(rest.size(), kMaxHeaderBytes)) {
-    refuse(name, fmt::format("is cut short or damaged: it announces a header of {} bytes", length));
+  if (length > std::min(rest.size(), kMaxNpyHeader)) {
+    refuse_npy(name, fmt::format("is cut short or damaged: it announces a header of {} bytes", length));
   }
   const std::string_view header = rest.substr(0, length);
   rest.remove_prefix(length);
@@ -64,17 +64,17 @@ ast::Dict parse_dict(const std::string& name, std::string_view text) {
   try {
     return std::get<ast::Dict>(parse_expression(text)->node);
   } catch (const InputError& error) {
-    refuse(name, fmt::format("is damaged: in its header, {}", error.what()));
+    refuse_npy(name, fmt::format("is damaged: in its header, {}", error.what()));
   }
 }
 
-StoredArray read_header(const std::string& name, std::string_view& rest) try {
+StoredArray read_npy_header(const std::string& name, std::string_view& rest) try {
   const ast::Dict header = parse_dict(name, split_header(name, rest));
   const auto field = [&](std::string_view wanted) -> const ast::Expr& {
     for (const auto& [key, value] : header.items) {
       if (literal<std::string>(*key) == wanted) return *value;
     }
-    refuse(name, fmt::format("is damaged: its header has no `{}`", wanted));
+    refuse_npy(name, fmt::format("is damaged: its header has no `{}`", wanted));
   };
   if (std::holds_alternative<ast::List>(field("descr").node)) {
     throw InputError(fmt::format("{} holds records with named fields", name),
@@ -90,7 +90,7 @@ StoredArray read_header(const std::string& name, std::string_view& rest) try {
   stored.column_major = literal<bool>(field("fortran_order"));
   return stored;
 } catch (const std::bad_variant_access&) {
-  refuse(name, "is damaged: its header gives no valid type, order and shape");
+  refuse_npy(name, "is damaged: its header gives no valid type, order and shape");
 }
 
 /// A zip archive, with a cursor on one member.
@@ -98,7 +98,7 @@ class Archive {
  public:
   explicit Archive(const std::filesystem::path& file)
       : name_(file), bytes_(map_file(file)), zip_(unzOpen64(file.c_str()), unzClose) {
-    if (!zip_) refuse(name_, "is cut short, or is not a .npz file");
+    if (!zip_) refuse_npy(name_, "is cut short, or is not a .npz file");
   }
 
   /// Moves to the next .npy member. Returns false after the last.
@@ -131,10 +131,10 @@ class Archive {
     const std::size_t size = info_.uncompressed_size;
     const std::shared_ptr<char[]> room = allocate_for(part, size);
     // The header is checked first, so that a bad one is refused without unpacking the rest.
-    const std::size_t head = std::min(size, 2 * kMaxHeaderBytes);
+    const std::size_t head = std::min(size, 2 * kMaxNpyHeader);
     unpack(room.get(), head);
     std::string_view rest(room.get(), head);
-    const StoredArray stored = read_header(part, rest);
+    const StoredArray stored = read_npy_header(part, rest);
     const std::size_t start = head - rest.size();
     stored.require_bytes(size - start);
     unpack(room.get() + head, size - head);
@@ -145,7 +145,7 @@ class Archive {
  private:
   void check(int status) const {
     if (status != UNZ_OK)
-      refuse(name_, status == UNZ_CRCERROR ? "is damaged: a checksum is wrong"
+      refuse_npy(name_, status == UNZ_CRCERROR ? "is damaged: a checksum is wrong"
                                            : "is damaged, and cannot be unpacked");
   }
 
@@ -169,7 +169,7 @@ class Archive {
 }  // namespace
 
 HostArray read_npy(const std::string& name, SharedBytes file) {
-  const StoredArray stored = read_header(name, file.view);
+  const StoredArray stored = read_npy_header(name, file.view);
   return stored.decode(file);
 }
 

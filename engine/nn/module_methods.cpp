@@ -151,7 +151,7 @@ Value load_state_dict(Module& module, Dict& state, bool strict) {
       {"missing_keys", "unexpected_keys"});
 }
 
-Value forward(Module& module, const Value& positional, Dict& keywords) {
+Value call_forward(Module& module, const Value& positional, Dict& keywords) {
   Arguments arguments{positional.elements()};
   for (const auto& [name, value] : keywords.entries) arguments.keywords.emplace_back(*name.text(), value);
   return module.call(std::move(arguments));
@@ -161,7 +161,7 @@ Value forward(Module& module, const Value& positional, Dict& keywords) {
 
 const Methods& module_methods() {
   static const Methods methods{
-      {"forward(self, *args, **kwargs)", forward},
+      {"forward(self, *args, **kwargs)", call_forward},
       {"train(self, mode=True)", set_mode},
       {"eval(self)", [](Module& self) { return set_mode(self, false); }},
       {"apply(self, fn)", apply},

@@ -29,7 +29,7 @@ void add_weights(Layer& layer, const std::string& suffix, std::int64_t inputs) {
   layer.add_parameter("bias_hh" + suffix, {rows}, layer["bias"].truth());
 }
 
-void build_stack(Layer& layer) {
+void build_recurrent_stack(Layer& layer) {
   for (const Symbol name : {"hidden_size", "num_layers"}) {
     if (layer[name].integer() <= 0) refuse("{} must be greater than zero", name.text());
   }
@@ -68,7 +68,7 @@ Value each_state(const Value& states, Tensor (*change)(const Tensor&, std::int64
 }
 
 /// The output, and h or (h, c).
-std::pair<Tensor, Value> run_stack(Layer& layer, const Op& op, const Tensor& input, const Value& states,
+std::pair<Tensor, Value> run_recurrent_stack(Layer& layer, const Op& op, const Tensor& input, const Value& states,
                                    bool batch_first, const Tensor& lengths = {}) {
   const std::vector<Value> results =
       op(input, states, make_list(weights_of(layer)), layer["bias"_name], layer["num_layers"_name],
@@ -82,7 +82,7 @@ Value run_packed(Layer& layer, const Op& op, const PackedSequence& input, const 
   if (input.data().dim() != 2) refuse("input must have 2 dimensions, got {}", input.data().dim());
   const Scoped named(context().site.op, op.name);
   const auto [steps, lengths] = input.padded();
-  const auto [output, last] = run_stack(layer, op, steps, states, false, lengths);
+  const auto [output, last] = run_recurrent_stack(layer, op, steps, states, false, lengths);
   const auto packed = input.repack(output);
   // cuDNN works on the packed rows themselves, so those are what PyTorch saves.
   if (context().modes.cudnn) ops::also_saving(output, {input.data(), packed->data()});
@@ -93,13 +93,13 @@ Value recur(Layer& layer, const Op& op, const Value& given, const Value& states)
   if (const auto* packed = given.object<PackedSequence>()) return run_packed(layer, op, *packed, states);
   const Tensor& input = given.tensor();
   if (input.dim() == 3) {
-    const auto [output, last] = run_stack(layer, op, input, states, layer["batch_first"_name].truth());
+    const auto [output, last] = run_recurrent_stack(layer, op, input, states, layer["batch_first"_name].truth());
     return make_tuple({output, last});
   }
   if (input.dim() != 2)
     refuse("{}: Expected input to be 2D or 3D, got {}D instead", layer.type_name(), input.dim());
   const auto [output, last] =
-      run_stack(layer, op, ops::unsqueeze(input, 1), each_state(states, ops::unsqueeze, 1), false);
+      run_recurrent_stack(layer, op, ops::unsqueeze(input, 1), each_state(states, ops::unsqueeze, 1), false);
   return make_tuple({ops::squeeze(output, 1), each_state(last, ops::squeeze, 1)});
 }
 
@@ -112,7 +112,7 @@ using Forward = Value (*)(Layer&, const Value&, const Value&);
 
 void add_stack(Namespace& nn, std::string_view constructor, Forward forward) {
   add_layer(nn, {.constructor = constructor,
-                 .build = build_stack,
+                 .build = build_recurrent_stack,
                  .reset = reset_weights,
                  .forward = Native("forward(self, input, hx=None)", forward),
                  .base = "RNNBase",

@@ -9,10 +9,10 @@ namespace culprit::engine::ops {
 namespace {
 
 using In = const Tensor&;
-using Tensors = const Value&;
+using TensorOrList = const Value&;
 
 /// None, one tensor, or a sequence in which None stands for an undefined tensor.
-std::vector<Tensor> listed(Tensors value) {
+std::vector<Tensor> listed(TensorOrList value) {
   if (value.is_none()) return {};
   if (value.is_tensor()) return {value.tensor()};
   std::vector<Tensor> tensors;
@@ -20,7 +20,7 @@ std::vector<Tensor> listed(Tensors value) {
   return tensors;
 }
 
-BackwardRequest request(Tensors roots, Tensors seeds, Tensors inputs, bool retain_graph, bool create_graph) {
+BackwardRequest request(TensorOrList roots, TensorOrList seeds, TensorOrList inputs, bool retain_graph, bool create_graph) {
   if (create_graph) {
     throw InputError("create_graph=True is not supported: the engine has no second derivatives",
                      "run the PyTorch script under `culprit watch`");
@@ -38,11 +38,11 @@ BackwardRequest request(Tensors roots, Tensors seeds, Tensors inputs, bool retai
   return result;
 }
 
-void run_backward(Tensors roots, Tensors seeds, bool retain_graph, bool create_graph, Tensors inputs) {
+void run_backward(TensorOrList roots, TensorOrList seeds, bool retain_graph, bool create_graph, TensorOrList inputs) {
   backward(request(roots, seeds, inputs, retain_graph, create_graph));
 }
 
-std::vector<Tensor> grad(Tensors roots, Tensors inputs, Tensors seeds, bool retain_graph, bool create_graph,
+std::vector<Tensor> grad(TensorOrList roots, TensorOrList inputs, TensorOrList seeds, bool retain_graph, bool create_graph,
                          bool /*only_inputs*/, bool allow_unused, bool materialize) {
   if (inputs.is_none()) wrong_type("Tensor", inputs);
   const BackwardRequest wanted = request(roots, seeds, inputs, retain_graph, create_graph);

@@ -10,7 +10,7 @@ namespace culprit::engine {
 
 namespace {
 
-void* allocate(const Buffer& buffer) {
+void* allocate_memory(const Buffer& buffer) {
   const Context& run = context();
   try {
     return run.backend->allocate(buffer.bytes());
@@ -34,7 +34,7 @@ Buffer::Buffer(kernels::DType dtype, std::int64_t count)
     data_ = &nowhere;
     known = false;
   } else {
-    data_ = allocate(*this);
+    data_ = allocate_memory(*this);
     backend_ = context().backend;
   }
   memory_usage.peak = std::max(memory_usage.peak, memory_usage.now += bytes());
