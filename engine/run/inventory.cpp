@@ -1,6 +1,7 @@
 #include "engine/run/inventory.h"
 
 #include <algorithm>
+#include <set>
 
 #include "engine/lang/containers.h"
 #include "engine/lang/snapshot.h"
@@ -39,9 +40,12 @@ void Inventory::take(const Interpreter& interpreter) {
   const Named values = named_values(interpreter);
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> paths;
   for (const auto& [name, value] : values) {
-    if (auto* root = value.object<Module>(); root != nullptr && root->path == Symbol()) {
-      for (auto& [path, module] : root->named_modules())
-        paths.emplace_back(path.empty() ? name : name + "." + path, module);
+    if (auto* root = value.object<Module>()) {
+      // Also below a named one, where a layer may have been replaced since.
+      const std::string& prefix = root->path == Symbol() ? name : root->path.text();
+      for (auto& [path, module] : root->named_modules()) {
+        if (module->path == Symbol()) paths.emplace_back(path.empty() ? prefix : prefix + "." + path, module);
+      }
     } else if (auto* optimizer = value.object<Optimizer>();
                optimizer != nullptr && optimizer->name == Symbol()) {
       optimizer->name = name;
@@ -54,8 +58,9 @@ void Inventory::take(const Interpreter& interpreter) {
   for (const auto& [path, module] : shortest_first) {
     if (module->path == Symbol()) module->path = path;
   }
+  std::set<const Module*> listed;
   for (const auto& [path, module] : paths) {
-    if (module->path.text() != path) continue;
+    if (module->path.text() != path || !listed.insert(module.get()).second) continue;
     modules_.push_back(module);
     for (const Module::Member& member : module->members()) {
       if (!is_state(member) || member.value.tensor()->name != Symbol()) continue;

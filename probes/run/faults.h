@@ -12,8 +12,8 @@ Incident explain_non_finite(Ledger& ledger, Replayer& replayer, const Masks& mas
 /// A device-assert, or a non-finite incident if such a value set the assert off.
 Incident explain_assert(Ledger& ledger, Replayer& replayer, const Masks& masks,
                         const engine::RangeError& error);
+Incident explain_refusal(const Ledger& ledger, Replayer& replayer, const engine::OpError& error);
 
-Incident explain_refusal(const Ledger& ledger, const engine::OpError& error);
 Incident explain_leaf_write(const Ledger& ledger, const engine::LeafWriteError& error);
 
 /// The `layer` of docs/incidents.md: a constructor argument of `module` that would have to be `needed`.

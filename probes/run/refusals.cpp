@@ -1,5 +1,6 @@
 // Faults whose cause is the place where PyTorch would raise.
 #include "probes/run/faults.h"
+#include "probes/run/lost_batch.h"
 
 namespace culprit::probes {
 
@@ -40,7 +41,7 @@ Json describe_layer(const Ledger& ledger, const Module& module, Symbol argument,
   return layer;
 }
 
-Incident explain_refusal(const Ledger& ledger, const OpError& error) {
+Incident explain_refusal(const Ledger& ledger, Replayer& replayer, const OpError& error) {
   Incident incident{"invalid-op", ledger.site(error.site), ledger.site(error.site)};
   Json& evidence = incident.evidence;
   evidence = {{"reason", error.what()}, {"shapes", Json::array()}, {"dtypes", Json::array()}};
@@ -57,6 +58,13 @@ Incident explain_refusal(const Ledger& ledger, const OpError& error) {
   if (run.cursor().stage == Run::Stage::Step && error.site.when.step > 0) {
     const std::int64_t size = std::ssize(run.rows_at(error.site.when));
     if (size < run.split_of(error.site.when.phase).config().batch_size) evidence["batch_size"] = size;
+  }
+  if (const std::optional<engine::Site> maker = find_lost_batch(replayer, error)) {
+    incident.cause = ledger.site(*maker);
+    evidence["hint"] =
+        maker->op == "squeeze"
+            ? "name the axis, as in squeeze(1): a bare squeeze() also drops a batch of one"
+            : "keep the batch's axis, as in x.view(x.size(0), -1), and size the next layer for the result";
   }
   return incident;
 }

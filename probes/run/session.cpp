@@ -102,7 +102,7 @@ void Session::explain(const ModelError& error) {
   } else if (non_finite_ != nullptr && non_finite_->judge_refused_tick()) {
     return;  // As with `assert loss.isfinite()`, the refusal only follows from the harm.
   } else {
-    incident = explain_refusal(ledger_, dynamic_cast<const OpError&>(error));
+    incident = explain_refusal(ledger_, *replayer_, dynamic_cast<const OpError&>(error));
   }
   if (!ledger_.wants(incident->rule)) {
     throw InputError(fmt::format("the run cannot go on: {}", error.what()),

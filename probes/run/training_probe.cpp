@@ -16,8 +16,8 @@ class TrainingProbe : public Probe {
 
   void on_accumulate(const Tensor& leaf) override {
     if (leaf->name == Symbol()) return;
-    Record& record = records_[leaf->name.id()];
-    record.gets_gradient = true;
+    Record& record = records_[leaf.impl().get()];
+    record.first_gradient = record.first_gradient.value_or(context().site.when.tick);
     if (!still_holds(record, leaf)) record.applied.reset();
     record.last_backward = context().site;
   }
@@ -25,7 +25,7 @@ class TrainingProbe : public Probe {
   void on_update(Optimizer& optimizer, const Tensor& parameter) override {
     stepped_.insert(&optimizer);
     if (parameter->name == Symbol()) return;
-    Record& record = records_[parameter->name.id()];
+    Record& record = records_[parameter.impl().get()];
     if (still_holds(record, parameter) && warned_.insert(&optimizer).second) {
       Incident incident{"missing-zero-grad", ledger_.here(), ledger_.here()};
       if (record.last_backward) incident.cause = ledger_.site(*record.last_backward);
@@ -44,17 +44,21 @@ class TrainingProbe : public Probe {
     const bool had_every_chance = whole || !calls_method(ledger_.run.config(), "step");
     std::vector<Tensor> untrained;
     inventory.for_each_state([&](const Tensor& tensor) {
+      const std::optional<std::int64_t> first_gradient =
+          std::exchange(records_[tensor.impl().get()].first_gradient, std::nullopt);
+      if (!first_gradient) return;
       const Optimizer* optimizer = inventory.optimizer_of(tensor);
-      const bool is_updated = tensor.buffer().written_at.when.phase >= 0 || stepped_.contains(optimizer);
-      if (is_updated || !(had_every_chance || (optimizer == nullptr && !stepped_.empty()))) return;
-      if (std::exchange(records_[tensor->name.id()].gets_gradient, false)) untrained.push_back(tensor);
+      const bool is_updated =
+          tensor.buffer().written_at.when.tick >= *first_gradient || stepped_.contains(optimizer);
+      if (!is_updated && (had_every_chance || (optimizer == nullptr && !stepped_.empty())))
+        untrained.push_back(tensor);
     });
     if (!untrained.empty()) report_untrained(untrained);
   }
 
  private:
   struct Record {
-    bool gets_gradient = false;
+    std::optional<std::int64_t> first_gradient;  ///< Its tick.
     std::optional<engine::Site> last_backward;
     std::weak_ptr<TensorImpl> applied;  ///< The `.grad` that an optimizer has used, until it is cleared.
   };
@@ -73,7 +77,7 @@ class TrainingProbe : public Probe {
     const Optimizer* holder = inventory.optimizer_of(first);
     const Optimizer& optimizer = holder ? *holder : *inventory.optimizers().front();
     Incident incident{"untrained-parameter", ledger_.site(optimizer.created_at),
-                      ledger_.site(*records_[first->name.id()].last_backward)};
+                      ledger_.site(*records_[first.impl().get()].last_backward)};
     for (const Tensor& parameter : parameters)
       incident.evidence["parameters"].push_back(parameter->name.text());
     incident.evidence["optimizer"] = optimizer.name.text();
@@ -82,7 +86,8 @@ class TrainingProbe : public Probe {
   }
 
   Ledger& ledger_;
-  std::unordered_map<std::uint32_t, Record> records_;  ///< By the parameter's name.
+  std::unordered_map<const TensorImpl*, Record>
+      records_;  ///< Of named parameters, which the inventory keeps alive.
   std::set<const Optimizer*> stepped_, warned_;
 };
 
