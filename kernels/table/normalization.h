@@ -23,6 +23,7 @@ struct BatchNormBackward {
   Array grad_in, grad_weight, grad_bias;
   Array grad_out, in, weight, mean, inverse_std;
   bool training = true;
+  double eps = 1e-5;  ///< The forward's. It is in `inverse_std` already, but cuDNN asks for it again.
 };
 
 /// `in` and `out` are [rows, width], the statistics [rows], and `weight` and `bias` [width].

@@ -117,8 +117,9 @@ Tensor batch_norm(const Tensor& input, const OptionalTensor& means, const Option
   launch(kernels::BatchNorm{write(result), write(norm.mean), write(norm.inverse_std), read(input),
                             read(norm.weight), read(norm.bias), running(running_mean), running(running_var),
                             momentum, eps, training});
-  record(result, norm,
-         [training](const NormGradient& all) { all.launch_as<kernels::BatchNormBackward>(training); });
+  record(result, norm, [training, eps](const NormGradient& all) {
+    all.launch_as<kernels::BatchNormBackward>(training, eps);
+  });
   return also_saving(result, {running_mean, running_var});
 }
 

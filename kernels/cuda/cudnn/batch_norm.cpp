@@ -57,7 +57,7 @@ bool Cudnn::run(const BatchNorm& kernel) {
 }
 
 bool Cudnn::run(const BatchNormBackward& kernel) {
-  if (!kernel.training || !suits_cudnn(kernel.in)) return false;
+  if (!kernel.training || kernel.eps < CUDNN_BN_MIN_EPSILON || !suits_cudnn(kernel.in)) return false;
   const Layouts layouts(kernel.in);
   Operands operands(queue_.backend, layouts.dtype);
   const Array in = operands.input(with_last(kernel.in, 1));
@@ -69,12 +69,10 @@ bool Cudnn::run(const BatchNormBackward& kernel) {
   const Array grad_weight = operands.output_or_scratch(kernel.grad_weight, layouts.channels);
   const Array grad_bias = operands.output_or_scratch(kernel.grad_bias, layouts.channels);
   const Scalar one(1, layouts.dtype), zero(0, layouts.dtype);
-  // The forward's epsilon is in `inverse_std` already.
-  constexpr double kUnusedEpsilon = 1e-5;
-  if (!supported(cudnnBatchNormalizationBackward(
-          handle_, kMode, one, zero, one, zero, layouts.image, in.data, layouts.image, grad_out.data,
-          layouts.image, grad_in.data, layouts.per_channel, weight.data, grad_weight.data, grad_bias.data,
-          kUnusedEpsilon, mean.data, inverse_std.data))) {
+  if (!supported(cudnnBatchNormalizationBackward(handle_, kMode, one, zero, one, zero, layouts.image, in.data,
+                                                 layouts.image, grad_out.data, layouts.image, grad_in.data,
+                                                 layouts.per_channel, weight.data, grad_weight.data,
+                                                 grad_bias.data, kernel.eps, mean.data, inverse_std.data))) {
     return false;
   }
   operands.finish();
