@@ -15,6 +15,14 @@ RnnDataDescriptor describe_sequence(DType dtype, int steps, int batch, int width
   return descriptor;
 }
 
+bool suits_cudnn(const RnnLayer& layer) {
+  constexpr std::int64_t kMostSteps = 65535;
+  const Dims& in = layer.in.shape;
+  // cuDNN's ReLU may swallow a NaN.
+  return layer.cell != RnnCell::Relu && in[0] <= kMostSteps && fits_cudnn(in) &&
+         fits_cudnn({in[0], in[1], layer.weight_hh.shape[0]});
+}
+
 cudnnRNNMode_t mode_of(RnnCell cell) {
   return cell == RnnCell::Lstm ? CUDNN_LSTM : cell == RnnCell::Gru ? CUDNN_GRU : CUDNN_RNN_TANH;
 }
@@ -120,10 +128,9 @@ struct RnnPlan {
 };
 
 RnnPlan* Cudnn::plan_for(const RnnLayer& layer) {
+  if (!suits_cudnn(layer)) return nullptr;
   const Dims& in = layer.in.shape;
   const std::int64_t width = layer.weight_hh.shape[0];
-  // cuDNN's ReLU may swallow a NaN.
-  if (layer.cell == RnnCell::Relu || !fits_cudnn(in) || !fits_cudnn({in[0], in[1], width})) return nullptr;
   const Plans<RnnPlan>::Key key = {static_cast<std::int64_t>(layer.cell),
                                    static_cast<std::int64_t>(layer.in.dtype),
                                    in[0],
