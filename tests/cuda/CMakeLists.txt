@@ -32,12 +32,13 @@ target_link_libraries(fake_cupti PUBLIC culprit_cupti_headers)
 target_link_libraries(fake_driver PUBLIC fake_cupti)
 add_dependencies(fake_driver trap_cubins)
 
-# With debug information, from which the probe reads a launch's line.
+# With debug information, from which the probe reads a launch's line. A tail call would drop its frame.
 add_library(traps STATIC fixtures/traps.cu)
 add_library(fake_traps STATIC fakes/traps.cpp)
 target_link_libraries(fake_traps PUBLIC fake_driver)
 foreach(prefix "" fake_)
-  target_compile_options(${prefix}traps PRIVATE -g $<$<COMPILE_LANGUAGE:CXX>:-O0> $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-inline>)
+  target_compile_options(${prefix}traps PRIVATE -g $<$<COMPILE_LANGUAGE:CXX>:-O0>
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-inline> $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-optimize-sibling-calls>)
   add_executable(${prefix}trap_program fixtures/trap_program.cpp)
   target_link_libraries(${prefix}trap_program PRIVATE ${prefix}traps)
   add_executable(${prefix}trap_in_run fixtures/trap_in_run.cpp)
