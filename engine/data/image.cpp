@@ -21,8 +21,8 @@ constexpr std::int64_t kMaxPixels = std::int64_t{1} << 28;
 
 void check_size(const std::string& name, std::int64_t height, std::int64_t width) {
   if (height * width <= kMaxPixels) return;
-  refuse_image(name,
-         fmt::format("it claims {} by {} pixels, and the limit is {} in all", height, width, kMaxPixels));
+  refuse_image(
+      name, fmt::format("it claims {} by {} pixels, and the limit is {} in all", height, width, kMaxPixels));
 }
 
 /// Uninitialised, so that a header that lies about the size costs no memory.
@@ -96,7 +96,8 @@ Image decode_jpeg(const std::string& name, std::string_view content) {
   const auto check = [&](int status) {
     const std::string_view cause = status == 0 ? "" : tjGetErrorStr2(decoder.get());
     const bool ends_early = cause.find("remature end") != cause.npos;
-    if (status != 0 && (ends_early || tjGetErrorCode(decoder.get()) == TJERR_FATAL)) refuse_image(name, cause);
+    if (status != 0 && (ends_early || tjGetErrorCode(decoder.get()) == TJERR_FATAL))
+      refuse_image(name, cause);
   };
   const auto* const data = reinterpret_cast<const unsigned char*>(content.data());
   Image image;
@@ -108,8 +109,8 @@ Image decode_jpeg(const std::string& name, std::string_view content) {
   // Each block of 64 pixels takes at least a bit. The decoder would fill in all that is missing before it
   // complained.
   if (std::size_t{1} * image.height * image.width / 64 / 8 > content.size()) {
-    refuse_image(name,
-           fmt::format("it is too short for the {} by {} pixels that it claims", image.height, image.width));
+    refuse_image(name, fmt::format("it is too short for the {} by {} pixels that it claims", image.height,
+                                   image.width));
   }
 
   const TJPF format = space == TJCS_GRAY                         ? TJPF_GRAY

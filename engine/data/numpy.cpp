@@ -146,7 +146,7 @@ class Archive {
   void check(int status) const {
     if (status != UNZ_OK)
       refuse_npy(name_, status == UNZ_CRCERROR ? "is damaged: a checksum is wrong"
-                                           : "is damaged, and cannot be unpacked");
+                                               : "is damaged, and cannot be unpacked");
   }
 
   void unpack(char* out, std::size_t size) {

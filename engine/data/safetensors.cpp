@@ -36,12 +36,14 @@ Header read_header(const std::string& name, std::string_view& rest) {
         "write it with safetensors.torch.save_file, or convert it with `culprit import --weights`");
   }
   std::uint64_t length = 0;
-  if (rest.size() <= sizeof length || rest[sizeof length] != '{') refuse_safetensors(name, "is not a safetensors file");
+  if (rest.size() <= sizeof length || rest[sizeof length] != '{')
+    refuse_safetensors(name, "is not a safetensors file");
   std::memcpy(&length, rest.data(), sizeof length);
   rest.remove_prefix(sizeof length);
   if (length > std::min(rest.size(), kMaxHeaderBytes)) {
-    refuse_safetensors(name, fmt::format("is cut short or damaged: it announces a header of {} bytes, and {} follow",
-                             length, rest.size()));
+    refuse_safetensors(
+        name, fmt::format("is cut short or damaged: it announces a header of {} bytes, and {} follow", length,
+                          rest.size()));
   }
   Header header = Header::parse(rest.substr(0, length), nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) refuse_safetensors(name, "is damaged: its header is not valid JSON");
@@ -83,7 +85,8 @@ std::map<std::string, HostArray> read_safetensors(const std::string& name, Share
     const std::string part = fmt::format("{}#{}", name, key);
     const StoredArray stored(part, read_type(part, entry), read_sizes(part, entry, "shape"));
     const std::vector<std::int64_t> range = read_sizes(part, entry, "data_offsets");
-    if (range.size() != 2 || range[0] > range[1]) refuse_safetensors(part, "is damaged: its `data_offsets` are no range");
+    if (range.size() != 2 || range[0] > range[1])
+      refuse_safetensors(part, "is damaged: its `data_offsets` are no range");
     const std::size_t begin = std::min<std::size_t>(range[0], file.view.size());
     arrays.emplace(key, stored.decode({file.view.substr(begin, range[1] - range[0]), file.owner}));
     if (range[0] < range[1] && !end_of_range.emplace(range[0], range[1]).second)

@@ -68,8 +68,9 @@ Value each_state(const Value& states, Tensor (*change)(const Tensor&, std::int64
 }
 
 /// The output, and h or (h, c).
-std::pair<Tensor, Value> run_recurrent_stack(Layer& layer, const Op& op, const Tensor& input, const Value& states,
-                                   bool batch_first, const Tensor& lengths = {}) {
+std::pair<Tensor, Value> run_recurrent_stack(Layer& layer, const Op& op, const Tensor& input,
+                                             const Value& states, bool batch_first,
+                                             const Tensor& lengths = {}) {
   const std::vector<Value> results =
       op(input, states, make_list(weights_of(layer)), layer["bias"_name], layer["num_layers"_name],
          layer["dropout"_name], layer.training, layer["bidirectional"_name], batch_first, lengths,
@@ -93,7 +94,8 @@ Value recur(Layer& layer, const Op& op, const Value& given, const Value& states)
   if (const auto* packed = given.object<PackedSequence>()) return run_packed(layer, op, *packed, states);
   const Tensor& input = given.tensor();
   if (input.dim() == 3) {
-    const auto [output, last] = run_recurrent_stack(layer, op, input, states, layer["batch_first"_name].truth());
+    const auto [output, last] =
+        run_recurrent_stack(layer, op, input, states, layer["batch_first"_name].truth());
     return make_tuple({output, last});
   }
   if (input.dim() != 2)

@@ -20,7 +20,8 @@ std::vector<Tensor> listed(TensorOrList value) {
   return tensors;
 }
 
-BackwardRequest request(TensorOrList roots, TensorOrList seeds, TensorOrList inputs, bool retain_graph, bool create_graph) {
+BackwardRequest request(TensorOrList roots, TensorOrList seeds, TensorOrList inputs, bool retain_graph,
+                        bool create_graph) {
   if (create_graph) {
     throw InputError("create_graph=True is not supported: the engine has no second derivatives",
                      "run the PyTorch script under `culprit watch`");
@@ -38,12 +39,13 @@ BackwardRequest request(TensorOrList roots, TensorOrList seeds, TensorOrList inp
   return result;
 }
 
-void run_backward(TensorOrList roots, TensorOrList seeds, bool retain_graph, bool create_graph, TensorOrList inputs) {
+void run_backward(TensorOrList roots, TensorOrList seeds, bool retain_graph, bool create_graph,
+                  TensorOrList inputs) {
   backward(request(roots, seeds, inputs, retain_graph, create_graph));
 }
 
-std::vector<Tensor> grad(TensorOrList roots, TensorOrList inputs, TensorOrList seeds, bool retain_graph, bool create_graph,
-                         bool /*only_inputs*/, bool allow_unused, bool materialize) {
+std::vector<Tensor> grad(TensorOrList roots, TensorOrList inputs, TensorOrList seeds, bool retain_graph,
+                         bool create_graph, bool /*only_inputs*/, bool allow_unused, bool materialize) {
   if (inputs.is_none()) wrong_type("Tensor", inputs);
   const BackwardRequest wanted = request(roots, seeds, inputs, retain_graph, create_graph);
   std::vector<Tensor> grads = gradients(wanted);

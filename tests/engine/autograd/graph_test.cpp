@@ -25,6 +25,7 @@ TEST_CASE("a save learns of the first write after it, and of no other") {
 
 TEST_CASE("a very deep graph is walked and freed without recursion") {
   Session session;
-  session.run("w = torch.ones(1, requires_grad=True)\nh = w\nfor _ in range(100000): h = h + 1\nh.backward()\nh = 0");
+  session.run(
+      "w = torch.ones(1, requires_grad=True)\nh = w\nfor _ in range(100000): h = h + 1\nh.backward()\nh = 0");
   CHECK(session("w.grad").number() == 1);
 }

@@ -11,7 +11,8 @@ namespace {
 Config config_with(const std::string& objects, const std::string& step) {
   return parse_config(R"json({"epochs": 3, "objects": {)json" + objects + R"json(},
     "data": {"train": {"columns": {"x": {"generate": "torch.randn(38, 3)"}}, "batch_size": 4, "shuffle": true}},
-    "phases": [{"name": "train", "data": "train", "step": [)json" + step + "]}]}",
+    "phases": [{"name": "train", "data": "train", "step": [)json" +
+                          step + "]}]}",
                       "model.json");
 }
 
