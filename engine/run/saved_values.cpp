@@ -120,7 +120,7 @@ class Restorer {
     if (saved.contains("same")) return look_up(restored_, saved["same"].get<std::size_t>());
 
     const NestingGuard guard;
-    const std::optional<Value> value =
+    std::optional<Value> value =
         saved.contains("tensor") ? restore_tensor(saved, built) : restore_object(saved, built);
     if (value) restored_[saved.at("id")] = *value;
     return value;

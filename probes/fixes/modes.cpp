@@ -18,7 +18,7 @@ Operation mode_switch(const Fault& fault) {
 std::string model_of(const Fault& fault) {
   const Operation call = mode_switch(fault);
   if (call.expr != nullptr) {
-    const std::string receiver = fault.source.text(*call.input());
+    std::string receiver = fault.source.text(*call.input());
     if (fault.source.snippet_at("/objects/" + receiver.substr(0, receiver.find_first_of(".["))) != nullptr)
       return receiver;
   }

@@ -1,5 +1,6 @@
 // Guards that keep an op where it is finite, and wider types.
 #include <algorithm>
+#include <cmath>
 
 #include "probes/fixes/fault.h"
 
@@ -118,6 +119,13 @@ void guard_mean(Fault& fault, const Operation& call) {
                fmt::format("({0}.sum() / max({0}.numel(), 1))", fault.source.operand(*call.input())));
 }
 
+/// Such a power overflows, and no lower bound helps it.
+bool has_large_base(const Fault& fault) {
+  const std::vector<Fact> operands = fault.evidence["operands"].items();
+  return !operands.empty() && std::abs(operands.front()["value"].number().value_or(0)) > 1 &&
+         !fault.evidence["born"].is("nan");
+}
+
 void guard_op(Fault& fault) {
   const Site& cause = fault.cause;
   const Operation call = fault.operation_at(cause);
@@ -141,8 +149,7 @@ void guard_op(Fault& fault) {
   } else if (op_is(cause, {"reciprocal"})) {
     guard_divisor(fault, call.input());
   } else if (op_is(cause, {"sqrt", "rsqrt", "log", "log2", "log10"}) ||
-             (op_is(cause, {"pow"}) && !(fault.evidence["operands"].items().size() > 0 &&
-                                         fault.evidence["operands"].items()[0]["value"].number() > 1.0))) {
+             (op_is(cause, {"pow"}) && !has_large_base(fault))) {
     keep_positive(fault, call.input());
   } else if (op_is(cause, {"log1p"})) {
     guard(fault, call.input(), in_half(fault) ? ".clamp_min(-1 + 1e-3)" : ".clamp_min(-1 + 1e-6)", "keep ");

@@ -53,7 +53,7 @@ class Verifier {
       }
       if (fix.verified) finding.fixes.push_back(std::move(fix));
     }
-    std::ranges::stable_partition(finding.fixes, &Fix::verified);
+    std::stable_partition(finding.fixes.begin(), finding.fixes.end(), std::mem_fn(&Fix::verified));
   }
 
  private:
