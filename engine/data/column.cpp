@@ -11,6 +11,7 @@
 #include "engine/data/image_folders.h"
 #include "engine/data/numpy.h"
 #include "engine/data/safetensors.h"
+#include "engine/data/stored_array.h"
 #include "engine/data/table.h"
 #include "engine/data/text.h"
 
@@ -58,7 +59,7 @@ std::unique_ptr<Column> open_file(const ColumnConfig& column) {
                      R"(write {"images": PATH}, {"masks": PATH} or {"classes": PATH})");
   }
   const SharedBytes content = map_file(column.file);
-  if (content.view.empty()) throw InputError(fmt::format("{} is empty", file), "save or download it again");
+  if (content.view.empty()) refuse_file(file, "is empty");
   if (content.view.starts_with("version https://git-lfs")) {
     throw InputError(fmt::format("{} is a Git LFS pointer, not the data", file), "run `git lfs pull`");
   }

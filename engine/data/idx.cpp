@@ -48,9 +48,7 @@ class Stream {
     return got;
   }
 
-  [[noreturn]] void refuse(std::string_view cause) const {
-    throw InputError(fmt::format("{} {}", name_, cause), "save or download it again");
-  }
+  [[noreturn]] void refuse(std::string_view cause) const { refuse_file(name_, cause); }
 
  private:
   std::string name_;

@@ -20,21 +20,18 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kExtension = ".npy";
 constexpr std::size_t kMaxNpyHeader = 1 << 16;
 
-[[noreturn]] void refuse_npy(const std::string& name, std::string_view cause) {
-  throw InputError(fmt::format("{} {}", name, cause), "save or download it again");
-}
-
 /// Splits off the header, a Python dict, and leaves `rest` at the values.
 std::string_view split_header(const std::string& name, std::string_view& rest) {
-  if (!rest.starts_with(kMagic) || rest.size() < kMagic.size() + 6) refuse_npy(name, "is not a .npy file");
+  if (!rest.starts_with(kMagic) || rest.size() < kMagic.size() + 6) refuse_file(name, "is not a .npy file");
   const int version = static_cast<unsigned char>(rest[kMagic.size()]);
-  if (version < 1 || version > 3) refuse_npy(name, fmt::format("is of the unknown .npy version {}", version));
+  if (version < 1 || version > 3)
+    refuse_file(name, fmt::format("is of the unknown .npy version {}", version));
   std::uint32_t length = 0;
   const std::size_t width = version == 1 ? 2 : 4;
   std::memcpy(&length, rest.data() + kMagic.size() + 2, width);
   rest.remove_prefix(kMagic.size() + 2 + width);
   if (length > std::min(rest.size(), kMaxNpyHeader)) {
-    refuse_npy(name, fmt::format("is cut short or damaged: it announces a header of {} bytes", length));
+    refuse_file(name, fmt::format("is cut short or damaged: it announces a header of {} bytes", length));
   }
   const std::string_view header = rest.substr(0, length);
   rest.remove_prefix(length);
@@ -64,7 +61,7 @@ ast::Dict parse_dict(const std::string& name, std::string_view text) {
   try {
     return std::get<ast::Dict>(parse_expression(text)->node);
   } catch (const InputError& error) {
-    refuse_npy(name, fmt::format("is damaged: in its header, {}", error.what()));
+    refuse_file(name, fmt::format("is damaged: in its header, {}", error.what()));
   }
 }
 
@@ -74,7 +71,7 @@ StoredArray read_npy_header(const std::string& name, std::string_view& rest) try
     for (const auto& [key, value] : header.items) {
       if (literal<std::string>(*key) == wanted) return *value;
     }
-    refuse_npy(name, fmt::format("is damaged: its header has no `{}`", wanted));
+    refuse_file(name, fmt::format("is damaged: its header has no `{}`", wanted));
   };
   if (std::holds_alternative<ast::List>(field("descr").node)) {
     throw InputError(fmt::format("{} holds records with named fields", name),
@@ -90,7 +87,7 @@ StoredArray read_npy_header(const std::string& name, std::string_view& rest) try
   stored.column_major = literal<bool>(field("fortran_order"));
   return stored;
 } catch (const std::bad_variant_access&) {
-  refuse_npy(name, "is damaged: its header gives no valid type, order and shape");
+  refuse_file(name, "is damaged: its header gives no valid type, order and shape");
 }
 
 /// A zip archive, with a cursor on one member.
@@ -98,7 +95,7 @@ class Archive {
  public:
   explicit Archive(const std::filesystem::path& file)
       : name_(file), bytes_(map_file(file)), zip_(unzOpen64(file.c_str()), unzClose) {
-    if (!zip_) refuse_npy(name_, "is cut short, or is not a .npz file");
+    if (!zip_) refuse_file(name_, "is cut short, or is not a .npz file");
   }
 
   /// Moves to the next .npy member. Returns false after the last.
@@ -145,8 +142,8 @@ class Archive {
  private:
   void check(int status) const {
     if (status != UNZ_OK)
-      refuse_npy(name_, status == UNZ_CRCERROR ? "is damaged: a checksum is wrong"
-                                               : "is damaged, and cannot be unpacked");
+      refuse_file(name_, status == UNZ_CRCERROR ? "is damaged: a checksum is wrong"
+                                                : "is damaged, and cannot be unpacked");
   }
 
   void unpack(char* out, std::size_t size) {

@@ -24,10 +24,6 @@ constexpr TypeName kTypeNames[] = {
     {"U32", "uint32"},    {"I32", "int32"},   {"U64", "uint64"}, {"I64", "int64"},  {"F16", "float16"},
     {"BF16", "bfloat16"}, {"F32", "float32"}, {"F64", "float64"}};
 
-[[noreturn]] void refuse_safetensors(const std::string& name, std::string_view cause) {
-  throw InputError(fmt::format("{} {}", name, cause), "save or download it again");
-}
-
 /// Splits off the header, and leaves `rest` at the values.
 Header read_header(const std::string& name, std::string_view& rest) {
   if (rest.starts_with("PK\3\4") || rest.starts_with("\x80\2\x8a")) {
@@ -37,16 +33,15 @@ Header read_header(const std::string& name, std::string_view& rest) {
   }
   std::uint64_t length = 0;
   if (rest.size() <= sizeof length || rest[sizeof length] != '{')
-    refuse_safetensors(name, "is not a safetensors file");
+    refuse_file(name, "is not a safetensors file");
   std::memcpy(&length, rest.data(), sizeof length);
   rest.remove_prefix(sizeof length);
   if (length > std::min(rest.size(), kMaxHeaderBytes)) {
-    refuse_safetensors(
-        name, fmt::format("is cut short or damaged: it announces a header of {} bytes, and {} follow", length,
-                          rest.size()));
+    refuse_file(name, fmt::format("is cut short or damaged: it announces a header of {} bytes, and {} follow",
+                                  length, rest.size()));
   }
   Header header = Header::parse(rest.substr(0, length), nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) refuse_safetensors(name, "is damaged: its header is not valid JSON");
+  if (!header.is_object()) refuse_file(name, "is damaged: its header is not valid JSON");
   rest.remove_prefix(length);
   return header;
 }
@@ -57,14 +52,14 @@ std::vector<std::int64_t> read_sizes(const std::string& name, const Header& entr
     return item.is_number_integer() && item.get<std::int64_t>() >= 0;
   };
   if (list == entry.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_size)) {
-    refuse_safetensors(name, fmt::format("is damaged: its header has no valid `{}`", key));
+    refuse_file(name, fmt::format("is damaged: its header has no valid `{}`", key));
   }
   return *list;
 }
 
 std::string_view read_type(const std::string& name, const Header& entry) {
   if (!entry.contains("dtype") || !entry["dtype"].is_string())
-    refuse_safetensors(name, "is damaged: its header has no `dtype`");
+    refuse_file(name, "is damaged: its header has no `dtype`");
   const std::string_view code = entry["dtype"].get_ref<const std::string&>();
   const TypeName* known = std::ranges::find(kTypeNames, code, &TypeName::first);
   return known != std::end(kTypeNames) ? known->second : code;
@@ -86,15 +81,15 @@ std::map<std::string, HostArray> read_safetensors(const std::string& name, Share
     const StoredArray stored(part, read_type(part, entry), read_sizes(part, entry, "shape"));
     const std::vector<std::int64_t> range = read_sizes(part, entry, "data_offsets");
     if (range.size() != 2 || range[0] > range[1])
-      refuse_safetensors(part, "is damaged: its `data_offsets` are no range");
+      refuse_file(part, "is damaged: its `data_offsets` are no range");
     const std::size_t begin = std::min<std::size_t>(range[0], file.view.size());
     arrays.emplace(key, stored.decode({file.view.substr(begin, range[1] - range[0]), file.owner}));
     if (range[0] < range[1] && !end_of_range.emplace(range[0], range[1]).second)
-      refuse_safetensors(part, "is damaged: it overlaps another tensor");
+      refuse_file(part, "is damaged: it overlaps another tensor");
   }
   const auto overlap = [](const auto& a, const auto& b) { return a.second > b.first; };
   if (std::ranges::adjacent_find(end_of_range, overlap) != end_of_range.end())
-    refuse_safetensors(name, "is damaged: two of its tensors overlap");
+    refuse_file(name, "is damaged: two of its tensors overlap");
   return arrays;
 }
 

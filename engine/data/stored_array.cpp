@@ -83,6 +83,10 @@ bool is_ready(const StoredArray& array, std::string_view values) {
 
 }  // namespace
 
+void refuse_file(const std::string& name, std::string_view cause) {
+  throw InputError(fmt::format("{} {}", name, cause), "save or download it again");
+}
+
 StoredArray::StoredArray(std::string name, std::string_view type, std::span<const std::int64_t> extents)
     : name(std::move(name)), type(std::ranges::find(kTypes, type, &Type::name)) {
   if (this->type == std::end(kTypes)) {
@@ -107,10 +111,9 @@ StoredArray::StoredArray(std::string name, std::string_view type, std::span<cons
 
 void StoredArray::require_bytes(std::size_t found) const {
   if (found == bytes) return;
-  throw InputError(fmt::format("{} {}: its header promises {} {} in {} bytes, but there are {}", name,
-                               found < bytes ? "is cut short" : "is longer than it says", type->name,
-                               to_string(shape), bytes, found),
-                   "save or download it again");
+  refuse_file(name, fmt::format("{}: its header promises {} {} in {} bytes, but there are {}",
+                                found < bytes ? "is cut short" : "is longer than it says", type->name,
+                                to_string(shape), bytes, found));
 }
 
 HostArray StoredArray::decode(const SharedBytes& values) const {

@@ -11,6 +11,9 @@
 
 namespace culprit::engine {
 
+/// Throws the InputError for a damaged file. `cause` follows its name, as in "is cut short".
+[[noreturn]] void refuse_file(const std::string& name, std::string_view cause);
+
 /// How a file stores an array.
 struct StoredArray {
   /// `name` is that of the file, or of the part of it, for messages. `type` is a name such as "int16".

@@ -244,7 +244,8 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
 
         def is_instance(value: Any, kinds: Any) -> bool:
             plain: dict[int, Any] = {id(stand_ins[id(kind)]): kind for kind in (int, float, range)}
-            wanted = tuple(plain.get(id(kind), kind) for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
+            given = kinds if isinstance(kinds, tuple) else (kinds,)
+            wanted: Any = tuple(plain.get(id(kind), kind) for kind in given)
             return isinstance(self.value_of(value) if isinstance(value, Value) else value, wanted)
 
         return stand_ins | {id(isinstance): is_instance, id(torch.is_tensor): lambda v: is_instance(v, torch.Tensor)}
