@@ -58,7 +58,7 @@ sys.stderr.write("before\\n" + "".join({ASSERT_LINE!r} % (i + 3) + "\\n" for i i
     (finding,) = outcome.findings
     assert (finding["evidence"]["threads"], finding["evidence"]["thread"]) == (5000, [3, 0, 0])
     assert outcome.status == 1
-    assert "before\n" in outcome.err and "unfinished" in outcome.err and "block: [" not in outcome.err
+    assert "before\n" in outcome.err and "unfinished" in outcome.err and "thread: [3," not in outcome.err
 
 
 @pytest.mark.skipif(not FAKE_CUDA_PROGRAM.exists(), reason="built without CUPTI")
