@@ -2,14 +2,15 @@
 
 #include <fmt/core.h>
 
-#include <array>
-
 #include "cli/diagnose.h"
 #include "cli/log.h"
 #include "cli/report/printable.h"
+#include "kernels/bytes.h"
 
 namespace culprit::cli {
 namespace {
+
+using kernels::format_bytes;
 
 /// The last cell is aligned to the right.
 using Row = std::vector<std::string>;
@@ -38,14 +39,6 @@ std::string grouped(std::int64_t number) {
   return digits;
 }
 
-std::string size_text(std::size_t bytes) {
-  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
-  auto size = static_cast<double>(bytes);
-  std::size_t unit = 0;
-  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
-  return fmt::format("{:.{}f} {}", size, unit == 0 ? 0 : 1, kUnits[unit]);
-}
-
 Row row_of(const probes::LayerSummary& layer) {
   std::string outputs;
   for (const kernels::Dims& shape : layer.outputs)
@@ -61,10 +54,10 @@ std::string render(const probes::Summary& summary) {
   return fmt::format("{}\n{} parameters, {} of them trainable\n\nOne step of {}, with a batch of {}:\n{}",
                      table(layers), grouped(summary.parameters), grouped(summary.trainable),
                      printable(summary.phase), summary.batch_size,
-                     table({{"  Parameters and buffers", size_text(summary.state)},
-                            {"  Gradients", size_text(summary.gradients)},
-                            {"  Saved for backward", size_text(summary.saved_for_backward)},
-                            {"  Peak of all tensors", size_text(summary.peak)}}));
+                     table({{"  Parameters and buffers", format_bytes(summary.state)},
+                            {"  Gradients", format_bytes(summary.gradients)},
+                            {"  Saved for backward", format_bytes(summary.saved_for_backward)},
+                            {"  Peak of all tensors", format_bytes(summary.peak)}}));
 }
 
 class Summarize : public Command {

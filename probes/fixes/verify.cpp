@@ -54,6 +54,9 @@ class Verifier {
       if (fix.verified) finding.fixes.push_back(std::move(fix));
     }
     std::stable_partition(finding.fixes.begin(), finding.fixes.end(), std::mem_fn(&Fix::verified));
+    for (Fix& fix : finding.fixes) {
+      if (!fix.verified && !fix.patch.is_null()) fix.description += " (a rerun did not bear this out)";
+    }
   }
 
  private:
