@@ -80,7 +80,7 @@ def test_summary_lists_shapes_parameters_and_memory():
     text = culprit("summary", write_config("m.json", objects=objects)).stdout
     assert re.search(r"model\.0 +Linear +\[4, 500\] +2,000\n", text)
     assert "3,002 parameters" in text
-    assert re.search(r"Gradients +11\.7 KiB", text)
+    assert re.search(r"Gradients +12008 bytes", text)
 
 
 def test_summary_shows_the_layers_before_one_that_does_not_fit():
