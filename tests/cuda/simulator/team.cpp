@@ -7,6 +7,8 @@
 namespace culprit::testing::simulator {
 namespace {
 
+constexpr const char* kEveryFold = "every member of a team reaches each fold";
+
 ucontext_t scheduler, members[Team::kMembers];
 char stacks[Team::kMembers][1 << 18];
 const std::function<void(Team&)>* current_work = nullptr;
@@ -23,18 +25,19 @@ void Team::run(const std::function<void(Team&)>& work) {
     members[member].uc_link = &scheduler;
     makecontext(&members[member], reinterpret_cast<void (*)()>(start), 1, member);
   }
-  while (finished == 0) {
-    for (int member = kMembers - 1; member >= 0; --member) swapcontext(&scheduler, &members[member]);
-  }
-  require(finished == kMembers, "every member of a team reaches each fold");
+  // Folds pass the turn round, so this goes on only when a member has finished.
+  for (int member = kMembers - 1; member >= 0; --member) swapcontext(&scheduler, &members[member]);
 }
 
 void Team::start(int member) {
   Team team(member);
   (*current_work)(team);
-  ++finished;
+  require(++finished == kMembers - member, kEveryFold);
 }
 
-void Team::barrier() const { swapcontext(&members[member_], &scheduler); }
+void Team::barrier() const {
+  require(finished == 0, kEveryFold);
+  swapcontext(&members[member_], &members[(member_ + kMembers - 1) % kMembers]);
+}
 
 }  // namespace culprit::testing::simulator

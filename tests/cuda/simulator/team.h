@@ -23,13 +23,14 @@ class Team {
 
   template <class T, class F, class Combine>
   T fold(Index n, T identity, F f, Combine combine) const {
-    static T shares[kMembers];
+    // Two sets in turn, since one member goes on to the next fold before the others have read this one.
+    static T sets[2][kMembers];
+    T* shares = sets[folds_++ % 2];
     each(n, [&](Index i) { identity = combine(identity, f(i)); });
     shares[member_] = identity;
     barrier();
     T total = shares[0];
     for (int other = 1; other < kMembers; ++other) total = combine(total, shares[other]);
-    barrier();
     return total;
   }
 
@@ -41,6 +42,7 @@ class Team {
   void barrier() const;
 
   int member_;
+  mutable unsigned folds_ = 0;
 };
 
 }  // namespace culprit::testing::simulator

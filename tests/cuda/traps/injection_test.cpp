@@ -70,7 +70,7 @@ void check_injection(const std::string& program) {
 
 }  // namespace
 
-TEST_CASE("injection into a program on a fake driver") { check_injection("fake_trap_program"); }
+TEST_CASE("injection into a program on a simulated GPU") { check_injection("fake_trap_program"); }
 
 TEST_CASE("injection into a program on a GPU", "[gpu]") {
   if (run_command(shell_word(beside_tests("trap_program"))).status == kExitNoGpu) {
