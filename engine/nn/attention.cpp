@@ -167,6 +167,7 @@ Tensor project_out(const Layer& layer, const Tensor& attended) {
 Value forward(Layer& layer, const Tensor& query, const Tensor& key, const Tensor& value,
               const OptionalTensor& padding, bool need_weights, const OptionalTensor& pairs,
               bool average_weights, bool is_causal) {
+  const Scoped named(context().site.op, "multi_head_attention"_name);
   if (is_causal && !pairs) refuse("Need attn_mask if specifying the is_causal hint.");
   const bool batched = query.dim() == 3;
   const std::vector<Tensor> projected = project(layer, time_major(layer, {query, key, value}));

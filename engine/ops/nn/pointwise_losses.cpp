@@ -15,6 +15,7 @@
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
+#include "engine/tensor/context.h"
 
 namespace culprit::engine::ops {
 namespace {
@@ -62,6 +63,10 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const Value& si
 Tensor huber_loss(const Tensor& input, const Tensor& target, const std::string& reduction, double delta,
                   const OptionalTensor& weight) {
   if (delta <= 0) refuse("huber_loss does not support non-positive values for delta.");
+  // Unlike the other losses, PyTorch's promotes in the forward only, and then fails in the backward.
+  if (context().modes.grad && input.requires_grad() && input.dtype() != target.dtype()) {
+    refuse("Found dtype {} but expected {}", target.dtype(), input.dtype());
+  }
   const Tensor losses = huber_terms(input, target, delta);
   return reduced(weight ? losses * *weight : losses, reduction_of(reduction));
 }

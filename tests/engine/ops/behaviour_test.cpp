@@ -7,16 +7,14 @@
 #include "engine/ops/examples.h"
 #include "engine/tensor/errors.h"
 #include "tests/support/catch.h"
+#include "tests/support/cpu.h"
 
 namespace culprit::engine::ops {
 namespace {
 
 using Values = std::vector<double>;
 
-kernels::Backend& cpu() {
-  static const auto backend = kernels::make_cpu_backend(1);
-  return *backend;
-}
+using testing::cpu;
 
 std::vector<Sample> results_of(const std::string& code) {
   return run_example(code, example_operands(code, DType::Float32), cpu(), false).results;

@@ -9,16 +9,14 @@
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
 #include "tests/support/catch.h"
+#include "tests/support/cpu.h"
 
 namespace culprit::engine::ops {
 namespace {
 
 using Operands = std::vector<Sample>;
 
-kernels::Backend& cpu() {
-  static const auto backend = kernels::make_cpu_backend(1);
-  return *backend;
-}
+using testing::cpu;
 
 /// Reports what `check` throws as a failure, and goes on to the next example.
 void for_each_example(const std::function<void(const Op&, std::string_view)>& check) {
