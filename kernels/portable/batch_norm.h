@@ -5,7 +5,28 @@
 
 namespace culprit::kernels::portable {
 
-/// (x - mean) times itself, or times another array.
+/// A Staging that also knows the matrix's shape.
+struct ChannelStaging : Staging {
+  ChannelStaging(Backend& backend, const Array& in)
+      : Staging(backend),
+        channels(in.shape[1]),
+        rows(in.numel() / greatest<Index>(channels, 1)),
+        columns(1, rows, channels) {}
+
+  template <class T>
+  Array vector(const T* values) const {
+    return array_of(values, {channels});
+  }
+  template <class T>
+  const T* tiled(const T* values) {
+    return columns.tiled<T>(*this, vector(values));
+  }
+
+  Index channels, rows;
+  Columns columns;
+};
+
+/// (x - mean) times another array.
 template <class T>
 struct CenteredProduct {
   const T *in, *mean, *other;
@@ -60,32 +81,29 @@ struct BatchNormBody {
 
 template <class Device>
 void run(Device& device, const BatchNorm& kernel) {
-  const Index channels = kernel.in.shape[1];
-  if (channels == 0) return;
-  const Index rows = kernel.in.numel() / channels;
-  const Columns columns(1, rows, channels);
+  if (kernel.in.shape[1] == 0) return;
   with_float_type(kernel.in.dtype, [&]<class T>(T) {
-    Staging staging(device.backend());
-    const auto tiled = [&](const T* vector) {
-      return columns.tiled<T>(staging, array_of(vector, {channels}));
-    };
+    ChannelStaging staging(device.backend(), kernel.in);
+    const Columns& columns = staging.columns;
+    const Index channels = staging.channels, rows = staging.rows;
     const T* in = staging.read<T>(with_last(kernel.in, 1));
     T *mean = staging.write<T>(kernel.mean), *inverse_std = staging.write<T>(kernel.inverse_std);
     T* scale = staging.scratch<T>(channels);
     const bool training = kernel.training && rows > 0;
     if (training) {
-      fold_columns<T, Plus>(device, array_of(mean, {channels}), columns, Elements<T>{in}, rows);
-      fold_columns<T, Plus>(device, array_of(inverse_std, {channels}), columns,
-                            CenteredSquare<T>{in, tiled(mean)}, rows);
+      fold_columns<T, Plus>(device, staging.vector(mean), columns, Elements<T>{in}, rows);
+      fold_columns<T, Plus>(device, staging.vector(inverse_std), columns,
+                            CenteredSquare<T>{in, staging.tiled(mean)}, rows);
     }
     device.for_each(
         channels, 32,
         ChannelStatistics<T>{mean, inverse_std, scale, kernel.weight, kernel.running_mean, kernel.running_var,
                              static_cast<T>(kernel.momentum), static_cast<T>(kernel.eps),
                              static_cast<T>(rows / (rows - 1.)), training});
-    device.for_each_row(columns.tasks(), columns.task_size(),
-                        BatchNormBody<T>{columns, staging.write<T>(with_last(kernel.out, 1)), in, tiled(mean),
-                                         tiled(scale), tiled(staging.read_or<T>(kernel.bias, channels, 0))});
+    device.for_each_row(
+        columns.tasks(), columns.task_size(),
+        BatchNormBody<T>{columns, staging.write<T>(with_last(kernel.out, 1)), in, staging.tiled(mean),
+                         staging.tiled(scale), staging.tiled(staging.read_or<T>(kernel.bias, channels, 0))});
     staging.finish();
   });
 }
@@ -125,30 +143,29 @@ struct BatchNormBackwardBody {
 
 template <class Device>
 void run(Device& device, const BatchNormBackward& kernel) {
-  const Index channels = kernel.in.shape[1];
-  if (channels == 0) return;
-  const Index rows = kernel.in.numel() / channels;
-  const Columns columns(1, rows, channels);
+  if (kernel.in.shape[1] == 0) return;
   with_float_type(kernel.in.dtype, [&]<class T>(T) {
-    Staging staging(device.backend());
-    const auto vector = [&](const T* values) { return array_of(values, {channels}); };
-    const auto tiled = [&](const T* values) { return columns.tiled<T>(staging, vector(values)); };
+    ChannelStaging staging(device.backend(), kernel.in);
+    const Columns& columns = staging.columns;
+    const Index channels = staging.channels, rows = staging.rows;
     const Array grad_out = staging.input(with_last(kernel.grad_out, 1), kDType<T>);
     const T *g = static_cast<const T*>(grad_out.data), *in = staging.read<T>(with_last(kernel.in, 1));
     const T* mean = columns.tiled<T>(staging, kernel.mean);
     T *offset = staging.scratch<T>(3 * channels), *slope = offset + channels, *scale = slope + channels;
-    fold_columns<T, Plus>(device, vector(offset), columns, Elements<T>{g});
-    fold_columns<T, Plus>(device, vector(slope), columns, CenteredProduct<T>{in, mean, g});
+    fold_columns<T, Plus>(device, staging.vector(offset), columns, Elements<T>{g});
+    fold_columns<T, Plus>(device, staging.vector(slope), columns, CenteredProduct<T>{in, mean, g});
     device.for_each(
         channels, 32,
         ChannelGradients<T>{offset, slope, scale, kernel.grad_weight, kernel.grad_bias, kernel.weight,
                             staging.read<T>(kernel.inverse_std), static_cast<T>(rows)});
     if (!kernel.grad_in) return;
     const Array grad_in = with_last(kernel.grad_in, 1);
-    if (!kernel.training) return device.backend().launch(Map{MapOp::Mul, grad_in, grad_out, vector(scale)});
-    device.for_each_row(columns.tasks(), columns.task_size(),
-                        BatchNormBackwardBody<T>{columns, staging.write<T>(grad_in), g, in, mean,
-                                                 tiled(offset), tiled(slope), tiled(scale)});
+    if (!kernel.training)
+      return device.backend().launch(Map{MapOp::Mul, grad_in, grad_out, staging.vector(scale)});
+    device.for_each_row(
+        columns.tasks(), columns.task_size(),
+        BatchNormBackwardBody<T>{columns, staging.write<T>(grad_in), g, in, mean, staging.tiled(offset),
+                                 staging.tiled(slope), staging.tiled(scale)});
     staging.finish();
   });
 }
