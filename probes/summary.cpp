@@ -1,7 +1,6 @@
 #include "probes/summary.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "engine/autograd/node.h"
@@ -23,10 +22,23 @@ class Summarizer : public Observer {
   explicit Summarizer(const Inventory& inventory) : inventory_(inventory) {}
 
   void on_module(Module& module, const Value& output) override {
-    LayerSummary& layer = called_[module.path.text()];
-    if (layer.calls++ > 0) return;
-    layer.depth = context().module_depth - 1;
+    if (module.path == Symbol()) return;
+    std::vector<LayerSummary>& layers = summary.layers;
+    if (const auto known = std::ranges::find(layers, module.path.text(), &LayerSummary::module);
+        known != layers.end()) {
+      ++known->calls;
+      return;
+    }
+    LayerSummary layer{module.path.text(), module.type_name(), context().module_depth - 1, {}, 0, 1};
     for_each_tensor(output, [&](const Tensor& tensor) { layer.outputs.push_back(tensor.shape()); });
+    for (const Module::Member& member : module.members()) {
+      if (member.role == Module::Role::Parameter && member.value.is_tensor())
+        layer.parameters += member.value.tensor().numel();
+    }
+    // A module returns after its children, and is listed before them.
+    auto place = layers.end();
+    while (place != layers.begin() && place[-1].depth > layer.depth) --place;
+    layers.insert(place, std::move(layer));
   }
 
   void on_backward(std::span<const Tensor> /*roots*/, std::span<Node* const> order) override {
@@ -51,24 +63,12 @@ class Summarizer : public Observer {
       summary.trainable += state.requires_grad() ? state.numel() : 0;
       summary.gradients += state.requires_grad() ? bytes_of(state) : 0;
     });
-    for (const auto& module : inventory_.modules()) {
-      const auto called = called_.find(module->path.text());
-      if (called == called_.end()) continue;
-      LayerSummary& layer = summary.layers.emplace_back(called->second);
-      layer.module = called->first;
-      layer.type = module->type_name();
-      for (const Module::Member& member : module->members()) {
-        if (member.role == Module::Role::Parameter && member.value.is_tensor())
-          layer.parameters += member.value.tensor().numel();
-      }
-    }
   }
 
   Summary summary;
 
  private:
   const Inventory& inventory_;
-  std::map<std::string, LayerSummary> called_;
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ std::vector<Taps> triangle_filter(int from, int to) {
   std::vector<Taps> filter;
   for (int i = 0; i < to; ++i) {
     const double centre = (i + 0.5) * scale;
-    Taps& taps = filter.emplace_back(Taps{std::max(0, static_cast<int>(centre - radius + 0.5))});
+    Taps& taps = filter.emplace_back(Taps{std::max(0, static_cast<int>(std::floor(centre - radius + 0.5)))});
     for (int j = taps.first; j < from && j + 0.5 < centre + radius; ++j) {
       taps.weights.push_back(static_cast<float>(1 - std::abs(j + 0.5 - centre) / radius));
     }

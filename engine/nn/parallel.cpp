@@ -58,6 +58,7 @@ std::vector<Value> scatter(const Value& value, std::size_t replicas, std::int64_
     for (std::size_t i = 0; i < shares.size(); ++i) shares[i].push_back(pieces[i]);
   }
   std::vector<Value> scattered;
+  scattered.reserve(shares.size());
   for (std::vector<Value>& share : shares) scattered.push_back(with_parts(value, std::move(share)));
   return scattered;
 }

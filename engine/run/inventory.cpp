@@ -1,5 +1,7 @@
 #include "engine/run/inventory.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
@@ -44,7 +46,8 @@ void Inventory::take(const Interpreter& interpreter) {
       // Also below a named one, where a layer may have been replaced since.
       const std::string& prefix = root->path == Symbol() ? name : root->path.text();
       for (auto& [path, module] : root->named_modules()) {
-        if (module->path == Symbol()) paths.emplace_back(path.empty() ? prefix : prefix + "." + path, module);
+        if (module->path == Symbol())
+          paths.emplace_back(path.empty() ? prefix : fmt::format("{}.{}", prefix, path), module);
       }
     } else if (auto* optimizer = value.object<Optimizer>();
                optimizer != nullptr && optimizer->name == Symbol()) {

@@ -79,7 +79,7 @@ void cast_operand(Fault& fault, const Operation& call) {
   };
   if (operand(call) == nullptr) return;
   Edit& edit = fault.offer(fmt::format("convert {} to {}", fault.quote(*operand(call)), dtype),
-                           cast_to(dtype) == ".long()" ? ".long()" : ".float()");
+                           cast_to(dtype) == ".long()" ? ".long()" : "");
   for (const Expr* twin : fault.source.twins_of(*call.expr)) {
     edit.append(*operand(twin == call.expr ? call : Operation(twin)), cast_to(dtype));
   }

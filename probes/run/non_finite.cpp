@@ -49,6 +49,13 @@ Json describe_operands(const Birth& birth) {
   return operands;
 }
 
+/// " in the backward of `linear` in model.0", or as much of that as the site has.
+std::string within(const Site& site) {
+  const std::string op =
+      fmt::format(" in {}`{}`", site.pass == "backward" ? "the backward of " : "", site.op);
+  return (site.op.empty() ? "" : op) + (site.module.empty() ? "" : " in " + site.module);
+}
+
 /// One traced replay, and what it shows.
 class Inquiry {
  public:
@@ -105,10 +112,7 @@ class Inquiry {
     for (auto step = trail_.steps.rbegin(); step != trail_.steps.rend(); ++step) {
       path.push_back(ledger_.site(step->write.launch->site));
       if (std::isinf(std::exchange(before, step->value)) && std::isnan(step->value)) {
-        const Site& site = path.back();
-        path.back().label =
-            fmt::format("the Inf becomes NaN in {}`{}`{}", site.pass == "backward" ? "the backward of " : "",
-                        site.op, site.module.empty() ? "" : " in " + site.module);
+        path.back().label = "the Inf becomes NaN" + within(path.back());
       }
     }
     return path;

@@ -1,7 +1,6 @@
 #include "probes/watch/merge.h"
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 
 namespace culprit::probes::watch {
@@ -110,7 +109,8 @@ void fold_traps(std::vector<Sighting>& sightings) {
 /// Gives the driver's assert lines to the launch's assert, or makes one of them if no probe saw it.
 void add_assert_text(std::vector<Sighting>& sightings, Records records) {
   std::set<std::string> launches;
-  for (const Record& record : records | std::views::reverse) {
+  for (auto latest = records.rbegin(); latest != records.rend(); ++latest) {
+    const Record& record = *latest;
     const Json text = record.fields.value("evidence", Json());
     if (record.kind != "asserts" || !text.is_object() || !launches.insert(record.launch).second) continue;
     auto owner = std::ranges::find_if(sightings, [&](const Sighting& sighting) {

@@ -6,6 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators_all.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <catch2/matchers/catch_matchers_vector.hpp>
 using Catch::Approx;
 inline auto has_text(const std::string& text) { return Catch::Matchers::ContainsSubstring(text); }
 #else

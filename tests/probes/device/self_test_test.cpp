@@ -12,7 +12,8 @@ TEST_CASE("the quick self-test launches every kernel of the table") {
   const auto tested = open_probed_cpu(1, "", &timeline);
   const auto reference = kernels::make_cpu_backend(1);
   for (const KernelFamily& family : core_families()) {
-    CHECK(compare_backends(family, *tested, *reference) == std::vector<std::string>());
+    CHECK_THAT(compare_backends(family, *tested, *reference),
+               Catch::Matchers::Equals(std::vector<std::string>()));
   }
   CHECK(check_flags(*tested) == std::nullopt);
 
