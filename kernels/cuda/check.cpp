@@ -19,9 +19,9 @@ std::string describe_shortage(const std::string& need) {
                      format_bytes(total));
 }
 
-[[noreturn]] void fail(std::string_view reason, std::source_location where) {
-  throw std::runtime_error(fmt::format(
-      "{} (at {}:{})", reason, std::filesystem::path(where.file_name()).filename().string(), where.line()));
+[[noreturn]] void fail(std::string_view reason, Caller where) {
+  throw std::runtime_error(fmt::format("{} (at {}:{})", reason,
+                                       std::filesystem::path(where.file).filename().string(), where.line));
 }
 
 /// cuBLAS and cuDNN report an earlier kernel's trap as a failure of their own.
@@ -32,9 +32,10 @@ void throw_if_trapped() {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-throw-keyword-missing): the member only holds the text.
 OutOfDeviceMemory::OutOfDeviceMemory(const std::string& need) : message_(describe_shortage(need)) {}
 
-void check(cudaError_t result, std::source_location where) {
+void check(cudaError_t result, Caller where) {
   if (result == cudaSuccess) return;
   if (!describe_fault(result).empty()) throw DeviceFault(result);
   cudaGetLastError();  // Or the check after the next launch would see this error again.
@@ -44,14 +45,14 @@ void check(cudaError_t result, std::source_location where) {
 
 void check_launch(cudaError_t result) { check(result); }
 
-void check(cublasStatus_t result, std::source_location where) {
+void check(cublasStatus_t result, Caller where) {
   if (result == CUBLAS_STATUS_SUCCESS) return;
   throw_if_trapped();
   if (result == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfDeviceMemory("cuBLAS's own needs");
   fail(fmt::format("cuBLAS: {}", cublasGetStatusString(result)), where);
 }
 
-void check(cudnnStatus_t result, std::source_location where) {
+void check(cudnnStatus_t result, Caller where) {
   if (result == CUDNN_STATUS_SUCCESS) return;
   char detail[512] = {};
   cudnnGetLastErrorString(detail, sizeof detail);

@@ -6,7 +6,6 @@
 
 #include <memory>
 #include <new>
-#include <source_location>
 #include <stdexcept>
 #include <string>
 
@@ -22,11 +21,20 @@ class OutOfDeviceMemory : public std::bad_alloc {
   std::runtime_error message_;  // A string that copies without throwing.
 };
 
+/// As a default argument, the place of the call. clang-tidy 14 cannot read std::source_location.
+struct Caller {
+  explicit Caller(const char* file = __builtin_FILE(), int line = __builtin_LINE())
+      : file(file), line(line) {}
+
+  const char* file;
+  int line;
+};
+
 /// Throws DeviceFault if a kernel has trapped, OutOfDeviceMemory, or std::runtime_error with the call's
 /// place.
-void check(cudaError_t result, std::source_location where = std::source_location::current());
-void check(cublasStatus_t result, std::source_location where = std::source_location::current());
-void check(cudnnStatus_t result, std::source_location where = std::source_location::current());
+void check(cudaError_t result, Caller where = Caller());
+void check(cublasStatus_t result, Caller where = Caller());
+void check(cudnnStatus_t result, Caller where = Caller());
 
 /// Releases a handle and ignores the result, since after a trap every call fails.
 template <auto destroy>

@@ -34,7 +34,7 @@ bool fits_cudnn(const Dims& shape) {
   return shape.product() > 0 && shape.product() <= std::numeric_limits<int>::max();
 }
 
-bool supported(cudnnStatus_t result, std::source_location where) {
+bool supported(cudnnStatus_t result, Caller where) {
   if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED) return false;
   check(result, where);
   return true;

@@ -19,7 +19,7 @@ cudnnMathType_t math_type(DType dtype, bool tf32);
 bool fits_cudnn(const Dims& shape);
 
 /// False if cuDNN says that it lacks the case. Any other failure throws.
-bool supported(cudnnStatus_t result, std::source_location where = std::source_location::current());
+bool supported(cudnnStatus_t result, Caller where = Caller());
 
 /// One value for each spatial axis, of which cuDNN wants at least two. A single one is taken as the width.
 std::vector<int> spatial_values(const Dims& values, int neutral);

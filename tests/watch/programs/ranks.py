@@ -18,4 +18,6 @@ for step in range(4):
     error = model(torch.randn(8, 6)).pow(2).mean() * (not is_unlucky)
     error.sqrt().backward()  # cause
     optimizer.step()
+# Without it a gloo thread can outlive the interpreter, abort, and leave the other node waiting for minutes.
+torch.distributed.barrier()
 torch.distributed.destroy_process_group()
