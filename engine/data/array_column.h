@@ -18,9 +18,10 @@ class ArrayColumn : public Column {
   void read(std::span<const std::int64_t> samples, std::byte* out) const override {
     if (values_.bytes() == 0) return;
     const std::size_t size = values_.bytes() / values_.shape[0];
-    for (const std::int64_t sample : samples) {
-      std::memcpy(out, values_.data + sample * size, size);
-      out += size;
+    // Neighbours are copied together, which matters when a sample is a single label.
+    for (std::size_t first = 0, end = 0; first < samples.size(); first = end) {
+      for (end = first + 1; end < samples.size() && samples[end] == samples[end - 1] + 1;) ++end;
+      std::memcpy(out + first * size, values_.data + samples[first] * size, (end - first) * size);
     }
   }
 

@@ -21,8 +21,8 @@ std::vector<double> read_samples(const Column& column, const Rows& rows) {
   std::vector<double> values(rows.size() * sample_shape(column).product());
   std::vector<std::byte> bytes(values.size() * size_of(column.dtype()));
   column.read(rows, bytes.data());
-  for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = kernels::load_element(bytes.data(), column.dtype(), i);
+  const DType dtype = column.dtype();
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = kernels::load_element(bytes.data(), dtype, i);
   return values;
 }
 
