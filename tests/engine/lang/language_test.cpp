@@ -17,5 +17,6 @@ TEST_CASE("an unknown method or keyword gets the nearest spelling") {
 TEST_CASE("endless structures are refused, and crash nothing") {
   Session session;
   CHECK_THAT(session.error_of<InputError>("a = []\na.append(a)\nb = f'{a}'").what(), has_text("nested"));
+  session.run("a.clear()");  // Or the list would keep itself alive.
   CHECK_THAT(session.error_of<InputError>("a = range(10 ** 12)").what(), has_text("at most"));
 }
