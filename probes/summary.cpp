@@ -1,6 +1,7 @@
 #include "probes/summary.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "engine/autograd/node.h"
@@ -35,10 +36,12 @@ class Summarizer : public Observer {
       if (member.role == Module::Role::Parameter && member.value.is_tensor())
         layer.parameters += member.value.tensor().numel();
     }
-    // A module returns after its children, and is listed before them.
-    auto place = layers.end();
-    while (place != layers.begin() && place[-1].depth > layer.depth) --place;
-    layers.insert(place, std::move(layer));
+    // A module returns after its children, and is listed before them: right behind whatever last returned
+    // at its own depth or above.
+    std::size_t place = 0;
+    for (const auto& [depth, end] : ends_) place = std::max(place, depth <= layer.depth ? end : 0);
+    ends_[layer.depth] = layers.size() + 1;
+    layers.insert(layers.begin() + place, std::move(layer));
   }
 
   void on_backward(std::span<const Tensor> /*roots*/, std::span<Node* const> order) override {
@@ -69,6 +72,7 @@ class Summarizer : public Observer {
 
  private:
   const Inventory& inventory_;
+  std::map<int, std::size_t> ends_;  ///< By depth: how many layers were listed when one last returned there.
 };
 
 }  // namespace

@@ -88,3 +88,15 @@ def test_summary_shows_the_layers_before_one_that_does_not_fit():
     done = culprit("summary", write_config("m.json", objects=objects), status=1)
     assert "[4, 5]" in done.stdout
     assert "4x5 and 6x2" in done.stderr
+
+
+def test_summary_lists_each_module_before_its_own_children():
+    objects = {
+        "net": "Sequential(Sequential(Linear(3, 2)), Sequential(Tanh()))",
+        "model": "DistributedDataParallel(net)",
+        "criterion": "MSELoss()",
+    }
+    write_config("model.json", ["loss = criterion(model(x), y)"], objects=objects)
+    table = culprit("summary", "model.json").stdout.split("\n\n")[0]
+    names = [row.split()[0] for row in table.splitlines()[1:]]
+    assert names == ["model", "net", "net.0", "net.0.0", "net.1", "net.1.0", "criterion"]
