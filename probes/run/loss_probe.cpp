@@ -2,21 +2,13 @@
 #include <algorithm>
 
 #include "engine/ops/op.h"
+#include "engine/ops/shapes.h"
 #include "probes/run/probe.h"
 
 namespace culprit::probes {
 namespace {
 
 using namespace engine;
-
-Dims broadcast(const Dims& a, const Dims& b) {
-  Dims shape = a.size() >= b.size() ? a : b;
-  const Dims& other = a.size() >= b.size() ? b : a;
-  for (int i = 1; i <= other.size(); ++i) {
-    shape[shape.size() - i] = std::max(shape[shape.size() - i], other[other.size() - i]);
-  }
-  return shape;
-}
 
 class LossProbe : public Probe {
  public:
@@ -58,7 +50,7 @@ class LossProbe : public Probe {
   /// A target that repeats over the predictions, such as a constant, is fine. Predictions that repeat are
   /// not.
   void check_shapes(const Tensor& input, const Tensor& target) {
-    const Dims shape = broadcast(input.shape(), target.shape());
+    const Dims shape = ops::broadcast_shapes(input.shape(), target.shape());
     if (shape.product() <= input.numel() || !is_new(context().site)) return;
     Incident incident{"broadcast-loss", ledger_.here(), ledger_.here()};
     incident.evidence["shapes"] = Json::array({json_dims(input.shape()), json_dims(target.shape())});

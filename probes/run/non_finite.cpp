@@ -17,8 +17,7 @@ using namespace engine;
 constexpr std::size_t kTraceBudget = std::size_t{2} << 30;
 
 Json describe_operands(const Birth& birth) {
-  const bool elementwise = std::holds_alternative<kernels::Map>(birth.launch->kernel) ||
-                           std::holds_alternative<kernels::Copy>(birth.launch->kernel);
+  const bool elementwise = is_elementwise(birth.launch->kernel);
   Json operands = Json::array();
   const auto describe = [&](const Operand& operand) {
     double low = HUGE_VAL, high = -HUGE_VAL;

@@ -10,9 +10,7 @@ namespace {
 
 /// Calls `visit` for each float that the written element could depend on.
 void for_each_source(const Birth& write, const std::function<void(const Element&)>& visit) {
-  const kernels::Kernel& kernel = write.launch->kernel;
-  const bool elementwise =
-      std::holds_alternative<kernels::Map>(kernel) || std::holds_alternative<kernels::Copy>(kernel);
+  const bool elementwise = is_elementwise(write.launch->kernel);
   for (const Operand& operand : write.launch->operands) {
     if (!operand.reads || !kernels::is_floating(operand.array.dtype)) continue;
     if (elementwise) {
@@ -76,6 +74,10 @@ bool takes_number(const kernels::Kernel& kernel, double value) {
 }
 
 }  // namespace
+
+bool is_elementwise(const kernels::Kernel& kernel) {
+  return std::holds_alternative<kernels::Map>(kernel) || std::holds_alternative<kernels::Copy>(kernel);
+}
 
 NonFiniteTrail follow_non_finite(const Trace& trace, Element harmful) {
   NonFiniteTrail trail{.first = harmful};

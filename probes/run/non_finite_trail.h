@@ -17,6 +17,9 @@ struct NonFiniteTrail {
   bool is_born = false;
 };
 
+/// Whether each result depends only on the operands at its own position.
+bool is_elementwise(const kernels::Kernel& kernel);
+
 /// Follows only the values that did the harm, and not a mask or a discarded NaN beside them.
 NonFiniteTrail follow_non_finite(const Trace& trace, Element harmful);
 
