@@ -108,6 +108,10 @@ Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
     bar.clear();
     for (const std::string_view line : lines_of(text)) write(Stream::Err, printable(line) + '\n');
   };
+  const auto is_known = [&](const Finding& finding) {
+    return probes::first_match(ignores, finding) != nullptr ||
+           (options.is_known && options.is_known(finding));
+  };
   Report report =
       probes::diagnose(config, backend,
                        {.shapes_only = options.shapes_only,
@@ -118,6 +122,7 @@ Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
                         .gradient_norms = options.gradient_norms,
                         .verify_fixes = options.verify_fixes,
                         .repro_folder = options.repro_folder,
+                        .is_known = is_known,
                         .on_step = [&](const probes::Progress& progress) { bar.update(progress); },
                         .on_print = print,
                         .interrupt = &catch_interrupts()});
@@ -138,6 +143,7 @@ int diagnose_files(std::span<const std::string> configs, const OpenBackend& back
     if (!repros.empty() && configs.size() > 1) {
       options.repro_folder = repros / fmt::format("{}-{}", seen.size(), fs::path(config).stem().string());
     }
+    options.is_known = reporter.known().test_for(config);
     Report report = diagnose_file(config, backend, options);
     report.environment["command"] = invocation;
     reporter.add(std::move(report));

@@ -13,6 +13,7 @@ struct DiagnoseOptions {
   std::string repro_folder;
   bool shapes_only = false;
   bool gradient_norms = false;
+  FindingTest is_known;  ///< What the command line excuses. May be empty.
 
   /// Those that choose what runs. They point into this object.
   std::vector<Option> options();

@@ -10,7 +10,8 @@ class Diff : public Command {
         "diff",
         "Show what is new and what is fixed between two saved reports",
         {"culprit diff main.json branch.json", "culprit diff main.json branch.json --loss-tolerance 0.05"},
-        {{"OLD", &report_.baseline, "The baseline"}, {"NEW", &newer_, "The report to compare with it"}}};
+        {{"OLD", &report_.known.baseline, "The baseline"},
+         {"NEW", &newer_, "The report to compare with it"}}};
     usage.add(report_.options());
     std::erase_if(usage.options, [](const Option& option) { return option.flag() == "--baseline"; });
     return usage;

@@ -16,6 +16,7 @@ namespace {
 /// The first verified fix of the gravest finding that has one.
 const probes::Fix* best_fix(const Report& report) {
   for (const Finding& finding : report.findings) {
+    if (finding.in_baseline == true) continue;
     for (const probes::Fix& fix : finding.fixes) {
       if (fix.verified && !fix.edits.empty()) return &fix;
     }
@@ -30,16 +31,20 @@ class FixConfig : public Command {
                  {"culprit fix model.json", "culprit fix model.json --write"},
                  {{"CONFIG", &file_, "The config to mend"}, {"--write", &write_, "Also change the file"}}}
         .add(options_.options())
+        .add(known_.options())
         .add(device_.options());
   }
 
   int run() override {
-    return with_config(file_, [&](const engine::Config& config) { return mend(config); });
+    const KnownFindings known(known_);
+    options_.is_known = known.test_for(file_);
+    return with_config(file_, [&](const engine::Config& config) { return mend(config, known); });
   }
 
   // Standard output holds the diff alone, so that it can be piped to `patch`.
-  int mend(const engine::Config& config) const {
-    const Report report = diagnose_config(config, *open_device(device_, options_.wants_cupti()), options_);
+  int mend(const engine::Config& config, const KnownFindings& known) const {
+    Report report = diagnose_config(config, *open_device(device_, options_.wants_cupti()), options_);
+    known.apply(report);
     write(Stream::Err, render_text(report, style_for(Stream::Err)));
     if (report.status == probes::Status::Clean) return kExitClean;
     if (report.status != probes::Status::Findings) return kExitCouldNotDiagnose;
@@ -78,6 +83,7 @@ class FixConfig : public Command {
   std::string file_;
   bool write_ = false;
   DiagnoseOptions options_{.verify_fixes = true};
+  KnownOptions known_;
   DeviceOptions device_;
 };
 

@@ -7,12 +7,11 @@
 
 #include "cli/log.h"
 #include "cli/report/formats.h"
+#include "cli/report/repository.h"
 #include "cli/report/saved.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
 #include "engine/config/write_file.h"
-#include "probes/baseline.h"
-#include "probes/fingerprint.h"
 
 namespace culprit::cli {
 namespace {
@@ -46,10 +45,7 @@ std::vector<Output> outputs_of(const ReportOptions& options) {
 
 bool same_file(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
-  const auto resolved = [&](const fs::path& path) {
-    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-  };
-  return a == b || (!resolved(a).empty() && resolved(a) == resolved(b));
+  return resolved_path(a) == resolved_path(b) || fs::equivalent(a, b, ignored);
 }
 
 /// `culprit run --json *.json` takes the first config for the report's path.
@@ -70,7 +66,7 @@ void check_outputs(const ReportOptions& options, std::span<const std::string> in
     }
     if (output.path == "-") continue;
     // Writing the JSON over its baseline is how a baseline is renewed.
-    const bool spoils_baseline = output.flag != "--json" && collides(options.baseline);
+    const bool spoils_baseline = output.flag != "--json" && collides(options.known.baseline);
     if (std::ranges::any_of(inputs, collides) || spoils_baseline || is_config(output.path)) {
       throw InputError(fmt::format("{} would overwrite {}, which is an input", output.flag, output.path),
                        fmt::format("give {} the path of the report to write", output.flag));
@@ -88,14 +84,6 @@ void append_step_summary(Reports reports) {
   }
 }
 
-probes::Ignore parse_ignore(const std::string& text) {
-  const std::string reason = "--ignore " + text;
-  if (probes::is_fingerprint(text)) return {.fingerprint = text, .reason = reason};
-  const std::size_t at = std::min(text.find('@'), text.size());
-  require_rule(text.substr(0, at));
-  return {.rule = text.substr(0, at), .place = text.substr(std::min(at + 1, text.size())), .reason = reason};
-}
-
 }  // namespace
 
 std::vector<Option> ReportOptions::options() {
@@ -104,21 +92,20 @@ std::vector<Option> ReportOptions::options() {
       {"--sarif PATH", &sarif, "Write it as SARIF, for code scanning"},
       {"--junit PATH", &junit, "Write it as JUnit XML, a case for each config"},
       {"--html PATH", &html, "Write it as one self-contained page"},
-      {"--baseline OLD.json", &baseline, "Do not fail on findings that this report has"},
       {"--loss-tolerance X", &loss_tolerance,
        "Fail if a loss is off the baseline's by more than this fraction"},
       {"--fail-on LEVEL",
        &fail_on,
        "What gives exit status 1 (default: error)",
        {"error", "warning", "never"}},
-      {"--ignore WHAT", &ignore, "Silence RULE, RULE@FILE:LINE, RULE@POINTER or a fingerprint"},
   };
+  std::ranges::copy(known.options(), std::back_inserter(options));
   for (Option& option : options) option.group = "Report";
   return options;
 }
 
 Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
-    : options_(std::move(options)), one_input_(inputs.size() <= 1) {
+    : options_(std::move(options)) {
   const auto to_stdout = [](const Output& output) {
     return output.path == "-" || output.path == "/dev/stdout";
   };
@@ -127,14 +114,14 @@ Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
                      : Stream::Out;
   check_outputs(options_, inputs);
   try {
-    for (const std::string& text : options_.ignore) ignores_.push_back(parse_ignore(text));
-    if (options_.loss_tolerance && options_.baseline.empty()) {
+    if (options_.loss_tolerance && options_.known.baseline.empty()) {
       throw InputError("--loss-tolerance needs a --baseline to compare with");
     }
-    if (!options_.baseline.empty()) baseline_ = load_reports(options_.baseline);
+    known_ = KnownFindings(options_.known);
+    known_.expect_subjects(inputs.size());
   } catch (const InputError& error) {
     // An earlier run's files must not be taken for this one's.
-    if (same_file(options_.json, options_.baseline)) options_.json.clear();
+    if (same_file(options_.json, options_.known.baseline)) options_.json.clear();
     reports_ = {probes::unstarted_report(inputs.empty() ? "" : inputs.front(), Status::Error,
                                          probes::Failure{error.what(), error.help})};
     write_files();
@@ -143,32 +130,15 @@ Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
 }
 
 bool Reporter::show_now(const Finding& finding) {
-  if (std::ranges::any_of(ignores_, [&](const auto& ignore) { return ignore.matches(finding); }))
-    return false;
+  if (known_.is_ignored(finding)) return false;
   print(render_text(finding, style_for(text_stream_)));
   shown_.insert(finding.fingerprint);
-  return std::ranges::none_of(baseline_, [&](const Report& old) {
-    return std::ranges::count(old.findings, finding.fingerprint, &Finding::fingerprint) > 0;
-  });
-}
-
-void Reporter::compare_with_baseline(Report& report) const {
-  const Report* old = one_input_ && baseline_.size() == 1 ? &baseline_.front() : nullptr;
-  for (const Report& each : baseline_) {
-    if (same_file(each.subject, report.subject)) old = &each;
-  }
-  if (old == nullptr)
-    log_warning(fmt::format("{} has no report on {}, so all its findings are new", options_.baseline,
-                            report.subject));
-  const Report nothing;
-  if (options_.loss_tolerance)
-    probes::compare_losses(old != nullptr ? *old : nothing, *options_.loss_tolerance, report);
-  probes::compare_findings(old != nullptr ? *old : nothing, report);
+  if (!is_known_now_) is_known_now_ = known_.test_for("");
+  return !is_known_now_(finding);
 }
 
 void Reporter::add(Report report) {
-  if (!baseline_.empty()) compare_with_baseline(report);
-  probes::apply_ignores(ignores_, report);
+  known_.apply(report, options_.loss_tolerance);
 
   const bool needs_room = !reports_.empty() && (report.failure || has_any(report, Severity::Note));
   print((needs_room ? "\n" : "") + render_text(report, style_for(text_stream_), std::exchange(shown_, {})));
@@ -200,7 +170,7 @@ bool Reporter::write_files() const {
 }
 
 int Reporter::report(std::vector<Report> reports) {
-  one_input_ = reports.size() == 1;
+  known_.expect_subjects(reports.size());
   for (Report& each : reports) add(std::move(each));
   return finish();
 }
@@ -222,15 +192,6 @@ int Reporter::finish() {
 TextStyle style_for(Stream stream) {
   const int width = terminal_width(stream);
   return {.color = wants_color(stream), .width = width > 0 ? std::max(width, 60) : TextStyle().width};
-}
-
-void require_rule(const std::string& name) {
-  std::vector<std::string> rules(probes::probe_names().begin(), probes::probe_names().end());
-  rules.emplace_back(probes::kLossRegression);
-  if (std::ranges::count(rules, name) > 0) return;
-  const std::string nearest = engine::suggest_spelling(name, rules);
-  throw InputError(fmt::format("`{}` is not a rule", name),
-                   nearest.empty() ? "`culprit explain` lists the rules" : nearest);
 }
 
 }  // namespace culprit::cli

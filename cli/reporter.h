@@ -6,8 +6,8 @@
 
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/known_findings.h"
 #include "cli/report/terminal.h"
-#include "probes/ignore.h"
 
 namespace culprit::cli {
 
@@ -15,10 +15,9 @@ struct ReportOptions {
   std::string json, sarif, junit, html;  ///< Paths, or "-" for standard output.
   std::string trace;                     ///< The same, for a command that also sets `render_trace`.
   std::function<std::string()> render_trace;
-  std::string baseline;
+  KnownOptions known;
   std::optional<double> loss_tolerance;
   std::string fail_on = "error";
-  std::vector<std::string> ignore;
   /// Standard output belongs to a watched program, so text and annotations go to standard error.
   bool keep_off_stdout = false;
 
@@ -31,6 +30,8 @@ class Reporter {
   /// Make it before the run: it throws InputError for a path that cannot be written or that is one of
   /// `inputs`, and for a bad baseline or --ignore.
   Reporter(ReportOptions options, std::span<const std::string> inputs);
+
+  const KnownFindings& known() const { return known_; }
 
   /// Prints a finding while the run goes on, unless it is ignored. add() will not print it again.
   /// False if it is ignored or in the baseline, and so no reason to stop.
@@ -46,23 +47,19 @@ class Reporter {
   int finish();
 
  private:
-  void compare_with_baseline(Report& report) const;
   void print(const std::string& text);
   bool write_files() const;
 
   ReportOptions options_;
   Stream text_stream_;
-  bool one_input_;
-  std::vector<probes::Ignore> ignores_;
-  std::vector<Report> baseline_, reports_;
+  KnownFindings known_;
+  FindingTest is_known_now_;  ///< For show_now(), whose subject has no name yet.
+  std::vector<Report> reports_;
   std::multiset<std::string> shown_;  ///< By fingerprint.
   bool text_lost_ = false;
 };
 
 /// Colour and width to suit the stream.
 TextStyle style_for(Stream stream);
-
-/// Throws InputError, with the nearest spelling, unless `name` is a rule.
-void require_rule(const std::string& name);
 
 }  // namespace culprit::cli

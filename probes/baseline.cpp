@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
+
+#include "probes/core/secrets.h"
+#include "probes/fingerprint.h"
 
 namespace culprit::probes {
 namespace {
@@ -12,7 +16,19 @@ constexpr double kSmallLoss = 1e-3;
 
 bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
 
-bool could_meet_again(const Finding& old, const Report& baseline, const Report& report) {
+/// A loss-regression is a fact about two runs, so the baseline's own says nothing about this one.
+bool can_excuse(const Finding& old) { return old.rule != kLossRegression; }
+
+/// A fingerprint may have been made before or after its line's credentials were masked. For such a line
+/// it is made again, from the masked text.
+std::string pairing_key(const Finding& finding) {
+  Site cause = finding.cause;
+  cause.source = mask_secrets(cause.source);
+  const bool has_secret = cause.source.find("***") != std::string::npos;
+  return has_secret ? fingerprint(finding.rule, cause, "") : finding.fingerprint;
+}
+
+bool could_meet_again(const Finding& old, const Report& baseline, const Report& report, bool met_error) {
   const auto probe = report.probes.find(old.rule);
   if (probe != report.probes.end() && !probe->second.ran) return false;
   if (report.status == Status::Error || report.status == Status::Interrupted) return false;
@@ -20,9 +36,7 @@ bool could_meet_again(const Finding& old, const Report& baseline, const Report& 
   if (report.environment.contains("step_limit")) {
     return report.steps_completed >= baseline.steps_completed + (is_error(old) ? 1 : 0);
   }
-  const bool ended_early =
-      std::ranges::any_of(report.findings, is_error) || std::ranges::any_of(report.ignored, is_error);
-  return !ended_early || report.steps_completed >= baseline.steps_completed;
+  return !met_error || report.steps_completed >= baseline.steps_completed;
 }
 
 double relative_difference(double value, double expected) {
@@ -87,22 +101,41 @@ std::optional<Incident> departure(const CurvePair& pair, double tolerance) {
 
 }  // namespace
 
-void compare_findings(const Report& baseline, Report& report) {
-  // A loss-regression is a fact about two runs, so the baseline's own says nothing about this one.
-  std::vector<Finding> unmatched = baseline.findings;
-  std::erase_if(unmatched, [](const Finding& old) { return old.rule == kLossRegression; });
+Excuses::Excuses(const Report& baseline) {
+  for (const Finding& old : baseline.findings) {
+    if (can_excuse(old)) by_key_.emplace(pairing_key(old), &old);
+  }
+}
 
-  // Each old finding excuses one new one, so a second copy of a faulty line is new.
+bool Excuses::cover(const Finding& finding) const {
+  const auto [first, last] = by_key_.equal_range(pairing_key(finding));
+  return std::any_of(first, last, [&](const auto& old) { return old.second->severity >= finding.severity; });
+}
+
+const Finding* Excuses::take(const Finding& finding) {
+  const std::string key = pairing_key(finding);
+  const auto first = by_key_.lower_bound(key);
+  return first == by_key_.end() || first->first != key ? nullptr : by_key_.extract(first).mapped();
+}
+
+void compare_findings(const Report& baseline, Report& report) {
+  Excuses excuses(baseline);
+  std::set<const Finding*> paired;
   for (auto* findings : {&report.findings, &report.ignored}) {
     for (Finding& finding : *findings) {
-      const auto old = std::ranges::find(unmatched, finding.fingerprint, &Finding::fingerprint);
-      finding.in_baseline = old != unmatched.end() && old->severity >= finding.severity;
-      if (old != unmatched.end()) unmatched.erase(old);
+      const Finding* old = excuses.take(finding);
+      finding.in_baseline = old != nullptr && old->severity >= finding.severity;
+      paired.insert(old);
     }
   }
-  std::erase_if(unmatched, [&](const Finding& old) { return !could_meet_again(old, baseline, report); });
-  for (Finding& old : unmatched) old.in_baseline.reset();
-  report.fixed = std::move(unmatched);
+  const bool met_error =
+      std::ranges::any_of(report.findings, is_error) || std::ranges::any_of(report.ignored, is_error);
+  report.fixed.emplace();
+  for (const Finding& old : baseline.findings) {
+    if (!can_excuse(old) || paired.contains(&old) || !could_meet_again(old, baseline, report, met_error))
+      continue;
+    report.fixed->emplace_back(old).in_baseline.reset();
+  }
 }
 
 void compare_losses(const Report& baseline, double tolerance, Report& report) {

@@ -29,6 +29,9 @@ struct DiagnosisOptions {
   bool verify_fixes = false;
   std::filesystem::path repro_folder;  ///< Empty for no repro.
 
+  /// Whether the user has ignored or baselined it, so that the run should go on past it. May be empty.
+  std::function<bool(const Finding&)> is_known;
+
   std::function<void(const Progress&)> on_step;
   std::function<void(std::string_view)> on_print;  ///< A line that the config printed.
   const std::atomic<bool>* interrupt = nullptr;    ///< Once set, the run ends with what it has.

@@ -21,13 +21,17 @@ bool Ignore::matches(const Finding& finding) const {
          (fingerprint.empty() || fingerprint == finding.fingerprint);
 }
 
+const Ignore* first_match(std::span<const Ignore> ignores, const Finding& finding) {
+  const auto found = std::ranges::find_if(ignores, [&](const Ignore& each) { return each.matches(finding); });
+  return found == ignores.end() ? nullptr : &*found;
+}
+
 void apply_ignores(std::span<const Ignore> ignores, Report& report) {
   if (ignores.empty()) return;
   for (Finding& finding : std::exchange(report.findings, {})) {
-    const auto ignore =
-        std::ranges::find_if(ignores, [&](const Ignore& each) { return each.matches(finding); });
-    if (ignore != ignores.end()) finding.ignored_because = ignore->reason;
-    (ignore == ignores.end() ? report.findings : report.ignored).push_back(std::move(finding));
+    const Ignore* ignore = first_match(ignores, finding);
+    if (ignore != nullptr) finding.ignored_because = ignore->reason;
+    (ignore == nullptr ? report.findings : report.ignored).push_back(std::move(finding));
   }
   refresh_status(report);
 }

@@ -15,6 +15,9 @@ struct Ignore {
   bool matches(const Finding& finding) const;
 };
 
+/// Null if none matches.
+const Ignore* first_match(std::span<const Ignore> ignores, const Finding& finding);
+
 /// Moves what they match from the report's findings to its ignored ones.
 void apply_ignores(std::span<const Ignore> ignores, Report& report);
 

@@ -7,11 +7,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path resolved(const fs::path& path) {
-  std::error_code ignored;
-  return path.empty() ? path : fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-}
-
 fs::path checkout_around(fs::path folder) {
   std::error_code ignored;
   for (; folder.has_relative_path(); folder = folder.parent_path()) {
@@ -22,11 +17,17 @@ fs::path checkout_around(fs::path folder) {
 
 }  // namespace
 
+fs::path resolved_path(const fs::path& path) {
+  std::error_code error;
+  fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
+  return path.empty() || error ? path : resolved;
+}
+
 fs::path repository_path(const fs::path& file) {
-  fs::path full = resolved(file);
-  const fs::path here = resolved(".");
+  fs::path full = resolved_path(file);
+  const fs::path here = resolved_path(".");
   for (const fs::path& root : {checkout_around(here), checkout_around(full.parent_path()),
-                               resolved(environment_variable("GITHUB_WORKSPACE")), here}) {
+                               resolved_path(environment_variable("GITHUB_WORKSPACE")), here}) {
     fs::path relative = full.lexically_relative(root);
     if (!relative.empty() && *relative.begin() != "..") return relative;
   }

@@ -1,8 +1,8 @@
 #include "probes/core/secrets.h"
 
-#include <catch2/catch.hpp>
-
 #include <ctime>
+
+#include "tests/support/catch.h"
 
 namespace culprit::probes {
 namespace {
