@@ -45,6 +45,23 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
+[[noreturn]] void refuse_quote(const std::string& name, std::size_t line, std::string_view cause) {
+  throw InputError(fmt::format("{} line {}: {}", name, line, cause),
+                   "put the whole cell in quotes, and write each quote inside it twice");
+}
+
+/// A stray quote is harmless within a line. In a record of several lines it may have swallowed rows.
+void check_quotes(const std::string& name, std::size_t line, std::string_view record, char delimiter) {
+  csv_parser parser{};
+  csv_init(&parser, CSV_STRICT);
+  csv_set_delim(&parser, delimiter);
+  csv_set_blk_size(&parser, record.size());
+  csv_parse(&parser, record.data(), record.size(), nullptr, nullptr, nullptr);
+  const bool has_stray_quote = csv_error(&parser) == CSV_EPARSE;
+  csv_free(&parser);
+  if (has_stray_quote) refuse_quote(name, line, "a stray quote joins it to the next line");
+}
+
 }  // namespace
 
 std::size_t Record::width() const {
@@ -63,6 +80,7 @@ void for_each_record(const std::string& name, std::string_view text, char delimi
 
   Progress progress{{.line = 1}};
   std::size_t number = 1;
+  const char* record_start = text.data();
   // Fed line by line, so that each record's line is known.
   for (; !text.empty(); ++number) {
     for (const std::string_view part : {take_line(text), std::string_view("\n")}) {
@@ -70,15 +88,15 @@ void for_each_record(const std::string& name, std::string_view text, char delimi
         throw std::bad_alloc();
     }
     if (!progress.is_complete) continue;
+    if (progress.record.line < number)
+      check_quotes(name, progress.record.line, {record_start, text.data()}, delimiter);
     if (!visit(progress.record)) return;
     progress.is_complete = false;
     progress.record.cells.clear();
     progress.record.line = number + 1;
+    record_start = text.data();
   }
-  if (progress.record.line < number) {
-    throw InputError(fmt::format("{} line {}: a quote is never closed", name, progress.record.line),
-                     "close it, and write a quote inside a quoted cell twice");
-  }
+  if (progress.record.line < number) refuse_quote(name, progress.record.line, "a quote is never closed");
 }
 
 }  // namespace culprit::engine

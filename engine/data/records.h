@@ -17,7 +17,8 @@ struct Record {
   std::size_t width() const;
 };
 
-/// Calls `visit` on each record until it returns false. Throws InputError if a quote is never closed.
+/// Calls `visit` on each record until it returns false. Throws InputError if a quote is never closed,
+/// or a stray one joins lines.
 void for_each_record(const std::string& name, std::string_view text, char delimiter,
                      const std::function<bool(const Record&)>& visit);
 

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
+#include <unordered_map>
 
 #include "engine/config/input_error.h"
 #include "engine/config/utf8.h"
@@ -15,7 +17,7 @@
 namespace culprit::engine {
 namespace {
 
-constexpr double kLargestExactInteger = 9007199254740992.0;
+constexpr double kFirstInexactInteger = 0x1p53;
 constexpr std::size_t kLongestQuoted = 40;
 
 std::string place(const std::string& file, std::size_t line, const std::string& column) {
@@ -85,8 +87,10 @@ class TableReader {
     for (const auto& [index, with_comma] : other_readings_) {
       if (marks[index % marks.size()] == ',') values_[index] = with_comma;
     }
-    HostArray array = is_flat_ && is_whole(marks[0] == ',') ? store<std::int64_t>(kernels::DType::Int64)
-                                                            : store<float>(kernels::DType::Float32);
+    auto labels = is_flat_ ? whole_numbers(marks[0] == ',') : std::nullopt;
+    HostArray array =
+        labels ? store(std::move(*labels), kernels::DType::Int64)
+               : store(std::vector<float>(values_.begin(), values_.end()), kernels::DType::Float32);
     return {std::make_unique<TableColumn>(std::move(array), name_, std::move(names), std::move(lines_)),
             {header_, marks}};
   }
@@ -156,7 +160,15 @@ class TableReader {
     if (is_flat_) {
       holds_point_ = holds_point_ || text.find('.') != std::string::npos;
       holds_comma_ = holds_comma_ || text.find(',') != std::string::npos;
+      if (std::abs(value) >= kFirstInexactInteger) keep_digits(text);
     }
+  }
+
+  /// Hashed ids have more digits than a double holds.
+  void keep_digits(std::string_view text) {
+    std::int64_t exact = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), exact);
+    if (error == std::errc() && end == text.end()) long_integers_[values_.size() - 1] = exact;
   }
 
   /// A column that could be read either way follows the rest of the table, and failing that the delimiter.
@@ -188,17 +200,25 @@ class TableReader {
     return *table_marks_;
   }
 
-  /// "3.0" is not: whoever wrote it had floats.
-  bool is_whole(bool has_decimal_comma) const {
-    const auto is_integer = [](double value) {
-      return std::abs(value) <= kLargestExactInteger && value == std::trunc(value);
-    };
-    return !(has_decimal_comma ? holds_comma_ : holds_point_) && std::ranges::all_of(values_, is_integer);
+  /// The values, if all are written as whole numbers. "3.0" is not: whoever wrote it had floats.
+  std::optional<std::vector<std::int64_t>> whole_numbers(bool has_decimal_comma) const {
+    if (has_decimal_comma ? holds_comma_ : holds_point_) return std::nullopt;
+    std::vector<std::int64_t> numbers;
+    for (const double value : values_) {
+      if (std::abs(value) < kFirstInexactInteger && value == std::trunc(value)) {
+        numbers.push_back(static_cast<std::int64_t>(value));
+      } else if (const auto exact = long_integers_.find(numbers.size()); exact != long_integers_.end()) {
+        numbers.push_back(exact->second);
+      } else {
+        return std::nullopt;
+      }
+    }
+    return numbers;
   }
 
   template <class T>
-  HostArray store(kernels::DType dtype) const {
-    const auto values = std::make_shared<std::vector<T>>(values_.begin(), values_.end());
+  HostArray store(std::vector<T> cells, kernels::DType dtype) const {
+    const auto values = std::make_shared<std::vector<T>>(std::move(cells));
     kernels::Dims shape{static_cast<std::int64_t>(lines_.size())};
     if (!is_flat_) shape.push_back(static_cast<std::int64_t>(marks_.size()));
     return {dtype, shape, reinterpret_cast<const std::byte*>(values->data()), values};
@@ -213,6 +233,7 @@ class TableReader {
 
   std::vector<double> values_;  ///< Read with a decimal point, where that is possible.
   std::vector<std::pair<std::size_t, double>> other_readings_;  ///< With a decimal comma, where that differs.
+  std::unordered_map<std::size_t, std::int64_t> long_integers_;  ///< By their index in `values_`.
   std::vector<std::size_t> lines_;
   std::optional<std::size_t> blank_line_;
   std::optional<Marks> table_marks_;

@@ -3,6 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "engine/config/input_error.h"
 #include "engine/config/utf8.h"
@@ -33,27 +37,63 @@ std::vector<TableHeader> candidates(const std::string& name, std::string_view te
   return found;
 }
 
-/// The cells that have this name or, failing that, have it in other capitals.
-std::vector<std::size_t> cells_named(const Record& record, std::string_view name) {
-  std::vector<std::size_t> exact, loose;
-  for (std::size_t i = 0; i < record.cells.size(); ++i) {
-    const std::string& cell = record.cells[i];
-    if (cell.size() == name.size() && lower_case(cell) == lower_case(name))
-      (cell == name ? exact : loose).push_back(i);
+/// Finds the cells of a line by name, in constant time. The line must outlive it.
+class NameIndex {
+ public:
+  explicit NameIndex(const Record& record) {
+    for (std::size_t i = 0; i < record.cells.size(); ++i) {
+      exact_[record.cells[i]].push_back(i);
+      loose_[lower_case(record.cells[i])].push_back(i);
+    }
   }
-  return exact.empty() ? loose : exact;
+
+  /// The cells that have this name or, failing that, have it in other capitals.
+  std::span<const std::size_t> find(std::string_view name) const {
+    if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+    if (const auto found = loose_.find(lower_case(name)); found != loose_.end()) return found->second;
+    return {};
+  }
+
+ private:
+  std::unordered_map<std::string_view, std::vector<std::size_t>> exact_;
+  std::unordered_map<std::string, std::vector<std::size_t>> loose_;
+};
+
+/// The cells that bear the names of a range's two ends. A single name is both ends.
+struct ColumnRange {
+  std::span<const std::size_t> first, last;
+};
+
+std::optional<ColumnRange> find_range(const NameIndex& names, std::string_view wanted) {
+  ColumnRange range{names.find(wanted), names.find(wanted)};
+  if (const std::size_t colon = wanted.find(':'); range.first.empty() && colon != wanted.npos)
+    range = {names.find(wanted.substr(0, colon)), names.find(wanted.substr(colon + 1))};
+  if (range.first.empty() || range.last.empty() || range.first.front() > range.last.back())
+    return std::nullopt;
+  return range;
 }
 
-/// Appends the column of this name, or those of this range.
-bool pick(TableHeader& header, std::string_view wanted) {
-  std::vector<std::size_t> first = cells_named(header.record, wanted), last = first;
-  if (const std::size_t colon = wanted.find(':'); first.empty() && colon != wanted.npos) {
-    first = cells_named(header.record, wanted.substr(0, colon));
-    last = cells_named(header.record, wanted.substr(colon + 1));
+/// The cells of all the wanted columns, or none if the line lacks one of them.
+std::vector<std::size_t> pick(const std::string& name, const Record& line,
+                              const std::vector<std::string>& wanted) {
+  const NameIndex names(line);
+  std::vector<ColumnRange> ranges;
+  for (const std::string& column : wanted) {
+    const std::optional<ColumnRange> range = find_range(names, column);
+    if (!range) return {};
+    ranges.push_back(*range);
   }
-  if (first.empty() || last.empty() || first[0] > last[0]) return false;
-  for (std::size_t i = first[0]; i <= last[0]; ++i) header.picked.push_back(i);
-  return true;
+  std::vector<std::size_t> picked;
+  for (const auto& [first, last] : ranges) {
+    for (const std::span<const std::size_t> cells : {first, last}) {
+      if (cells.size() == 1) continue;
+      throw InputError(
+          fmt::format("{} line {}: two columns are named `{}`", name, line.line, line.cells[cells[0]]),
+          "rename one of them");
+    }
+    for (std::size_t i = first[0]; i <= last[0]; ++i) picked.push_back(i);
+  }
+  return picked;
 }
 
 /// Quotes work as in the file, for a name with a comma in it.
@@ -66,15 +106,6 @@ std::vector<std::string> split_selection(const std::string& name, std::string_vi
   return names;
 }
 
-void refuse_repeats(const std::string& name, const TableHeader& header,
-                    const std::vector<std::string>& wanted) {
-  for (const std::string& column : wanted) {
-    if (cells_named(header.record, column).size() < 2) continue;
-    throw InputError(fmt::format("{} line {}: two columns are named `{}`", name, header.record.line, column),
-                     "rename one of them");
-  }
-}
-
 /// Excel's plain CSV is in a code page, whose accents are single bytes.
 bool is_not_utf8(const std::string& cell) {
   for (std::size_t i = 0; i < cell.size(); ++i) {
@@ -84,23 +115,32 @@ bool is_not_utf8(const std::string& cell) {
 }
 
 /// Explains a selection that no line holds, by the line that looks most like a header.
-[[noreturn]] void refuse(const std::string& name, std::vector<TableHeader> lines,
+[[noreturn]] void refuse(const std::string& name, const std::vector<TableHeader>& lines,
                          const std::vector<std::string>& wanted) {
+  const std::unordered_set<std::string_view> wanted_names(wanted.begin(), wanted.end());
   const auto likeness = [&](const TableHeader& line) {
     const std::vector<std::string>& cells = line.record.cells;
-    const auto is_wanted = [&](const std::string& cell) { return std::ranges::count(wanted, cell) != 0; };
+    const auto is_wanted = [&](const std::string& cell) { return wanted_names.contains(cell); };
     const auto is_text = [](const std::string& cell) {
       return !read_number(cell).with_point && !read_number(cell).with_comma;
     };
     return std::pair(std::ranges::count_if(cells, is_wanted), std::ranges::count_if(cells, is_text));
   };
-  const auto best = std::ranges::max_element(lines, {}, likeness);
-  if (best == lines.end() || likeness(*best).first + likeness(*best).second == 0) {
+  const TableHeader* best = nullptr;
+  std::pair<std::ptrdiff_t, std::ptrdiff_t> best_likeness;
+  for (const TableHeader& line : lines) {
+    if (const auto score = likeness(line); score > best_likeness) {
+      best = &line;
+      best_likeness = score;
+    }
+  }
+  if (best == nullptr) {
     throw InputError(fmt::format("{} has no header", name), "add a first line that names the columns");
   }
   const std::vector<std::string>& cells = best->record.cells;
+  const NameIndex names(best->record);
   for (const std::string& column : wanted) {
-    if (pick(*best, column)) continue;
+    if (find_range(names, column)) continue;
     throw InputError(
         fmt::format("{} has no column `{}` in its header, on line {}", name, column, best->record.line),
         std::ranges::any_of(cells, is_not_utf8) ? "its header is not UTF-8: save it as CSV UTF-8"
@@ -116,13 +156,10 @@ TableHeader find_header(const std::string& name, std::string_view text, std::str
   const std::vector<std::string> wanted = split_selection(name, selection);
   std::vector<TableHeader> lines = candidates(name, text);
   for (TableHeader& line : lines) {
-    if (wanted.empty() ||
-        !std::ranges::all_of(wanted, [&](const std::string& column) { return pick(line, column); }))
-      continue;
-    refuse_repeats(name, line, wanted);
-    return std::move(line);
+    line.picked = pick(name, line.record, wanted);
+    if (!line.picked.empty()) return std::move(line);
   }
-  refuse(name, std::move(lines), wanted);
+  refuse(name, lines, wanted);
 }
 
 }  // namespace culprit::engine

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <ctime>
 #include <random>
 
 #include "tests/engine/data/columns.h"
@@ -76,6 +77,7 @@ TEST_CASE("a table that is ambiguous or damaged is refused with line and cause")
       {"age,b\n1,2,5\n", "line 2 has 3 cells, but the header on line 1 has 2"},
       {"age,b\n1,2\n3", "line 3 has 1 cells"},
       {"age,b\n1,\"2\n3,4\n", "line 2: a quote is never closed"},
+      {"text,age\n\"Hi\" he said,1\n\"Bye\",2\n", "line 2: a stray quote joins it to the next line"},
       {"name,age\nAda,1\nTotal,1\n", "line 3: `Total` looks like a row of totals"},
       {"age\n1\n\n3\n", "line 3: in a table of one column"},
       {"age,age\n1,2\n", "two columns are named `age`"},
@@ -88,6 +90,37 @@ TEST_CASE("a table that is ambiguous or damaged is refused with line and cause")
        "UTF-16"},
   }));
   CHECK_THAT(complaint([&content = text] { read_csv(content, "age"); }), has_text(cause));
+}
+
+TEST_CASE("a range whose end names two columns is refused") {
+  CHECK_THAT(complaint([] { read_csv("a,b,a,c\n1,2,3,4\n", "a:c"); }), has_text("two columns are named `a`"));
+  CHECK_THAT(complaint([] { read_csv("a,c,b,c\n1,2,3,4\n", "a:c"); }), has_text("two columns are named `c`"));
+}
+
+TEST_CASE("whole numbers keep all their digits") {
+  const auto column = read_csv("id\n9007199254740993\n-9223372036854775807\n", "id");
+  REQUIRE(column->dtype() == DType::Int64);
+  std::vector<std::int64_t> ids(2);
+  column->read(std::vector<std::int64_t>{0, 1}, reinterpret_cast<std::byte*>(ids.data()));
+  CHECK(ids == std::vector<std::int64_t>{9007199254740993, -9223372036854775807});
+  CHECK(read_csv("id\n9223372036854775808\n", "id")->dtype() == DType::Float32);
+}
+
+TEST_CASE("the cost of naming columns follows their number") {
+  const auto seconds = [](int count) {
+    std::string names = "c0", row = "1";
+    for (int i = 1; i < count; ++i) {
+      names += fmt::format(",c{}", i);
+      row += ",1";
+    }
+    const std::string text = fmt::format("{}\n{}\n", names, row);
+    const std::clock_t start = std::clock();
+    CHECK(read_csv(text, names)->shape() == Dims{1, count});
+    CHECK_THAT(complaint([&] { read_csv(text, names + ",absent"); }), has_text("no column `absent`"));
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  };
+  const double few = seconds(2000);
+  CHECK(seconds(20000) < 30 * few + 0.2);
 }
 
 TEST_CASE("random tables read the same in every dialect") {
