@@ -20,6 +20,42 @@ if(CULPRIT_BUNDLE_LIBRARIES)
   install(SCRIPT cmake/BundleLibraries.cmake)
 endif()
 
+# The licences of the bundled libraries, and of those that are compiled in.
+set(compiled_in "")
+foreach(header CLI/CLI.hpp dtl/dtl.hpp fmt/format.h nlohmann/json.hpp spdlog/spdlog.h)
+  string(MAKE_C_IDENTIFIER "CULPRIT_HEADER_${header}" found)
+  find_file(${found} ${header})
+  list(APPEND compiled_in ${${found}})
+endforeach()
+if(CULPRIT_HAS_CUPTI)
+  find_library(BACKTRACE_LIBRARY libbacktrace.a HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES})
+  list(APPEND compiled_in ${BACKTRACE_LIBRARY})
+endif()
+install(CODE "set(compiled_in \"${compiled_in}\")
+              set(staging \"${PROJECT_BINARY_DIR}/licenses\")")
+install(SCRIPT cmake/Licenses.cmake)
+
+# The GPU backend holds the CUDA runtime and CUB, which need not have come from a Debian package.
+if(CULPRIT_HAS_CUDA)
+  set(licenses share/doc/culprit/licenses)
+  get_filename_component(toolkit ${CUDAToolkit_BIN_DIR} DIRECTORY)
+  file(GLOB wheel_licenses ${toolkit}/dist-info/nvidia_cuda_runtime-*/licenses)
+  find_file(CUDA_LICENSE NAMES EULA.txt License.txt LICENSE PATHS ${toolkit} ${wheel_licenses} NO_DEFAULT_PATH)
+  if(CUDA_LICENSE)
+    install(FILES ${CUDA_LICENSE} DESTINATION ${licenses} RENAME cuda-toolkit.txt)
+  else()
+    install(CODE [[message(WARNING "No licence was found for the CUDA runtime. Set CUDA_LICENSE to its file.")]])
+  endif()
+
+  # The toolkit has CUB's licence only as the comment that opens its headers.
+  find_file(CUB_HEADER cub/cub.cuh HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl REQUIRED)
+  file(READ ${CUB_HEADER} header)
+  string(FIND "${header}" "\n\n" end)
+  string(SUBSTRING "${header}" 0 ${end} notice)
+  file(WRITE ${PROJECT_BINARY_DIR}/cub.txt "${notice}\n")
+  install(FILES ${PROJECT_BINARY_DIR}/cub.txt DESTINATION ${licenses})
+endif()
+
 # A wheel is installed beside PyTorch's, which bring cuBLAS, cuDNN and CUPTI.
 if(SKBUILD)
   foreach(minor RANGE 10 15)
