@@ -4,7 +4,7 @@ target_link_libraries(culprit_engine PUBLIC culprit_kernels nlohmann_json::nlohm
 
 # The file formats of data/.
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(formats REQUIRED IMPORTED_TARGET zlib minizip libpng libturbojpeg)
+pkg_check_modules(formats REQUIRED IMPORTED_TARGET zlib libzip libpng libjpeg)
 find_library(CSV_LIBRARY csv REQUIRED)
 target_link_libraries(culprit_engine PRIVATE PkgConfig::formats ${CSV_LIBRARY})
 culprit_compile_by_folder(culprit_engine)

@@ -99,11 +99,12 @@ def list_images(folder: str, suffix: str = "") -> dict[str, str]:
     import glob
     from pathlib import Path
 
+    extensions = (".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".jfi", ".jif", ".pjpeg", ".pjp", ".mpo")
     files = sorted(Path(file) for file in glob.glob(glob.escape(folder) + "/**", recursive=True))
     return {
         str(file.relative_to(folder).with_suffix("")).removesuffix(suffix): str(file)
         for file in files
-        if file.suffix.lower() in (".png", ".jpg", ".jpeg") and file.stem.endswith(suffix)
+        if file.suffix.lower() in extensions and file.stem.endswith(suffix)
     }
 
 

@@ -20,9 +20,11 @@ using Content = FolderConfig::Content;
 using Listing = ImageFolders::Listing;
 
 constexpr int kMaxFolderDepth = 16;
-constexpr std::string_view kReadable[] = {".png", ".jpg", ".jpeg"};
-constexpr std::string_view kUnreadable[] = {".bmp", ".gif", ".heic", ".pgm",
-                                            ".ppm", ".tif", ".tiff", ".webp"};
+constexpr std::string_view kReadable[] = {".png", ".apng", ".jpg",   ".jpeg", ".jpe", ".jfif",
+                                          ".jfi", ".jif",  ".pjpeg", ".pjp",  ".mpo"};
+constexpr std::string_view kUnreadable[] = {".avif", ".bmp", ".dib", ".gif",  ".heic", ".heif",
+                                            ".j2k",  ".jp2", ".jxl", ".pbm",  ".pgm",  ".pnm",
+                                            ".ppm",  ".tga", ".tif", ".tiff", ".webp"};
 
 /// Sorted as torchvision's ImageFolder does, without what file managers and notebooks leave behind.
 std::vector<fs::directory_entry> entries_of(const fs::path& folder) {
@@ -51,16 +53,18 @@ void collect(Listing& listing, const fs::path& inner, int depth) {
         "remove the link that leads back up");
   }
   for (const fs::directory_entry& entry : entries_of(listing.folder / inner)) {
-    const std::string extension = extension_of(entry.path());
     if (is_folder(entry)) {
       collect(listing, inner / entry.path().filename(), depth + 1);
-    } else if (std::ranges::count(kUnreadable, extension) != 0) {
+      continue;
+    }
+    if (!entry.path().stem().string().ends_with(listing.suffix)) continue;
+    const std::string extension = extension_of(entry.path());
+    if (std::ranges::count(kUnreadable, extension) != 0) {
       throw InputError(fmt::format("{} is neither PNG nor JPEG", entry.path().string()),
                        "convert it, or move it out of the folder");
-    } else if (std::ranges::count(kReadable, extension) != 0 &&
-               entry.path().stem().string().ends_with(listing.suffix)) {
-      listing.files.push_back(inner / entry.path().filename());
     }
+    if (std::ranges::count(kReadable, extension) != 0)
+      listing.files.push_back(inner / entry.path().filename());
   }
 }
 

@@ -1,17 +1,16 @@
 #include "engine/data/numpy.h"
 
 #include <fmt/core.h>
-#include <minizip/unzip.h>
 
 #include <algorithm>
-#include <array>
+#include <cctype>
 #include <cstring>
 #include <utility>
 
 #include "engine/config/input_error.h"
 #include "engine/config/parser.h"
-#include "engine/data/memory.h"
 #include "engine/data/stored_array.h"
+#include "engine/data/zip_archive.h"
 
 namespace culprit::engine {
 namespace {
@@ -19,6 +18,7 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kExtension = ".npy";
 constexpr std::size_t kMaxNpyHeader = 1 << 16;
+static_assert(kMaxNpyHeader < ZipArchive::kHeadBytes);
 
 /// Splits off the header, a Python dict, and leaves `rest` at the values.
 std::string_view split_header(const std::string& name, std::string_view& rest) {
@@ -57,6 +57,15 @@ std::string type_name(std::string_view code) {
   return fmt::format("`{}`", code);
 }
 
+/// Python 2 wrote a shape as `(64L, 4L)`.
+std::string without_long_suffixes(std::string_view header) {
+  std::string text(header);
+  for (std::size_t i = 1; i < text.size(); ++i) {
+    if (text[i] == 'L' && std::isdigit(static_cast<unsigned char>(text[i - 1])) != 0) text[i] = ' ';
+  }
+  return text;
+}
+
 ast::Dict parse_dict(const std::string& name, std::string_view text) {
   try {
     return std::get<ast::Dict>(parse_expression(text)->node);
@@ -66,7 +75,7 @@ ast::Dict parse_dict(const std::string& name, std::string_view text) {
 }
 
 StoredArray read_npy_header(const std::string& name, std::string_view& rest) try {
-  const ast::Dict header = parse_dict(name, split_header(name, rest));
+  const ast::Dict header = parse_dict(name, without_long_suffixes(split_header(name, rest)));
   const auto field = [&](std::string_view wanted) -> const ast::Expr& {
     for (const auto& [key, value] : header.items) {
       if (literal<std::string>(*key) == wanted) return *value;
@@ -90,79 +99,6 @@ StoredArray read_npy_header(const std::string& name, std::string_view& rest) try
   refuse_file(name, "is damaged: its header gives no valid type, order and shape");
 }
 
-/// A zip archive, with a cursor on one member.
-class Archive {
- public:
-  explicit Archive(const std::filesystem::path& file)
-      : name_(file), bytes_(map_file(file)), zip_(unzOpen64(file.c_str()), unzClose) {
-    if (!zip_) refuse_file(name_, "is cut short, or is not a .npz file");
-  }
-
-  /// Moves to the next .npy member. Returns false after the last.
-  bool next() {
-    for (;;) {
-      const int status =
-          std::exchange(started_, true) ? unzGoToNextFile(zip_.get()) : unzGoToFirstFile(zip_.get());
-      if (status == UNZ_END_OF_LIST_OF_FILE) return false;
-      std::array<char, 1024> member{};
-      check(status);
-      check(unzGetCurrentFileInfo64(zip_.get(), &info_, member.data(), member.size() - 1, nullptr, 0, nullptr,
-                                    0));
-      key_ = member.data();
-      if (!key_.ends_with(kExtension)) continue;
-      key_.resize(key_.size() - kExtension.size());
-      return true;
-    }
-  }
-
-  const std::string& key() const { return key_; }
-
-  HostArray read() {
-    const std::string part = fmt::format("{}#{}", name_, key_);
-    check(unzOpenCurrentFile(zip_.get()));
-    if (info_.compression_method == 0) {
-      const std::size_t start =
-          std::min<std::size_t>(unzGetCurrentFileZStreamPos64(zip_.get()), bytes_.view.size());
-      return read_npy(part, {bytes_.view.substr(start, info_.uncompressed_size), bytes_.owner});
-    }
-    const std::size_t size = info_.uncompressed_size;
-    const std::shared_ptr<char[]> room = allocate_for(part, size);
-    // The header is checked first, so that a bad one is refused without unpacking the rest.
-    const std::size_t head = std::min(size, 2 * kMaxNpyHeader);
-    unpack(room.get(), head);
-    std::string_view rest(room.get(), head);
-    const StoredArray stored = read_npy_header(part, rest);
-    const std::size_t start = head - rest.size();
-    stored.require_bytes(size - start);
-    unpack(room.get() + head, size - head);
-    check(unzCloseCurrentFile(zip_.get()));
-    return stored.decode({{room.get() + start, size - start}, room});
-  }
-
- private:
-  void check(int status) const {
-    if (status != UNZ_OK)
-      refuse_file(name_, status == UNZ_CRCERROR ? "is damaged: a checksum is wrong"
-                                                : "is damaged, and cannot be unpacked");
-  }
-
-  void unpack(char* out, std::size_t size) {
-    while (size > 0) {
-      const int got = unzReadCurrentFile(zip_.get(), out, std::min<std::size_t>(size, 1 << 30));
-      if (got <= 0) check(UNZ_BADZIPFILE);
-      out += got;
-      size -= got;
-    }
-  }
-
-  std::string name_;
-  SharedBytes bytes_;
-  std::unique_ptr<void, int (*)(unzFile)> zip_;
-  bool started_ = false;
-  unz_file_info64 info_{};
-  std::string key_;
-};
-
 }  // namespace
 
 HostArray read_npy(const std::string& name, SharedBytes file) {
@@ -172,15 +108,26 @@ HostArray read_npy(const std::string& name, SharedBytes file) {
 
 std::vector<std::string> list_npz(const std::filesystem::path& file) {
   std::vector<std::string> keys;
-  for (Archive archive(file); archive.next();) keys.push_back(archive.key());
+  for (const auto& [member, index] : ZipArchive(file).members()) {
+    if (member.ends_with(kExtension)) keys.push_back(member.substr(0, member.size() - kExtension.size()));
+  }
   return keys;
 }
 
 HostArray read_npz(const std::filesystem::path& file, const std::string& key) {
-  for (Archive archive(file); archive.next();) {
-    if (archive.key() == key) return archive.read();
-  }
-  throw InputError(fmt::format("{} holds no array `{}`", file.string(), key));
+  ZipArchive archive(file);
+  const auto members = archive.members();
+  // As in NumPy, a member named `x` comes before `x.npy`.
+  const auto member = members.find(members.contains(key) ? key : key + std::string(kExtension));
+  if (member == members.end()) throw InputError(fmt::format("{} holds no array `{}`", file.string(), key));
+
+  const std::string part = fmt::format("{}#{}", file.string(), key);
+  const auto check_header = [&](std::string_view head, std::size_t size) {
+    std::string_view rest = head;
+    const StoredArray stored = read_npy_header(part, rest);
+    stored.require_bytes(size - (head.size() - rest.size()));
+  };
+  return read_npy(part, archive.read(member->second, part, check_header));
 }
 
 }  // namespace culprit::engine

@@ -4,7 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from conftest import ROOT, culprit
+import numpy as np
+import pytest
+from conftest import ROOT, culprit, write_config
 
 FORMATS = ROOT / "testdata/formats"
 
@@ -36,3 +38,17 @@ def test_a_float64_array_gets_pytorchs_error_and_the_cast():
     said = run_standard_loop(model, str(FORMATS / "big_endian.npy"), f"{FORMATS}/semicolons.csv#label")
     assert "must have the same dtype, but got Double and Float" in said
     assert "start the step with `x = x.float()`" in said
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_long_member_of_an_archive_is_read_and_checked_to_its_end(save):
+    x = np.random.default_rng(0).random((50_000, 3), np.float32)
+    x[-1, 1] = np.nan
+    save("all.npz", y=np.zeros((len(x), 2), np.float32), x=x)
+    write_config("m.json", data={"train": {"columns": {"x": "all.npz#x", "y": "all.npz#y"}, "batch_size": 10_000}})
+    assert "sample 49999 holds NaN at [1]" in culprit("run", "m.json", status=1).stdout
+
+    content = bytearray(Path("all.npz").read_bytes())
+    content[-1000] ^= 1
+    Path("all.npz").write_bytes(content)
+    assert "all.npz#x is" in culprit("run", "m.json", status=2).stdout

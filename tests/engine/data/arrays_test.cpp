@@ -32,6 +32,10 @@ TEST_CASE("every array format gives the same values") {
                                                                  {"stored.npz#x", DType::Float32},
                                                                  {"stored.npz#y", DType::Int64},
                                                                  {"deflated.npz", DType::Int64},
+                                                                 {"zip64_stored.npz#x", DType::Float32},
+                                                                 {"zip64_deflated.npz#x", DType::Float32},
+                                                                 {"repeated.npz#x", DType::Float32},
+                                                                 {"repeated.npz#y", DType::Float32},
                                                                  {"two.safetensors#x", DType::Float32},
                                                                  {"two.safetensors#y", DType::Int64},
                                                                  {"int32.idx", DType::Int32},
@@ -56,6 +60,21 @@ TEST_CASE("narrow types keep their values") {
   CHECK(read("'>f2'", "\x3C\0\xC0\0"s) == std::vector<double>{0x3C00, 0xC000});
 }
 
+TEST_CASE("a shape written by Python 2 is read") {
+  const Scratch scratch;
+  scratch.write("old.npy", npy("'|u1'", "(2L, 3L)", "123456"));
+  CHECK(open_path(scratch.folder(), "old.npy")->shape() == Dims{2, 3});
+}
+
+TEST_CASE("a flipped bit among an archive's values is refused") {
+  const std::string name = GENERATE("zip64_stored.npz", "zip64_deflated.npz"), whole = sample_file(name);
+  const Scratch scratch;
+  // The last member ends where the directory starts.
+  scratch.write("a.npz", with_flipped_byte(whole, whole.find("PK\1\2") - 10));
+  CHECK_THAT(complaint([&] { open_path(scratch.folder(), "a.npz#x"); }), has_text("a.npz#x is"));
+  CHECK(values_of(*open_path(scratch.folder(), "a.npz#first"))[23] == -23);
+}
+
 TEST_CASE("plain files are used in place, and safetensors survive a round trip") {
   const SharedBytes file = map_file(kFormats / "two.safetensors");
   const auto arrays = read_safetensors("two", file);
@@ -78,9 +97,7 @@ TEST_CASE("a file cut short at any byte is refused by name") {
                                                                      {"int32.idx.gz", ""}}));
   const Scratch scratch;
   const std::string whole = sample_file(name), path = name + key;
-  // The record that closes a zip archive holds no data, and the reader does without part of it.
-  const std::size_t needed = whole.size() - (name.ends_with(".npz") ? 22 : 0);
-  for (std::size_t size = 0; size < needed; ++size) {
+  for (std::size_t size = 0; size < whole.size(); ++size) {
     CAPTURE(name, size);
     scratch.write(name, whole.substr(0, size));
     REQUIRE_THAT(complaint([&] { open_path(scratch.folder(), path); }), has_text(name));

@@ -52,6 +52,14 @@ TEST_CASE("subfolders are classes in name order, and stray files are passed over
   CHECK_THAT(columns[0]->locate(2, {}), has_text("pets/dog/1.JPG"));
 }
 
+TEST_CASE("no picture is passed over for its extension") {
+  const Folders folders;
+  folders.put("rgb.jpg", {"f/1.jfif", "f/2.JPE", "f/3.pjpeg", "f/4.jif", "g/1_x.jpg", "g/2.avif"});
+  CHECK(folders.open(R"("x": {"images": "f"})")[0]->shape()[0] == 4);
+  CHECK_THAT(folders.refusal(R"("x": {"images": "g"})"), has_text("2.avif is neither PNG nor JPEG"));
+  CHECK(folders.open(R"("x": {"images": "g", "suffix": "_x"})")[0]->shape()[0] == 1);
+}
+
 TEST_CASE("masks are paired with images by name") {
   const Folders folders;
   const std::string plain = R"("x": {"images": "images"}, "y": {"masks": "masks"})";
@@ -86,6 +94,37 @@ TEST_CASE("a JPEG that lies about its size is refused before it is decoded") {
   std::string jpeg = sample_file("rgb.jpg");
   folders.write("f/1.jpg", jpeg.replace(jpeg.find("\xFF\xC0") + 5, 4, "\x3F\xFF\x3F\xFF"));
   CHECK_THAT(folders.refusal(R"("x": {"images": "f"})"), has_text("too short for the 16383 by 16383 pixels"));
+}
+
+TEST_CASE("a warning does not hide what is wrong later in a JPEG") {
+  const Folders folders;
+  const auto refusal = [&](const std::string& jpeg) {
+    folders.write("f/1.jpg", jpeg);
+    return folders.refusal(R"("x": {"images": "f"})");
+  };
+  std::string jpeg = sample_file("stray_bytes.jpg");
+  CHECK_THAT(refusal(jpeg.substr(0, jpeg.size() - 20)), has_text("it is cut short"));
+  jpeg[jpeg.find("\xFF\xDA") + 6] = '\x33';  // The scan's first component asks for tables that are not there.
+  CHECK_THAT(refusal(jpeg), has_text("Huffman table 0x03 was not defined"));
+}
+
+TEST_CASE("a JPEG of endless scans is refused") {
+  const Folders folders;
+  std::string jpeg = sample_file("progressive.jpg");
+  const std::size_t start = jpeg.rfind("\xFF\xDA");
+  const std::string scan = jpeg.substr(start, jpeg.size() - 2 - start);
+  for (int i = 0; i < 500; ++i) jpeg.insert(start, scan);
+  folders.write("f/1.jpg", jpeg);
+  CHECK_THAT(folders.refusal(R"("x": {"images": "f"})"), has_text("more than 500 scans"));
+}
+
+TEST_CASE("a PNG with fewer rows than it claims is refused") {
+  const Folders folders;
+  constexpr std::size_t kHeaderBytes = 33;
+  // The header of a picture in colour, over the few bytes of a gray one.
+  folders.write("f/1.png", sample_file("rgb.png").substr(0, kHeaderBytes) +
+                               sample_file("two_bit.png").substr(kHeaderBytes));
+  CHECK_THAT(folders.refusal(R"("x": {"images": "f"})"), has_text("1.png cannot be decoded"));
 }
 
 TEST_CASE("a file that cannot be a sample is named") {

@@ -22,7 +22,8 @@ std::string mutated(std::string bytes, std::mt19937& random) {
 TEST_CASE("a damaged file is either read or refused as bad input") {
   const std::string name =
       GENERATE("every_key.json", "block.code", "fortran.npy", "stored.npz", "deflated.npz", "two.safetensors",
-               "int32.idx", "int32.idx.gz", "semicolons.csv", "palette.png", "rgb.jpg");
+               "int32.idx", "int32.idx.gz", "semicolons.csv", "palette.png", "rgb.jpg", "progressive.jpg",
+               "zip64_stored.npz");
   const std::string extension = name.substr(name.rfind('.') + 1), original = sample_file(name);
   CAPTURE(name);
   REQUIRE(accepts(extension, original));
