@@ -1,8 +1,6 @@
-#include "cli/console.h"
 #include "cli/diagnose.h"
 #include "cli/export/script.h"
-#include "engine/config/input_error.h"
-#include "engine/config/write_file.h"
+#include "cli/output_file.h"
 
 namespace culprit::cli {
 namespace {
@@ -16,12 +14,9 @@ class Export : public Command {
   }
 
   int run() override {
-    if (std::error_code ignored; std::filesystem::equivalent(config_, output_, ignored)) {
-      throw engine::InputError(output_ + " is the config itself", "name another file for the script");
-    }
+    check_output(output_, kExportedScript);
     return with_config(config_, [this](const engine::Config& config) {
-      const std::string script = pytorch_script(config);
-      output_ == "-" ? write(Stream::Out, script) : engine::write_file(output_, script);
+      write_output(output_, kExportedScript, pytorch_script(config));
       return kExitClean;
     });
   }

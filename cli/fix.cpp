@@ -24,6 +24,11 @@ const probes::Fix* best_fix(const Report& report) {
   return nullptr;
 }
 
+int status_left(const Report& report) {
+  if (!probes::is_complete(report.status)) return kExitCouldNotDiagnose;
+  return has_any(report, Severity::Error) ? kExitFindings : kExitClean;
+}
+
 class FixConfig : public Command {
   Usage usage() override {
     return Usage{"fix",
@@ -31,23 +36,22 @@ class FixConfig : public Command {
                  {"culprit fix model.json", "culprit fix model.json --write"},
                  {{"CONFIG", &file_, "The config to mend"}, {"--write", &write_, "Also change the file"}}}
         .add(options_.options())
-        .add(known_.options())
+        .add(known_options_.options())
         .add(device_.options());
   }
 
   int run() override {
-    const KnownFindings known(known_);
-    options_.is_known = known.test_for(file_);
-    return with_config(file_, [&](const engine::Config& config) { return mend(config, known); });
+    known_ = KnownFindings(known_options_);
+    options_.is_known = known_.test_for(file_);
+    return with_config(file_, [&](const engine::Config& config) {
+      return mend(config, *open_device(device_, options_.wants_cupti()));
+    });
   }
 
   // Standard output holds the diff alone, so that it can be piped to `patch`.
-  int mend(const engine::Config& config, const KnownFindings& known) const {
-    Report report = diagnose_config(config, *open_device(device_, options_.wants_cupti()), options_);
-    known.apply(report);
-    write(Stream::Err, render_text(report, style_for(Stream::Err)));
-    if (report.status == probes::Status::Clean) return kExitClean;
-    if (report.status != probes::Status::Findings) return kExitCouldNotDiagnose;
+  int mend(const engine::Config& config, kernels::Backend& backend) {
+    const Report report = diagnose_and_show(config, backend);
+    if (report.status != probes::Status::Findings) return status_left(report);
 
     const probes::Fix* fix = best_fix(report);
     if (fix == nullptr) {
@@ -55,20 +59,30 @@ class FixConfig : public Command {
       return status_left(report);
     }
     log_info("the best verified fix: " + fix->description);
-    const std::string diff = unified_diff(printable(file_), config.text, fix->edits);
-    write(Stream::Out, is_terminal(Stream::Out) ? render_diff(diff, style_for(Stream::Out)) : diff);
+    show_diff(config, *fix);
     if (!write_) {
       log_info("nothing was changed; add --write to apply it");
       return status_left(report);
     }
     save(config, *fix);
-    if (report.findings.size() > 1) log_info("that mends one finding; run this again for the others");
-    return std::ranges::count(report.findings, Severity::Error, &Finding::severity) > 1 ? kExitFindings
-                                                                                        : kExitClean;
+
+    // The fix was verified only some way past its fault, and another may come later.
+    options_.verify_fixes = false;
+    const Report after = diagnose_and_show(engine::load_config(file_), backend);
+    if (has_any(after, Severity::Warning)) log_info("that mended one finding; run this again for the next");
+    return status_left(after);
   }
 
-  static int status_left(const Report& report) {
-    return has_any(report, Severity::Error) ? kExitFindings : kExitClean;
+  Report diagnose_and_show(const engine::Config& config, kernels::Backend& backend) const {
+    Report report = diagnose_config(config, backend, options_);
+    known_.apply(report);
+    write(Stream::Err, render_text(report, style_for(Stream::Err)));
+    return report;
+  }
+
+  void show_diff(const engine::Config& config, const probes::Fix& fix) const {
+    const std::string diff = unified_diff(printable(file_), config.text, fix.edits);
+    write(Stream::Out, is_terminal(Stream::Out) ? render_diff(diff, style_for(Stream::Out)) : diff);
   }
 
   void save(const engine::Config& config, const probes::Fix& fix) const {
@@ -77,13 +91,14 @@ class FixConfig : public Command {
                                "run the command again");
     }
     engine::write_file(file_, engine::apply_patch_to_text(config, fix.patch));
-    log_info("wrote " + file_);
+    log_info(fmt::format("wrote {}, which now runs once more", file_));
   }
 
   std::string file_;
   bool write_ = false;
   DiagnoseOptions options_{.verify_fixes = true};
-  KnownOptions known_;
+  KnownOptions known_options_;
+  KnownFindings known_;
   DeviceOptions device_;
 };
 

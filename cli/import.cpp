@@ -6,6 +6,7 @@
 #include "cli/import/comparison.h"
 #include "cli/import/helper.h"
 #include "cli/import/missing_ops.h"
+#include "cli/output_file.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
 #include "engine/config/temporary_folder.h"
@@ -19,6 +20,10 @@ using engine::InputError;
 
 constexpr const char* kConfig = "config.json";
 constexpr const char* kWeights = "model.safetensors";
+
+/// The weights come first, so that no config is left without them.
+const std::pair<const char*, const OutputKind&> kImportedFiles[] = {{kWeights, kImportedWeights},
+                                                                    {kConfig, kImportedConfig}};
 
 void print_list(std::string_view heading, const std::vector<std::string>& items) {
   if (items.empty()) return;
@@ -43,7 +48,7 @@ class Import : public Command {
   }
 
   int run() override {
-    check_output();
+    check_folder();
     const engine::TemporaryFolder work;
     const engine::Json result =
         run_helper(python_, work.folder(), {{"model", model_}, {"inputs", inputs_}, {"weights", weights_}});
@@ -64,14 +69,15 @@ class Import : public Command {
   }
 
   /// Before Python starts, which takes seconds.
-  void check_output() const {
+  void check_folder() const {
     if (output_.empty()) throw InputError("--output is missing", "name the folder to write the config to");
     std::error_code error;
-    for (const char* name : {kConfig, kWeights}) {
+    for (const auto& [name, kind] : kImportedFiles) {
       const fs::path file = fs::path(output_) / name;
       if (fs::equivalent(file, weights_, error))
         throw InputError(file.string() + " is the checkpoint itself", "name another folder");
-      if (!force_ && fs::exists(file, error))
+      require_replaceable(file, kind);
+      if (!force_ && has_content(file))
         throw InputError(file.string() + " exists already",
                          "name another folder, or pass --force to replace it");
     }
@@ -86,8 +92,8 @@ class Import : public Command {
     std::error_code error;
     fs::create_directories(folder, error);
     if (error) throw InputError(fmt::format("cannot make the folder {}: {}", output_, error.message()));
-    for (const char* name : {kWeights, kConfig})
-      engine::write_file(folder / name, engine::map_file(written / name).view);
+    for (const auto& [name, kind] : kImportedFiles)
+      write_output(folder / name, kind, engine::map_file(written / name).view);
     return engine::load_config(folder / kConfig);
   }
 

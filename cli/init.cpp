@@ -1,10 +1,8 @@
 #include <fmt/core.h>
 
 #include "cli/command.h"
-#include "cli/console.h"
 #include "cli/log.h"
-#include "engine/config/input_error.h"
-#include "engine/config/write_file.h"
+#include "cli/output_file.h"
 
 namespace culprit::cli {
 namespace {
@@ -12,6 +10,8 @@ namespace {
 constexpr std::string_view kStarter =
 #include "embedded/starter.json.inc"
     ;
+
+bool is_unedited_starter(std::string_view content) { return content == kStarter; }
 
 class Init : public Command {
   Usage usage() override {
@@ -25,15 +25,8 @@ class Init : public Command {
   }
 
   int run() override {
-    if (file_ == "-") {
-      write(Stream::Out, kStarter);
-      return kExitClean;
-    }
-    std::error_code ignored;
-    if (std::filesystem::exists(file_, ignored))
-      throw engine::InputError(file_ + " exists already", "name a file that does not");
-    engine::write_file(file_, kStarter);
-    log_info(fmt::format("wrote {0}; try it with `culprit run {0}`", file_));
+    write_output(file_, {"an unedited starter config", is_unedited_starter}, kStarter);
+    if (file_ != "-") log_info(fmt::format("wrote {0}; try it with `culprit run {0}`", file_));
     return kExitClean;
   }
 

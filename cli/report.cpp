@@ -1,5 +1,5 @@
 #include "cli/report/saved.h"
-#include "cli/watch.h"
+#include "cli/reporter.h"
 #include "probes/watch/verdict.h"
 
 namespace culprit::cli {
@@ -18,7 +18,7 @@ class RenderSaved : public Command {
   int run() override {
     Reporter reporter(report_, {&source_, 1});
     if (!std::filesystem::is_directory(source_)) return reporter.report(load_reports(source_));
-    return report_watched(reporter, probes::watch::read_folder(source_));
+    return reporter.report({probes::watch::read_folder(source_)});
   }
 
   std::string source_;

@@ -6,12 +6,12 @@
 #include <fstream>
 
 #include "cli/log.h"
+#include "cli/output_file.h"
 #include "cli/report/formats.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
 #include "engine/config/input_error.h"
-#include "engine/config/mapped_file.h"
-#include "engine/config/write_file.h"
+#include "probes/watch/verdict.h"
 
 namespace culprit::cli {
 namespace {
@@ -23,6 +23,7 @@ using probes::Status;
 struct Output {
   std::string_view flag;
   std::string path;
+  OutputKind kind;
   std::function<std::string(Reports)> render;
 };
 
@@ -32,12 +33,12 @@ Severity least_failing(const ReportOptions& options) {
 
 std::vector<Output> outputs_of(const ReportOptions& options) {
   std::vector<Output> outputs{
-      {"--json", options.json, render_json},
-      {"--sarif", options.sarif, render_sarif},
-      {"--junit", options.junit,
+      {"--json", options.json, kJsonReport, render_json},
+      {"--sarif", options.sarif, kSarifReport, render_sarif},
+      {"--junit", options.junit, kJunitReport,
        [&](Reports reports) { return render_junit(reports, least_failing(options)); }},
-      {"--html", options.html, render_html},
-      {"--trace", options.trace, [&](Reports /*reports*/) { return options.render_trace(); }},
+      {"--html", options.html, kHtmlReport, render_html},
+      {"--trace", options.trace, kTrace, [&](Reports /*reports*/) { return options.render_trace(); }},
   };
   std::erase_if(outputs, [](const Output& output) { return output.path.empty(); });
   return outputs;
@@ -46,14 +47,6 @@ std::vector<Output> outputs_of(const ReportOptions& options) {
 bool same_file(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
   return resolved_path(a) == resolved_path(b) || fs::equivalent(a, b, ignored);
-}
-
-/// `culprit run --json *.json` takes the first config for the report's path.
-bool is_config(const fs::path& file) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(file, ignored)) return false;
-  const auto document = probes::Json::parse(engine::map_file(file).view, nullptr, false, true);
-  return document.contains("objects") && !document.contains("schema_version");
 }
 
 void check_outputs(const ReportOptions& options, std::span<const std::string> inputs) {
@@ -67,11 +60,11 @@ void check_outputs(const ReportOptions& options, std::span<const std::string> in
     if (output.path == "-") continue;
     // Writing the JSON over its baseline is how a baseline is renewed.
     const bool spoils_baseline = output.flag != "--json" && collides(options.known.baseline);
-    if (std::ranges::any_of(inputs, collides) || spoils_baseline || is_config(output.path)) {
+    if (std::ranges::any_of(inputs, collides) || spoils_baseline) {
       throw InputError(fmt::format("{} would overwrite {}, which is an input", output.flag, output.path),
                        fmt::format("give {} the path of the report to write", output.flag));
     }
-    engine::require_writable(output.path);
+    check_output(output.path, output.kind);
   }
 }
 
@@ -121,9 +114,9 @@ Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
     known_.expect_subjects(inputs.size());
   } catch (const InputError& error) {
     // An earlier run's files must not be taken for this one's.
-    if (same_file(options_.json, options_.known.baseline)) options_.json.clear();
     reports_ = {probes::unstarted_report(inputs.empty() ? "" : inputs.front(), Status::Error,
                                          probes::Failure{error.what(), error.help})};
+    spare_baseline();
     write_files();
     throw;
   }
@@ -155,12 +148,17 @@ void Reporter::print(const std::string& text) {
   }
 }
 
+void Reporter::spare_baseline() {
+  if (options_.json.empty() || !same_file(options_.json, options_.known.baseline)) return;
+  log_warning(fmt::format("{} was not renewed, since the run was not diagnosed to its end", options_.json));
+  options_.json.clear();
+}
+
 bool Reporter::write_files() const {
   bool written = true;
   for (const Output& output : outputs_of(options_)) {
     try {
-      const std::string content = output.render(reports_);
-      output.path == "-" ? write(Stream::Out, content) : engine::write_file(output.path, content);
+      write_output(output.path, output.kind, output.render(reports_));
     } catch (const InputError& error) {
       log_error(error.what(), error.help);
       written = false;
@@ -181,12 +179,18 @@ int Reporter::finish() {
     print(render_annotations(reports_));
     append_step_summary(reports_);
   }
-  const bool written = write_files();
-  const Status status = probes::overall_status(reports_);
-  if (!written || text_lost_ || status == Status::Error || status == Status::Interrupted)
-    return kExitCouldNotDiagnose;
+  const int status = exit_status();
+  if (status == kExitCouldNotDiagnose) spare_baseline();
+  return write_files() && !text_lost_ ? status : kExitCouldNotDiagnose;
+}
+
+int Reporter::exit_status() const {
+  if (!probes::is_complete(probes::overall_status(reports_))) return kExitCouldNotDiagnose;
   const auto fails = [&](const Report& report) { return has_any(report, least_failing(options_)); };
-  return options_.fail_on != "never" && std::ranges::any_of(reports_, fails) ? kExitFindings : kExitClean;
+  if (options_.fail_on != "never" && std::ranges::any_of(reports_, fails)) return kExitFindings;
+  if (std::ranges::none_of(reports_, probes::watch::program_failed)) return kExitClean;
+  log_error("no finding counts as a failure, but the watched program itself failed");
+  return kExitCouldNotDiagnose;
 }
 
 TextStyle style_for(Stream stream) {

@@ -27,7 +27,7 @@ struct ReportOptions {
 
 class Reporter {
  public:
-  /// Make it before the run: it throws InputError for a path that cannot be written or that is one of
+  /// Make it before the run: it throws InputError for a path that must not be written, such as one of
   /// `inputs`, and for a bad baseline or --ignore.
   Reporter(ReportOptions options, std::span<const std::string> inputs);
 
@@ -48,6 +48,9 @@ class Reporter {
 
  private:
   void print(const std::string& text);
+  int exit_status() const;
+  /// Drops a --json that was to renew the baseline.
+  void spare_baseline();
   bool write_files() const;
 
   ReportOptions options_;

@@ -1,8 +1,6 @@
-#include "cli/watch.h"
-
 #include "cli/log.h"
+#include "cli/reporter.h"
 #include "probes/watch/supervisor.h"
-#include "probes/watch/verdict.h"
 
 namespace culprit::cli {
 namespace {
@@ -31,18 +29,17 @@ class Watch : public Command {
 
   int run() override {
     Reporter reporter(report_, {});
-    return report_watched(reporter,
-                          probes::watch::supervise({
-                              .command = command_,
-                              .folder = folder_,
-                              .repro_folder = repro_folder_,
-                              .stop_at_error = stop_,
-                              .fold_asserts = fold_ == "always" || (fold_ == "auto" && has_gpu()),
-                              .sync_every_launch = sync_ == "all",
-                              .on_finding = [&](const Finding& found) { return reporter.show_now(found); },
-                              .on_info = log_info,
-                              .on_warning = log_warning,
-                          }));
+    return reporter.report({probes::watch::supervise({
+        .command = command_,
+        .folder = folder_,
+        .repro_folder = repro_folder_,
+        .stop_at_error = stop_,
+        .fold_asserts = fold_ == "always" || (fold_ == "auto" && has_gpu()),
+        .sync_every_launch = sync_ == "all",
+        .on_finding = [&](const Finding& found) { return reporter.show_now(found); },
+        .on_info = log_info,
+        .on_warning = log_warning,
+    })});
   }
 
   std::vector<std::string> command_;
@@ -52,14 +49,6 @@ class Watch : public Command {
 };
 
 }  // namespace
-
-int report_watched(Reporter& reporter, Report report) {
-  const bool failed = probes::watch::program_failed(report);
-  const int status = reporter.report({std::move(report)});
-  if (status != kExitClean || !failed) return status;
-  log_error("no finding counts as a failure, but the program itself failed");
-  return kExitCouldNotDiagnose;
-}
 
 std::unique_ptr<Command> make_watch_command() { return std::make_unique<Watch>(); }
 

@@ -31,7 +31,7 @@ std::string pairing_key(const Finding& finding) {
 bool could_meet_again(const Finding& old, const Report& baseline, const Report& report, bool met_error) {
   const auto probe = report.probes.find(old.rule);
   if (probe != report.probes.end() && !probe->second.ran) return false;
-  if (report.status == Status::Error || report.status == Status::Interrupted) return false;
+  if (!is_complete(report.status)) return false;
   // An error may have cut the baseline short in a step that a limit kept this run from starting.
   if (report.environment.contains("step_limit")) {
     return report.steps_completed >= baseline.steps_completed + (is_error(old) ? 1 : 0);

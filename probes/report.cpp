@@ -33,7 +33,7 @@ Status overall_status(std::span<const Report> reports) {
 }
 
 void refresh_status(Report& report) {
-  if (report.status != Status::Clean && report.status != Status::Findings) return;
+  if (!is_complete(report.status)) return;
   const auto counts = [](const Finding& finding) { return finding.severity != Severity::Note; };
   report.status = std::ranges::any_of(report.findings, counts) ? Status::Findings : Status::Clean;
 }

@@ -51,6 +51,9 @@ struct Report {
 
 std::string_view name_of(Status status);
 
+/// Whether the diagnosis reached its end, with or without findings.
+inline bool is_complete(Status status) { return status == Status::Clean || status == Status::Findings; }
+
 /// A report on a subject that was never run, in which no probe claims to have passed.
 Report unstarted_report(std::string subject, Status status, std::optional<Failure> failure = {});
 

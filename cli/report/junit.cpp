@@ -10,11 +10,7 @@
 namespace culprit::cli {
 namespace {
 
-using probes::Status;
-
-bool could_not_run(const Report& report) {
-  return report.status == Status::Error || report.status == Status::Interrupted;
-}
+bool could_not_run(const Report& report) { return !probes::is_complete(report.status); }
 
 /// CI systems merge cases of one name.
 std::string unique_name(const Report& report, std::set<std::string>& taken) {

@@ -99,7 +99,7 @@ class SarifRun {
       added["suppressions"].push_back(
           {{"kind", "external"}, {"justification", printable(finding.ignored_because)}});
     }
-    if (report.status == probes::Status::Error || report.status == probes::Status::Interrupted) {
+    if (!probes::is_complete(report.status)) {
       successful_ = false;
       notify("error",
              report.subject + ": " + (report.failure ? report.failure->message : verdict_of(report)));

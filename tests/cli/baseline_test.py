@@ -1,5 +1,6 @@
 """Baselines, `culprit diff` and ignores."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,14 @@ def test_an_ignored_finding_stays_visible():
     assert read_sarif()["results"][0]["suppressions"][0]["justification"] == "on purpose"
     assert "on purpose" in done.stdout
     assert "on purpose" in Path("report.html").read_text()
+
+
+def test_a_watched_program_that_failed_is_no_success_once_saved():
+    culprit("run", write_config("m.json", BROKEN_STEP), "--json", "report.json", status=1)
+    report = read_report()
+    report["environment"]["exit_status"] = 1
+    Path("saved.json").write_text(json.dumps(report))
+    assert "program itself failed" in culprit("report", "saved.json", "--ignore", "inplace-conflict", status=2).stderr
 
 
 def test_a_misspelt_rule_in_ignore_is_refused():

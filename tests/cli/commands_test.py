@@ -32,6 +32,21 @@ def test_fix_leaves_alone_what_it_cannot_or_need_not_mend(step, status):
     assert Path("m.json").read_text() == before
 
 
+def test_fix_fails_while_a_later_error_remains():
+    late = "if epoch == 99: model(x.t())"
+    write_config("m.json", [*BROKEN_STEP, late], epochs=100)
+    assert "error[invalid-op]" in culprit("fix", "m.json", "--write", status=1).stderr
+    culprit("run", "m.json", "--epochs", "99")
+
+
+def test_fix_leaves_what_is_ignored_or_in_the_baseline():
+    before = Path(write_config("m.json", BROKEN_STEP)).read_text()
+    culprit("run", "m.json", "--json", "base.json", status=1)
+    for known in (["--ignore", "inplace-conflict"], ["--baseline", "base.json"]):
+        culprit("fix", "m.json", "--write", *known)
+        assert Path("m.json").read_text() == before
+
+
 def test_init_writes_a_config_that_runs_and_overwrites_nothing():
     culprit("init")
     for command in ("run", "check"):

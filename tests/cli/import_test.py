@@ -110,8 +110,16 @@ def test_a_bad_request_is_refused_before_pytorch_is_needed(arguments, cause):
     assert not Path("out").exists()
 
 
-def test_an_earlier_import_is_not_overwritten():
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "complaint"),
+    [
+        ("config.json", '{"modules": {}, "weights": {"model": "model.safetensors"}}', [], "--force"),
+        ("config.json", '{"model_type": "bert"}', ["--force"], "will not overwrite"),
+        ("model.safetensors", '12345678{"w":{"dtype":"F32"}}', ["--force"], "will not overwrite"),
+    ],
+)
+def test_only_an_earlier_import_is_replaced_and_only_by_force(name, content, flags, complaint):
     Path("out").mkdir()
-    Path("out/config.json").write_text("edited")
-    assert "--force" in import_model(sys.executable, "Cell()", "2,4", status=2).stderr
-    assert Path("out/config.json").read_text() == "edited"
+    Path("out", name).write_text(content)
+    assert complaint in culprit("import", "m.py:Net()", "--input", "2,4", "--output", "out", *flags, status=2).stderr
+    assert Path("out", name).read_text() == content

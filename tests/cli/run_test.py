@@ -100,14 +100,15 @@ def test_a_report_never_overwrites_a_config(target):
 
 
 def test_a_full_disk_leaves_the_old_report():
-    Path("report.json").write_text("old")
+    culprit("check", write_config("m.json"), "--json", "report.json")
+    old = Path("report.json").read_text()
     done = culprit(
         *["run", write_config("m.json"), "--json", "report.json"],
         status=2,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
     )
     assert "cannot write report.json" in done.stderr
-    assert Path("report.json").read_text() == "old"
+    assert Path("report.json").read_text() == old
     assert sorted(os.listdir()) == ["m.json", "report.json"]
 
 
