@@ -11,6 +11,7 @@
 #include "engine/config/edit.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
+#include "probes/report_secrets.h"
 
 namespace culprit::cli {
 namespace {
@@ -153,7 +154,8 @@ int diagnose_files(std::span<const std::string> configs, const OpenBackend& back
 
 int with_config(const std::string& file, const std::function<int(const engine::Config&)>& action) {
   int status = kExitCouldNotDiagnose;
-  if (const auto failure = attempt(file, [&](const engine::Config& config) { status = action(config); })) {
+  if (auto failure = attempt(file, [&](const engine::Config& config) { status = action(config); })) {
+    probes::mask_secrets_in(*failure);
     write(Stream::Err, render_text(*failure, style_for(Stream::Err)));
   }
   return status;

@@ -9,6 +9,8 @@
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
 #include "engine/config/write_file.h"
+#include "probes/core/secrets.h"
+#include "probes/report_secrets.h"
 
 namespace culprit::cli {
 namespace {
@@ -76,12 +78,21 @@ class FixConfig : public Command {
   Report diagnose_and_show(const engine::Config& config, kernels::Backend& backend) const {
     Report report = diagnose_config(config, backend, options_);
     known_.apply(report);
-    write(Stream::Err, render_text(report, style_for(Stream::Err)));
+    Report masked = report;
+    probes::mask_secrets_in(masked);
+    write(Stream::Err, render_text(masked, style_for(Stream::Err)));
     return report;
   }
 
   void show_diff(const engine::Config& config, const probes::Fix& fix) const {
-    const std::string diff = unified_diff(printable(file_), config.text, fix.edits);
+    const auto diff_with = [&](int context) {
+      return unified_diff(printable(file_), config.text, fix.edits, context);
+    };
+    // `patch` cannot match a masked line, so a credential that is merely nearby is left out.
+    std::string plain = diff_with(kUsualContext);
+    if (probes::mask_secrets(plain) != plain) plain = diff_with(0);
+    const std::string diff = probes::mask_secrets(plain);
+    if (diff != plain) log_info("a credential is masked in this diff, so only --write can apply it");
     write(Stream::Out, is_terminal(Stream::Out) ? render_diff(diff, style_for(Stream::Out)) : diff);
   }
 

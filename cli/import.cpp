@@ -11,6 +11,7 @@
 #include "engine/config/mapped_file.h"
 #include "engine/config/temporary_folder.h"
 #include "engine/config/write_file.h"
+#include "probes/core/secrets.h"
 
 namespace culprit::cli {
 namespace {
@@ -29,7 +30,7 @@ void print_list(std::string_view heading, const std::vector<std::string>& items)
   if (items.empty()) return;
   std::string text = fmt::format("{}:\n", heading);
   for (const std::string& item : items) text += fmt::format("  {}\n", item);
-  write(Stream::Out, text);
+  write(Stream::Out, probes::mask_secrets(text));
 }
 
 class Import : public Command {

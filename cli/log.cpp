@@ -5,9 +5,12 @@
 
 #include "cli/console.h"
 #include "cli/report/printable.h"
+#include "probes/core/secrets.h"
 
 namespace culprit::cli {
 namespace {
+
+std::string fit_to_log(std::string_view text) { return printable(probes::mask_secrets(text)); }
 
 void log(spdlog::level::level_enum level, const std::string& text) {
   static spdlog::logger logger = [] {
@@ -22,11 +25,11 @@ void log(spdlog::level::level_enum level, const std::string& text) {
 }  // namespace
 
 void log_error(std::string_view message, std::string_view help) {
-  log(spdlog::level::err, printable(message) + (help.empty() ? "" : "\n  = help: " + printable(help)));
+  log(spdlog::level::err, fit_to_log(message) + (help.empty() ? "" : "\n  = help: " + fit_to_log(help)));
 }
 
-void log_warning(std::string_view message) { log(spdlog::level::warn, printable(message)); }
+void log_warning(std::string_view message) { log(spdlog::level::warn, fit_to_log(message)); }
 
-void log_info(std::string_view message) { log(spdlog::level::info, printable(message)); }
+void log_info(std::string_view message) { log(spdlog::level::info, fit_to_log(message)); }
 
 }  // namespace culprit::cli

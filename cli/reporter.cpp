@@ -11,6 +11,7 @@
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
 #include "engine/config/input_error.h"
+#include "probes/report_secrets.h"
 #include "probes/watch/verdict.h"
 
 namespace culprit::cli {
@@ -116,6 +117,7 @@ Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
     // An earlier run's files must not be taken for this one's.
     reports_ = {probes::unstarted_report(inputs.empty() ? "" : inputs.front(), Status::Error,
                                          probes::Failure{error.what(), error.help})};
+    probes::mask_secrets_in(reports_.front());
     spare_baseline();
     write_files();
     throw;
@@ -124,7 +126,9 @@ Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
 
 bool Reporter::show_now(const Finding& finding) {
   if (known_.is_ignored(finding)) return false;
-  print(render_text(finding, style_for(text_stream_)));
+  Finding masked = finding;
+  probes::mask_secrets_in(masked);
+  print(render_text(masked, style_for(text_stream_)));
   shown_.insert(finding.fingerprint);
   if (!is_known_now_) is_known_now_ = known_.test_for("");
   return !is_known_now_(finding);
@@ -132,6 +136,7 @@ bool Reporter::show_now(const Finding& finding) {
 
 void Reporter::add(Report report) {
   known_.apply(report, options_.loss_tolerance);
+  probes::mask_secrets_in(report);
 
   const bool needs_room = !reports_.empty() && (report.failure || has_any(report, Severity::Note));
   print((needs_room ? "\n" : "") + render_text(report, style_for(text_stream_), std::exchange(shown_, {})));

@@ -1,4 +1,5 @@
-// The end of every command that has findings: ignore, compare, render, write, and choose the exit status.
+// The end of every command that has findings: ignore, compare, mask, render, write and choose the exit
+// status.
 #pragma once
 
 #include <functional>
@@ -37,7 +38,7 @@ class Reporter {
   /// False if it is ignored or in the baseline, and so no reason to stop.
   bool show_now(const Finding& finding);
 
-  /// Applies --ignore and the baseline, and prints the report as text.
+  /// Applies --ignore and the baseline, masks credentials, and prints the report as text.
   void add(Report report);
 
   /// Adds them all, and finishes.

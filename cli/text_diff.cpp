@@ -8,8 +8,6 @@ namespace {
 
 using Lines = std::vector<std::string_view>;
 
-constexpr int kContext = 3;
-
 Lines lines_with_ends(std::string_view text) {
   Lines lines;
   while (!text.empty()) {
@@ -17,6 +15,11 @@ Lines lines_with_ends(std::string_view text) {
     text.remove_prefix(lines.back().size());
   }
   return lines;
+}
+
+/// An empty range is named by the line before it.
+std::string hunk_range(int start, int lines) {
+  return fmt::format("{},{}", lines == 0 ? start - 1 : start, lines);
 }
 
 struct Hunk {
@@ -55,22 +58,22 @@ std::vector<probes::TextEdit> edits_between(std::string_view before, std::string
 }
 
 std::string unified_diff(const std::string& file, std::string_view before,
-                         std::span<const probes::TextEdit> edits) {
+                         std::span<const probes::TextEdit> edits, int context) {
   const Lines lines = lines_with_ends(before);
   std::string diff = fmt::format("--- {0}\n+++ {0}\n", file);
   int shift = 0;
   for (auto edit = edits.begin(); edit != edits.end();) {
-    Hunk hunk{.old_start = std::max(edit->line - kContext, 1)};
+    Hunk hunk{.old_start = std::max(edit->line - context, 1)};
     hunk.new_start = hunk.old_start + shift;
-    for (; edit != edits.end() && edit->line <= hunk.old_start + hunk.old_lines + 2 * kContext; ++edit) {
+    for (; edit != edits.end() && edit->line <= hunk.old_start + hunk.old_lines + 2 * context; ++edit) {
       hunk.keep_until(edit->line, lines);
       for (const std::string_view line : lines_with_ends(edit->removed)) hunk.add('-', line);
       for (const std::string_view line : lines_with_ends(edit->added)) hunk.add('+', line);
     }
-    hunk.keep_until(hunk.old_start + hunk.old_lines + kContext, lines);
+    hunk.keep_until(hunk.old_start + hunk.old_lines + context, lines);
     shift += hunk.new_lines - hunk.old_lines;
-    diff += fmt::format("@@ -{},{} +{},{} @@\n{}", hunk.old_start, hunk.old_lines, hunk.new_start,
-                        hunk.new_lines, hunk.body);
+    diff += fmt::format("@@ -{} +{} @@\n{}", hunk_range(hunk.old_start, hunk.old_lines),
+                        hunk_range(hunk.new_start, hunk.new_lines), hunk.body);
   }
   return diff;
 }

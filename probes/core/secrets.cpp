@@ -171,11 +171,18 @@ bool is_expression(Text before, Text value) {
   return in_call && (rest.starts_with(')') || rest.starts_with(", ") || rest == ",");
 }
 
+/// As in `getenv("token", "x")` and `["--token", "x"]`, but not the names `["token", "mask"]`.
+bool is_first_of_pair(Text name, Text before) {
+  if (!before.ends_with('"') && !before.ends_with('\'')) return false;
+  return is_shell_name(name) || before.substr(0, before.find_last_not_of("\\\"'") + 1).ends_with('(');
+}
+
 BoundValue value_bound_to(Text name, Text before, Text after) {
   const Text unquoted = without_leading(after, "\\\"']");
   const bool is_quoted = unquoted.size() < after.size();
   const Text sign = without_leading(unquoted, " \t");
-  if (starts_with_one_of(sign, "=:") || (is_quoted && sign.starts_with(','))) {
+  if (starts_with_one_of(sign, "=:") ||
+      (is_quoted && sign.starts_with(',') && is_first_of_pair(name, before))) {
     const Text value =
         without_leading(sign.substr(sign.starts_with(":=") || sign.starts_with("== ") ? 2 : 1), " \t");
     if (after.starts_with('=') && value.size() + 1 == after.size()) {
@@ -184,7 +191,9 @@ BoundValue value_bound_to(Text name, Text before, Text after) {
     if (!after.starts_with(':')) return {Binding::Code, value};
     const Text after_type = text_after(value, leading_word(value, "_.[]| "));
     if (after_type.starts_with("= ")) return {Binding::Code, after_type.substr(2)};
-    return {name == "token" ? Binding::Code : Binding::Header, value};
+    // As in "unexpected token: x" and "cannot read data/secrets: no such file".
+    const bool is_prose = name == "token" || name.find('.') != Text::npos || before.ends_with('/');
+    return {is_prose ? Binding::Code : Binding::Header, value};
   }
   const Text value = without_leading(sign, " \t\\\n");
   const bool is_flag = name.starts_with('-') && sign.size() < unquoted.size();
@@ -226,6 +235,13 @@ Text secret_of_login(Text before, Text after) {
   return secret_in({Binding::Shell, value}, Secrecy::Certain);
 }
 
+/// A vocabulary's token is written `<pad>` or `[CLS]`, and a config's layer `"token": "Embedding(9, 4)"`.
+bool is_part_of_model(Text name, Text value) {
+  if (!name.ends_with("token") && !name.ends_with("key")) return false;
+  value = without_leading(value, "\\\"'");
+  return starts_with_one_of(value, "<[") || text_after(value, leading_word(value, "_.")).starts_with('(');
+}
+
 Text secret_named(Text name, Text before, Text after) {
   if (name == "login" || name.ends_with(".login")) return secret_of_login(before, after);
   if (takes_user_and_password(name)) {
@@ -236,10 +252,7 @@ Text secret_named(Text name, Text before, Text after) {
   const bool in_query = before.ends_with('?') || before.ends_with('&') || before.ends_with("&amp;");
   const Secrecy secrecy = in_query ? secrecy_in_query(name) : secrecy_of(name);
   if (secrecy == Secrecy::None) return {};
-  // A vocabulary's tokens are written `<pad>` or `[CLS]`.
-  const bool is_special =
-      name.ends_with("token") && starts_with_one_of(without_leading(bound.value, "\\\"'"), "<[");
-  return is_special ? Text() : secret_in(bound, secrecy);
+  return is_part_of_model(name, bound.value) ? Text() : secret_in(bound, secrecy);
 }
 
 Secrets find_named_values(Text text) {

@@ -67,6 +67,8 @@ TEST_CASE("the words of machine learning stay readable") {
            "def step(token: Tensor, key: Tensor): print(\"token:\", token)",
            R"({"token": token, "key": "loss", "pass": "backward"})",
            "hf_hub_download('sk-learn') ssh://git@host/a http://host:80/a@b docker run -u 1000:1000",
+           R"x("token": "nn.Embedding(9, 4)", "inputs": ["token", "mask"], "step": ["x = token", "y = x"])x",
+           "cannot read data/secrets: no such file; cannot write auth.json: no room",
            "label 10 in row 412 is outside 0..9",
        }) {
     CHECK(mask_secrets(text) == text);
