@@ -147,11 +147,7 @@ void add_plots(const Element& parent, const Report& report) {
 }
 
 void add_remarks(const Element& parent, const Report& report) {
-  for (const Finding& finding : report.ignored) {
-    remark(parent, "ignored",
-           fmt::format("{}: {} ({}). Reason: {}", finding.rule, finding.message, place_of(finding.cause),
-                       finding.ignored_because));
-  }
+  for (const Finding& finding : report.ignored) remark(parent, "ignored", ignored_text(finding));
   for (const Finding& finding : report.fixed.value_or(std::vector<Finding>()))
     remark(parent, "fixed", finding.rule + ": " + finding.message);
   for (const auto& [message, site] : report.undecided)

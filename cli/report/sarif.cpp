@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <sstream>
 
 #include "cli/report/formats.h"
 #include "cli/report/printable.h"
@@ -44,19 +45,40 @@ Json region(int line, int column, int end_line, int end_column) {
   return {{"startLine", line}, {"startColumn", column}, {"endLine", end_line}, {"endColumn", end_column}};
 }
 
+/// The site must have a file: GitHub refuses a whole upload for one location without.
 Json location(const Site& site) {
-  Json json = Json::object();
-  if (!site.file.empty()) {
-    const int line = std::max(site.line, 1), column = std::max(site.column, 1);
-    const int end =
-        site.end_column > column ? site.end_column : std::max(column_after(site.source), column + 1);
-    json["physicalLocation"] = {{"artifactLocation", artifact(site.file)},
-                                {"region", region(line, column, line, end)}};
-  }
+  const int line = std::max(site.line, 1), column = std::max(site.column, 1);
+  const int end =
+      site.end_column > column ? site.end_column : std::max(column_after(site.source), column + 1);
+  Json json;
+  json["physicalLocation"] = {{"artifactLocation", artifact(site.file)},
+                              {"region", region(line, column, line, end)}};
   if (!site.module.empty())
     json["logicalLocations"].push_back({{"fullyQualifiedName", site.module}, {"kind", "module"}});
   if (!site.label.empty()) json["message"] = message(site.label);
   return json;
+}
+
+/// The config, or the first script of a watched command, or else its program.
+std::string main_file(const Report& report) {
+  if (!report.environment.contains("processes") && !report.subject.empty()) return report.subject;
+  std::istringstream words(report.subject);
+  std::string program;
+  for (std::string word; words >> word;) {
+    if (word.ends_with(".py")) return word;
+    if (program.empty()) program = std::filesystem::path(word).filename();
+  }
+  return program.empty() ? "unknown" : program;
+}
+
+/// The cause if it has a file, and otherwise the nearest site that has.
+Site site_to_show(const Finding& finding, const Report& report) {
+  if (!finding.cause.file.empty()) return finding.cause;
+  if (!finding.symptom.file.empty()) return finding.symptom;
+  for (const Site& site : finding.chain) {
+    if (!site.file.empty()) return site;
+  }
+  return {.file = main_file(report), .module = finding.cause.module, .label = finding.cause.label};
 }
 
 Json replacement(const probes::TextEdit& edit) {
@@ -87,18 +109,18 @@ void add_path(const Finding& finding, Json& result) {
         {{"location", location(site)}, {"importance", role == Role::Between ? "important" : "essential"}});
     if (role != Role::Cause) relate(site);
   }
-  for (const Site& site : finding.related) relate(site);
+  for (const Site& site : finding.related) {
+    if (!site.file.empty()) relate(site);
+  }
 }
 
 class SarifRun {
  public:
   void add(const Report& report) {
     for (const Finding& finding : report.findings) results_.push_back(result(finding, report));
-    for (const Finding& finding : report.ignored) {
-      Json& added = results_.emplace_back(result(finding, report));
-      added["suppressions"].push_back(
-          {{"kind", "external"}, {"justification", printable(finding.ignored_because)}});
-    }
+    // GitHub opens an alert for every result, even one that has `suppressions`.
+    for (const Finding& finding : report.ignored)
+      notify("note", report.subject + ": ignored: " + ignored_text(finding));
     if (!probes::is_complete(report.status)) {
       successful_ = false;
       notify("error",
@@ -138,7 +160,7 @@ class SarifRun {
   }
 
   Json result(const Finding& finding, const Report& report) {
-    const Site& site = finding.cause.file.empty() ? finding.symptom : finding.cause;
+    const Site site = site_to_show(finding, report);
     Json text = message(finding.message);
     if (!finding.fixes.empty())
       text = message(finding.message + ". Help: " + help_text(finding.fixes.front()));

@@ -75,6 +75,11 @@ std::string help_text(const probes::Fix& fix) {
   return fix.description + (fix.verified ? " (verified by a rerun)" : "");
 }
 
+std::string ignored_text(const Finding& finding) {
+  return fmt::format("{}: {} ({}). Reason: {}", finding.rule, finding.message, place_of(finding.cause),
+                     finding.ignored_because);
+}
+
 bool counts(const Finding& finding, Severity least) {
   return finding.severity >= least && finding.in_baseline != true;
 }

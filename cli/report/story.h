@@ -28,6 +28,9 @@ std::string moment_of(const Finding& finding);
 /// The fix's description, and whether a rerun bore it out.
 std::string help_text(const probes::Fix& fix);
 
+/// An ignored finding in a line, with the user's reason.
+std::string ignored_text(const Finding& finding);
+
 /// Whether the finding is at least this severe, and not excused by a baseline.
 bool counts(const Finding& finding, Severity least);
 bool has_any(const Report& report, Severity least);

@@ -73,7 +73,8 @@ def test_an_ignored_finding_stays_visible():
     done = culprit("run", "m.json", "--json", "report.json", "--sarif", "report.sarif", "--html", "report.html")
     assert read_report()["findings"] == []
     assert read_report()["ignored"][0]["reason"] == "on purpose"
-    assert read_sarif()["results"][0]["suppressions"][0]["justification"] == "on purpose"
+    assert read_sarif()["results"] == []
+    assert "on purpose" in read_sarif()["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
     assert "on purpose" in done.stdout
     assert "on purpose" in Path("report.html").read_text()
 

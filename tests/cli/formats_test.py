@@ -56,6 +56,21 @@ def test_sarif_locates_the_cause_from_the_repository_root(monkeypatch):
     assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["help"]["markdown"].startswith("# inplace-conflict")
 
 
+@pytest.mark.parametrize(
+    ("subject", "file"), [("env A=1 python src/train.py a.py", "src/train.py"), ("./bin/train --fast", "train"), ("", "unknown")]
+)
+def test_every_sarif_location_has_a_file(subject, file):
+    report = json.loads(culprit("run", write_config("m.json", BROKEN_STEP), "--json", "-", status=1).stdout)
+    report["subject"], report["environment"]["processes"] = subject, []
+    nowhere = {"kernel": "gather", "label": "here"}
+    report["findings"][0].update(cause=nowhere, symptom=nowhere, chain=[nowhere], related=[nowhere])
+    Path("saved.json").write_text(json.dumps(report))
+    culprit("report", "saved.json", *FORMATS, status=1)
+    [result] = read_sarif()["results"]
+    assert [each["physicalLocation"]["artifactLocation"]["uri"] for each in result["locations"]] == [file]
+    assert not result.keys() & {"relatedLocations", "codeFlows"}
+
+
 def test_a_sarif_fix_applies_and_cures():
     culprit("run", write_config("m.json", BROKEN_STEP), "--verify-fixes", *FORMATS, status=1)
     lines = Path("m.json").read_text().splitlines(keepends=True)
