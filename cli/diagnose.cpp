@@ -82,6 +82,31 @@ Report diagnose_file(const std::string& file, const OpenBackend& backend, const 
   return failure ? probes::unstarted_report(file, Status::Error, failure) : std::move(report);
 }
 
+/// The command line with one config in place of all. With all, n reports would hold n * n paths.
+class CommandForOne {
+ public:
+  CommandForOne(const std::vector<std::string>& invocation, std::span<const std::string> configs) {
+    std::multiset<std::string_view> left(configs.begin(), configs.end());
+    for (const std::string& word : invocation) {
+      if (left.extract(word)) {
+        place_ = std::ssize(words_);
+      } else {
+        words_.push_back(word);
+      }
+    }
+  }
+
+  std::vector<std::string> with(const std::string& config) const {
+    std::vector<std::string> command = words_;
+    command.insert(command.begin() + place_, config);
+    return command;
+  }
+
+ private:
+  std::vector<std::string> words_;
+  std::ptrdiff_t place_ = 0;
+};
+
 }  // namespace
 
 std::vector<Option> DiagnoseOptions::options() {
@@ -138,6 +163,7 @@ int diagnose_files(std::span<const std::string> configs, const OpenBackend& back
   Reporter reporter(report_options, configs);
   options.gradient_norms = !report_options.html.empty();
   const fs::path repros = options.repro_folder;
+  const CommandForOne command(invocation, configs);
   std::set<fs::path> seen;
   for (const std::string& config : configs) {
     if (!seen.insert(fs::path(config).lexically_normal()).second) continue;
@@ -146,7 +172,7 @@ int diagnose_files(std::span<const std::string> configs, const OpenBackend& back
     }
     options.is_known = reporter.known().test_for(config);
     Report report = diagnose_file(config, backend, options);
-    report.environment["command"] = invocation;
+    report.environment["command"] = command.with(config);
     reporter.add(std::move(report));
   }
   return reporter.finish();

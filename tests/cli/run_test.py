@@ -52,6 +52,13 @@ def test_one_bad_config_does_not_stop_the_others():
     assert [each["status"] for each in read_report()["reports"]] == ["findings", "error", "clean"]
 
 
+def test_each_report_has_the_command_for_its_own_config():
+    configs = [write_config("a.json"), write_config("b.json")]
+    culprit("check", "--steps", "1", *configs, "--json", "report.json")
+    commands = [each["environment"]["command"][1:] for each in read_report()["reports"]]
+    assert commands == [["check", "--steps", "1", config, "--json", "report.json"] for config in configs]
+
+
 def test_a_probe_that_is_off_is_reported_as_not_checked():
     done = culprit("run", write_config("m.json", WARNED_STEP), "--probes", "non-finite", "--json", "report.json")
     report = read_report()
