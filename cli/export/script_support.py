@@ -138,12 +138,17 @@ class ImageFiles:
         import numpy as np
         from PIL import Image
 
-        image = Image.open(file).convert(self.mode) if self.mode else Image.open(file)
+        image: Image.Image = Image.open(file)
+        is_deep = image.mode.startswith("I")  # 16-bit gray, which Pillow's 8-bit modes would clip.
+        if self.mode:
+            image = image.convert("F" if is_deep else self.mode)
         if self.size:
             method = Image.Resampling.BILINEAR if self.mode else Image.Resampling.NEAREST
             image = image.resize((self.size[1], self.size[0]), method)
-        values = torch.from_numpy(np.atleast_3d(np.array(image, np.int64))).permute(2, 0, 1)
-        return values / 255 if self.mode else values[0]
+        values = torch.from_numpy(np.atleast_3d(np.array(image, np.float32))).permute(2, 0, 1)
+        if not self.mode:
+            return values[0].long()
+        return values.expand(Image.getmodebands(self.mode), -1, -1) / (65535 if is_deep else 255)
 
 
 def load_batches(

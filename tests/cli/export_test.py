@@ -35,7 +35,7 @@ def test_export_never_overwrites_its_config():
 
 def test_the_script_trains_as_culprit_does(torch_python):
     for name in ("a/1.png", "b/2.png"):
-        for folder, sample in {"photos": "rgb.png", "masks": "palette.png"}.items():
+        for folder, sample in {"photos": "rgb.png", "masks": "palette.png", "scans": "deep.png"}.items():
             Path(folder, name).parent.mkdir(parents=True)
             shutil.copy(FORMATS / sample, Path(folder, name))
     columns = {
@@ -46,6 +46,7 @@ def test_the_script_trains_as_culprit_does(torch_python):
         "table": f"{FORMATS}/semicolons.csv#age,income",
         "y": f"{FORMATS}/semicolons.csv#label",
         "photo": {"images": "photos"},
+        "scan": {"images": "scans"},
         "mask": {"masks": "masks", "resize": [5, 9]},
         "kind": {"classes": "photos"},
     }
@@ -64,7 +65,8 @@ def test_the_script_trains_as_culprit_does(torch_python):
         "print('loss', loss.item())",
         "if epoch == 1: break",
     ]
-    sums = "print('sums', *[float(c.nan_to_num().sum()) for c in (array, archive, idx, table, photo, mask, kind)])"
+    names = "array, archive, idx, table, photo, scan, mask, kind"
+    sums = f"print('sums', *[float(c.nan_to_num().sum()) for c in ({names})])"
     config = {
         "objects": {"optimizer": "SGD(model.parameters(), lr=0.5)", "model": "Net()", "WIDTH": "3 * 4"},
         "modules": {"Net": net},
@@ -85,6 +87,6 @@ def test_the_script_trains_as_culprit_does(torch_python):
     def numbers(text):
         return [float(word) for line in re.findall(r"^(?:loss|sums) (.*)", text, re.MULTILINE) for word in line.split()]
 
-    assert len(numbers(ours)) == 3 + 2 * 7
+    assert len(numbers(ours)) == 3 + 2 * 8
     assert numbers(theirs) == pytest.approx(numbers(ours), rel=1e-5)
     assert re.search(r"training loop: [0-9.]+ s\n$", theirs)
