@@ -57,7 +57,8 @@ def test_sarif_locates_the_cause_from_the_repository_root(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("subject", "file"), [("env A=1 python src/train.py a.py", "src/train.py"), ("./bin/train --fast", "train"), ("", "unknown")]
+    ("subject", "file"),
+    [("env A=1 python src/train.py a.py", "src/train.py"), ("./bin/train --fast", "train"), ("", "unknown")],
 )
 def test_every_sarif_location_has_a_file(subject, file):
     report = json.loads(culprit("run", write_config("m.json", BROKEN_STEP), "--json", "-", status=1).stdout)
