@@ -10,6 +10,7 @@
 #include "cli/log.h"
 #include "cli/signals.h"
 #include "engine/config/input_error.h"
+#include "probes/core/secrets.h"
 #include "probes/version.h"
 
 namespace culprit::cli {
@@ -104,7 +105,10 @@ bool parse(const Usage& usage, Words words) {
     for (const Option& option : usage.options) flags.push_back(option.flag());
     const Words extras = app.remaining();
     const std::string nearest = extras.empty() ? "" : engine::suggest_spelling(extras.front(), flags);
-    throw InputError(error.what(), nearest.empty() ? see_help : nearest);
+    // CLI11 lists them backwards, which would part a credential from the flag that tells it for one.
+    const std::string message =
+        extras.empty() ? error.what() : "not expected: " + joined(probes::mask_secrets(extras), " ");
+    throw InputError(message, nearest.empty() ? see_help : nearest);
   }
   if (rest != usage.options.end()) {
     Words& list = *std::get<Words*>(rest->target);
