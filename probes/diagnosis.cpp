@@ -34,6 +34,17 @@ ProbeStatus cupti_status(const kernels::Backend& backend) {
   return probed != nullptr ? probed->cupti_status() : ProbeStatus{false, "the run is on the CPU"};
 }
 
+/// A patch costs a pass over the config, so of very many findings only the first new ones get theirs.
+void propose_first_fixes(engine::Run& run, const DiagnosisOptions& options, std::span<Finding> findings) {
+  constexpr std::size_t kMostPatched = 20;
+  std::size_t patched = 0;
+  for (Finding& finding : findings) {
+    if (findings.size() > kMostPatched && options.is_known && options.is_known(finding)) continue;
+    if (++patched > kMostPatched) return;
+    propose_fixes(run, finding);
+  }
+}
+
 }  // namespace
 
 Failure failure_of(const engine::InputError& error, const engine::Config& config) {
@@ -51,7 +62,7 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
     for (const std::string_view rule : probe_names())
       report.probes[std::string(rule)] = status_of(rule, options);
     session.run_to_end();
-    for (Finding& finding : report.findings) propose_fixes(session.replayer().run, finding);
+    propose_first_fixes(session.replayer().run, options, report.findings);
     if (!options.repro_folder.empty()) save_repro(session.replayer(), options, report);
   } catch (const TrapError& trap) {
     const auto in_config = [&](const engine::Site& site) { return site_in(config, site); };

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <stdexcept>
 
 #include "engine/config/json_source.h"
@@ -17,7 +18,8 @@ constexpr std::string_view kSpaces = " \t";
 /// An object's member starts at its key.
 std::size_t begin_of(const JsonSpan& entry) { return entry.key.value_or(entry.value).begin; }
 
-/// Edits the text, and reads it again after each change so that every span is current.
+/// Edits the text, and reads it again after each change so that every span is current. A fix may replace
+/// hundreds of strings, so those wait, and are written together.
 class Editor {
  public:
   explicit Editor(const Config& config)
@@ -25,9 +27,13 @@ class Editor {
         source_{config.document, config.spans},
         line_end_(text_.find("\r\n") != std::string::npos ? "\r\n" : "\n") {}
 
-  const std::string& text() const { return text_; }
+  const std::string& text() {
+    write_strings();
+    return text_;
+  }
 
   void add(const std::string& path, const Json& value) {
+    write_strings();
     const auto [parent, key] = split(path);
     if (parent.is_object() && parent.find(key)) return replace(path, value);
     const std::size_t count = parent.span().children.size();
@@ -41,6 +47,7 @@ class Editor {
   }
 
   void remove(const std::string& path) {
+    write_strings();
     const JsonSpan& entry = at(path).span();
     const std::vector<JsonSpan>& siblings = split(path).first.span().children;
     if (&entry != &siblings.back()) {
@@ -55,6 +62,13 @@ class Editor {
   }
 
   void replace(const std::string& path, const Json& value) {
+    if (const JsonEntry entry = at(path); entry.value().is_string() && value.is_string()) {
+      const TextRange range = entry.span().value;
+      strings_.erase(range.begin);
+      if (entry.value() != value) strings_[range.begin] = {range.end, value.dump()};
+      return;
+    }
+    write_strings();
     const JsonEntry entry = at(path);
     if (entry.value() == value && entry.value().type() == value.type()) return;
     if (!entry.value().empty() && entry.value().type() == value.type()) {
@@ -67,6 +81,24 @@ class Editor {
   }
 
  private:
+  struct NewString {
+    std::size_t old_end;
+    std::string text;
+  };
+
+  void write_strings() {
+    if (strings_.empty()) return;
+    std::string text;
+    std::size_t copied = 0;
+    for (const auto& [begin, string] : strings_) {
+      text.append(text_, copied, begin - copied).append(string.text);
+      copied = string.old_end;
+    }
+    text_ = text.append(text_, copied);
+    strings_.clear();
+    source_ = read_json(text_);
+  }
+
   [[noreturn]] static void refuse(const std::string& path) {
     throw std::invalid_argument(fmt::format("the patch names {}, for which the config has no place", path));
   }
@@ -171,6 +203,7 @@ class Editor {
   std::string text_;
   JsonSource source_;
   std::string line_end_;
+  std::map<std::size_t, NewString> strings_;  ///< By where the old one begins.
 };
 
 }  // namespace

@@ -342,7 +342,12 @@ JsonEntry JsonEntry::require(std::string_view key) const {
 
 JsonEntry JsonEntry::nearest(std::string_view pointer) const {
   const std::string_view step = pointer.substr(0, pointer.find('/', 1));
-  for (const JsonEntry& entry : children()) {
+  // A list's item is found by its index, without a look at the others.
+  const std::size_t count = span_->children.size();
+  std::size_t index = 0;
+  if (value_->is_array() && !step.empty()) std::from_chars(step.data() + 1, step.data() + step.size(), index);
+  for (; index < count; ++index) {
+    const JsonEntry entry = child(index);
     if (std::string_view(entry.pointer_).substr(pointer_.size()) == step) {
       return entry.nearest(pointer.substr(step.size()));
     }

@@ -59,6 +59,22 @@ def test_each_report_has_the_command_for_its_own_config():
     assert commands == [["check", "--steps", "1", config, "--json", "report.json"] for config in configs]
 
 
+def test_many_findings_cost_in_proportion():
+    def cost(count):
+        write_config("m.json", [f"loss{i} = F.mse_loss(model(x)[:, :1], y[:, 0])" for i in range(count)])
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        culprit("check", "m.json", "--json", "report.json", "--sarif", "report.sarif", "--html", "report.html")
+        seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+        findings = json.loads(Path("report.json").read_text())["findings"]
+        assert len(findings) == count
+        assert findings[0]["fixes"][0]["edits"]
+        return seconds, Path("report.json").stat().st_size
+
+    (few_seconds, few_bytes), (seconds, size) = cost(50), cost(400)
+    assert seconds < 16 * few_seconds + 0.5
+    assert size < 10 * few_bytes
+
+
 def test_a_probe_that_is_off_is_reported_as_not_checked():
     done = culprit("run", write_config("m.json", WARNED_STEP), "--probes", "non-finite", "--json", "report.json")
     report = read_report()

@@ -43,6 +43,14 @@ TEST_CASE("a list on one line stays on one line") {
   CHECK(patched(R"({"a/b": 1})", R"({"op": "add", "path": "/a~1b", "value": "é\""})") == R"({"a/b": "é\""})");
 }
 
+TEST_CASE("strings that are replaced together see the changes between them") {
+  const Json patch = Json::parse(R"([
+    {"op": "replace", "path": "/2", "value": "third"}, {"op": "replace", "path": "/0", "value": "x"},
+    {"op": "replace", "path": "/0", "value": "a"}, {"op": "remove", "path": "/1"},
+    {"op": "replace", "path": "/2", "value": "last"}, {"op": "add", "path": "/0", "value": "new"}])");
+  CHECK(patched(R"(["a", "b", "c", "d"])", patch) == R"(["new", "a", "third", "last"])");
+}
+
 TEST_CASE("a byte order mark, tabs and CRLF are kept") {
   const std::string before = "\xEF\xBB\xBF{\r\n\t\"a\": 1\r\n}",
                     after = "\xEF\xBB\xBF{\r\n\t\"a\": 1,\r\n\t\"b\": [\r\n\t\t2\r\n\t]\r\n}";
