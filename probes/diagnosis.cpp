@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
 #include "probes/device/probed_backend.h"
 #include "probes/fixes/fixes.h"
 #include "probes/fixes/repro.h"
@@ -56,6 +57,7 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   const auto started = std::chrono::steady_clock::now();
   Report report = unstarted_report(config.file.string(), Status::Clean);
   report.environment.update(describe_environment(backend, options.seed.value_or(config.seed)));
+  const engine::Scoped interruptible(engine::interrupt_flag, options.interrupt);
   try {
     if (!options.repro_folder.empty()) require_repro_folder(options.repro_folder);
     Session session(config, backend, options, report);
@@ -67,6 +69,8 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   } catch (const TrapError& trap) {
     const auto in_config = [&](const engine::Site& site) { return site_in(config, site); };
     report.findings.insert(report.findings.begin(), describe(trap.to_incident(in_config)));
+  } catch (const engine::Interrupted&) {
+    report.status = Status::Interrupted;
   } catch (const engine::InputError& error) {
     report.status = Status::Error;
     report.failure = failure_of(error, config);
@@ -75,6 +79,8 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   refresh_status(report);
   if (options.verify_fixes && report.status == Status::Findings)
     verify_fixes(config, backend, options, report);
+  // Reruns end quietly when they are interrupted, and leave fixes unproved or a repro unsaved.
+  if (engine::is_interrupted() && report.status == Status::Findings) report.status = Status::Interrupted;
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
   return report;
 }

@@ -23,14 +23,9 @@ class Summarizer : public Observer {
   explicit Summarizer(const Inventory& inventory) : inventory_(inventory) {}
 
   void on_module(Module& module, const Value& output) override {
-    if (module.path == Symbol()) return;
+    if (module.path == Symbol() || ++calls_[module.path.text()] > 1) return;
     std::vector<LayerSummary>& layers = summary.layers;
-    if (const auto known = std::ranges::find(layers, module.path.text(), &LayerSummary::module);
-        known != layers.end()) {
-      ++known->calls;
-      return;
-    }
-    LayerSummary layer{module.path.text(), module.type_name(), context().module_depth - 1, {}, 0, 1};
+    LayerSummary layer{module.path.text(), module.type_name(), context().module_depth - 1};
     for_each_tensor(output, [&](const Tensor& tensor) { layer.outputs.push_back(tensor.shape()); });
     for (const Module::Member& member : module.members()) {
       if (member.role == Module::Role::Parameter && member.value.is_tensor())
@@ -58,6 +53,7 @@ class Summarizer : public Observer {
   }
 
   void add_up() {
+    for (LayerSummary& layer : summary.layers) layer.calls = calls_[layer.module];
     std::set<const TensorImpl*> counted;
     inventory_.for_each_state([&](const Tensor& state) {
       if (!counted.insert(state.impl().get()).second) return;
@@ -72,6 +68,7 @@ class Summarizer : public Observer {
 
  private:
   const Inventory& inventory_;
+  std::map<std::string, std::int64_t> calls_;
   std::map<int, std::size_t> ends_;  ///< By depth: how many layers were listed when one last returned there.
 };
 

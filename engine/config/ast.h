@@ -50,6 +50,7 @@ struct Dict {
 /// A list, generator or (with `key`) dict comprehension. `condition` may be null.
 struct Comprehension {
   ExprPtr key, element, target, source, condition;
+  bool is_generator = false;
 };
 struct Attribute {
   ExprPtr object;

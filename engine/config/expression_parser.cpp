@@ -303,7 +303,12 @@ ast::Call ExpressionParser::call(ExprPtr callee) {
       throw InputError("a positional argument cannot follow a keyword argument", {}, first.where());
     } else {
       ExprPtr argument = starred();
-      call.arguments.push_back(at("for") ? make(first, comprehension(nullptr, argument)) : argument);
+      if (at("for")) {
+        ast::Comprehension loop = comprehension(nullptr, argument);
+        loop.is_generator = true;
+        argument = make(first, std::move(loop));
+      }
+      call.arguments.push_back(argument);
     }
     if (!accept(",") && !at(")")) unexpected("`,` or `)`");
   }
@@ -365,6 +370,7 @@ ExprPtr ExpressionParser::sequence(std::string_view closer) {
     ExprPtr head = starred();
     if (at("for")) {
       ast::Comprehension loop = comprehension(nullptr, head);
+      loop.is_generator = closer == ")";
       expect(closer);
       return make(first, std::move(loop));
     }

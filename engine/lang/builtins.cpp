@@ -1,12 +1,14 @@
 // Python's built-in functions.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
+#include "engine/config/interrupt.h"
+#include "engine/config/utf8.h"
 #include "engine/lang/containers.h"
-#include "engine/lang/definitions.h"
 #include "engine/lang/library.h"
 #include "engine/lang/members.h"
+#include "engine/lang/nesting.h"
+#include "engine/lang/numbers.h"
 #include "engine/lang/operators.h"
 #include "engine/lang/text.h"
 #include "engine/nn/module.h"
@@ -27,24 +29,23 @@ Value range(std::int64_t first, std::optional<std::int64_t> second, std::int64_t
   check_length(count);
   Values items;
   for (std::int64_t i = 0; i < count; ++i) items.emplace_back(start + i * step);
-  return make_list(std::move(items));  // Not a tuple, so that x[range(n)] picks rows.
+  return make_stand_in("range", std::move(items));
 }
 
 std::int64_t length(const Value& value) {
-  if (value.text() != nullptr) return std::ssize(*value.text());
-  if (!value.is_tensor()) return std::ssize(value.elements());
-  if (value.tensor().dim() == 0) refuse("len() of a 0-d tensor");
-  return value.tensor().size(0);
+  if (value.text() != nullptr) return std::ranges::count_if(*value.text(), starts_character);
+  if (value.is_tensor()) {
+    if (value.tensor().dim() == 0) refuse("len() of a 0-d tensor");
+    return value.tensor().size(0);
+  }
+  const auto count = value.object() != nullptr ? value.object()->length() : std::nullopt;
+  if (!count) refuse("object of type '{}' has no len()", value.type_name());
+  return *count;
 }
 
 Value dict(const Value& source, Dict& keywords) {
-  const auto result = std::make_shared<Dict>();
-  if (const auto* other = source.object<Dict>()) {
-    result->entries = other->entries;
-  } else {
-    for (const Value& pair : source.elements()) result->set_item(get_item(pair, 0), get_item(pair, 1));
-  }
-  for (const auto& [key, value] : keywords.entries) result->set_item(key, value);
+  const auto result = std::make_shared<Dict>(entries_of(source));
+  result->update(keywords.entries());
   return result;
 }
 
@@ -52,34 +53,17 @@ Value zip(const std::vector<Values>& sources) {
   Values rows;
   const std::size_t count = sources.empty() ? 0 : std::ranges::min(sources, {}, &Values::size).size();
   for (std::size_t i = 0; i < count; ++i) {
+    check_interrupt();
     Values row;
     for (const Values& source : sources) row.push_back(source[i]);
     rows.push_back(make_tuple(std::move(row)));
   }
-  return make_list(std::move(rows));
+  return make_stand_in("zip", std::move(rows));
 }
 
 Value enumerate(Values items, std::int64_t start) {
   for (Value& item : items) item = make_tuple({start++, item});
-  return make_list(std::move(items));
-}
-
-double to_float(const Value& value) {
-  if (value.is_tensor()) return op("item")(value).number();
-  if (value.text() == nullptr) return value.number();
-  std::string_view text = *value.text();
-  if (text.starts_with('+')) text.remove_prefix(1);
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end()) refuse("could not convert string to float: {}", repr(value));
-  return number;
-}
-
-std::int64_t to_int(const Value& value) {
-  if (value.is_integer()) return value.integer();
-  const double number = to_float(value);
-  if (!(std::abs(number) < 0x1p63)) refuse("cannot convert float {} to integer", number);
-  return static_cast<std::int64_t>(number);
+  return make_stand_in("enumerate", std::move(items));
 }
 
 template <ast::CompareOp Beats>
@@ -87,7 +71,7 @@ Value extreme(const Values& arguments) {
   const Values items = arguments.size() == 1 ? arguments.front().elements() : arguments;
   if (items.empty()) refuse("the sequence is empty");
   Value best = items.front();
-  for (const Value& item : items) {
+  for (const Value& item : std::span(items).subspan(1)) {
     if (apply(Beats, item, best).truth()) best = item;
   }
   return best;
@@ -98,33 +82,31 @@ Value sum(const Values& items, Value total) {
   return total;
 }
 
-Value round_number(double value, std::optional<std::int64_t> digits) {
-  if (!digits) return to_int(std::nearbyint(value));
-  const double scale = std::pow(10.0, *digits);
-  return std::nearbyint(value * scale) / scale;
-}
-
 std::string class_name(const Value& type) {
-  if (const auto* own = type.object<ModuleType>()) return own->config.name.text();
-  if (const auto* built_in = type.object<NativeFunction>())
-    return std::string(built_in->native.signature().name());
+  if (const auto name = find_attribute(type, "__name__")) return to_text(*name);
   if (type.object() == &library().at("torch.Tensor")) return "Tensor";
+  if (type.object<OpFunction>() != nullptr) lacks("isinstance() with this class");
   wrong_type("a type", type);
 }
 
 bool is_instance(const Value& value, const Value& type) {
+  const NestingGuard guard;
   if (const auto* types = type.object<Sequence>()) {
     return std::ranges::any_of(types->items, [&](const Value& one) { return is_instance(value, one); });
   }
   const std::string name = class_name(type);
   if (const auto* module = value.object<Module>()) return module->is_a(name);
+  if (name == "OrderedDict") return value.object<Dict>() != nullptr;
+  if (name == "tuple") return value.object<Sequence>() != nullptr && !value.object<Sequence>()->is_list;
   if (name == "Parameter") return value.is_tensor() && value.tensor()->is_parameter;
   return name == value.type_name() || (name == "int" && value.is_integer());
 }
 
-void print(const Values& values, const std::string& separator, const Value& /*end*/, bool /*flush*/) {
+void print(const Values& values, const std::optional<std::string>& separator, const Value& /*end*/,
+           bool /*flush*/) {
   std::string line;
-  for (const Value& value : values) line += (&value == values.data() ? "" : separator) + to_text(value);
+  for (const Value& value : values)
+    line += (&value == values.data() ? "" : separator.value_or(" ")) + to_text(value);
   context().notify(&Observer::on_print, line);
 }
 
@@ -149,10 +131,10 @@ void add_builtins(Namespace& library) {
             [](const Values&items) {
               return make_list({items.rbegin(), items.rend()});
             }},
-           {"int(value)", to_int},
-           {"float(value)", to_float},
-           {"bool(value)", [](bool value) { return value; }},
-           {"str(value)", to_text},
+           {"int(value=0, ...)", to_int},
+           {"float(value=0)", to_float},
+           {"bool(value=False)", [](bool value) { return value; }},
+           {"str(value='', ...)", to_text},
            {"min(*values)", extreme<ast::CompareOp::Lt>},
            {"max(*values)", extreme<ast::CompareOp::Gt>},
            {"sum(items, start=0)", sum},
@@ -161,7 +143,7 @@ void add_builtins(Namespace& library) {
            {"abs(value)",
             [](const Value&value) {
               if (value.is_tensor()) return op("abs")(value);
-              return value.number() < 0 ? apply(ast::UnaryOp::Negate, value) : value;
+              return apply(ast::BinaryOp::Mul, value, std::signbit(value.number()) ? -1 : 1);
             }},
            {"round(value, ndigits=None)", round_number},
            {"isinstance(value, type)", is_instance},

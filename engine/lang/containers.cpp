@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
 #include "engine/lang/native.h"
 #include "engine/lang/nesting.h"
 #include "engine/lang/operators.h"
@@ -20,11 +22,41 @@ std::size_t position_in(const Sequence& sequence, std::int64_t index) {
   return index < 0 ? index + length : index;
 }
 
+/// Equal numbers have one hash, whatever their types. A tensor is a key by identity.
+std::size_t hash_of(const Value& key) {
+  if (key.is_number()) return std::hash<double>()(key.number());
+  if (key.text() != nullptr) return std::hash<std::string>()(*key.text());
+  if (key.is_tensor()) return std::hash<const void*>()(key.tensor().impl().get());
+  const auto* sequence = key.object<Sequence>();
+  if (key.object<Dict>() != nullptr || (sequence != nullptr && sequence->type_name() == "list"))
+    refuse("unhashable type: '{}'", key.type_name());
+  if (sequence == nullptr) return std::hash<const void*>()(key.object());
+  const NestingGuard guard;
+  constexpr std::size_t kPrime = 1'000'003;
+  std::size_t hash = 0;
+  for (const Value& item : sequence->items) hash = hash * kPrime + hash_of(item);
+  return hash;
+}
+
+void assign_slice(std::vector<Value>& items, const Slice& slice, const std::vector<Value>& values) {
+  const auto [start, count, step] = slice.resolve(std::ssize(items));
+  if (step == 1) {
+    check_length(static_cast<double>(items.size() - count + values.size()));
+    const auto gap = items.erase(items.begin() + start, items.begin() + start + count);
+    items.insert(gap, values.begin(), values.end());
+    return;
+  }
+  if (count != std::ssize(values))
+    refuse("attempt to assign sequence of size {} to extended slice of size {}", values.size(), count);
+  for (std::int64_t i = 0; i < count; ++i) items[start + i * step] = values[i];
+}
+
 const Methods& tuple_methods() {
   static const Methods methods{
-      {"index(self, value)",
+      {"index(self, value, ...)",
        [](Sequence& self, const Value& value) {
-         const auto found = std::ranges::find_if(self.items, [&](auto& item) { return equal(item, value); });
+         const auto found =
+             std::ranges::find_if(self.items, [&](auto& item) { return same_or_equal(item, value); });
          if (found == self.items.end()) refuse("{} is not in the {}", repr(value), self.type_name());
          return found - self.items.begin();
        }},
@@ -38,6 +70,7 @@ const Methods& list_methods() {
       {"append(self, item)", [](Sequence& self, const Value& item) { self.items.push_back(item); }},
       {"extend(self, items)",
        [](Sequence& self, const std::vector<Value>& items) {
+         check_length(static_cast<double>(self.items.size() + items.size()));
          self.items.insert(self.items.end(), items.begin(), items.end());
        }},
       {"insert(self, index, item)",
@@ -62,34 +95,40 @@ const Methods& list_methods() {
 
 const Methods& dict_methods() {
   static const Methods methods{
-      {"keys(self)", [](Dict& self) { return make_list(self.elements()); }},
+      {"keys(self)", [](Dict& self) { return make_stand_in("dict_keys", self.elements()); }},
       {"values(self)",
        [](Dict& self) {
          std::vector<Value> values;
-         for (const auto& entry : self.entries) values.push_back(entry.second);
-         return make_list(std::move(values));
+         for (const auto& entry : self.entries()) values.push_back(entry.second);
+         return make_stand_in("dict_values", std::move(values));
        }},
       {"items(self)",
        [](Dict& self) {
          std::vector<Value> items;
-         for (const auto& [key, value] : self.entries) items.push_back(make_tuple({key, value}));
-         return make_list(std::move(items));
+         for (const auto& [key, value] : self.entries()) items.push_back(make_tuple({key, value}));
+         return make_stand_in("dict_items", std::move(items));
        }},
       {"get(self, key, default=None)",
        [](Dict& self, const Value& key, const Value& fallback) {
          const Value* found = self.find(key);
          return found ? *found : fallback;
        }},
-      {"update(self, other)",
-       [](Dict& self, Dict& other) {
-         for (const auto& [key, value] : std::vector(other.entries)) self.set_item(key, value);
+      {"update(self, other=(), **entries)",
+       [](Dict& self, const Value& other, Dict& keywords) {
+         self.update(entries_of(other));
+         self.update(keywords.entries());
        }},
-      {"clear(self)", [](Dict& self) { self.entries.clear(); }},
+      {"clear(self)", [](Dict& self) { self.clear(); }},
   };
   return methods;
 }
 
 }  // namespace
+
+std::string Sequence::type_name() const {
+  if (!stands_for.empty()) return std::string(stands_for);
+  return is_list ? "list" : "tuple";
+}
 
 std::optional<Value> Sequence::attribute(Symbol name) {
   const auto field = std::ranges::find(fields, name);
@@ -114,11 +153,14 @@ Value Sequence::item(const Value& index) {
   const auto [start, count, step] = slice->resolve(std::ssize(items));
   std::vector<Value> picked;
   for (std::int64_t i = 0; i < count; ++i) picked.push_back(items[start + i * step]);
-  return std::make_shared<Sequence>(std::move(picked), is_list);
+  const auto part = std::make_shared<Sequence>(std::move(picked), is_list);
+  part->stands_for = stands_for;
+  return part;
 }
 
 void Sequence::set_item(const Value& index, const Value& value) {
   if (!is_list) Object::set_item(index, value);
+  if (const auto* slice = index.object<Slice>()) return assign_slice(items, *slice, value.elements());
   items[position_in(*this, index.integer())] = value;
 }
 
@@ -135,18 +177,25 @@ Value make_tuple(std::vector<Value> items, std::vector<Symbol> fields) {
 
 Value make_list(std::vector<Value> items) { return std::make_shared<Sequence>(std::move(items), true); }
 
+Value make_stand_in(std::string_view type, std::vector<Value> items) {
+  auto list = std::make_shared<Sequence>(std::move(items), true);
+  list->stands_for = type;
+  return list;
+}
+
 void check_length(double length) {
   constexpr int kLongest = 10'000'000;
-  if (length > kLongest) throw InputError(fmt::format("a list or range can have at most {} items", kLongest));
+  if (length > kLongest)
+    throw InputError(fmt::format("a list, range or str can have at most {} items", kLongest));
 }
 
 const Native* Dict::method(Symbol name) const { return dict_methods().find(name); }
 std::vector<std::string> Dict::member_names() const { return dict_methods().names(); }
 
 Value* Dict::find(const Value& key) {
-  for (auto& [known, value] : entries) {
-    // Tensors are keys by identity, as in an optimizer's state.
-    if (known.is_tensor() || key.is_tensor() ? known.is(key) : equal(known, key)) return &value;
+  for (auto [place, end] = places_.equal_range(hash_of(key)); place != end; ++place) {
+    auto& [known, value] = entries_[place->second];
+    if (same_or_equal(known, key)) return &value;
   }
   return nullptr;
 }
@@ -161,20 +210,52 @@ void Dict::set_item(const Value& key, const Value& value) {
   if (Value* known = find(key)) {
     *known = value;
   } else {
-    entries.emplace_back(key, value);
+    places_.emplace(hash_of(key), entries_.size());
+    entries_.emplace_back(key, value);
   }
+}
+
+void Dict::update(const Entries& entries) {
+  for (const auto& [key, value] : entries) {
+    check_interrupt();
+    set_item(key, value);
+  }
+}
+
+void Dict::clear() {
+  entries_.clear();
+  places_.clear();
 }
 
 std::vector<Value> Dict::elements() {
   std::vector<Value> keys;
-  keys.reserve(entries.size());
-  for (const auto& entry : entries) keys.push_back(entry.first);
+  keys.reserve(entries_.size());
+  for (const auto& entry : entries_) keys.push_back(entry.first);
   return keys;
 }
 
 void Dict::keep(Snapshot& snapshot) {
-  snapshot.keep(entries);
-  for (const auto& entry : entries) snapshot.visit(entry.second);
+  snapshot.keep(entries_);
+  snapshot.keep(places_);
+  for (const auto& [key, value] : entries_) {
+    snapshot.visit(key);
+    snapshot.visit(value);
+  }
+}
+
+Value make_dict(const Dict::Entries& entries) { return std::make_shared<Dict>(entries); }
+
+Dict::Entries entries_of(const Value& source) {
+  Object* object = source.object();
+  const bool is_mapping = object != nullptr && object->method("keys") != nullptr;
+  Dict::Entries entries;
+  for (const Value& element : source.elements()) {
+    const std::vector<Value> pair =
+        is_mapping ? std::vector{element, object->item(element)} : element.elements();
+    if (pair.size() != 2) refuse("expected pairs of a key and a value, but got {} items", pair.size());
+    entries.emplace_back(pair[0], pair[1]);
+  }
+  return entries;
 }
 
 Slice::Resolved Slice::resolve(std::int64_t length) const {
@@ -199,7 +280,7 @@ void for_each_tensor(const Value& value, const std::function<void(const Tensor&)
     for (const Value& item : sequence->items) for_each_tensor(item, visit);
   } else if (const auto* dict = value.object<Dict>()) {
     const NestingGuard guard;
-    for (const auto& entry : dict->entries) for_each_tensor(entry.second, visit);
+    for (const auto& entry : dict->entries()) for_each_tensor(entry.second, visit);
   }
 }
 

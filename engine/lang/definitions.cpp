@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/config/input_error.h"
 #include "engine/lang/nesting.h"
 #include "engine/lang/snapshot.h"
 #include "engine/nn/module.h"
@@ -92,6 +93,8 @@ class ConfigModule : public Module {
   }
 
   std::optional<Value> attribute(Symbol name) override {
+    static const Symbol type("__class__");
+    if (name == type) return *interpreter_.find(config_.name);
     const auto method = std::ranges::find(config_.methods, name, &FunctionConfig::name);
     if (method == config_.methods.end()) return Module::attribute(name);
     return std::make_shared<Function>(*method, interpreter_,
@@ -113,6 +116,10 @@ class ConfigModule : public Module {
 
 Value define_function(const FunctionConfig& function, Interpreter& interpreter) {
   return std::make_shared<Function>(function, interpreter, nullptr);
+}
+
+std::optional<Value> ModuleType::attribute(Symbol name) {
+  return name == "__name__" ? std::optional<Value>(config.name.text()) : std::nullopt;
 }
 
 Value ModuleType::call(Arguments arguments) {

@@ -16,6 +16,7 @@ class ModuleType : public Object {
       : config(config), interpreter_(interpreter) {}
 
   std::string type_name() const override { return "type"; }
+  std::optional<Value> attribute(Symbol name) override;
   Value call(Arguments arguments) override;
 
   const ModuleConfig& config;

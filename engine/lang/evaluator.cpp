@@ -1,6 +1,7 @@
 // Expressions.
 #include "engine/config/input_error.h"
 #include "engine/lang/containers.h"
+#include "engine/lang/guesses.h"
 #include "engine/lang/interpreter.h"
 #include "engine/lang/members.h"
 #include "engine/lang/operators.h"
@@ -36,6 +37,7 @@ class Interpreter::Evaluator {
       if (!part.value) continue;
       const Value value = value_of(part.value);
       text += format_value(part.repr ? Value(repr(value)) : value, part.spec);
+      check_length(static_cast<double>(text.size()));
     }
     return text;
   }
@@ -53,7 +55,8 @@ class Interpreter::Evaluator {
     return dict;
   }
 
-  Value operator()(const ast::Comprehension& loop) const {
+  /// It ends with the first element whose truth is `decisive`.
+  Value operator()(const ast::Comprehension& loop, std::optional<bool> decisive = {}) const {
     Frame own{.enclosing = frame_};
     const Evaluator inner(interpreter_, &own);
     const auto dict = std::make_shared<Dict>();
@@ -66,6 +69,7 @@ class Interpreter::Evaluator {
         dict->set_item(key, inner.value_of(loop.element));
       } else {
         items.push_back(inner.value_of(loop.element));
+        if (decisive && items.back().truth() == *decisive) break;
       }
     }
     return loop.key ? Value(dict) : make_list(std::move(items));
@@ -80,7 +84,7 @@ class Interpreter::Evaluator {
     const auto* name = std::get_if<ast::Name>(&call.callee->node);
     const Scoped printing(context().printing, context().printing || (name != nullptr && name->id == print));
     const Value callee = value_of(call.callee);
-    Arguments arguments{values_of(call.arguments)};
+    Arguments arguments{positional_arguments(call, callee)};
     for (const auto& [keyword, value] : call.keywords)
       arguments.keywords.emplace_back(keyword, value_of(value));
     return call_value(callee, std::move(arguments));
@@ -133,6 +137,16 @@ class Interpreter::Evaluator {
  private:
   Value value_of(const ast::ExprPtr& expr) const { return interpreter_.evaluate(*expr, frame_); }
 
+  /// A generator is made into a list, but for `any` and `all` only as far as they would read it.
+  std::vector<Value> positional_arguments(const ast::Call& call, const Value& callee) const {
+    const auto* loop =
+        call.arguments.size() == 1 ? std::get_if<ast::Comprehension>(&call.arguments[0]->node) : nullptr;
+    const auto* builtin = loop != nullptr && loop->is_generator ? callee.object<NativeFunction>() : nullptr;
+    const std::string_view name = builtin != nullptr ? builtin->native.signature().name() : "";
+    if (name != "any" && name != "all") return values_of(call.arguments);
+    return {(*this)(*loop, name == "any")};
+  }
+
   std::vector<Value> values_of(const std::vector<ast::ExprPtr>& exprs) const {
     constexpr std::size_t kRoomForDefaults = 4;  // So that binding a call seldom has to grow it.
     std::vector<Value> values;
@@ -153,8 +167,9 @@ class Interpreter::Evaluator {
 
 Value Interpreter::evaluate(const ast::Expr& expr, Frame* frame) {
   const At at(expr.where);
+  reach(expr.where);
   try {
-    return std::visit(Evaluator(*this, frame), expr.node);
+    return noting_guesses([&] { return std::visit(Evaluator(*this, frame), expr.node); });
   } catch (InputError& error) {
     if (!error.where) error.where = expr.where;
     throw;

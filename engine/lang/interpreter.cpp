@@ -4,8 +4,12 @@
 #include <algorithm>
 
 #include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
+#include "engine/lang/containers.h"
+#include "engine/lang/guesses.h"
 #include "engine/lang/library.h"
 #include "engine/lang/members.h"
+#include "engine/lang/nesting.h"
 #include "engine/lang/operators.h"
 #include "engine/lang/snapshot.h"
 #include "engine/lang/text.h"
@@ -51,7 +55,7 @@ class Interpreter::Executor {
 
   Flow operator()(const ast::AugmentedAssign& statement) const {
     const auto updated = [&](const Value& old) {
-      return apply_augmented(statement.op, old, value_of(statement.value));
+      return noting_guesses([&] { return apply_augmented(statement.op, old, value_of(statement.value)); });
     };
     // The target's own parts are evaluated once, as in Python.
     if (const auto* subscript = std::get_if<ast::Subscript>(&statement.target->node)) {
@@ -85,8 +89,12 @@ class Interpreter::Executor {
   }
 
   Flow operator()(const ast::For& statement) const {
-    for (const Value& element : value_of(statement.source).elements()) {
-      interpreter_.assign(*statement.target, element, frame_);
+    // A list is gone through as it is by then, since the body may change it.
+    Value source = value_of(statement.source);
+    if (source.object<Sequence>() == nullptr) source = make_list(source.elements());
+    const std::vector<Value>& items = source.object<Sequence>()->items;
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      interpreter_.assign(*statement.target, Value(items[i]), frame_);
       const Flow flow = interpreter_.run(statement.body, frame_);
       if (flow == Flow::Return) return flow;
       if (flow == Flow::Break) break;
@@ -104,7 +112,9 @@ class Interpreter::Executor {
 
   Flow run_within(const ast::With& statement, std::size_t entered) const {
     if (entered == statement.managers.size()) return interpreter_.run(statement.body, frame_);
+    const NestingGuard guard;
     const Value manager = value_of(statement.managers[entered]);
+    if (manager.text() != nullptr) lacks("a device in a `with` statement", "leave it out");
     if (manager.object() == nullptr) wrong_type("something like torch.no_grad()", manager);
     manager.object()->enter();
     const std::unique_ptr<Object, void (*)(Object*)> leaver(manager.object(),
@@ -119,6 +129,7 @@ class Interpreter::Executor {
 Interpreter::Flow Interpreter::run(const ast::Block& block, Frame* frame) {
   for (const ast::Stmt& statement : block) {
     const At at(statement.where);
+    reach(statement.where);
     try {
       const Flow flow = std::visit(Executor(*this, frame), statement.node);
       if (flow != Flow::Next) return flow;
@@ -128,6 +139,11 @@ Interpreter::Flow Interpreter::run(const ast::Block& block, Frame* frame) {
     }
   }
   return Flow::Next;
+}
+
+void Interpreter::reach(const Location& code) {
+  check_interrupt();
+  if (context().shapes_only) reached_.insert(&code);
 }
 
 void Interpreter::assign(const ast::Expr& target, const Value& value, Frame* frame) {

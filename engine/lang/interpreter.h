@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_set>
 
 #include "engine/config/ast.h"
 #include "engine/lang/value.h"
@@ -36,6 +37,9 @@ class Interpreter {
     return name.id() < slots_.size() ? slots_[name.id()].assignments : 0;
   }
 
+  /// Whether a shapes-only run has come to this statement or expression.
+  bool has_reached(const Location& code) const { return reached_.contains(&code); }
+
   void keep(Snapshot& snapshot);
 
   /// Asked for a name that is not yet a variable, so that objects can be built on first use.
@@ -45,6 +49,7 @@ class Interpreter {
   class Evaluator;
   class Executor;
 
+  void reach(const Location& code);
   Value look_up(Symbol name, const Frame* frame);
   void assign(const ast::Expr& target, const Value& value, Frame* frame);
 
@@ -54,6 +59,7 @@ class Interpreter {
     std::uint64_t assignments = 0;
   };
   std::vector<Slot> slots_;  ///< By symbol id.
+  std::unordered_set<const Location*> reached_;
 };
 
 /// An expression of literals and library names. It needs no Context.

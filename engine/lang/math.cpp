@@ -5,31 +5,35 @@
 
 #include "engine/lang/containers.h"
 #include "engine/lang/library.h"
+#include "engine/lang/numbers.h"
+#include "engine/lang/operators.h"
 #include "engine/tensor/errors.h"
 
 namespace culprit::engine {
 namespace {
 
-double in_domain(bool allowed, double value) {
-  if (!allowed) refuse("math domain error: {}", value);
-  return value;
+double in_domain(bool allowed, const Value& x) {
+  return allowed ? x.number() : outside_domain(x, fmt::format("math domain error: {}", x.number()));
 }
 
-double positive(double value) { return in_domain(!(value <= 0), value); }
-std::int64_t whole(double value) {
-  return static_cast<std::int64_t>(in_domain(std::abs(value) < 0x1p63, value));
+double positive(const Value& x) { return in_domain(!(x.number() <= 0), x); }
+
+double logarithm(const Value& x, const Value& base) {
+  return std::log(positive(x)) / (base.is_none() ? 1 : std::log(positive(base)));
+}
+
+Value product(const std::vector<Value>& factors, Value total) {
+  for (const Value& factor : factors) total = apply(ast::BinaryOp::Mul, total, factor);
+  return total;
 }
 
 void add_math_functions(Namespace& math) {
   for (const Native& function : std::initializer_list<Native>{
-           {"sqrt(x)", [](double x) { return std::sqrt(in_domain(!(x < 0), x)); }},
-           {"log(x, base=None)",
-            [](double x, std::optional<double> base) {
-              return std::log(positive(x)) / (base ? std::log(positive(*base)) : 1);
-            }},
-           {"log2(x)", [](double x) { return std::log2(positive(x)); }},
-           {"log10(x)", [](double x) { return std::log10(positive(x)); }},
-           {"log1p(x)", [](double x) { return std::log1p(in_domain(!(x <= -1), x)); }},
+           {"sqrt(x)", [](const Value&x) { return std::sqrt(in_domain(!(x.number() < 0), x)); }},
+           {"log(x, base=None)", logarithm},
+           {"log2(x)", [](const Value&x) { return std::log2(positive(x)); }},
+           {"log10(x)", [](const Value&x) { return std::log10(positive(x)); }},
+           {"log1p(x)", [](const Value&x) { return std::log1p(in_domain(!(x.number() <= -1), x)); }},
            {"exp(x)", [](double x) { return std::exp(x); }},
            {"pow(x, y)", [](double x, double y) { return std::pow(x, y); }},
            {"sin(x)", [](double x) { return std::sin(x); }},
@@ -37,12 +41,12 @@ void add_math_functions(Namespace& math) {
            {"tan(x)", [](double x) { return std::tan(x); }},
            {"tanh(x)", [](double x) { return std::tanh(x); }},
            {"fabs(x)", [](double x) { return std::abs(x); }},
-           {"floor(x)", [](double x) { return whole(std::floor(x)); }},
-           {"ceil(x)", [](double x) { return whole(std::ceil(x)); }},
+           {"floor(x)", [](double x) { return to_int(std::floor(x)); }},
+           {"ceil(x)", [](double x) { return to_int(std::ceil(x)); }},
            {"isnan(x)", [](double x) { return std::isnan(x); }},
            {"isinf(x)", [](double x) { return std::isinf(x); }},
            {"isfinite(x)", [](double x) { return std::isfinite(x); }},
-           {"prod(sizes)", [](const Dims&sizes) { return sizes.product(); }},
+           {"prod(factors, *, start=1)", product},
        }) {
     math.add(function);
   }
@@ -87,8 +91,6 @@ void add_math(Namespace& library) {
   }
   add_math_functions(library.at("math"));
   add_dtypes(library.at("torch"));
-  library.at("torch").add({"Size(sizes)", [](const Dims& sizes) { return sizes; }});
-  library.at("torch").add({"is_tensor(value)", [](const Value& value) { return value.is_tensor(); }});
 }
 
 }  // namespace culprit::engine

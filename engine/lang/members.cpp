@@ -1,11 +1,13 @@
 #include "engine/lang/members.h"
 
+#include <algorithm>
+
 #include "engine/autograd/in_place.h"
 #include "engine/config/input_error.h"
 #include "engine/lang/containers.h"
 #include "engine/lang/library.h"
 #include "engine/lang/snapshot.h"
-#include "engine/lang/text.h"
+#include "engine/lang/strings.h"
 #include "engine/ops/op.h"
 #include "engine/tensor/errors.h"
 
@@ -37,13 +39,35 @@ Namespace& tensor_methods() {
 }
 
 std::vector<std::string> member_names(const Value& owner) {
-  if (owner.text() != nullptr) return text_methods().names();
+  if (owner.text() != nullptr) return string_methods().names();
   if (!owner.is_tensor()) return owner.object() ? owner.object()->member_names() : std::vector<std::string>();
   std::vector<std::string> names = tensor_methods().member_names();
   for (const Op& op : all_ops()) {
     if ((op.spellings & kProperty) != 0) names.push_back(op.name.text());
   }
   return names;
+}
+
+/// Whether Python's own type has this member, for the names that culprit does not have on it.
+bool python_has(const Value& owner, Symbol name) {
+  const auto among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, name.text()) > 0;
+  };
+  if (owner.is_number()) return among({"real", "imag", "conjugate", "is_integer", "bit_length"});
+  if (owner.text() != nullptr)
+    return among({"split", "strip", "lower", "upper", "replace", "index", "count"});
+  if (owner.object<Dict>() != nullptr) return among({"pop", "popitem", "setdefault", "copy"});
+  if (owner.type_name() == "PackedSequence")
+    return among({"to", "cpu", "cuda", "is_cuda", "half", "float", "double", "int", "long"});
+  const auto* sequence = owner.object<Sequence>();
+  return sequence != nullptr && (name == "count" || (sequence->is_list && among({"sort", "remove"})));
+}
+
+/// The members that mean something else on a NumPy array than on a tensor.
+bool differs_in_numpy(Symbol name) {
+  constexpr std::string_view kNames[] = {"size", "transpose", "repeat", "view",
+                                         "std",  "var",       "sort",   "nonzero"};
+  return std::ranges::count(kNames, name.text()) > 0;
 }
 
 void set_tensor_attribute(const Tensor& tensor, Symbol name, const Value& value) {
@@ -68,22 +92,27 @@ void set_tensor_attribute(const Tensor& tensor, Symbol name, const Value& value)
 }  // namespace
 
 std::optional<Value> find_attribute(const Value& owner, Symbol name) {
-  static const Symbol device_type("type");
+  static const Symbol device_type("type"), own_name("__name__");
   const Native* method = nullptr;
   if (owner.is_tensor()) {
+    if (owner.tensor()->is_ndarray && differs_in_numpy(name))
+      lacks(fmt::format("NumPy's `{}`", name.text()), "do this before `.numpy()`");
     if (const auto function = tensor_methods().attribute(name)) {
       return std::make_shared<BoundMethod>(owner, function->object());
     }
     if (const Op* property = find_op(name, kProperty)) return (*property)(owner);
   } else if (owner.text() != nullptr) {
     if (name == device_type) return owner;  // A device is its name.
-    method = text_methods().find(name);
+    method = string_methods().find(name);
   } else if (Object* object = owner.object()) {
     if (auto value = object->attribute(name)) return value;
+    if (const auto* function = name == own_name ? owner.object<NativeFunction>() : nullptr)
+      return std::string(function->native.signature().name());
     method = object->method(name);
   }
-  if (method == nullptr) return std::nullopt;
-  return std::make_shared<BoundMethod>(owner, method);
+  if (method != nullptr) return std::make_shared<BoundMethod>(owner, method);
+  if (python_has(owner, name)) lacks(fmt::format("`{}.{}`", owner.type_name(), name.text()));
+  return std::nullopt;
 }
 
 Value get_attribute(const Value& owner, Symbol name) {
@@ -107,6 +136,7 @@ void set_attribute(const Value& owner, Symbol name, const Value& value) {
 Value get_item(const Value& owner, const Value& index) {
   static const Symbol name("__getitem__");
   if (owner.is_tensor()) return op(name)(owner, index);
+  if (owner.text() != nullptr) return substring(*owner.text(), index);
   if (owner.object() == nullptr) refuse("'{}' object is not subscriptable", owner.type_name());
   return owner.object()->item(index);
 }

@@ -16,6 +16,8 @@ class ModeBlock : public Object {
 
   std::string type_name() const override { return "context manager"; }
 
+  Value call(Arguments /*arguments*/) override { lacks("decorators", "use a `with` block"); }
+
   void enter() override {
     outer_.push_back(std::exchange(before_, std::nullopt).value_or(context().modes));
     change_(context().modes);
@@ -86,8 +88,8 @@ class Cudnn : public Object {
 
 void add_modes(Namespace& library) {
   Namespace& torch = library.at("torch");
-  torch.add({"no_grad()", [] { return grad_block(false); }});
-  torch.add({"enable_grad()", [] { return grad_block(true); }});
+  torch.add({"no_grad(...)", [] { return grad_block(false); }});
+  torch.add({"enable_grad(...)", [] { return grad_block(true); }});
   torch.add(
       {"inference_mode(mode=True)", [](bool mode) { return grad_block(!mode && context().modes.grad); }});
   torch.add({"set_grad_enabled(mode)", set_grad_enabled});

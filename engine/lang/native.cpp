@@ -55,6 +55,7 @@ struct Signature::Parsed {
   std::vector<Parameter> parameters;
   std::size_t positional = 0;  ///< How many can be given by position.
   std::optional<std::size_t> rest, other_keywords;
+  bool is_abridged = false;
 };
 
 const Signature::Parsed& Signature::parsed() const {
@@ -62,6 +63,11 @@ const Signature::Parsed& Signature::parsed() const {
   auto parsed = std::make_shared<Parsed>();
   bool by_position = true;
   for (std::string_view part : split_parameters(text_)) {
+    if (part == "...") {
+      parsed->is_abridged = true;
+      by_position = false;
+      continue;
+    }
     const std::size_t stars = std::min(part.find_first_not_of('*'), part.size());
     part.remove_prefix(stars);
     by_position &= stars == 0;
@@ -109,6 +115,10 @@ std::vector<Value> Signature::bind(Arguments arguments) const {
   std::vector<Value> bound = std::move(arguments.positional);
   const std::size_t by_position = std::min(bound.size(), shape.positional);
   if (bound.size() > by_position && !shape.rest) {
+    if (shape.is_abridged) {
+      lacks(fmt::format("{}() with {} positional arguments", name(), bound.size()),
+            fmt::format("it knows {}", text_));
+    }
     refuse("{}() takes at most {} positional arguments, but got {}", name(), shape.positional, bound.size());
   }
   const std::vector<Value> extra(bound.begin() + by_position, bound.end());

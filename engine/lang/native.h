@@ -58,7 +58,8 @@ decltype(auto) from_value(const Value& value) {
 
 /// A signature as Python writes one: "softmax(input, dim=None, *, dtype=None)". Defaults are literals or
 /// tuples of them. `*name` gathers the remaining positional arguments in a tuple, and `**name` the
-/// remaining keywords in a dict. "dim|axis" gives a parameter a second name.
+/// remaining keywords in a dict. "dim|axis" gives a parameter a second name. "..." ends the
+/// positional parameters where Python has more of them, which culprit lacks.
 class Signature {
  public:
   /// The text must outlive it. It is parsed on first use, so that start-up pays for nothing unused.

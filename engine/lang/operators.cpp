@@ -1,11 +1,13 @@
 #include "engine/lang/operators.h"
 
 #include <algorithm>
-#include <cmath>
 #include <compare>
 
+#include "engine/config/interrupt.h"
 #include "engine/lang/containers.h"
 #include "engine/lang/nesting.h"
+#include "engine/lang/numbers.h"
+#include "engine/lang/strings.h"
 #include "engine/ops/op.h"
 #include "engine/tensor/errors.h"
 
@@ -21,70 +23,81 @@ const Op& tensor_op(BinaryOp binary) {
   return op(names[static_cast<int>(binary)]);
 }
 
+/// A dict's keys or items, which are sets to Python's operators.
+bool is_set_like(const Value& value) {
+  const auto* sequence = value.object<Sequence>();
+  return sequence != nullptr && (sequence->stands_for == "dict_keys" || sequence->stands_for == "dict_items");
+}
+
+/// Whether Python has operators for it that culprit does not: a set, a container of modules, or a type.
+bool has_more_operators(const Value& value) {
+  if (value.object<Sequence>() != nullptr || value.object<Dict>() != nullptr) return is_set_like(value);
+  return value.object() != nullptr && (value.object()->length() || value.object<NativeFunction>() != nullptr);
+}
+
+bool is_ndarray(const Value& value) { return value.is_tensor() && value.tensor()->is_ndarray; }
+
 [[noreturn]] void unsupported(BinaryOp op, const Value& left, const Value& right) {
   constexpr const char* kSigns[] = {"+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^"};
-  refuse("unsupported operand types for {}: '{}' and '{}'", kSigns[static_cast<int>(op)], left.type_name(),
-         right.type_name());
+  const std::string operands =
+      fmt::format("{}: '{}' and '{}'", kSigns[static_cast<int>(op)], left.type_name(), right.type_name());
+  const bool has_tensor = left.is_tensor() || right.is_tensor();
+  if (has_tensor ? is_ndarray(left) || is_ndarray(right)
+                 : has_more_operators(left) || has_more_operators(right))
+    lacks("the operator " + operands);
+  refuse("unsupported operand types for {}", operands);
 }
 
-/// Nothing where the result is not an integer that fits, and so is computed as a float.
-std::optional<std::int64_t> on_integers(BinaryOp op, std::int64_t a, std::int64_t b) {
-  std::int64_t result = 1;
-  const auto unless = [&](bool overflowed) { return overflowed ? std::nullopt : std::optional(result); };
-  const auto rounds_wrong_way = [&] { return a % b != 0 && (a < 0) != (b < 0); };
-  switch (op) {
-    case BinaryOp::Add: return unless(__builtin_add_overflow(a, b, &result));
-    case BinaryOp::Sub: return unless(__builtin_sub_overflow(a, b, &result));
-    case BinaryOp::Mul: return unless(__builtin_mul_overflow(a, b, &result));
-    case BinaryOp::FloorDiv:
-      return b == -1 ? on_integers(BinaryOp::Sub, 0, a) : a / b - (rounds_wrong_way() ? 1 : 0);
-    case BinaryOp::Mod: return b == -1 ? 0 : a % b + (rounds_wrong_way() ? b : 0);
-    case BinaryOp::BitAnd: return a & b;
-    case BinaryOp::BitOr: return a | b;
-    case BinaryOp::BitXor: return a ^ b;
-    case BinaryOp::Pow:
-      if (b < 0) return std::nullopt;
-      for (; b > 0; b /= 2) {
-        if (b % 2 == 1 && __builtin_mul_overflow(result, a, &result)) return std::nullopt;
-        if (b > 1 && __builtin_mul_overflow(a, a, &a)) return std::nullopt;
-      }
-      return result;
-    default: return std::nullopt;
-  }
+template <class Items>
+Items repeated(const Items& items, std::int64_t times) {
+  check_length(static_cast<double>(times) * static_cast<double>(items.size()));
+  Items all;
+  for (std::int64_t i = 0; i < times && !items.empty(); ++i)
+    all.insert(all.end(), items.begin(), items.end());
+  return all;
 }
 
-Value on_numbers(BinaryOp op, const Value& left, const Value& right) {
-  const double a = left.number(), b = right.number();
-  if (b == 0 && (op == BinaryOp::Div || op == BinaryOp::FloorDiv || op == BinaryOp::Mod))
-    refuse("division by zero");
-  if (left.is_integer() && right.is_integer()) {
-    if (const auto whole = on_integers(op, left.integer(), right.integer())) return *whole;
-  }
-  switch (op) {
-    case BinaryOp::Add: return a + b;
-    case BinaryOp::Sub: return a - b;
-    case BinaryOp::Mul: return a * b;
-    case BinaryOp::Div: return a / b;
-    case BinaryOp::FloorDiv: return std::floor(a / b);
-    case BinaryOp::Mod: return a - std::floor(a / b) * b;
-    case BinaryOp::Pow: return std::pow(a, b);
-    default: unsupported(op, left, right);
-  }
+template <class Items>
+Items joined(Items first, const Items& second) {
+  check_length(static_cast<double>(first.size() + second.size()));
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
-Value repeat(const Sequence& sequence, std::int64_t times) {
-  check_length(static_cast<double>(times) * static_cast<double>(sequence.items.size()));
-  std::vector<Value> items;
-  for (std::int64_t i = 0; i < times && !sequence.items.empty(); ++i) {
-    items.insert(items.end(), sequence.items.begin(), sequence.items.end());
-  }
-  return std::make_shared<Sequence>(std::move(items), sequence.is_list);
+std::optional<Value> repeat(const Value& items, const Value& times) {
+  const bool is_count = times.is_integer() ||
+                        (times.is_tensor() && !times.tensor().is_floating() && times.tensor().numel() == 1);
+  if (!is_count) return std::nullopt;
+  if (items.text() != nullptr) return repeated(*items.text(), times.integer());
+  const auto* sequence = items.object<Sequence>();
+  if (sequence == nullptr) return std::nullopt;
+  return std::make_shared<Sequence>(repeated(sequence->items, times.integer()), sequence->is_list);
+}
+
+std::optional<Value> on_containers(BinaryOp op, const Value& left, const Value& right) {
+  if (op == BinaryOp::Mul)
+    return left.is_number() || left.is_tensor() ? repeat(right, left) : repeat(left, right);
+  if (op == BinaryOp::Mod && left.text() != nullptr) return percent_format(*left.text(), right);
+  if (op == BinaryOp::Add && left.text() != nullptr && right.text() != nullptr)
+    return joined(*left.text(), *right.text());
+  const auto *first = left.object<Sequence>(), *second = right.object<Sequence>();
+  if (op == BinaryOp::Add && first != nullptr && second != nullptr)
+    return std::make_shared<Sequence>(joined(first->items, second->items), first->is_list);
+  if (op == BinaryOp::BitOr && left.object<Dict>() != nullptr && right.object<Dict>() != nullptr)
+    return make_dict(joined(entries_of(left), entries_of(right)));
+  return std::nullopt;
 }
 
 std::partial_ordering order_of(const Value& left, const Value& right) {
   if (left.is_integer() && right.is_integer()) return left.integer() <=> right.integer();
   if (left.text() != nullptr && right.text() != nullptr) return *left.text() <=> *right.text();
-  return left.number() <=> right.number();
+  const auto *first = left.object<Sequence>(), *second = right.object<Sequence>();
+  if (first == nullptr || second == nullptr) return left.number() <=> right.number();
+  if (is_set_like(left)) lacks("the order of sets");
+  const NestingGuard guard;
+  const auto [a, b] = std::ranges::mismatch(first->items, second->items, same_or_equal);
+  if (a != first->items.end() && b != second->items.end()) return order_of(*a, *b);
+  return first->items.size() <=> second->items.size();
 }
 
 bool contains(const Value& container, const Value& item) {
@@ -93,7 +106,15 @@ bool contains(const Value& container, const Value& item) {
   if (auto* dict = container.object<Dict>()) return dict->find(item) != nullptr;
   if (container.is_tensor()) return op("any")(apply(CompareOp::Eq, container, item)).truth();
   return std::ranges::any_of(container.elements(),
-                             [&](const Value& element) { return element.is(item) || equal(element, item); });
+                             [&](const Value& element) { return same_or_equal(element, item); });
+}
+
+bool equal_dicts(const Dict& left, Dict& right) {
+  const NestingGuard guard;
+  return left.length() == right.length() && std::ranges::all_of(left.entries(), [&](const auto& entry) {
+           const Value* other = right.find(entry.first);
+           return other != nullptr && same_or_equal(entry.second, *other);
+         });
 }
 
 bool is_operand(const Value& value) { return value.is_tensor() || value.is_number(); }
@@ -108,39 +129,37 @@ Value apply(ast::UnaryOp unary, const Value& operand) {
   static const Symbol negate("neg"), invert("bitwise_not");
   switch (unary) {
     case ast::UnaryOp::Not: return !operand.truth();
-    case ast::UnaryOp::Plus: return operand;
+    case ast::UnaryOp::Plus: return operand.is_integer() ? Value(operand.integer()) : operand;
     case ast::UnaryOp::Invert: return operand.is_tensor() ? op(invert)(operand) : Value(~operand.integer());
     case ast::UnaryOp::Negate: break;
   }
   if (operand.is_tensor()) return op(negate)(operand);
-  return operand.is_integer() ? on_numbers(BinaryOp::Sub, 0, operand) : Value(-operand.number());
+  return operand.is_integer() ? apply(BinaryOp::Sub, 0, operand) : Value(-operand.number());
 }
 
 Value apply(BinaryOp op, const Value& left, const Value& right) {
+  check_interrupt();
   if (on_tensors(left, right)) return tensor_op(op)(left, right);
-  if (left.is_number() && right.is_number()) return on_numbers(op, left, right);
-  const auto* first = left.object<Sequence>();
-  const auto* second = right.object<Sequence>();
-  if (op == BinaryOp::Add && left.text() != nullptr && right.text() != nullptr)
-    return *left.text() + *right.text();
-  if (op == BinaryOp::Add && first != nullptr && second != nullptr) {
-    std::vector<Value> items = first->items;
-    items.insert(items.end(), second->items.begin(), second->items.end());
-    check_length(static_cast<double>(items.size()));
-    return std::make_shared<Sequence>(std::move(items), first->is_list);
-  }
-  if (op == BinaryOp::Mul && first != nullptr && right.is_integer()) return repeat(*first, right.integer());
-  if (op == BinaryOp::Mul && second != nullptr && left.is_integer()) return repeat(*second, left.integer());
-  unsupported(op, left, right);
+  std::optional<Value> result =
+      left.is_number() && right.is_number() ? on_numbers(op, left, right) : on_containers(op, left, right);
+  if (!result) unsupported(op, left, right);
+  return std::move(*result);
 }
 
 Value apply_augmented(BinaryOp op, const Value& left, const Value& right) {
   if (left.is_tensor() && is_operand(right) && op != BinaryOp::MatMul)
     return tensor_op(op).call_in_place({{left, right}});
   auto* list = left.object<Sequence>();
-  if (list == nullptr || !list->is_list || op != BinaryOp::Add) return apply(op, left, right);
-  for (const Value& item : right.elements()) list->items.push_back(item);
-  check_length(static_cast<double>(list->items.size()));
+  if (auto* dict = left.object<Dict>(); dict != nullptr && op == BinaryOp::BitOr) {
+    dict->update(entries_of(right));
+  } else if (list != nullptr && list->is_list && op == BinaryOp::Add) {
+    for (const Value& item : right.elements()) list->items.push_back(item);
+    check_length(static_cast<double>(list->items.size()));
+  } else if (list != nullptr && list->is_list && op == BinaryOp::Mul) {
+    list->items = apply(op, left, right).elements();
+  } else {
+    return apply(op, left, right);
+  }
   return left;
 }
 
@@ -148,6 +167,8 @@ Value apply(CompareOp compare, const Value& left, const Value& right) {
   static const Symbol names[] = {"eq", "ne", "lt", "le", "gt", "ge"};
   if (compare <= CompareOp::Ge && on_tensors(left, right))
     return op(names[static_cast<int>(compare)])(left, right);
+  if (compare <= CompareOp::Ge && is_ndarray(left) && right.object<Sequence>() != nullptr)
+    lacks("the comparison of an array with a list");
   switch (compare) {
     case CompareOp::Eq: return equal(left, right);
     case CompareOp::Ne: return !equal(left, right);
@@ -166,11 +187,20 @@ Value apply(CompareOp compare, const Value& left, const Value& right) {
 bool equal(const Value& left, const Value& right) {
   if (on_tensors(left, right)) return apply(CompareOp::Eq, left, right).truth();
   if (left.is_number() && right.is_number()) return std::is_eq(order_of(left, right));
-  const auto* first = left.object<Sequence>();
-  const auto* second = right.object<Sequence>();
+  if (left.object<Dict>() != nullptr && right.object<Dict>() != nullptr)
+    return equal_dicts(*left.object<Dict>(), *right.object<Dict>());
+  const auto *first = left.object<Sequence>(), *second = right.object<Sequence>();
   if (first == nullptr || second == nullptr) return left.is(right);
   const NestingGuard guard;
-  return first->is_list == second->is_list && std::ranges::equal(first->items, second->items, equal);
+  if (first->is_list != second->is_list || (first->is_list && first->stands_for != second->stands_for))
+    return false;
+  if (is_set_like(left)) return std::ranges::is_permutation(first->items, second->items, same_or_equal);
+  return std::ranges::equal(first->items, second->items, same_or_equal);
+}
+
+bool same_or_equal(const Value& left, const Value& right) {
+  check_interrupt();
+  return left.is(right) || equal(left, right);
 }
 
 }  // namespace culprit::engine

@@ -8,10 +8,12 @@ namespace culprit::engine {
 
 Value apply(ast::UnaryOp op, const Value& operand);
 Value apply(ast::BinaryOp op, const Value& left, const Value& right);
-/// `left op= right`, which writes in place if `left` is a tensor or a list.
+/// `left op= right`, which writes in place if `left` is a tensor, a list or a dict.
 Value apply_augmented(ast::BinaryOp op, const Value& left, const Value& right);
 Value apply(ast::CompareOp op, const Value& left, const Value& right);
 
 bool equal(const Value& left, const Value& right);
+/// How a container compares its items.
+bool same_or_equal(const Value& left, const Value& right);
 
 }  // namespace culprit::engine

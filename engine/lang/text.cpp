@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/config/input_error.h"
 #include "engine/lang/containers.h"
 #include "engine/lang/nesting.h"
 #include "engine/tensor/errors.h"
@@ -42,12 +43,17 @@ std::string nested_text(const Tensor& tensor, std::span<const double> values, in
 std::string container_text(const Value& value) {
   const NestingGuard guard;
   std::vector<std::string> parts;
+  double length = 0;
+  const auto add = [&](std::string part) {
+    check_length(length += static_cast<double>(part.size()));
+    parts.push_back(std::move(part));
+  };
   if (const auto* dict = value.object<Dict>()) {
-    for (const auto& [key, item] : dict->entries) parts.push_back(repr(key) + ": " + repr(item));
+    for (const auto& [key, item] : dict->entries()) add(repr(key) + ": " + repr(item));
     return fmt::format("{{{}}}", fmt::join(parts, ", "));
   }
   const Sequence& sequence = *value.object<Sequence>();
-  for (const Value& item : sequence.items) parts.push_back(repr(item));
+  for (const Value& item : sequence.items) add(repr(item));
   if (sequence.is_list) return fmt::format("[{}]", fmt::join(parts, ", "));
   return fmt::format("({}{})", fmt::join(parts, ", "), parts.size() == 1 ? "," : "");
 }
@@ -56,22 +62,6 @@ std::string container_text(const Value& value) {
 Value plain(const Value& value) {
   if (!value.is_tensor() || value.tensor().dim() > 0) return value;
   return value.tensor().is_floating() ? Value(value.number()) : Value(value.integer());
-}
-
-std::string fill_in(const std::string& pattern, const std::vector<Value>& values) {
-  std::string text;
-  std::size_t used = 0, done = 0;
-  for (std::size_t open; (open = pattern.find('{', done)) != std::string::npos;) {
-    const std::size_t close = pattern.find('}', open);
-    const std::string field = pattern.substr(open + 1, close - open - 1);
-    if (close == std::string::npos || used == values.size() || (!field.empty() && field.front() != ':')) {
-      throw InputError("format() takes one argument for each {} or {:spec}", "use an f-string");
-    }
-    text +=
-        pattern.substr(done, open - done) + format_value(values[used++], field.substr(field.empty() ? 0 : 1));
-    done = close + 1;
-  }
-  return text + pattern.substr(done);
 }
 
 }  // namespace
@@ -109,25 +99,6 @@ std::string format_value(const Value& value, const std::string& spec) {
   } catch (const fmt::format_error&) {
     throw InputError(fmt::format("the format `{}` does not suit a {}", spec, shown.type_name()));
   }
-}
-
-const Methods& text_methods() {
-  static const Methods methods{
-      {"startswith(self, prefix)",
-       [](const std::string& self, const std::string& part) { return self.starts_with(part); }},
-      {"endswith(self, suffix)",
-       [](const std::string& self, const std::string& part) { return self.ends_with(part); }},
-      {"find(self, part)",
-       [](const std::string& self, const std::string& part) {
-         return static_cast<std::int64_t>(self.find(part));
-       }},
-      {"format(self, *values)", fill_in},
-      {"join(self, parts)",
-       [](const std::string& self, const std::vector<std::string>& parts) {
-         return fmt::format("{}", fmt::join(parts, self));
-       }},
-  };
-  return methods;
 }
 
 }  // namespace culprit::engine

@@ -12,6 +12,4 @@ std::string repr(const Value& value);
 /// Python's `format(value, spec)`.
 std::string format_value(const Value& value, const std::string& spec);
 
-const Methods& text_methods();
-
 }  // namespace culprit::engine

@@ -2,18 +2,43 @@
 
 #include "engine/lang/containers.h"
 #include "engine/lang/native.h"
+#include "engine/lang/numbers.h"
+#include "engine/lang/strings.h"
 #include "engine/ops/op.h"
+#include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 
 namespace culprit::engine {
 
-Value::Value(const Dims& dims) : Value(make_tuple({dims.begin(), dims.end()})) {}
+Value::Value(const Dims& dims) : Value(make_tuple({dims.begin(), dims.end()})) {
+  object<Sequence>()->stands_for = "torch.Size";
+}
 Value::Value(const std::vector<Tensor>& tensors) : Value(make_tuple({tensors.begin(), tensors.end()})) {}
 Value::Value(const Value&) = default;
 Value::Value(Value&&) noexcept = default;
 Value& Value::operator=(const Value&) = default;
 Value& Value::operator=(Value&&) noexcept = default;
-Value::~Value() = default;
+
+// Past some depth, objects wait for the outermost destructor, so that no nesting can overflow the stack.
+Value::~Value() {
+  constexpr int kDeepest = 50;
+  thread_local int depth = 0;
+  thread_local std::vector<std::shared_ptr<Object>>* waiting = nullptr;
+  auto* object = std::get_if<std::shared_ptr<Object>>(&held_);
+  if (object == nullptr || object->use_count() != 1) return;
+  const Scoped deeper(depth, depth + 1);
+  if (depth > kDeepest) {
+    waiting->push_back(std::move(*object));
+    return;
+  }
+  std::vector<std::shared_ptr<Object>> postponed;
+  const Scoped collecting(waiting, depth == 1 ? &postponed : waiting);
+  object->reset();
+  while (!postponed.empty()) {
+    const std::shared_ptr<Object> next = std::move(postponed.back());
+    postponed.pop_back();
+  }
+}
 
 const std::string* Value::text() const {
   const auto* text = get_if<std::shared_ptr<const std::string>>();
@@ -26,13 +51,16 @@ const Tensor& Value::tensor() const {
 }
 
 std::int64_t Value::integer() const {
+  if (is_guess) ++context().guesses;
   if (const auto* whole = get_if<std::int64_t>()) return *whole;
   if (const auto* flag = get_if<bool>()) return *flag ? 1 : 0;
+  check_not_huge(*this);
   if (!is_tensor() || tensor().is_floating()) wrong_type("int", *this);
   return static_cast<std::int64_t>(tensor().item());
 }
 
 double Value::number() const {
+  if (is_guess) ++context().guesses;
   if (const auto* real = get_if<double>()) return *real;
   if (is_integer()) return static_cast<double>(integer());
   if (!is_tensor()) wrong_type("a number", *this);
@@ -45,6 +73,7 @@ std::vector<Value> Value::elements() const {
     if (tensor().dim() == 0) refuse("iteration over a 0-d tensor");
     return op(unbind)(*this).elements();
   }
+  if (text() != nullptr) return characters_of(*text());
   if (object() == nullptr) refuse("'{}' object is not iterable", type_name());
   return object()->elements();
 }
@@ -55,9 +84,7 @@ bool Value::truth() const {
   }
   if (is_number() || is_tensor()) return number() != 0;
   if (text() != nullptr) return !text()->empty();
-  if (const auto* sequence = object<Sequence>()) return !sequence->items.empty();
-  if (const auto* dict = object<Dict>()) return !dict->entries.empty();
-  return !is_none();
+  return object() != nullptr ? object()->length() != 0 : !is_none();
 }
 
 std::string Value::type_name() const {
@@ -76,7 +103,7 @@ bool Value::is(const Value& other) const {
 }
 
 void Object::set_attribute(Symbol name, const Value& /*value*/) {
-  refuse("cannot set attribute '{}' of '{}' object", name.text(), type_name());
+  lacks(fmt::format("setting `{}` on '{}' objects", name.text(), type_name()));
 }
 Value Object::call(
     Arguments /*arguments*/) {  // NOLINT(performance-unnecessary-value-param): overrides move it

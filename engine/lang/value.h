@@ -73,6 +73,9 @@ class Value {
   /// Python's `is`.
   bool is(const Value& other) const;
 
+  /// Set on a number that a shapes-only run made up, or computed from one. Reading it counts as a guess.
+  bool is_guess = false;
+
  private:
   std::variant<None, Ellipsis, bool, std::int64_t, double, std::shared_ptr<const std::string>, DType, Tensor,
                std::shared_ptr<Object>>
@@ -105,6 +108,8 @@ class Object : public std::enable_shared_from_this<Object> {
   virtual Value item(const Value& index);
   virtual void set_item(const Value& index, const Value& value);
   virtual std::vector<Value> elements();
+  /// `len()`, if it is a container.
+  virtual std::optional<std::int64_t> length() const { return std::nullopt; }
 
   /// For `with`.
   virtual void enter();

@@ -17,11 +17,15 @@ class Container : public Module {
     refuse("Module [{}] is missing the required \"forward\" function", type_name());
   }
 
+  std::optional<std::int64_t> length() const override { return size(); }
+
+  Role holds() const { return holds_; }
+  std::int64_t size() const { return std::ssize(places_of(holds_)); }
+  const Member& at(std::int64_t position) const { return members()[places_of(holds_)[position]]; }
+
   Entries entries() const {
     Entries found;
-    for (const Member& member : members()) {
-      if (member.role == holds_) found.emplace_back(member.name, member.value);
-    }
+    for (std::int64_t i = 0; i < size(); ++i) found.emplace_back(at(i).name, at(i).value);
     return found;
   }
 
@@ -35,19 +39,15 @@ class Container : public Module {
     if (holds_ == Role::Child && !value.is_none() && value.object<Module>() == nullptr) {
       refuse("{} is not a Module subclass", value.type_name());
     }
+    if (holds_ == Role::Parameter && !value.is_none() && !value.is_tensor())
+      lacks(fmt::format("'{}' objects in a {}", value.type_name(), type_name()));
     const bool wraps = holds_ == Role::Parameter && !value.is_none() && !value.tensor()->is_parameter;
     add(key, wraps ? make_parameter(value.tensor()) : value, holds_);
   }
 
   /// From a dict, or from pairs.
   void put_all(const Value& source) {
-    const bool is_mapping = source.object<Dict>() != nullptr || source.object<Container>() != nullptr;
-    for (const Value& element : source.elements()) {
-      const std::vector<Value> pair =
-          is_mapping ? std::vector{element, source.object()->item(element)} : element.elements();
-      if (pair.size() != 2) refuse("expected pairs of a name and a value, but got {} items", pair.size());
-      put(from_value<std::string>(pair[0]), pair[1]);
-    }
+    for (const auto& [key, value] : entries_of(source)) put(from_value<std::string>(key), value);
   }
 
  private:
@@ -87,39 +87,35 @@ class List : public ContainerOf<List> {
   std::vector<Value> elements() override { return values(); }
 
   Value item(const Value& index) override {
-    const Entries all = entries();
     const auto* slice = index.object<Slice>();
-    if (slice == nullptr) return all[position(index)].second;
+    if (slice == nullptr) return at(position(index)).value;
     // A slice is a container of the same modules, which has no path of its own.
-    const auto part =
-        std::make_shared<List>(type_name(), is_a("ParameterList") ? Role::Parameter : Role::Child);
-    const auto [start, count, step] = slice->resolve(std::ssize(all));
+    const auto part = std::make_shared<List>(type_name(), holds());
+    const auto [start, count, step] = slice->resolve(size());
     for (std::int64_t i = 0; i < count; ++i) {
-      const auto& [name, value] = all[start + i * step];
-      part->put(is_a("Sequential") ? name : Symbol(std::to_string(i)), value);
+      const Member& member = at(start + i * step);
+      part->put(is_a("Sequential") ? member.name : Symbol(std::to_string(i)), member.value);
     }
     return part;
   }
 
-  void set_item(const Value& index, const Value& value) override {
-    put(entries()[position(index)].first, value);
-  }
+  void set_item(const Value& index, const Value& value) override { put(at(position(index)).name, value); }
 
   Value extend(const std::vector<Value>& more) {
-    std::size_t count = entries().size();
+    std::int64_t count = size();
     for (const Value& value : more) put(std::to_string(count++), value);
     return shared_from_this();
   }
 
  private:
   std::int64_t position(const Value& index) const {
-    const std::int64_t given = index.integer(), count = std::ssize(entries());
+    const std::int64_t given = index.integer(), count = size();
     if (given < -count || given >= count) refuse("index {} is out of range", given);
     return given < 0 ? given + count : given;
   }
 
   Value renumber(const std::vector<Value>& all) {
-    for (const auto& [name, _] : entries()) remove(name);
+    remove_all(holds());
     return extend(all);
   }
 };
@@ -132,12 +128,14 @@ const Methods& List::methods() {
       {"insert(self, index, module)",
        [](List& self, const Value& index, const Value& value) {
          std::vector<Value> all = self.values();
-         all.insert(index.integer() == std::ssize(all) ? all.end() : all.begin() + self.position(index),
-                    value);
+         const bool at_end =
+             self.is_a("Sequential") ? index.integer() == self.size() : index.integer() >= self.size();
+         all.insert(at_end ? all.end() : all.begin() + self.position(index), value);
          return self.renumber(all);
        }},
       {"pop(self, key)",
        [](List& self, const Value& index) {
+         if (index.object<Slice>() != nullptr) lacks("pop() of a slice");
          std::vector<Value> all = self.values();
          Value taken = all[self.position(index)];
          all.erase(all.begin() + self.position(index));
@@ -171,7 +169,7 @@ class Mapping : public ContainerOf<Mapping> {
 
 const Methods& Mapping::methods() {
   static const Methods methods{
-      {"keys(self)", [](Mapping& self) { return make_list(self.elements()); }},
+      {"keys(self)", [](Mapping& self) { return make_stand_in("dict_keys", self.elements()); }},
       {"values(self)", [](Mapping& self) { return make_list(self.values()); }},
       {"items(self)",
        [](Mapping& self) {

@@ -166,11 +166,11 @@ void add_initializers(Namespace& nn) {
            {"uniform_(tensor, a=0.0, b=1.0)", with_numbers<init::uniform>},
            {"normal_(tensor, mean=0.0, std=1.0)", with_numbers<init::normal>},
            {"trunc_normal_(tensor, mean=0.0, std=1.0, a=-2.0, b=2.0)", truncated_normal},
-           {"xavier_uniform_(tensor, gain=1.0)", with_number<init::xavier_uniform>},
-           {"xavier_normal_(tensor, gain=1.0)", with_number<init::xavier_normal>},
+           {"xavier_uniform_(tensor, gain=1.0, ...)", with_number<init::xavier_uniform>},
+           {"xavier_normal_(tensor, gain=1.0, ...)", with_number<init::xavier_normal>},
            {"kaiming_uniform_(tensor, a=0, mode='fan_in', nonlinearity='leaky_relu')", kaiming<true>},
            {"kaiming_normal_(tensor, a=0, mode='fan_in', nonlinearity='leaky_relu')", kaiming<false>},
-           {"orthogonal_(tensor, gain=1)", orthogonal},
+           {"orthogonal_(tensor, gain=1, ...)", orthogonal},
        }) {
     nn.at("init").add(function);
     // Older code leaves the underscore out.

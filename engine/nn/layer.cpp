@@ -1,6 +1,7 @@
 #include "engine/nn/layer.h"
 
 #include "engine/config/input_error.h"
+#include "engine/lang/nesting.h"
 #include "engine/tensor/errors.h"
 
 namespace culprit::engine {
@@ -10,6 +11,7 @@ using Copies = std::unordered_map<const void*, Value>;
 using CopyTensor = std::function<Tensor(const Tensor&, Module::Role)>;
 
 std::shared_ptr<Module> copy_below(const Module& module, const CopyTensor& copy_tensor, Copies& copies) {
+  const NestingGuard guard;
   std::shared_ptr<Module> copy = module.shallow_copy();
   for (const auto& [name, value, role] : module.members()) {
     if (role == Module::Role::Plain || value.is_none()) continue;

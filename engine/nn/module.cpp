@@ -4,6 +4,7 @@
 
 #include "engine/autograd/in_place.h"
 #include "engine/lang/library.h"
+#include "engine/lang/nesting.h"
 #include "engine/lang/snapshot.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/run/observer.h"
@@ -25,6 +26,7 @@ std::string dotted(const std::string& prefix, Symbol name) {
 /// Parents first. Without `seen`, a module that has several paths is listed under each.
 void collect_modules(Module& module, const std::string& path, std::unordered_set<const Module*>* seen,
                      NamedModules& found) {
+  const NestingGuard guard;
   if (seen != nullptr && !seen->insert(&module).second) return;
   found.emplace_back(path, std::static_pointer_cast<Module>(module.shared_from_this()));
   for (const Module::Member& member : module.members()) {
@@ -64,8 +66,28 @@ Role role_of_assignment(Symbol name, const Value& value, Role previous) {
 Module::Module(std::string type) : created_at(context().site), type_(std::move(type)) {}
 
 const Value* Module::find(Symbol name) const {
-  const auto member = std::ranges::find(members_, name, &Member::name);
-  return member == members_.end() ? nullptr : &member->value;
+  const Member* member = find_member(name);
+  return member != nullptr ? &member->value : nullptr;
+}
+
+const Module::Member* Module::find_member(Symbol name) const {
+  const auto place = index_.by_name.find(name.id());
+  return place == index_.by_name.end() ? nullptr : &members_[place->second];
+}
+
+std::span<const std::size_t> Module::places_of(Role role) const {
+  const auto places = index_.by_role.find(role);
+  return places == index_.by_role.end() ? std::span<const std::size_t>() : places->second;
+}
+
+void Module::index_member(std::size_t place) {
+  index_.by_name[members_[place].name.id()] = place;
+  index_.by_role[members_[place].role].push_back(place);
+}
+
+void Module::index_all() {
+  index_ = {};
+  for (std::size_t place = 0; place < members_.size(); ++place) index_member(place);
 }
 
 void Module::add(Symbol name, Value value, Role role) {
@@ -74,30 +96,36 @@ void Module::add(Symbol name, Value value, Role role) {
       if (below.get() == this) refuse("cannot add '{}': a module cannot contain itself", name.text());
     }
   }
-  const auto member = std::ranges::find(members_, name, &Member::name);
-  if (member == members_.end()) {
+  const auto place = index_.by_name.find(name.id());
+  if (place == index_.by_name.end()) {
     members_.push_back({name, std::move(value), role});
+    index_member(members_.size() - 1);
     return;
   }
+  Member& member = members_[place->second];
   // A buffer that a step rebinds keeps its name in reports.
-  if (role != Role::Plain && value.is_tensor() && member->value.is_tensor() &&
+  if (role != Role::Plain && value.is_tensor() && member.value.is_tensor() &&
       value.tensor()->name == ""_name) {
-    value.tensor()->name = member->value.tensor()->name;
+    value.tensor()->name = member.value.tensor()->name;
   }
-  *member = {name, std::move(value), role};
+  member.value = std::move(value);
+  if (std::exchange(member.role, role) != role) index_all();
 }
 
 void Module::remove(Symbol name) {
   std::erase_if(members_, [&](const Member& member) { return member.name == name; });
+  index_all();
+}
+
+void Module::remove_all(Role role) {
+  std::erase_if(members_, [&](const Member& member) { return member.role == role; });
+  index_all();
 }
 
 std::optional<Value> Module::attribute(Symbol name) {
   if (const Value* value = find(name)) return *value;
   if (name == "training"_name) return Value(training);
-  if (name != "__class__"_name) return std::nullopt;
-  const auto type = std::make_shared<Namespace>(type_);
-  type->add("__name__"_name, type_);
-  return type;
+  return name == "__class__"_name ? library().attribute(type_) : std::nullopt;
 }
 
 void Module::set_attribute(Symbol name, const Value& value) {
@@ -107,8 +135,8 @@ void Module::set_attribute(Symbol name, const Value& value) {
     mode_set_on = path;
     return;
   }
-  const auto member = std::ranges::find(members_, name, &Member::name);
-  add(name, value, role_of_assignment(name, value, member == members_.end() ? Role::Plain : member->role));
+  const Member* member = find_member(name);
+  add(name, value, role_of_assignment(name, value, member != nullptr ? member->role : Role::Plain));
 }
 
 const Native* Module::method(Symbol name) const { return module_methods().find(name); }
@@ -121,6 +149,7 @@ std::vector<std::string> Module::member_names() const {
 }
 
 Value Module::call(Arguments arguments) {
+  const NestingGuard guard;
   Context& run = context();
   // A module that is made in a step has no path, and counts as part of its caller.
   const Scoped named(run.site.module, path == ""_name ? run.site.module : path);
@@ -140,6 +169,7 @@ Value Module::call(Arguments arguments) {
 
 void Module::keep(Snapshot& snapshot) {
   snapshot.keep(members_);
+  snapshot.keep(index_);
   snapshot.keep(computed_members);
   snapshot.keep(training);
   snapshot.keep(mode_set_at);

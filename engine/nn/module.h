@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <unordered_map>
 
 #include "engine/lang/native.h"
 
@@ -39,9 +41,13 @@ class Module : public Object {
   /// Replaces any member of that name, in its place.
   void add(Symbol name, Value value, Role role);
   void remove(Symbol name);
+  void remove_all(Role role);
   /// Null if there is none. A built-in layer has its constructor's arguments as plain members.
   const Value* find(Symbol name) const;
+  const Member* find_member(Symbol name) const;
   const std::vector<Member>& members() const { return members_; }
+  /// Where the members with this role are in members().
+  std::span<const std::size_t> places_of(Role role) const;
 
   /// This module and all below it, parents first and each once, with dotted paths from this one.
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> named_modules();
@@ -68,8 +74,16 @@ class Module : public Object {
   std::vector<Symbol> constructor_parameters;
 
  private:
+  void index_member(std::size_t place);
+  void index_all();
+
   std::string type_;
   std::vector<Member> members_;
+  /// Places in `members_`, so that a container of many layers finds each at once.
+  struct Index {
+    std::unordered_map<std::uint32_t, std::size_t> by_name;
+    std::map<Role, std::vector<std::size_t>> by_role;
+  } index_;
 };
 
 /// The methods that every module has, such as `parameters` and `to`.

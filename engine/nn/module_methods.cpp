@@ -1,7 +1,11 @@
 // What a config can call on any module.
 #include <fmt/ranges.h>
 
+#include <sstream>
+#include <unordered_set>
+
 #include "engine/lang/containers.h"
+#include "engine/lang/nesting.h"
 #include "engine/nn/module.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/tensor/context.h"
@@ -26,10 +30,10 @@ Named at_depth(const std::vector<std::pair<std::string, Item>>& items, bool recu
 
 Named children(Module& module) {
   Named found;
+  std::unordered_set<const Object*> seen;
   for (const Module::Member& member : module.members()) {
     if (member.role != Role::Child || member.value.is_none()) continue;
-    const auto same = [&](const auto& earlier) { return earlier.second.is(member.value); };
-    if (std::ranges::none_of(found, same)) found.emplace_back(member.name.text(), member.value);
+    if (seen.insert(member.value.object()).second) found.emplace_back(member.name.text(), member.value);
   }
   return found;
 }
@@ -50,6 +54,7 @@ Value with_names(const Named& items, const std::string& prefix = "") {
 }
 
 Value apply(Module& module, Object& function) {
+  const NestingGuard guard;
   for (const auto& [_, child] : children(module)) apply(*child.object<Module>(), function);
   function.call({{handle(module)}});
   return handle(module);
@@ -87,8 +92,8 @@ void register_member(Module& module, const std::string& name, const Value& value
     refuse("a member's name can't be empty or contain \".\", but got \"{}\"", name);
   }
   const auto stored_as = [](Role kind) { return kind == Role::TransientBuffer ? Role::Buffer : kind; };
-  const auto existing = std::ranges::find(module.members(), Symbol(name), &Module::Member::name);
-  if (existing != module.members().end() && stored_as(existing->role) != stored_as(role)) {
+  const Module::Member* existing = module.find_member(name);
+  if (existing != nullptr && stored_as(existing->role) != stored_as(role)) {
     refuse("attribute '{}' already exists", name);
   }
   if (!value.is_none()) {
@@ -103,10 +108,18 @@ void add_module(Module& module, const std::string& name, const Value& child) {
   register_member(module, name, child, Role::Child);
 }
 
-Value lookup(const Named& items, const std::string& path, std::string_view kind) {
-  const auto found = std::ranges::find(items, path, &Named::value_type::first);
-  if (found == items.end()) refuse("`{}` is not {} of this module", path, kind);
-  return found->second;
+Value lookup(const Module& root, const std::string& path, std::initializer_list<Role> roles,
+             std::string_view kind) {
+  const Module* owner = &root;
+  const Module::Member* member = nullptr;
+  std::istringstream names(path);
+  for (std::string name; std::getline(names, name, '.');) {
+    member = owner != nullptr ? owner->find_member(name) : nullptr;
+    owner = member != nullptr ? member->value.object<Module>() : nullptr;
+  }
+  if (member == nullptr || std::ranges::count(roles, member->role) == 0)
+    refuse("`{}` is not {} of this module", path, kind);
+  return member->value;
 }
 
 Value state_dict(Module& module) {
@@ -114,7 +127,7 @@ Value state_dict(Module& module) {
   for (const auto& [key, tensor] : module.state_dict()) {
     const Tensor detached = tensor.detach();
     detached->name = tensor->name;
-    state->entries.emplace_back(key, detached);
+    state->set_item(key, detached);
   }
   return state;
 }
@@ -122,7 +135,9 @@ Value state_dict(Module& module) {
 Value load_state_dict(Module& module, Dict& state, bool strict) {
   const auto own = module.state_dict();
   std::vector<std::string> missing, unexpected;
+  std::unordered_set<std::string_view> own_keys;
   for (const auto& [key, tensor] : own) {
+    own_keys.insert(key);
     const Value* given = state.find(key);
     if (given == nullptr) {
       missing.push_back(key);
@@ -133,10 +148,9 @@ Value load_state_dict(Module& module, Dict& state, bool strict) {
           key, given->tensor().shape(), tensor.shape());
     }
   }
-  for (const auto& [key, _] : state.entries) {
+  for (const auto& [key, _] : state.entries()) {
     const std::string& text = from_value<std::string>(key);
-    if (std::ranges::count(own, text, &std::pair<std::string, Tensor>::first) == 0)
-      unexpected.push_back(text);
+    if (!own_keys.contains(text)) unexpected.push_back(text);
   }
   if (strict && !(missing.empty() && unexpected.empty())) {
     refuse("Error(s) in loading state_dict for {}: missing keys {}, unexpected keys {}", module.type_name(),
@@ -153,7 +167,7 @@ Value load_state_dict(Module& module, Dict& state, bool strict) {
 
 Value call_forward(Module& module, const Value& positional, Dict& keywords) {
   Arguments arguments{positional.elements()};
-  for (const auto& [name, value] : keywords.entries) arguments.keywords.emplace_back(*name.text(), value);
+  for (const auto& [name, value] : keywords.entries()) arguments.keywords.emplace_back(*name.text(), value);
   return module.call(std::move(arguments));
 }
 
@@ -170,16 +184,16 @@ const Methods& module_methods() {
        [](Module& self, bool recurse) { return without_names(at_depth(self.named_parameters(), recurse)); }},
       {"buffers(self, recurse=True)",
        [](Module& self, bool recurse) { return without_names(at_depth(self.named_buffers(), recurse)); }},
-      {"named_parameters(self, prefix='', recurse=True)",
+      {"named_parameters(self, prefix='', recurse=True, ...)",
        [](Module& self, const std::string& prefix, bool recurse) {
          return with_names(at_depth(self.named_parameters(), recurse), prefix);
        }},
-      {"named_buffers(self, prefix='', recurse=True)",
+      {"named_buffers(self, prefix='', recurse=True, ...)",
        [](Module& self, const std::string& prefix, bool recurse) {
          return with_names(at_depth(self.named_buffers(), recurse), prefix);
        }},
-      {"modules(self)", [](Module& self) { return without_names(at_depth(self.named_modules())); }},
-      {"named_modules(self, *, prefix='')",
+      {"modules(self, ...)", [](Module& self) { return without_names(at_depth(self.named_modules())); }},
+      {"named_modules(self, ..., prefix='')",
        [](Module& self, const std::string& prefix) {
          return with_names(at_depth(self.named_modules()), prefix);
        }},
@@ -187,15 +201,15 @@ const Methods& module_methods() {
       {"named_children(self)", [](Module& self) { return with_names(children(self)); }},
       {"get_submodule(self, target)",
        [](Module& self, const std::string& path) {
-         return lookup(at_depth(self.named_modules()), path, "a submodule");
+         return path.empty() ? handle(self) : lookup(self, path, {Role::Child}, "a submodule");
        }},
       {"get_parameter(self, target)",
        [](Module& self, const std::string& path) {
-         return lookup(at_depth(self.named_parameters()), path, "a parameter");
+         return lookup(self, path, {Role::Parameter}, "a parameter");
        }},
       {"get_buffer(self, target)",
        [](Module& self, const std::string& path) {
-         return lookup(at_depth(self.named_buffers()), path, "a buffer");
+         return lookup(self, path, {Role::Buffer, Role::TransientBuffer}, "a buffer");
        }},
 
       {"add_module(self, name, module)", add_module},
@@ -208,8 +222,8 @@ const Methods& module_methods() {
        [](Module& self, const std::string& name, const Value& tensor, bool persistent) {
          register_member(self, name, tensor, persistent ? Role::Buffer : Role::TransientBuffer);
        }},
-      {"state_dict(self)", state_dict},
-      {"load_state_dict(self, state_dict, strict=True)", load_state_dict},
+      {"state_dict(self, ...)", state_dict},
+      {"load_state_dict(self, state_dict, strict=True, ...)", load_state_dict},
 
       {"zero_grad(self, set_to_none=True)",
        [](Module& self, bool set_to_none) {

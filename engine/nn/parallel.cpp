@@ -5,6 +5,7 @@
 #include "engine/autograd/in_place.h"
 #include "engine/autograd/node.h"
 #include "engine/lang/containers.h"
+#include "engine/lang/nesting.h"
 #include "engine/lang/snapshot.h"
 #include "engine/nn/layer.h"
 #include "engine/ops/views.h"
@@ -21,7 +22,7 @@ void adopt_module(Layer& wrapper) {
 
 Value call_module(Object& module, const Value& positional, const Value& keywords) {
   Arguments arguments{positional.elements()};
-  for (const auto& [name, value] : from_value<Dict>(keywords).entries)
+  for (const auto& [name, value] : from_value<Dict>(keywords).entries())
     arguments.keywords.emplace_back(*name.text(), value);
   return module.call(std::move(arguments));
 }
@@ -32,7 +33,7 @@ std::optional<std::vector<Value>> parts_of(const Value& value) {
   const auto* dict = value.object<Dict>();
   if (dict == nullptr) return std::nullopt;
   std::vector<Value> parts;
-  for (const auto& [_, part] : dict->entries) parts.push_back(part);
+  for (const auto& [_, part] : dict->entries()) parts.push_back(part);
   return parts;
 }
 
@@ -41,13 +42,14 @@ Value with_parts(const Value& model, std::vector<Value> parts) {
   if (const auto* sequence = model.object<Sequence>()) {
     return sequence->is_list ? make_list(std::move(parts)) : make_tuple(std::move(parts), sequence->fields);
   }
-  const auto dict = std::make_shared<Dict>(from_value<Dict>(model));
-  for (std::size_t i = 0; i < parts.size(); ++i) dict->entries[i].second = parts[i];
-  return dict;
+  Dict::Entries entries = from_value<Dict>(model).entries();
+  for (std::size_t i = 0; i < parts.size(); ++i) entries[i].second = parts[i];
+  return make_dict(entries);
 }
 
 /// What each replica gets: a chunk of every tensor, and all else whole. A small batch gives fewer chunks.
 std::vector<Value> scatter(const Value& value, std::size_t replicas, std::int64_t axis) {
+  const NestingGuard guard;
   if (value.is_tensor()) return "chunk"_op(value, replicas, axis).elements();
   const auto parts = parts_of(value);
   if (!parts) return std::vector(replicas, value);
@@ -64,6 +66,7 @@ std::vector<Value> scatter(const Value& value, std::size_t replicas, std::int64_
 }
 
 Value gather(const std::vector<Value>& outputs, std::int64_t axis) {
+  const NestingGuard guard;
   const Value& first = outputs.front();
   if (first.is_none()) return first;
   if (first.is_tensor()) return (first.tensor().dim() == 0 ? "stack"_op : "cat"_op)(make_list(outputs), axis);

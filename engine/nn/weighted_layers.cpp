@@ -164,13 +164,13 @@ void add_convolutions(Namespace& nn) {
 }
 
 void add_embeddings(Namespace& nn) {
-  NativeClass& embedding =
-      add_layer(nn, {.constructor =
-                         "Embedding(num_embeddings, embedding_dim, padding_idx=None, max_norm=None, "
-                         "norm_type=2.0, scale_grad_by_freq=False, sparse=False, *, device=None, dtype=None)",
-                     .op = "embedding",
-                     .build = build_embedding,
-                     .reset = reset_embedding});
+  NativeClass& embedding = add_layer(
+      nn,
+      {.constructor = "Embedding(num_embeddings, embedding_dim, padding_idx=None, max_norm=None, "
+                      "norm_type=2.0, scale_grad_by_freq=False, sparse=False, ..., device=None, dtype=None)",
+       .op = "embedding",
+       .build = build_embedding,
+       .reset = reset_embedding});
   embedding.statics.emplace_back(
       "from_pretrained(embeddings, freeze=True, padding_idx=None, max_norm=None, norm_type=2.0, "
       "scale_grad_by_freq=False, sparse=False)",
@@ -178,7 +178,7 @@ void add_embeddings(Namespace& nn) {
   add_layer(
       nn,
       {.constructor = "EmbeddingBag(num_embeddings, embedding_dim, max_norm=None, norm_type=2.0, "
-                      "scale_grad_by_freq=False, mode='mean', sparse=False, *, include_last_offset=False, "
+                      "scale_grad_by_freq=False, mode='mean', sparse=False, ..., include_last_offset=False, "
                       "padding_idx=None, device=None, dtype=None)",
        .op = "embedding_bag",
        .build = build_embedding,

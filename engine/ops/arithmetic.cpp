@@ -205,10 +205,10 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 
 void declare_arithmetic(OpList& ops) {
   ops.push_back(
-      {{"add(input, other, *, alpha=1)", add},
+      {{"add(input, other, ..., alpha=1)", add},
        kWritable,
        {"x + y", "x.t() + y_3", "torch.add(x, y_3x1, alpha=2)", "2 + x", "k + 0.5", "m + m", "k + x_0d"}});
-  ops.push_back({.function = {"sub(input, other, *, alpha=1)", sub},
+  ops.push_back({.function = {"sub(input, other, ..., alpha=1)", sub},
                  .spellings = kWritable,
                  .examples = {"x - y_4", "1 - x", "torch.sub(k, n, alpha=2)"},
                  .aliases = {"subtract"}});
@@ -238,12 +238,12 @@ void declare_arithmetic(OpList& ops) {
                   "k ** 2", "k ** i"},
                  "both; the result if the exponent is a tensor",
                  Autocast::Float32});
-  ops.push_back({{"addcmul(input, tensor1, tensor2, *, value=1)", addcmul},
+  ops.push_back({{"addcmul(input, tensor1, tensor2, ..., value=1)", addcmul},
                  kWritable,
                  {"torch.addcmul(x, y, z_4, value=0.5)"},
                  "each factor, for the other's gradient",
                  Autocast::Widest});
-  ops.push_back({{"addcdiv(input, tensor1, tensor2, *, value=1)", addcdiv},
+  ops.push_back({{"addcdiv(input, tensor1, tensor2, ..., value=1)", addcdiv},
                  kWritable,
                  {"torch.addcdiv(x, y, p, value=0.5)"},
                  "tensor2; tensor1 for tensor2's gradient",

@@ -74,7 +74,11 @@ Value as_number(double value, DType dtype) {
 }
 
 Value nested_lists(const Tensor& input, int axis, const double*& next) {
-  if (axis == input.dim()) return as_number(*next++, input.dtype());
+  if (axis == input.dim()) {
+    Value number = as_number(*next++, input.dtype());
+    number.is_guess = !input.buffer().known;
+    return number;
+  }
   std::vector<Value> items(input.size(axis));
   for (Value& item : items) item = nested_lists(input, axis + 1, next);
   return make_list(std::move(items));
@@ -94,7 +98,9 @@ Tensor numpy(const Tensor& input, bool force) {
     error.hint = "write .detach().numpy()";
     throw error;
   }
-  return op("data")(input).tensor();
+  Tensor array = op("data")(input).tensor();
+  array->is_ndarray = true;
+  return array;
 }
 
 }  // namespace

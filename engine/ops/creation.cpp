@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
 #include "engine/lang/containers.h"
 #include "engine/ops/arranging.h"
 #include "engine/ops/families.h"
@@ -30,20 +32,23 @@ class Nested {
 
  private:
   void collect(const Value& data, int depth) {
-    if (data.object() == nullptr) {
+    const bool is_array = data.is_tensor() && data.tensor()->is_ndarray && data.tensor().dim() > 0;
+    if (data.object() == nullptr && !is_array) {
       if (depth < shape.size()) refuse("expected a sequence at dim {}, but got {}", depth, data.type_name());
       dtype = promote_types(dtype, result_type({data}));
       values.push_back(data.number());
       return;
     }
-    const std::vector<Value> items = data.elements();
+    const std::vector<Value> items = (is_array ? op("tolist")(data) : data).elements();
     if (depth == shape.size()) {
       if (!values.empty()) refuse("expected a number at dim {}, but got {}", depth, data.type_name());
+      if (depth == kernels::kMaxRank) throw InputError("a tensor can have at most 8 axes");
       shape.push_back(std::ssize(items));
     }
     if (std::ssize(items) != shape[depth]) {
       refuse("expected sequence of length {} at dim {} (got {})", shape[depth], depth, items.size());
     }
+    check_interrupt();
     for (const Value& item : items) collect(item, depth + 1);
   }
 };
@@ -53,14 +58,16 @@ Tensor tensor(const Value& data, Chosen dtype, Device /*device*/, bool requires_
 }
 
 Tensor as_tensor(const Value& data, Chosen dtype, Device /*device*/) {
-  return data.is_tensor() ? cast(data.tensor(), dtype.value_or(data.tensor().dtype()))
-                          : tensor_from(data, dtype);
+  if (!data.is_tensor()) return tensor_from(data, dtype);
+  const Tensor& values = data.tensor();
+  return cast(values->is_ndarray ? values.detach() : values, dtype.value_or(values.dtype()));
 }
 
 /// The old constructors, such as `torch.FloatTensor`, which take either sizes or values.
 Tensor sizes_or_values(const std::vector<Value>& arguments, DType dtype) {
-  if (arguments.size() == 1 && arguments[0].is_tensor()) return cast(arguments[0].tensor(), dtype);
-  if (arguments.size() == 1 && !arguments[0].is_integer()) return tensor_from(arguments[0], dtype);
+  if (arguments.size() == 1 && arguments[0].is_tensor()) return as_tensor(arguments[0], dtype, {});
+  if (arguments.size() == 1 && !arguments[0].is_integer() && arguments[0].type_name() != "torch.Size")
+    return tensor_from(arguments[0], dtype);
   return zeros(arguments.empty() ? Dims{0} : to_dims(make_tuple(arguments)), dtype);
 }
 

@@ -172,7 +172,9 @@ void drop_broadcast_axes(Term& term, const Term& other) {
   }
 }
 
-Tensor einsum(std::string equation, const std::vector<Value>& given) {
+Tensor einsum(const Value& subscripts, const std::vector<Value>& given) {
+  if (subscripts.is_tensor()) lacks("einsum() with lists of axes", "write the equation as a string");
+  std::string equation = from_value<std::string>(subscripts);
   std::erase(equation, ' ');
   const std::size_t arrow = equation.find("->");
   std::vector<Term> terms = label_operands(equation.substr(0, arrow), tensors_among(given));
@@ -216,7 +218,7 @@ Tensor contract_axes(const Tensor& a, const Tensor& b, const Dims& of_a, const D
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, const Value& dims) {
-  if (!dims.is_integer()) {
+  if (!is_one_integer(dims)) {
     const auto lists = from_value<std::vector<Dims>>(dims);
     if (lists.size() != 2) refuse("tensordot expects dims to be an int or two lists of dimensions");
     return contract_axes(a, b, lists[0], lists[1]);

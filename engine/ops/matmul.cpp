@@ -186,7 +186,7 @@ void declare_matmul(OpList& ops) {
   declare({"mv(input, vec)", [](const Tensor& a, const Tensor& b) { return addmv({}, a, b, 1, 1); }},
           {"x.mv(y_4)"});
   declare({"dot(input, tensor)", dot}, {"x_4.dot(y_4)"}, Autocast::Widest);
-  declare({"addmm(input, mat1, mat2, *, beta=1, alpha=1)", addmm},
+  declare({"addmm(input, mat1, mat2, ..., beta=1, alpha=1)", addmm},
           {"torch.addmm(b_2, x, y_4x2, beta=0.5, alpha=2)"});
   ops.back().spellings |= kInPlace;
   declare({"addmv(input, mat, vec, *, beta=1, alpha=1)", addmv}, {"torch.addmv(b_3, x, y_4, alpha=2)"});

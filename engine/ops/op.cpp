@@ -67,6 +67,23 @@ Value run_in_place(const Op& op, std::vector<Value>& arguments) {
   return target;
 }
 
+/// Whether the op stands in for one of NumPy's: a method or an operator of an array.
+bool is_on_ndarray(const Op& op, const std::vector<Value>& arguments) {
+  const auto first = std::ranges::find_if(arguments, &Value::is_tensor);
+  return first != arguments.end() && first->tensor()->is_ndarray && op.spellings != kTorch;
+}
+
+[[noreturn]] void refuse_for_ndarray(const Op& op) {
+  lacks(fmt::format("NumPy's `{}` for these operands", op.name.text()), "do this before `.numpy()`");
+}
+
+void mark_as_ndarray(const Op& op, const Value& result) {
+  if (result.is_tensor()) result.tensor()->is_ndarray = true;
+  // NumPy's max along an axis has no indices beside its values.
+  const auto* tuple = result.object<Sequence>();
+  if (tuple != nullptr && !tuple->fields.empty()) refuse_for_ndarray(op);
+}
+
 Value dispatch(const Op& op, std::vector<Value> arguments, bool in_place) {
   Context& now = context();
   const Scoped depth(now.op_depth, now.op_depth + 1);
@@ -74,9 +91,11 @@ Value dispatch(const Op& op, std::vector<Value> arguments, bool in_place) {
   now.notify(&Observer::before_op, op);
   try {
     Value result = in_place ? run_in_place(op, arguments) : run_out_of_place(op, arguments);
+    if (is_on_ndarray(op, arguments)) mark_as_ndarray(op, result);
     now.notify(&Observer::on_op, op, arguments, result);
     return result;
   } catch (OpError& error) {
+    if (is_on_ndarray(op, arguments)) refuse_for_ndarray(op);
     error.operands.clear();
     for (const Value& argument : arguments) {
       for_each_tensor(argument, [&](const Tensor& tensor) { error.operands.push_back(tensor); });

@@ -92,6 +92,7 @@ Tensor randint_like(const Tensor& model, const Value& low, const Value& high, Ch
 }
 
 Tensor random_in_place(const Tensor& target, const Value& low, const Value& high) {
+  if (low.is_none() && high.is_none()) lacks("random_() without a bound");
   overwrite(target, draw_integers(Tensor::empty_like(target), low, high));
   return target;
 }

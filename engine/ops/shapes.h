@@ -1,6 +1,7 @@
 // The rules for axes and broadcasting that all ops share. They throw OpError.
 #pragma once
 
+#include "engine/lang/value.h"
 #include "engine/tensor/tensor.h"
 
 namespace culprit::engine::ops {
@@ -46,6 +47,11 @@ inline Dims joined(Dims front, const Dims& back) {
 /// For a kernel that works along an axis: a tensor without axes is aliased as [1].
 inline Tensor with_an_axis(const Tensor& tensor) {
   return tensor.dim() > 0 ? tensor : tensor.alias({1}, {1}, tensor.offset());
+}
+
+/// An int or a tensor without axes, where an argument is either one integer or several.
+inline bool is_one_integer(const Value& value) {
+  return value.is_integer() || (value.is_tensor() && value.tensor().dim() == 0);
 }
 
 }  // namespace culprit::engine::ops

@@ -71,7 +71,7 @@ std::vector<Tensor> split_evenly(const Tensor& input, std::int64_t size, int axi
 }
 
 std::vector<Tensor> split_by(const Tensor& input, const Value& sizes, std::int64_t dim) {
-  if (sizes.is_integer()) return split_evenly(input, sizes.integer(), existing_axis("split", input, dim));
+  if (is_one_integer(sizes)) return split_evenly(input, sizes.integer(), existing_axis("split", input, dim));
   return split(input, from_value<std::vector<std::int64_t>>(sizes), dim);
 }
 
@@ -79,7 +79,7 @@ std::vector<Tensor> tensor_split(const Tensor& input, const Value& sections, std
   const int axis = existing_axis("tensor_split", input, dim);
   const std::int64_t length = input.size(axis);
   std::vector<std::int64_t> ends;
-  if (sections.is_integer()) {
+  if (is_one_integer(sections)) {
     const std::int64_t count = sections.integer();
     if (count <= 0) refuse("number of sections must be larger than 0, got {}", count);
     for (std::int64_t i = 1; i < count; ++i)

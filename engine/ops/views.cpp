@@ -289,10 +289,10 @@ void declare_views(OpList& ops) {
   ops.push_back({{"broadcast_to(input, size)", expand}, kFunction, {"torch.broadcast_to(x_4, (2, 4))"}});
   ops.push_back(
       {{"broadcast_tensors(*tensors)", broadcast_tensors}, kTorch, {"torch.broadcast_tensors(x_3x1, y_4)"}});
-  ops.push_back({{"atleast_1d(input)", [](In x) { return x.dim() < 1 ? flatten(x) : x; }},
+  ops.push_back({{"atleast_1d(input, ...)", [](In x) { return x.dim() < 1 ? flatten(x) : x; }},
                  kTorch,
                  {"torch.atleast_1d(x_0d)"}});
-  ops.push_back({{"atleast_2d(input)", [](In x) { return x.dim() < 2 ? unsqueeze(flatten(x), 0) : x; }},
+  ops.push_back({{"atleast_2d(input, ...)", [](In x) { return x.dim() < 2 ? unsqueeze(flatten(x), 0) : x; }},
                  kTorch,
                  {"torch.atleast_2d(x_4)"}});
 }

@@ -62,7 +62,7 @@ void declare_writes(OpList& ops) {
   ops.push_back(
       {{"zero_(input)", [](In x) { return fill(x, 0); }}, kFunction, {"t = x.clone(); t[1].zero_(); t"}});
   ops.push_back(
-      {{"fill_diagonal_(input, fill_value)", fill_diagonal}, kMethod, {"x.clone().fill_diagonal_(5)"}});
+      {{"fill_diagonal_(input, fill_value, ...)", fill_diagonal}, kMethod, {"x.clone().fill_diagonal_(5)"}});
   ops.push_back({{"squeeze_(input, dim=None)", [](All all) { return restride("squeeze", all); }},
                  kMethod,
                  {"t = x_3x1.clone(); t.squeeze_(1); t"}});

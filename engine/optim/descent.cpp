@@ -1,7 +1,5 @@
 #include "engine/optim/descent.h"
 
-#include <unordered_set>
-
 #include "engine/autograd/in_place.h"
 #include "engine/lang/snapshot.h"
 #include "engine/nn/module.h"
@@ -57,12 +55,12 @@ Value saved_form(const ParameterState& state) {
   std::vector<std::pair<Value, Value>> entries{{"step", state.steps}};
   if (state.product != 1) entries.emplace_back("mu_product", state.product);
   for (const auto& [name, moment] : state.moments) entries.emplace_back(name.text(), moment);
-  return make_dict(std::move(entries));
+  return make_dict(entries);
 }
 
 ParameterState restored(const Tensor& parameter, const Dict& saved) {
   ParameterState state{parameter};
-  for (const auto& [key, value] : saved.entries) {
+  for (const auto& [key, value] : saved.entries()) {
     const std::string& name = from_value<std::string>(key);
     if (name == "step") {
       state.steps = static_cast<std::int64_t>(value.number());
@@ -104,7 +102,7 @@ const Methods& optimizer_methods() {
 }  // namespace
 
 const Value* ParameterGroup::find(std::string_view key) const {
-  for (const auto& [name, value] : dict_->entries) {
+  for (const auto& [name, value] : dict_->entries()) {
     if (name.text() != nullptr && *name.text() == key) return &value;
   }
   return nullptr;
@@ -126,12 +124,6 @@ Tensor ParameterState::moment(Symbol name, double initial) {
   const auto found = std::ranges::find(moments, name, &std::pair<Symbol, Tensor>::first);
   if (found != moments.end()) return found->second;
   return moments.emplace_back(name, Tensor::full(parameter.shape(), initial, parameter.dtype())).second;
-}
-
-Value make_dict(std::vector<std::pair<Value, Value>> entries) {
-  const auto dict = std::make_shared<Dict>();
-  dict->entries = std::move(entries);
-  return dict;
 }
 
 kernels::Descent descend(const Tensor& parameter, const Tensor& gradient, kernels::Descent settings) {
@@ -172,21 +164,20 @@ DescentOptimizer::DescentOptimizer(std::string_view type, Prepare prepare, const
 void DescentOptimizer::add_group(const Dict& options) {
   const Value dict = std::make_shared<Dict>(options);
   const ParameterGroup group(dict);
-  std::unordered_set<const TensorImpl*> taken;
-  for (const Tensor& parameter : parameters()) taken.insert(parameter.impl().get());
-
+  std::vector<Value>& groups = groups_.object<Sequence>()->items;
   std::vector<Value> members =
       group["params"].is_tensor() ? std::vector{group["params"]} : group["params"].elements();
-  for (Value& member : members) {
-    member = optimizable(member);
-    if (taken.contains(member.tensor().impl().get()))
-      refuse("some parameters appear in more than one parameter group");
+  for (std::size_t position = 0; position < members.size(); ++position) {
+    members[position] = optimizable(members[position]);
+    const Tensor& parameter = members[position].tensor();
+    if (group_of(parameter)) refuse("some parameters appear in more than one parameter group");
+    places_[parameter.impl().get()] = {groups.size(), position};
   }
   group.set("params", make_list(std::move(members)));
-  for (const auto& [key, value] : from_value<Dict>(defaults_).entries) {
+  for (const auto& [key, value] : from_value<Dict>(defaults_).entries()) {
     if (dict.object<Dict>()->find(key) == nullptr) dict.object()->set_item(key, value);
   }
-  groups_.object<Sequence>()->items.push_back(dict);
+  groups.push_back(dict);
 }
 
 std::vector<ParameterGroup> DescentOptimizer::groups() const {
@@ -202,14 +193,22 @@ std::vector<Tensor> DescentOptimizer::parameters() const {
   return all;
 }
 
+std::optional<ParameterGroup> DescentOptimizer::group_of(const Tensor& parameter) const {
+  const auto place = places_.find(parameter.impl().get());
+  const std::vector<Value>& groups = groups_.object<Sequence>()->items;
+  if (place == places_.end() || place->second.group >= groups.size()) return std::nullopt;
+  const ParameterGroup group(groups[place->second.group]);
+  const auto* members = group["params"].object<Sequence>();
+  const std::size_t position = place->second.position;
+  const bool is_there =
+      members != nullptr && position < members->items.size() && members->items[position].is(parameter);
+  return is_there ? std::optional(group) : std::nullopt;
+}
+
 std::optional<double> DescentOptimizer::setting(const Tensor& parameter, Symbol name) const {
-  for (const ParameterGroup& group : groups()) {
-    const auto is_it = [&](const Value& member) { return member.is(parameter); };
-    if (std::ranges::none_of(group["params"].elements(), is_it)) continue;
-    const Value* value = group.find(name.text());
-    if (value != nullptr && value->is_number()) return value->number();
-  }
-  return std::nullopt;
+  const std::optional<ParameterGroup> group = group_of(parameter);
+  const Value* value = group ? group->find(name.text()) : nullptr;
+  return value != nullptr && value->is_number() ? std::optional(value->number()) : std::nullopt;
 }
 
 void DescentOptimizer::step() {
@@ -217,6 +216,7 @@ void DescentOptimizer::step() {
   const Scoped named(run.site.op, step_name_);
   const Scoped updating(run.site.pass, Pass::Update);
   const NoGrad no_grad;
+  Place place{};
   for (const ParameterGroup& group : groups()) {
     const UpdateRule rule = prepare_(group);
     const kernels::Descent settings{.learning_rate = group.number("lr"),
@@ -225,6 +225,8 @@ void DescentOptimizer::step() {
     const Writer writer = group.flag("fused") ? Writer::FusedOptimizer : Writer::Optimizer;
     for (const Value& member : group["params"].elements()) {
       const Tensor& parameter = member.tensor();
+      places_[parameter.impl().get()] = place;
+      ++place.position;
       if (!parameter->grad) continue;
       ParameterState& state = states_[parameter.impl().get()];
       state.parameter = parameter;
@@ -237,6 +239,7 @@ void DescentOptimizer::step() {
       note_write(parameter, writer);
       parameter.buffer().scanned = true;  // The kernel has looked for non-finite values.
     }
+    place = {place.group + 1, 0};
   }
 }
 
@@ -251,11 +254,10 @@ Value DescentOptimizer::state_dict() const {
       if (state != states_.end()) states.emplace_back(position, saved_form(state->second));
       positions.emplace_back(position++);
     }
-    saved_groups.push_back(make_dict(from_value<Dict>(dict).entries));
+    saved_groups.push_back(make_dict(from_value<Dict>(dict).entries()));
     ParameterGroup(saved_groups.back()).set("params", make_list(std::move(positions)));
   }
-  return make_dict(
-      {{"state", make_dict(std::move(states))}, {"param_groups", make_list(std::move(saved_groups))}});
+  return make_dict({{"state", make_dict(states)}, {"param_groups", make_list(std::move(saved_groups))}});
 }
 
 void DescentOptimizer::load_state_dict(Dict& saved) {
@@ -276,7 +278,7 @@ void DescentOptimizer::load_state_dict(Dict& saved) {
   }
   states_ = std::move(loaded);
   for (std::size_t i = 0; i < own.size(); ++i) {
-    for (const auto& [key, value] : from_value<Dict>(saved_groups[i]).entries) {
+    for (const auto& [key, value] : from_value<Dict>(saved_groups[i]).entries()) {
       if (from_value<std::string>(key) != "params") own[i].set(*key.text(), value);
     }
   }
@@ -300,6 +302,7 @@ void DescentOptimizer::keep(Snapshot& snapshot) {
   snapshot.visit(defaults_);
   snapshot.visit(groups_);
   snapshot.keep(states_);
+  snapshot.keep(places_);
   for (const auto& [_, state] : states_) {
     for (const auto& [name, moment] : state.moments) snapshot.visit(moment);
   }

@@ -68,14 +68,21 @@ class DescentOptimizer : public Optimizer {
   void load_state_dict(Dict& saved);
 
  private:
+  /// Where a parameter is in `param_groups`.
+  struct Place {
+    std::size_t group, position;
+  };
+
+  std::optional<ParameterGroup> group_of(const Tensor& parameter) const;
+
   std::string type_;
   Symbol step_name_;
   Prepare prepare_;
   Value defaults_, groups_;
   std::unordered_map<const TensorImpl*, ParameterState> states_;
+  /// As of the last step, since a config may edit the groups.
+  std::unordered_map<const TensorImpl*, Place> places_;
 };
-
-Value make_dict(std::vector<std::pair<Value, Value>> entries);
 
 // The other files of this folder.
 void add_grad_scaler(Namespace& torch);

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "engine/autograd/in_place.h"
+#include "engine/lang/nesting.h"
 #include "engine/lang/snapshot.h"
 #include "engine/ops/arranging.h"
 #include "engine/ops/map.h"
@@ -94,6 +95,7 @@ class GradScaler : public Object {
   Value scale(const Value& outputs) {
     if (!enabled_) return outputs;
     if (!outputs.is_tensor()) {
+      const NestingGuard guard;
       std::vector<Value> scaled = from_value<Sequence>(outputs).items;
       for (Value& output : scaled) output = scale(output);
       return make_list(std::move(scaled));

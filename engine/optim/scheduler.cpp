@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "engine/lang/nesting.h"
 #include "engine/lang/snapshot.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/tensor/errors.h"
@@ -94,6 +95,7 @@ class Chained : public Scheduler {
   }
 
   void restart() override {
+    const NestingGuard guard;
     for (Scheduler* part : parts_of((*this)["schedulers"])) part->restart();
   }
 
@@ -128,6 +130,7 @@ class InSequence : public Scheduler {
   }
 
   void restart() override {
+    const NestingGuard guard;
     last_epoch_ = 0;
     for (const ParameterGroup& group : groups()) group.set("lr", Value(group["initial_lr"]));
     current().restart();
@@ -178,6 +181,7 @@ Value Scheduler::for_group(std::string_view name, std::size_t group) const {
 }
 
 void Scheduler::step(const Value& given) {
+  const NestingGuard guard;
   advance(given);
   note_rates();
 }
@@ -188,6 +192,7 @@ void Scheduler::note_rates() {
 }
 
 Value Scheduler::state_dict() const {
+  const NestingGuard guard;
   Value saved = make_dict({{"last_epoch", last_epoch_}, {"_last_lr", make_list(last_rates_)}});
   if (const Value* schedulers = find("schedulers")) {
     std::vector<Value> states;
@@ -198,6 +203,7 @@ Value Scheduler::state_dict() const {
 }
 
 void Scheduler::load_state_dict(Dict& saved) {
+  const NestingGuard guard;
   last_epoch_ = saved.item("last_epoch").integer();
   last_rates_ = saved.item("_last_lr").elements();
   if (const Value* schedulers = find("schedulers")) {

@@ -26,7 +26,7 @@ Named named_values(const Interpreter& interpreter) {
     if (const auto* sequence = value.object<Sequence>()) {
       for (std::size_t i = 0; i < sequence->items.size(); ++i) add(i, sequence->items[i]);
     } else if (const auto* dict = value.object<Dict>()) {
-      for (const auto& [key, item] : dict->entries) add(key, item);
+      for (const auto& [key, item] : dict->entries()) add(key, item);
     }
   }
   return values;

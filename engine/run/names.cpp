@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <set>
 
 #include "engine/config/input_error.h"
 #include "engine/config/walk.h"
@@ -15,7 +15,9 @@ namespace {
 
 class NameChecker {
  public:
-  void declare(Symbol name) { declared_.push_back(name); }
+  explicit NameChecker(const NameChecker* outer = nullptr) : outer_(outer) {}
+
+  void declare(Symbol name) { declared_.insert(name.text()); }
 
   /// Every variable that the block assigns, wherever it does.
   void declare_variables(const ast::Block& block) {
@@ -29,7 +31,7 @@ class NameChecker {
 
   /// A checker for the inside of a function.
   NameChecker inside(const std::vector<ast::Parameter>& inputs, const ast::Block& body, bool has_self) const {
-    NameChecker inner = *this;
+    NameChecker inner(this);
     for (const ast::Parameter& input : inputs) {
       if (input.fallback) check(*input.fallback);
       inner.declare(input.name);
@@ -70,7 +72,7 @@ class NameChecker {
     if (const auto* call = std::get_if<ast::Call>(&expr.node)) {
       check_call(*call);
     } else if (const auto* loop = std::get_if<ast::Comprehension>(&expr.node)) {
-      NameChecker inner = *this;
+      NameChecker inner(this);
       inner.declare_target(*loop->target);
       ast::for_each_child(expr, [&](const ast::Expr& child) { inner.check(child); });
     } else {
@@ -80,10 +82,13 @@ class NameChecker {
   }
 
   std::optional<Value> check_name(Symbol name) const {
-    if (std::ranges::find(declared_, name) != declared_.end()) return std::nullopt;
+    for (const NameChecker* scope = this; scope != nullptr; scope = scope->outer_) {
+      if (scope->declared_.contains(name.text())) return std::nullopt;
+    }
     if (auto value = library().attribute(name)) return value;
     std::vector<std::string> known = library().member_names();
-    for (const Symbol other : declared_) known.push_back(other.text());
+    for (const NameChecker* scope = this; scope != nullptr; scope = scope->outer_)
+      known.insert(known.end(), scope->declared_.begin(), scope->declared_.end());
     throw InputError(fmt::format("unknown name `{}`", name.text()), suggest_spelling(name.text(), known));
   }
 
@@ -106,7 +111,8 @@ class NameChecker {
     }
   }
 
-  std::vector<Symbol> declared_;
+  const NameChecker* outer_;
+  std::set<std::string> declared_;
 };
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "engine/run/objects.h"
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "engine/config/input_error.h"
 #include "engine/lang/definitions.h"
 #include "engine/lang/nesting.h"
 #include "engine/run/split.h"
@@ -27,10 +29,12 @@ void build_objects(const Config& config, Interpreter& interpreter, std::uint64_t
     interpreter.set(module.name, std::make_shared<ModuleType>(module, interpreter));
   }
 
+  std::unordered_map<std::uint32_t, const ast::Expr*> recipes;
+  for (const NamedExpr& object : config.objects) recipes[object.name.id()] = object.value.get();
   std::vector<Symbol> under_way;
   const auto build = [&](Symbol name) -> std::optional<Value> {
-    const auto object = std::ranges::find(config.objects, name, &NamedExpr::name);
-    if (object == config.objects.end()) return std::nullopt;
+    const auto recipe = recipes.find(name.id());
+    if (recipe == recipes.end()) return std::nullopt;
     if (const auto again = std::ranges::find(under_way, name); again != under_way.end()) {
       refuse_cycle({again, under_way.end()});
     }
@@ -40,7 +44,7 @@ void build_objects(const Config& config, Interpreter& interpreter, std::uint64_t
     const Scoped site(context().site, {});
     const Scoped depth(context().call_depth, 0);
     under_way.push_back(name);
-    const Value value = interpreter.evaluate(*object->value);
+    const Value value = interpreter.evaluate(*recipe->second);
     under_way.pop_back();
     interpreter.set(name, value);
     return value;

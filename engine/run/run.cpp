@@ -1,10 +1,13 @@
 #include "engine/run/run.h"
 
+#include <algorithm>
+
 #include "engine/config/input_error.h"
 #include "engine/run/excerpt.h"
 #include "engine/run/names.h"
 #include "engine/run/objects.h"
 #include "engine/run/observer.h"
+#include "engine/run/unreached.h"
 #include "engine/run/weights.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
@@ -13,17 +16,18 @@ namespace culprit::engine {
 namespace {
 
 constexpr std::int64_t kShapesOnlyEpochs = 2;
+constexpr std::int64_t kMostShapesOnlyEpochs = 20;
 constexpr std::int64_t kShapesOnlyFirstSteps = 3;
 
 }  // namespace
 
 Run::Run(const Config& config, kernels::Backend& backend, const RunOptions& options)
     : config_(config),
-      epochs_(config.phases.empty() ? 0 : options.epochs.value_or(config.epochs)),
+      all_epochs_(config.phases.empty() ? 0 : options.epochs.value_or(config.epochs)),
+      epochs_(options.shapes_only ? std::min(all_epochs_, kShapesOnlyEpochs) : all_epochs_),
       seed_(options.seed.value_or(config.seed)),
       context_{.backend = &backend, .shapes_only = options.shapes_only, .torch = config.torch},
       runs_all_steps_(config.phases.size(), false) {
-  if (options.shapes_only) epochs_ = std::min(epochs_, kShapesOnlyEpochs);
   abandon_launch();
   try {
     set_up();
@@ -111,6 +115,7 @@ void Run::advance(const Rows* rows) {
       cursor_.steps_in_phase = moment.step = 0;
       moment.phase = (moment.phase + 1) % static_cast<int>(config_.phases.size());
       moment.epoch += moment.phase == 0 ? 1 : 0;
+      if (moment.epoch == epochs_ && needs_another_epoch()) ++epochs_;
       break;
   }
   ++moment.tick;
@@ -146,6 +151,18 @@ std::int64_t Run::step_after(const Moment& moment) const {
   const auto included = included_steps_.lower_bound({moment.phase, next});
   const bool any = first_epoch && included != included_steps_.end() && included->first.first == moment.phase;
   return any ? included->first.second : steps_in(moment.phase) - 1;
+}
+
+bool Run::needs_another_epoch() const {
+  return epochs_ < std::min(all_epochs_, kMostShapesOnlyEpochs) &&
+         std::ranges::any_of(find_unreached(config_, interpreter_), &Unreached::waits_for_epoch);
+}
+
+std::vector<const Location*> Run::unreached() const {
+  std::vector<const Location*> starts;
+  if (!context_.shapes_only) return starts;
+  for (const Unreached& code : find_unreached(config_, interpreter_)) starts.push_back(code.start);
+  return starts;
 }
 
 void Run::include_step(int phase, std::int64_t step, Rows rows) {

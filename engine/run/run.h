@@ -12,7 +12,8 @@ namespace culprit::engine {
 class Excerpt;
 
 struct RunOptions {
-  /// Floats have no values, and only the first steps and the last of each phase run, for two epochs.
+  /// Floats have no values, and only the first steps and the last of each phase run, for two epochs, or
+  /// for a few more while there is code that waits for a later one.
   bool shapes_only = false;
   std::optional<std::int64_t> epochs;
   std::optional<std::uint64_t> seed;
@@ -53,6 +54,9 @@ class Run {
   void include_step(int phase, std::int64_t step, Rows rows);
   void include_all_steps(int phase);
 
+  /// Where the code starts that a shapes-only run has not come to. Nothing for another run.
+  std::vector<const Location*> unreached() const;
+
   const Config& config() const { return config_; }
   const Cursor& cursor() const { return cursor_; }
   std::int64_t epochs() const { return epochs_; }
@@ -74,9 +78,11 @@ class Run {
   void open_excerpt(std::vector<std::vector<std::unique_ptr<Column>>>& columns);
   Interpreter::Flow run_step(const PhaseConfig& phase, const Rows& rows);
   std::int64_t step_after(const Moment& moment) const;
+  bool needs_another_epoch() const;
 
   const Config& config_;
-  std::int64_t epochs_;
+  std::int64_t all_epochs_;
+  std::int64_t epochs_;  ///< Fewer in a shapes-only run.
   std::uint64_t seed_;
   Context context_;
   Scoped<Context*> current_{current_context, &context_};

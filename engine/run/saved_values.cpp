@@ -75,7 +75,7 @@ class Saver {
       return {{sequence->is_list ? "list" : "tuple", items}};
     }
     if (const auto* dict = value.object<Dict>()) {
-      for (const auto& [key, item] : dict->entries)
+      for (const auto& [key, item] : dict->entries())
         items.push_back(Json::array({save(key, item_name()), save(item, item_name())}));
       return {{"dict", items}};
     }

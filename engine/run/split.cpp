@@ -4,6 +4,7 @@
 #include <random>
 
 #include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
@@ -116,6 +117,7 @@ Tensor Split::take(std::size_t column, const Rows& rows) {
 }
 
 void Split::load_into(Buffer& buffer, std::size_t column, const Rows& rows) const {
+  check_interrupt();
   kernels::Backend& backend = *context().backend;
   if (backend.is_host()) return columns_[column]->read(rows, static_cast<std::byte*>(buffer.data()));
   const auto staged = std::make_unique_for_overwrite<std::byte[]>(buffer.bytes());

@@ -1,5 +1,6 @@
 #include "engine/tensor/errors.h"
 
+#include "engine/config/input_error.h"
 #include "engine/run/observer.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
@@ -7,6 +8,10 @@
 namespace culprit::engine {
 
 ModelError::ModelError(const std::string& message) : std::runtime_error(message), site(context().site) {}
+
+void lacks(std::string_view what, std::string help) {
+  throw InputError(fmt::format("culprit lacks {}", what), std::move(help));
+}
 
 RangeError::RangeError(Tensor values, const Range& range, kernels::RangeViolation violation)
     : ModelError(fmt::format("value {} is outside {}..{}", violation.value, range.low, range.high)),

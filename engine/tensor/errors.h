@@ -40,6 +40,9 @@ template <class... Parts>
   throw OpError(fmt::format(message, std::forward<Parts>(parts)...));
 }
 
+/// Python may well accept the code, so it is no finding but an InputError: "culprit lacks <what>".
+[[noreturn]] void lacks(std::string_view what, std::string help = "`culprit watch` runs any PyTorch script");
+
 /// What a GPU kernel would assert about a tensor's values.
 struct Range {
   enum class Kind : std::uint8_t { Class, Index, Probability };

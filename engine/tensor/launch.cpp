@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/config/interrupt.h"
 #include "engine/tensor/context.h"
 
 namespace culprit::engine {
@@ -111,6 +112,7 @@ Array write(const Tensor& tensor) { return access(tensor, false, true); }
 Array update(const Tensor& tensor) { return access(tensor, true, true); }
 
 void launch(const kernels::Kernel& kernel) {
+  check_interrupt();
   Context& run = context();
   if (run.shapes_only) {
     launch_if_known(kernel, run);

@@ -181,6 +181,11 @@ Tensor Tensor::broadcast_to(const Dims& target) const {
   return alias(target, repeated, offset());
 }
 
+// A loop, because a gradient may be given a gradient, and so on without end.
+TensorImpl::~TensorImpl() {
+  while (grad.impl().use_count() == 1) grad = Tensor(std::move(grad->grad));
+}
+
 HostArray Tensor::to_host() const {
   std::byte* data = nullptr;
   HostArray array = allocate_host(shape(), dtype(), data);

@@ -75,6 +75,8 @@ struct Edge {
 };
 
 struct TensorImpl {
+  ~TensorImpl();
+
   std::shared_ptr<Storage> storage;
   std::shared_ptr<Version> version;
   DType dtype = DType::Float32;
@@ -84,6 +86,7 @@ struct TensorImpl {
   bool leaf_requires_grad = false;
   bool is_parameter = false;
   bool retains_grad = false;
+  bool is_ndarray = false;  ///< It stands in for what `.numpy()` returned, or for something made from that.
   Tensor grad;
   Edge history;                     ///< Empty for a leaf. Read it through gradient_edge().
   std::weak_ptr<Node> accumulator;  ///< A leaf's end of the graph.

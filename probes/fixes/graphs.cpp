@@ -28,9 +28,9 @@ std::string detached(const std::string& name, const Value& value, int depth = 0)
         fmt::format("{} for {} in {}", detached(item, sequence->items.back(), depth + 1), item, name);
     return sequence->is_list ? "[" + loop + "]" : "tuple(" + loop + ")";
   }
-  if (const auto* dict = value.object<engine::Dict>(); dict != nullptr && !dict->entries.empty()) {
+  if (const auto* dict = value.object<engine::Dict>(); dict != nullptr && !dict->entries().empty()) {
     return fmt::format("{{key: {} for key, {} in {}.items()}}",
-                       detached(item, dict->entries.back().second, depth + 1), item, name);
+                       detached(item, dict->entries().back().second, depth + 1), item, name);
   }
   return name + ".detach()";
 }

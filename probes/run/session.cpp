@@ -70,6 +70,8 @@ void Session::run_ticks() {
     if (!run_tick()) break;
   }
   if (ledger_.has_error()) return;
+  for (const Location* code : run_.unreached())
+    report_.undecided.push_back({"never reached this code", site_in(run_.config(), *code)});
   for (const auto& probe : probes_) probe->at_end(run_.finished() && !options_.shapes_only);
   if (non_finite_ != nullptr) non_finite_->report_skipped_steps();
 }

@@ -1,6 +1,7 @@
 // Distances between embeddings, and the losses built on them.
 #include "engine/ops/arithmetic.h"
 #include "engine/ops/choice.h"
+#include "engine/ops/dtypes.h"
 #include "engine/ops/map.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/loss.h"
@@ -20,7 +21,8 @@ Tensor normalize(const Tensor& input, double order, const Dims& axes, double eps
 Tensor cosine_similarity(const Tensor& first, const Tensor& second, std::int64_t axis, double eps) {
   const Dims shape = broadcast_shapes(first.shape(), second.shape());
   const auto unit = [&](const Tensor& vectors) {
-    const Tensor spread = expand(vectors, shape), norms = vector_norm(spread, 2, {axis}, true);
+    const Tensor spread = expand(cast(vectors, result_type({first, second})), shape),
+                 norms = vector_norm(spread, 2, {axis}, true);
     // The floor changes the value but not the gradient.
     return spread / (norms + clamp(eps - norms.detach(), 0, {}));
   };

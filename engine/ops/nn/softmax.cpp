@@ -58,18 +58,18 @@ void declare_softmax(OpList& ops) {
   ops.insert(
       ops.end(),
       {
-          {.function = {"softmax(input, dim|axis=None, dtype=None)", as_written<false>},
+          {.function = {"softmax(input, dim|axis=None, dtype=None, ...)", as_written<false>},
            .spellings = kTorch | kFunctional | kMethod,
            .examples = {"F.softmax(x, dim=1)", "x_2x3x4.transpose(0, 2).softmax(1)", "F.softmax(x_2x3x4)",
                         "x_0d.softmax(0)"},
            .saves = "result",
            .autocast = Autocast::Float32},
-          {.function = {"log_softmax(input, dim|axis=None, dtype=None)", as_written<true>},
+          {.function = {"log_softmax(input, dim|axis=None, dtype=None, ...)", as_written<true>},
            .spellings = kTorch | kFunctional | kMethod,
            .examples = {"F.log_softmax(x, dim=-1)", "x_2x3x4.log_softmax(1)"},
            .saves = "result",
            .autocast = Autocast::Float32},
-          {.function = {"softmin(input, dim=None, dtype=None)",
+          {.function = {"softmin(input, dim=None, dtype=None, ...)",
                         [](const Tensor& input, std::optional<std::int64_t> dim, std::optional<DType> dtype) {
                           return as_written<false>(-input, dim, dtype);
                         }},

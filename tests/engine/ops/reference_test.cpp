@@ -28,6 +28,7 @@ The dtypes are `bool`, `uint8`, `int32`, `int64`, `float16`, `bfloat16`, `float3
 most 8 axes. `device=` is accepted and changes nothing. `torch.empty` and its relatives give zeros, and random ops draw
 other values than PyTorch's from the same distributions. There are no second derivatives (`create_graph=True`), no
 `out=` or `generator=`, no complex or sparse tensors, no FFT, and no matrix inverses or decompositions.
+A signature with `...` takes more positional arguments in PyTorch, and culprit refuses those.
 Indexing with tensors always gives a contiguous result, so a `view` of it can work where PyTorch would refuse.
 
 | Op | Written as | Saves | Autocast | NaN |

@@ -1,0 +1,19 @@
+// What a config can do with a `str`.
+#pragma once
+
+#include "engine/lang/native.h"
+
+namespace culprit::engine {
+
+/// One `str` for each code point.
+std::vector<Value> characters_of(std::string_view text);
+
+/// `text[index]`, with an int or a slice.
+std::string substring(std::string_view text, const Value& index);
+
+/// `pattern % values`.
+std::string percent_format(const std::string& pattern, const Value& values);
+
+const Methods& string_methods();
+
+}  // namespace culprit::engine
