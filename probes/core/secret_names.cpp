@@ -19,11 +19,12 @@ constexpr std::string_view kIssuers =
     " huggingface kaggle licence license master mlflow neptune openai private refresh security service "
     "session"
     " shared signing ssh storage subscription wandb ";
-/// Before `token` or `key`, they make it a part of a model or its data.
+/// Before `token` or `key`, they make it a part of a model.
 constexpr std::string_view kModelWords =
-    " audio blank bos cache class cls data dict end eod eos eot first image input label last loss mask max "
-    "metric"
-    " new next output pad padding per prev rng sep sort sos special start state stop target text unk video ";
+    " audio blank bos class cls end eod eos eot first image label last mask max new next pad padding per"
+    " prev sep sos special start stop text unk video ";
+/// Before `key`, they make it the name of an entry.
+constexpr std::string_view kEntryWords = " cache data dict input loss metric output rng sort state target ";
 /// At the end of a name, they say that the value only describes a credential.
 constexpr std::string_view kDescriptions = " dir env file len length mode name path stdin type var ";
 
@@ -73,7 +74,7 @@ Secrecy secrecy_of(std::string_view name) {
   const std::string& last = words.back();
   const bool is_token = last.ends_with("token");
   if (name == "PWD" || (!is_token && !is_among(" key pass pat pw pwd ", last))) return Secrecy::None;
-  if (is_among(kModelWords, before)) return Secrecy::Possible;
+  if (is_among(kModelWords, before) || (!is_token && is_among(kEntryWords, before))) return Secrecy::Possible;
   return is_token || last == "pwd" || is_shell_name(name) ? Secrecy::Certain : Secrecy::Possible;
 }
 

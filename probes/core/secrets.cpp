@@ -14,6 +14,7 @@ namespace {
 using Text = std::string_view;
 using Secrets = std::vector<Text>;
 
+constexpr std::size_t kLookAround = 200;
 constexpr Text kMask = "***";
 constexpr Text kShellWordEnds = " \t\r\n\"'`;&|";
 
@@ -89,7 +90,7 @@ Secrets find_shaped_tokens(Text text) {
   for (Text rest = text; !rest.empty();) {
     Text passed = rest.substr(0, std::max<std::size_t>(leading_word(rest, "").size(), 1));
     for (const auto& [prefix, punctuation, least] : kTokenShapes) {
-      if (!rest.starts_with(prefix)) continue;
+      if (rest.front() != prefix.front() || !rest.starts_with(prefix)) continue;
       const Text token = leading_word(rest.substr(prefix.size()), punctuation);
       if (token.size() >= least) passed = secrets.emplace_back(token);
     }
@@ -126,6 +127,9 @@ Secrets find_url_credentials(Text text) {
 
 /// The opening of the string literal that the text begins with, such as `"`, `f'` or, within JSON, `\"`.
 Text opening_quote(Text text) {
+  for (const Text within_shell_quotes : {R"('"'"')", R"('\'')"}) {
+    if (text.starts_with(within_shell_quotes)) return text.substr(0, within_shell_quotes.size());
+  }
   const Text quote = without_leading(text.substr(starts_with_one_of(text, "bfru") ? 1 : 0), "\\");
   if (!starts_with_one_of(quote, "\"'")) return {};
   const bool is_triple = quote.starts_with("\"\"\"") || quote.starts_with("'''");
@@ -165,9 +169,9 @@ struct BoundValue {
 /// `f(token=token)` and `token=logits.argmax()` are Python, though they are written as in a shell.
 bool is_expression(Text before, Text value) {
   const Text rest = text_after(value, leading_word(value, "_."));
-  if (starts_with_one_of(rest, "([")) return true;
+  if (starts_with_one_of(rest, "([") || before.ends_with('(')) return true;
   before = before.substr(0, before.find_last_not_of(' ') + 1);
-  const bool in_call = before.empty() || is_one_of(before.back(), "(,");
+  const bool in_call = before.empty() || before.ends_with(',');
   return in_call && (rest.starts_with(')') || rest.starts_with(", ") || rest == ",");
 }
 
@@ -175,6 +179,13 @@ bool is_expression(Text before, Text value) {
 bool is_first_of_pair(Text name, Text before) {
   if (!before.ends_with('"') && !before.ends_with('\'')) return false;
   return is_shell_name(name) || before.substr(0, before.find_last_not_of("\\\"'") + 1).ends_with('(');
+}
+
+/// In the arguments that follow the flag in `add_argument("--token", type=str, default="x")`.
+Text default_among(Text arguments) {
+  constexpr Text kKeyword = "default=";
+  const std::size_t at = text_until(arguments.substr(0, kLookAround), ")\n").find(kKeyword);
+  return at == Text::npos ? arguments : arguments.substr(at + kKeyword.size());
 }
 
 BoundValue value_bound_to(Text name, Text before, Text after) {
@@ -188,6 +199,7 @@ BoundValue value_bound_to(Text name, Text before, Text after) {
     if (after.starts_with('=') && value.size() + 1 == after.size()) {
       return {is_shell_name(name) || !is_expression(before, value) ? Binding::Shell : Binding::Code, value};
     }
+    if (sign.starts_with(',')) return {Binding::Code, default_among(value)};
     if (!after.starts_with(':')) return {Binding::Code, value};
     const Text after_type = text_after(value, leading_word(value, "_.[]| "));
     if (after_type.starts_with("= ")) return {Binding::Code, after_type.substr(2)};
@@ -197,7 +209,8 @@ BoundValue value_bound_to(Text name, Text before, Text after) {
   }
   const Text value = without_leading(sign, " \t\\\n");
   const bool is_flag = name.starts_with('-') && sign.size() < unquoted.size();
-  if (!is_flag || value.starts_with("--")) return {};
+  if (!is_flag && !(after.starts_with(' ') && looks_generated(sign))) return {};
+  if (value.starts_with("--")) return {};
   return {Binding::Shell, sign.starts_with("\\\n") ? value : sign};
 }
 
@@ -224,26 +237,32 @@ Text password_after_user(Text value) {
   return rest.substr(1);
 }
 
-/// The key in `login("key")`, `login(key="key")` or `wandb login --relogin key`.
-Text secret_of_login(Text before, Text after) {
-  if (after.starts_with('(')) {
-    return secret_in({Binding::Code, after.substr(after.starts_with("(key=") ? 5 : 1)}, Secrecy::Certain);
-  }
-  if (!before.ends_with("wandb ")) return {};
-  Text value = without_leading(after, " ");
+/// The key in `wandb login --relogin key`.
+Text key_after_flags(Text arguments) {
+  Text value = without_leading(arguments, " ");
   while (value.starts_with('-')) value = without_leading(text_after(value, leading_word(value, "-")), " ");
   return secret_in({Binding::Shell, value}, Secrecy::Certain);
 }
 
+/// Whether `-p` gives a password here. To most programs it is a port.
+bool takes_password_as_p(Text before) {
+  before.remove_prefix(before.size() - std::min(before.size(), kLookAround));
+  const Text command = before.substr(before.find_last_of(";&|\n") + 1);
+  return command.ends_with("sshpass ") || command.find(" login ") != Text::npos;
+}
+
 /// A vocabulary's token is written `<pad>` or `[CLS]`, and a config's layer `"token": "Embedding(9, 4)"`.
 bool is_part_of_model(Text name, Text value) {
-  if (!name.ends_with("token") && !name.ends_with("key")) return false;
+  if (is_shell_name(name) || (!name.ends_with("token") && !name.ends_with("key"))) return false;
   value = without_leading(value, "\\\"'");
   return starts_with_one_of(value, "<[") || text_after(value, leading_word(value, "_.")).starts_with('(');
 }
 
 Text secret_named(Text name, Text before, Text after) {
-  if (name == "login" || name.ends_with(".login")) return secret_of_login(before, after);
+  if (name == "login" && before.ends_with("wandb ")) return key_after_flags(after);
+  if (name == "-p" && takes_password_as_p(before)) {
+    return secret_in({Binding::Shell, without_leading(after, " ")}, Secrecy::Certain);
+  }
   if (takes_user_and_password(name)) {
     return text_until(password_after_user(without_leading(after, " =\"'")), kShellWordEnds);
   }
@@ -255,6 +274,25 @@ Text secret_named(Text name, Text before, Text after) {
   return is_part_of_model(name, bound.value) ? Text() : secret_in(bound, secrecy);
 }
 
+/// As in `login("key")`, `HTTPBasicAuth("me", "password")` and `auth=("me", "password")`.
+bool opens_credentials(Text name, Text after) {
+  if (after.starts_with('(')) return name == "login" || name.ends_with(".login") || name.ends_with("Auth");
+  return name == "auth" && without_leading(after, " =").starts_with('(');
+}
+
+/// Adds the string literals up to the next bracket, and gives the text from there on.
+Text take_literals(Text arguments, Secrets& secrets) {
+  while (!arguments.empty() && !starts_with_one_of(arguments, "()[]{}\n")) {
+    std::size_t passed = std::max<std::size_t>(arguments.find_first_not_of('\\'), 1);
+    if (const Text opening = opening_quote(arguments); !opening.empty()) {
+      const Text content = secrets.emplace_back(literal_content(arguments));
+      passed = opening.size() + content.size() + without_leading(opening, "bfru").size();
+    }
+    arguments.remove_prefix(std::min(passed, arguments.size()));
+  }
+  return arguments;
+}
+
 Secrets find_named_values(Text text) {
   Secrets secrets;
   for (Text rest = text; !rest.empty();) {
@@ -262,7 +300,9 @@ Secrets find_named_values(Text text) {
     const Text before = text.substr(0, text.size() - rest.size());
     rest.remove_prefix(std::max<std::size_t>(name.size(), 1));
     if (name.empty()) continue;
-    if (const Text secret = secret_named(name, before, rest); !secret.empty()) {
+    if (opens_credentials(name, rest)) {
+      rest = take_literals(rest.substr(rest.find('(') + 1), secrets);
+    } else if (const Text secret = secret_named(name, before, rest); !secret.empty()) {
       rest = text_after(text, secrets.emplace_back(secret));
     }
   }
@@ -294,13 +334,14 @@ std::string replace_secrets(std::string text, std::string (*mask)(Text)) {
 
 /// The value that runs to the end of the argument, whatever spaces and quotes it holds, if that is a secret.
 Text secret_argument(Text previous, Text argument) {
-  const bool follows_flag = previous.starts_with('-') && leading_word(previous, "_-.") == previous;
-  if (follows_flag && !argument.starts_with("--")) {
+  const bool is_flag = previous.starts_with('-');
+  if (leading_word(previous, "_-.") == previous && !argument.starts_with("--")) {
     if (takes_user_and_password(previous)) return password_after_user(argument);
     const Secrecy secrecy = secrecy_of(previous);
-    if (secrecy == Secrecy::Certain || (secrecy == Secrecy::Possible && looks_generated(argument)))
-      return argument;
-    const bool is_script = !previous.starts_with("--") && previous.ends_with('c');  // As in `bash -lc`.
+    if (is_flag && secrecy == Secrecy::Certain) return argument;
+    if (secrecy != Secrecy::None && looks_generated(argument)) return argument;
+    const bool is_script =
+        is_flag && !previous.starts_with("--") && previous.ends_with('c');  // As in `bash -lc`.
     if (is_script) return {};
   }
   const Text name = leading_word(argument, "_-.+"), rest = argument.substr(name.size());
@@ -316,7 +357,10 @@ std::vector<std::string> mask_secrets(std::span<const std::string> command) {
   Text previous;
   for (const std::string& argument : command) {
     std::string shown = argument;
-    if (const Text secret = secret_argument(previous, argument); !secret.empty()) {
+    const bool is_password =
+        previous == "-p" && masked.size() > 1 && masked[masked.size() - 2].ends_with("sshpass");
+    if (const Text secret = is_password ? Text(argument) : secret_argument(previous, argument);
+        !secret.empty()) {
       shown.replace(argument.size() - secret.size(), secret.size(), kMask);
     }
     masked.push_back(replace_secrets(std::move(shown), [](Text /*secret*/) { return std::string(kMask); }));

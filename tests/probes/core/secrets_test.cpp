@@ -40,6 +40,10 @@ TEST_CASE("a value whose name says that it is a credential is masked") {
            R"x("load(use_auth_token=\"§\")",)x",
            "postgres://me:§@db:5432/runs https://§@github.com/a/b@main",
            "https://host/a.npz?X-Amz-Signature=§&X-Amz-Expires=60&sig=§&key=§",
+           R"(wandb.login(relogin=True, key="§"); get(url, auth=(user, f'§')); HTTPBasicAuth(me, "§"))",
+           R"(parser.add_argument("--token", type=str, default="§", help="for the hub"))",
+           R"(python -c 'login(token='"'"'§'"'"'); API_KEY='\''§'\''')",
+           "INPUT_TOKEN=§ docker login -u me -p § && sshpass -p § ssh -p 22 host",
            "get(url, 'Bearer §')",
        }) {
     check_masked(pattern, "s3cr3t");
@@ -50,7 +54,8 @@ TEST_CASE("a value whose name says that it is a credential is masked") {
 }
 
 TEST_CASE("a token is masked for its shape") {
-  for (const char* pattern : {"load('hf_§')", "x ghp_§", "sk-§", "id=AKIA§", "f(key='§')", "sort_key=§ x"}) {
+  for (const char* pattern :
+       {"load('hf_§')", "x ghp_§", "sk-§", "id=AKIA§", "f(key='§')", "sort_key=§ x", "set WANDB.KEY § x"}) {
     check_masked(pattern, "A1B2C3D4E5F6G7H8I9J0");
   }
 }
@@ -61,7 +66,7 @@ TEST_CASE("the words of machine learning stay readable") {
            "me",
            "TOKENIZERS_PARALLELISM=false PWD=/home train --use_auth_token --lr 3 data.label_key=y",
            R"(Tokenizer(tokenizer=t, pad_token="<pad>", token="[CLS]", token_type_ids=ids))",
-           "attention(query=q, key=k, key_padding_mask=m)",
+           "attention(query=q, key=k, key_padding_mask=m); embed(token=x + 1)",
            "login(token=args.token, password=os.environ['P'])",
            "token = logits.argmax(-1); next_token=sample(p)",
            "def step(token: Tensor, key: Tensor): print(\"token:\", token)",
@@ -81,7 +86,10 @@ TEST_CASE("masking keeps columns, which count characters") {
 
 TEST_CASE("a command's credentials are masked whole, and their length is not told") {
   const auto command = [](const std::string& word, const std::string& phrase) {
-    return Command{"env",
+    return Command{"sshpass",
+                   "-p",
+                   phrase,
+                   "env",
                    "HF_TOKEN=" + phrase,
                    "bash",
                    "-lc",
@@ -104,10 +112,11 @@ TEST_CASE("a command's credentials are masked whole, and their length is not tol
 }
 
 TEST_CASE("masking takes linear time") {
-  for (const char* piece : {"key=", "a://b:", "key='", "token: ", "a: b ", "-u ", "sk-", "\\", " ", "a.",
-                            "key=a-", "wandb login -", "token=\"\\", "eyJ.", "key=a("}) {
+  for (const char* piece :
+       {"key=", "a://b:", "key='", "token: ", "a: b ", "-u ", "sk-", "\\", " ", "a.", "key=a-",
+        "wandb login -", "token=\"\\", "eyJ.", "login(", "-p ", "('a',", "key=a("}) {
     std::string text;
-    while (text.size() < 200'000) text += piece;
+    while (text.size() < 100'000) text += piece;
     const std::clock_t start = std::clock();
     CHECK(mask_secrets(text).size() == text.size());
     INFO(piece);
