@@ -12,7 +12,7 @@ target_link_libraries(culprit_cli
   PRIVATE CLI11::CLI11 pugixml::pugixml spdlog::spdlog PkgConfig::utf8proc)
 
 file(GLOB pages CONFIGURE_DEPENDS ../docs/rules/*.md)
-culprit_embed(culprit_cli starter.json report/report.css ${pages})
+culprit_embed(culprit_cli commands/starter.json report/report.css ${pages})
 list(TRANSFORM pages REPLACE "^.*/(.*)\\.md$" "{\"\\1\",\n#include \"embedded/\\1.md.inc\"\n},\n")
 string(CONCAT page_table ${pages})
 file(CONFIGURE OUTPUT culprit_cli_generated/rule_pages.inc CONTENT "@page_table@" @ONLY)

@@ -59,7 +59,7 @@ class Command {
   std::vector<std::string> invocation;  ///< The whole command line, set before run().
 };
 
-/// In the order of --help. To add a command, list it in commands.cpp.
+/// In the order of --help. To add a command, list it in commands/all_commands.cpp.
 std::vector<std::unique_ptr<Command>> all_commands();
 
 }  // namespace culprit::cli

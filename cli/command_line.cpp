@@ -6,9 +6,9 @@
 #include <charconv>
 
 #include "cli/command.h"
-#include "cli/console.h"
-#include "cli/log.h"
-#include "cli/signals.h"
+#include "cli/console/console.h"
+#include "cli/console/log.h"
+#include "cli/console/signals.h"
 #include "engine/config/input_error.h"
 #include "probes/core/secrets.h"
 #include "probes/version.h"

@@ -1,6 +1,6 @@
 #include "cli/report/repository.h"
 
-#include "cli/console.h"
+#include "cli/console/console.h"
 
 namespace culprit::cli {
 namespace {

@@ -18,7 +18,9 @@ def read_config(file):
 
 def test_every_config_in_the_repository_is_valid():
     VALIDATOR.check_schema(SCHEMA)
-    documents = {file: read_config(file) for file in [*ROOT.glob("testdata/**/*.json"), ROOT / "cli/starter.json"]}
+    documents = {
+        file: read_config(file) for file in [*ROOT.glob("testdata/**/*.json"), ROOT / "cli/commands/starter.json"]
+    }
     configs = {file: document for file, document in documents.items() if "objects" in document}
     assert len(configs) > 10
     assert {

@@ -1,9 +1,9 @@
-#include "cli/progress.h"
+#include "cli/console/progress.h"
 #include "cli/report/excerpt.h"
 #include "cli/report/printable.h"
 #include "cli/report/rule_pages.h"
 #include "cli/report/terminal.h"
-#include "cli/text_diff.h"
+#include "cli/report/text_diff.h"
 #include "tests/support/catch.h"
 
 namespace culprit::cli {

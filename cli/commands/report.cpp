@@ -1,5 +1,5 @@
+#include "cli/output/reporter.h"
 #include "cli/report/saved.h"
-#include "cli/reporter.h"
 #include "probes/watch/verdict.h"
 
 namespace culprit::cli {

@@ -1,6 +1,6 @@
-#include "cli/diagnose.h"
 #include "cli/export/script.h"
-#include "cli/output_file.h"
+#include "cli/output/output_file.h"
+#include "cli/run/run_configs.h"
 
 namespace culprit::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
-#include "cli/device.h"
-#include "cli/diagnose.h"
-#include "cli/log.h"
+#include "cli/console/log.h"
 #include "cli/report/printable.h"
-#include "cli/text_diff.h"
+#include "cli/report/text_diff.h"
+#include "cli/run/device.h"
+#include "cli/run/run_configs.h"
 #include "engine/config/edit.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
@@ -76,7 +76,7 @@ class FixConfig : public Command {
   }
 
   Report diagnose_and_show(const engine::Config& config, kernels::Backend& backend) const {
-    Report report = diagnose_config(config, backend, options_);
+    Report report = run_config(config, backend, options_);
     known_.apply(report);
     Report masked = report;
     probes::mask_secrets_in(masked);
@@ -107,7 +107,7 @@ class FixConfig : public Command {
 
   std::string file_;
   bool write_ = false;
-  DiagnoseOptions options_{.verify_fixes = true};
+  RunFlags options_{.verify_fixes = true};
   KnownOptions known_options_;
   KnownFindings known_;
   DeviceOptions device_;

@@ -1,4 +1,4 @@
-#include "cli/text_diff.h"
+#include "cli/report/text_diff.h"
 
 #include <dtl/dtl.hpp>
 #include <fmt/core.h>

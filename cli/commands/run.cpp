@@ -1,5 +1,5 @@
-#include "cli/device.h"
-#include "cli/diagnose.h"
+#include "cli/run/device.h"
+#include "cli/run/run_configs.h"
 #include "engine/config/input_error.h"
 #include "probes/device/timeline.h"
 
@@ -27,7 +27,7 @@ class Run : public Command {
       if (backend_) backend_->flush();
       return timeline_.to_json();
     };
-    return diagnose_files(configs_, std::bind_front(&Run::backend, this), options_, report_, invocation);
+    return run_configs(configs_, std::bind_front(&Run::backend, this), options_, report_, invocation);
   }
 
   /// Opened for the first config that loads.
@@ -43,7 +43,7 @@ class Run : public Command {
   }
 
   std::vector<std::string> configs_;
-  DiagnoseOptions options_;
+  RunFlags options_;
   DeviceOptions device_;
   ReportOptions report_;
   probes::Timeline timeline_;

@@ -1,12 +1,12 @@
 // What `run`, `check` and `fix` share: from a config's path to its report.
 #pragma once
 
-#include "cli/reporter.h"
+#include "cli/output/reporter.h"
 #include "probes/diagnosis.h"
 
 namespace culprit::cli {
 
-struct DiagnoseOptions {
+struct RunFlags {
   std::string probes = "all";
   std::optional<std::int64_t> epochs, steps, seed;
   bool verify_fixes = false;
@@ -24,12 +24,11 @@ struct DiagnoseOptions {
 using OpenBackend = std::function<kernels::Backend&()>;
 
 /// Shows progress, ends early on Ctrl-C, applies the config's `ignore` list and turns patches into edits.
-Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
-                       const DiagnoseOptions& options);
+Report run_config(const engine::Config& config, kernels::Backend& backend, const RunFlags& options);
 
 /// Diagnoses and reports each config, and gives the exit status.
-int diagnose_files(std::span<const std::string> configs, const OpenBackend& backend, DiagnoseOptions options,
-                   const ReportOptions& report_options, const std::vector<std::string>& invocation);
+int run_configs(std::span<const std::string> configs, const OpenBackend& backend, RunFlags options,
+                const ReportOptions& report_options, const std::vector<std::string>& invocation);
 
 /// Calls `action` with the config. If either throws InputError, prints that with the place in the file.
 int with_config(const std::string& file, const std::function<int(const engine::Config&)>& action);

@@ -1,10 +1,10 @@
-#include "cli/known_findings.h"
+#include "cli/output/known_findings.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "cli/log.h"
+#include "cli/console/log.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
 #include "engine/config/input_error.h"

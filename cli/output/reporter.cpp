@@ -1,12 +1,12 @@
-#include "cli/reporter.h"
+#include "cli/output/reporter.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <fstream>
 
-#include "cli/log.h"
-#include "cli/output_file.h"
+#include "cli/console/log.h"
+#include "cli/output/output_file.h"
 #include "cli/report/formats.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"

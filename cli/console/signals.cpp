@@ -1,4 +1,4 @@
-#include "cli/signals.h"
+#include "cli/console/signals.h"
 
 #include <chrono>
 #include <csignal>

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/command.h"
-#include "cli/console.h"
+#include "cli/console/console.h"
 
 namespace culprit::cli {
 namespace {

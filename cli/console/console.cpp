@@ -1,4 +1,4 @@
-#include "cli/console.h"
+#include "cli/console/console.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

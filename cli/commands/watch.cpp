@@ -1,5 +1,5 @@
-#include "cli/log.h"
-#include "cli/reporter.h"
+#include "cli/console/log.h"
+#include "cli/output/reporter.h"
 #include "probes/watch/supervisor.h"
 
 namespace culprit::cli {

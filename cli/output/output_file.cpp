@@ -1,8 +1,8 @@
-#include "cli/output_file.h"
+#include "cli/output/output_file.h"
 
 #include <fmt/core.h>
 
-#include "cli/console.h"
+#include "cli/console/console.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
 #include "engine/config/write_file.h"

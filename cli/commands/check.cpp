@@ -1,4 +1,4 @@
-#include "cli/diagnose.h"
+#include "cli/run/run_configs.h"
 
 namespace culprit::cli {
 namespace {
@@ -17,12 +17,12 @@ class Check : public Command {
 
   int run() override {
     const std::unique_ptr<kernels::Backend> backend = kernels::make_cpu_backend();
-    return diagnose_files(
+    return run_configs(
         configs_, [&]() -> kernels::Backend& { return *backend; }, options_, report_, invocation);
   }
 
   std::vector<std::string> configs_;
-  DiagnoseOptions options_{.shapes_only = true};
+  RunFlags options_{.shapes_only = true};
   ReportOptions report_;
 };
 

@@ -1,9 +1,9 @@
-#include "cli/log.h"
+#include "cli/console/log.h"
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
-#include "cli/console.h"
+#include "cli/console/console.h"
 #include "cli/report/printable.h"
 #include "probes/core/secrets.h"
 

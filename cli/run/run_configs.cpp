@@ -1,13 +1,13 @@
-#include "cli/diagnose.h"
+#include "cli/run/run_configs.h"
 
 #include <fmt/core.h>
 
 #include <sstream>
 
-#include "cli/progress.h"
+#include "cli/console/progress.h"
+#include "cli/console/signals.h"
 #include "cli/report/printable.h"
-#include "cli/signals.h"
-#include "cli/text_diff.h"
+#include "cli/report/text_diff.h"
 #include "engine/config/edit.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
@@ -74,11 +74,11 @@ void add_edits(const engine::Config& config, Report& report) {
   }
 }
 
-Report diagnose_file(const std::string& file, const OpenBackend& backend, const DiagnoseOptions& options) {
+Report run_file(const std::string& file, const OpenBackend& backend, const RunFlags& options) {
   if (catch_interrupts()) return probes::unstarted_report(file, Status::Interrupted);
   Report report;
-  const auto failure = attempt(
-      file, [&](const engine::Config& config) { report = diagnose_config(config, backend(), options); });
+  const auto failure =
+      attempt(file, [&](const engine::Config& config) { report = run_config(config, backend(), options); });
   return failure ? probes::unstarted_report(file, Status::Error, failure) : std::move(report);
 }
 
@@ -109,7 +109,7 @@ class CommandForOne {
 
 }  // namespace
 
-std::vector<Option> DiagnoseOptions::options() {
+std::vector<Option> RunFlags::options() {
   return {
       {"--probes LIST", &probes, "Rules to check, with commas between, or none (default: all)"},
       {.name = "--epochs N", .target = &epochs, .help = "In place of the config's epochs", .least = 1},
@@ -121,13 +121,12 @@ std::vector<Option> DiagnoseOptions::options() {
   };
 }
 
-bool DiagnoseOptions::wants_cupti() const {
+bool RunFlags::wants_cupti() const {
   const auto chosen = chosen_probes(probes);
   return !chosen || chosen->contains("cupti");
 }
 
-Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
-                       const DiagnoseOptions& options) {
+Report run_config(const engine::Config& config, kernels::Backend& backend, const RunFlags& options) {
   const std::vector<probes::Ignore> ignores = ignores_of(config);
   ProgressBar bar;
   const auto print = [&](std::string_view text) {
@@ -158,8 +157,8 @@ Report diagnose_config(const engine::Config& config, kernels::Backend& backend,
   return report;
 }
 
-int diagnose_files(std::span<const std::string> configs, const OpenBackend& backend, DiagnoseOptions options,
-                   const ReportOptions& report_options, const std::vector<std::string>& invocation) {
+int run_configs(std::span<const std::string> configs, const OpenBackend& backend, RunFlags options,
+                const ReportOptions& report_options, const std::vector<std::string>& invocation) {
   Reporter reporter(report_options, configs);
   options.gradient_norms = !report_options.html.empty();
   const fs::path repros = options.repro_folder;
@@ -171,7 +170,7 @@ int diagnose_files(std::span<const std::string> configs, const OpenBackend& back
       options.repro_folder = repros / fmt::format("{}-{}", seen.size(), fs::path(config).stem().string());
     }
     options.is_known = reporter.known().test_for(config);
-    Report report = diagnose_file(config, backend, options);
+    Report report = run_file(config, backend, options);
     report.environment["command"] = command.with(config);
     reporter.add(std::move(report));
   }

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "cli/diagnose.h"
-#include "cli/log.h"
+#include "cli/console/log.h"
 #include "cli/report/printable.h"
+#include "cli/run/run_configs.h"
 #include "kernels/bytes.h"
 
 namespace culprit::cli {

@@ -2,11 +2,11 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "cli/console.h"
+#include "cli/console/console.h"
 #include "cli/import/comparison.h"
 #include "cli/import/helper.h"
 #include "cli/import/missing_ops.h"
-#include "cli/output_file.h"
+#include "cli/output/output_file.h"
 #include "engine/config/input_error.h"
 #include "engine/config/mapped_file.h"
 #include "engine/config/temporary_folder.h"

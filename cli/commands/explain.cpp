@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/command.h"
-#include "cli/console.h"
+#include "cli/console/console.h"
 #include "cli/report/rule_pages.h"
 
 namespace culprit::cli {

@@ -1,8 +1,8 @@
-#include "cli/progress.h"
+#include "cli/console/progress.h"
 
 #include <fmt/core.h>
 
-#include "cli/console.h"
+#include "cli/console/console.h"
 #include "cli/report/printable.h"
 
 namespace culprit::cli {

@@ -1,4 +1,4 @@
-#include "cli/gpu_trust.h"
+#include "cli/run/gpu_trust.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

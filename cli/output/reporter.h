@@ -6,8 +6,8 @@
 #include <set>
 
 #include "cli/command.h"
-#include "cli/console.h"
-#include "cli/known_findings.h"
+#include "cli/console/console.h"
+#include "cli/output/known_findings.h"
 #include "cli/report/terminal.h"
 
 namespace culprit::cli {

@@ -1,7 +1,7 @@
-#include "cli/device.h"
+#include "cli/run/device.h"
 
-#include "cli/gpu_trust.h"
-#include "cli/log.h"
+#include "cli/console/log.h"
+#include "cli/run/gpu_trust.h"
 #include "engine/config/input_error.h"
 
 namespace culprit::cli {

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "cli/command.h"
-#include "cli/log.h"
-#include "cli/output_file.h"
+#include "cli/console/log.h"
+#include "cli/output/output_file.h"
 
 namespace culprit::cli {
 namespace {

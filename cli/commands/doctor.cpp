@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "cli/console.h"
-#include "cli/gpu_trust.h"
+#include "cli/console/console.h"
 #include "cli/report/printable.h"
+#include "cli/run/gpu_trust.h"
 #include "kernels/bytes.h"
 #include "probes/cupti/subscription.h"
 #include "probes/device/probed_backend.h"
