@@ -80,6 +80,12 @@ TEST_CASE("a baseline excuses each of its findings once") {
   CHECK(report.fixed->front().fingerprint == finding_at("b += x").fingerprint);
 }
 
+TEST_CASE("a finding pairs whether its line was masked or not") {
+  const Report baseline = report_with({finding_at("a += f(token='s3cr3t')")});
+  CHECK(Excuses(baseline).cover(finding_at("a += f(token='******')")));
+  CHECK_FALSE(Excuses(baseline).cover(finding_at("b += f(token='******')")));
+}
+
 TEST_CASE("a warning in the baseline does not excuse an error") {
   Report baseline = report_with({finding_at("a += x")}), report = baseline;
   baseline.findings[0].severity = Severity::Warning;
