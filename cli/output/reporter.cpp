@@ -136,6 +136,8 @@ bool Reporter::show_now(const Finding& finding) {
 
 void Reporter::add(Report report) {
   known_.apply(report, options_.loss_tolerance);
+  if (options_.fail_on == "never" || !has_any(report, Severity::Error))
+    probes::watch::fail_if_unchecked(report);
   probes::mask_secrets_in(report);
 
   const bool needs_room = !reports_.empty() && (report.failure || has_any(report, Severity::Note));

@@ -9,13 +9,23 @@
 
 namespace culprit::engine {
 
+std::vector<std::filesystem::path> temporary_places() {
+  std::vector<std::filesystem::path> places{"/tmp", "/var/tmp", "/dev/shm"};
+  std::error_code unusable;
+  const std::filesystem::path chosen = std::filesystem::temp_directory_path(unusable);
+  if (!unusable) places.insert(places.begin(), absolute(chosen));
+  return places;
+}
+
 TemporaryFolder::TemporaryFolder() {
-  std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path() / "culprit-XXXXXX");
-  if (mkdtemp(name.data()) == nullptr) {
-    throw InputError(fmt::format("cannot make the folder {}: {}", name, std::strerror(errno)),
-                     "set TMPDIR to a folder that you can write to");
+  for (const std::filesystem::path& place : temporary_places()) {
+    std::string name = place / "culprit-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) continue;
+    folder_ = name;
+    return;
   }
-  folder_ = name;
+  throw InputError(fmt::format("cannot make a temporary folder: {}", std::strerror(errno)),
+                   "set TMPDIR to a folder that you can write to");
 }
 
 TemporaryFolder::~TemporaryFolder() {

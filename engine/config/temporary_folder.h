@@ -1,8 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 namespace culprit::engine {
+
+/// Where temporary files may go, best first: TMPDIR and then the system's folders. They may not exist.
+std::vector<std::filesystem::path> temporary_places();
 
 /// A new private folder that goes away with this object. Throws InputError if it cannot be made.
 class TemporaryFolder {

@@ -1,6 +1,7 @@
 #include "probes/watch/assert_filter.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pty.h>
 #include <unistd.h>
 
@@ -12,6 +13,10 @@ namespace culprit::probes::watch {
 namespace {
 
 constexpr std::size_t kChunk = 1 << 16;
+
+/// Waits for our end and then copies what the program writes, which would otherwise give it SIGPIPE.
+constexpr const char* kSuccessor =
+    "trap '' HUP INT QUIT TERM USR1 USR2; read _; exec cat <&1 >&2 2>/dev/null";
 
 /// The end that we read, then the end that the program writes.
 std::array<int, 2> open_channel() {
@@ -25,7 +30,6 @@ std::array<int, 2> open_channel() {
     throw std::system_error(errno, std::generic_category(), "cannot capture the program's standard error");
   }
   for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
-  fcntl(ends[0], F_SETFL, O_NONBLOCK);
   return ends;
 }
 
@@ -37,6 +41,7 @@ AssertFilter::AssertFilter() {
   const auto [output, input] = open_channel();
   output_ = output;
   input_ = input;
+  successor_.emplace(std::vector<std::string>{"/bin/sh", "-c", kSuccessor}, std::map<int, int>{{1, output_}});
 }
 
 AssertFilter::~AssertFilter() {
@@ -49,8 +54,11 @@ void AssertFilter::pump() {
   const std::size_t kept = unfinished_.size();
   unfinished_.resize(kept + kChunk);
   std::size_t size = kept;
-  for (ssize_t count = 0; (count = read(output_, &unfinished_[size], unfinished_.size() - size)) > 0;)
+  for (pollfd ready{output_, POLLIN}; poll(&ready, 1, 0) > 0;) {
+    const ssize_t count = read(output_, &unfinished_[size], unfinished_.size() - size);
+    if (count <= 0) break;
     size += count;
+  }
 
   std::string_view rest(unfinished_.data(), size);
   for (std::size_t end = 0; (end = rest.find('\n')) != rest.npos; rest.remove_prefix(end + 1)) {

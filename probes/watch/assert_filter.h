@@ -2,15 +2,17 @@
 // thread.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "probes/cupti/assert_text.h"
+#include "probes/watch/spawn.h"
 
 namespace culprit::probes::watch {
 
 class AssertFilter {
  public:
-  /// If our standard error is a terminal, so is the program's.
+  /// If our standard error is a terminal, so is the program's. It keeps flowing after we end or are killed.
   AssertFilter();
   AssertFilter(const AssertFilter&) = delete;
   AssertFilter& operator=(const AssertFilter&) = delete;
@@ -29,6 +31,7 @@ class AssertFilter {
 
  private:
   int input_ = -1, output_ = -1;
+  std::optional<Standby> successor_;
   std::string unfinished_;
   cupti::AssertSummary asserts_;
 };

@@ -1,90 +1,64 @@
 #include "probes/watch/child.h"
 
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
-#include <filesystem>
-#include <fstream>
+#include <thread>
 
 #include "engine/config/input_error.h"
+#include "probes/core/secrets.h"
 
 namespace culprit::probes::watch {
 namespace {
 
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
-  return pointers;
+/// `timeout` and batch schedulers signal us first, and the rest of the group a moment later.
+constexpr std::chrono::milliseconds kTimeToSignalTheGroup{50};
+
+sigset_t set_of(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
 }
 
-std::vector<std::string> environment_with(const Environment& changes) {
-  std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!changes.contains({*entry, std::strcspn(*entry, "=")})) entries.emplace_back(*entry);
-  }
-  for (const auto& [name, value] : changes) entries.push_back(fmt::format("{}={}", name, value));
-  return entries;
+bool asks_to_end(int signal) { return signal == SIGINT || signal == SIGTERM || signal == SIGHUP; }
+
+/// As SIGHUP is under nohup. The program inherits that.
+bool is_ignored(int signal) {
+  struct sigaction action {};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-/// Gives an errno.
-int spawn(pid_t& pid, std::vector<std::string> command, std::vector<std::string> environment,
-          int error_output, const sigset_t& mask) {
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &mask);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  if (error_output != STDERR_FILENO) posix_spawn_file_actions_adddup2(&actions, error_output, STDERR_FILENO);
-  const int error = posix_spawnp(&pid, command.front().c_str(), &actions, &attributes,
-                                 pointers_to(command).data(), pointers_to(environment).data());
-  posix_spawn_file_actions_destroy(&actions);
-  posix_spawnattr_destroy(&attributes);
-  return error;
-}
-
-std::vector<pid_t> descendants_of(pid_t root) {
-  std::multimap<pid_t, pid_t> children;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    // "PID (NAME) STATE PARENT ...", where the name may hold anything.
-    std::string stat;
-    std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
-    const std::size_t name_end = stat.rfind(") ");
-    if (name_end == stat.npos || entry.is_symlink()) continue;
-    children.emplace(std::stoi(stat.substr(name_end + 4)), std::stoi(stat));
+/// torchrun signals its ranks' trees itself. A DataLoader ends its workers, and if one is killed first it
+/// raises an error, in the middle of the checkpoint that the program's handler is saving.
+bool is_ended_by_pytorch(const Process& process, const Processes& all) {
+  for (auto above = all.find(process.parent); above != all.end(); above = all.find(above->second.parent)) {
+    if (process.name == "pt_data_worker" || above->second.name == "pt_elastic") return true;
   }
-  std::vector<pid_t> found{root};
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    for (auto [child, end] = children.equal_range(found[i]); child != end; ++child)
-      found.push_back(child->second);
-  }
-  found.erase(found.begin());
-  return found;
+  return false;
 }
 
 }  // namespace
 
 Child::Child(const std::vector<std::string>& command, const Environment& changes, int error_output) {
-  sigset_t handled;
-  sigemptyset(&handled);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})
-    sigaddset(&handled, signal);
+  const sigset_t handled = set_of({SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2});
   std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the program's status would be thrown away.
   sigprocmask(SIG_BLOCK, &handled, &old_mask_);
-  prctl(PR_SET_CHILD_SUBREAPER, 1);  // Orphans stay within reach of signal_all.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);  // Orphans stay in the tree.
+  replace_witness();
 
   signals_ = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
-  const int error =
-      signals_ < 0 ? errno : spawn(pid_, command, environment_with(changes), error_output, old_mask_);
-  if (error == 0) return;
+  if (signals_ >= 0) pid_ = spawn(command, changes, {{STDERR_FILENO, error_output}}, old_mask_);
+  if (pid_ > 0) return;
+  const int error = errno;
   close(signals_);
   sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
-  throw engine::InputError(fmt::format("cannot run {}: {}", command.front(), std::strerror(error)));
+  throw engine::InputError(
+      fmt::format("cannot run {}: {}", mask_secrets(command).front(), std::strerror(error)));
 }
 
 Child::~Child() {
@@ -95,20 +69,47 @@ Child::~Child() {
 std::optional<int> Child::attend() {
   for (signalfd_siginfo received{}; read(signals_, &received, sizeof received) == sizeof received;) {
     const auto signal = static_cast<int>(received.ssi_signo);
-    interrupted_ |= signal == SIGINT || signal == SIGTERM || signal == SIGHUP;
-    // The terminal's keys reach the whole process group, so the program has those already.
+    if (signal == SIGCHLD) continue;
+    interrupted_ |= asks_to_end(signal) && !is_ignored(signal);
+    abandoned_ |= signal == SIGINT && status_ && !is_ignored(signal);
+    // The terminal's keys reach all that they should.
     const bool from_keyboard = received.ssi_code == SI_KERNEL && signal != SIGHUP;
-    if (signal != SIGCHLD && !from_keyboard) kill(pid_, signal);
+    if (!from_keyboard) forward(signal);
+    replace_witness();
   }
   int status = 0;
   for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
-    if (ended == pid_) return status;
+    if (ended == pid_ && !status_) status_ = status;
   }
-  return std::nullopt;
+  return status_;
 }
 
-void Child::signal_all(int signal) const {
-  for (const pid_t process : descendants_of(getpid())) kill(process, signal);
+void Child::signal_all(int signal, pid_t spared_group) {
+  const Processes& all = scan();
+  for (const auto& [pid, process] : all) {
+    if (signal == SIGKILL || (process.group != spared_group && !is_ended_by_pytorch(process, all)))
+      kill(pid, signal);
+  }
+}
+
+void Child::forward(int signal) {
+  std::this_thread::sleep_for(kTimeToSignalTheGroup);
+  const pid_t served_group = is_pending(witness_->pid(), signal) ? getpgrp() : -1;
+  if (served_group > 0) {
+    const sigset_t our_copy = set_of({signal});
+    const timespec no_wait{};
+    sigtimedwait(&our_copy, nullptr, &no_wait);
+  }
+  if (asks_to_end(signal)) {
+    signal_all(signal, served_group);
+  } else if (!status_ && getpgid(pid_) != served_group) {
+    kill(pid_, signal);
+  }
+}
+
+void Child::replace_witness() {
+  witness_.emplace(std::vector<std::string>{"cat"});
+  tree_.leave_out(witness_->pid());
 }
 
 }  // namespace culprit::probes::watch

@@ -1,17 +1,12 @@
-// The watched program as a process.
+// The watched command as a tree of processes.
 #pragma once
 
-#include <sys/types.h>
-
-#include <csignal>
-#include <map>
 #include <optional>
-#include <string>
-#include <vector>
+
+#include "probes/watch/process_tree.h"
+#include "probes/watch/spawn.h"
 
 namespace culprit::probes::watch {
-
-using Environment = std::map<std::string, std::string>;
 
 /// It shares our terminal and process group, and gets the signals that are sent to us.
 class Child {
@@ -26,19 +21,33 @@ class Child {
   /// Becomes readable when there is something for attend() to do.
   int descriptor() const { return signals_; }
 
-  /// Passes signals on. Once the program has ended, gives its status as waitpid() does.
+  /// Passes signals on, and collects the processes that have ended. Gives status().
   std::optional<int> attend();
 
-  /// Signals the program and all its descendants, since a shell script would not pass it on.
-  void signal_all(int signal) const;
+  /// The command's process and its descendants, which may outlive it.
+  const Processes& scan() { return tree_.scan(); }
 
+  /// Signals all those, since a shell script would not pass it on, except the ones in `spared_group`.
+  void signal_all(int signal, pid_t spared_group = -1);
+
+  pid_t pid() const { return pid_; }
+  /// Once the command has ended, its status as waitpid() gives it.
+  std::optional<int> status() const { return status_; }
   bool was_interrupted() const { return interrupted_; }
+  /// Whether the user has pressed Ctrl-C since the command ended. A shell's background jobs ignore that.
+  bool was_abandoned() const { return abandoned_; }
 
  private:
-  pid_t pid_ = 0;
+  void forward(int signal);
+  void replace_witness();
+
+  std::optional<Standby> witness_;  ///< Holds, as pending, what is sent to our whole process group.
+  ProcessTree tree_;
+  pid_t pid_ = -1;
   int signals_ = -1;
   sigset_t old_mask_{};
-  bool interrupted_ = false;
+  std::optional<int> status_;
+  bool interrupted_ = false, abandoned_ = false;
 };
 
 }  // namespace culprit::probes::watch

@@ -5,6 +5,7 @@
 #include "engine/config/input_error.h"
 #include "probes/cache_folder.h"
 #include "probes/torch/sources.h"
+#include "probes/watch/private_umask.h"
 
 namespace culprit::probes::watch {
 namespace {
@@ -16,6 +17,16 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+void write_sources(const fs::path& folder) {
+  const PrivateUmask private_umask;
+  for (const auto& [path, text] : torch_sources()) {
+    fs::create_directories((folder / path).parent_path());
+    if (!(std::ofstream(folder / path) << text << std::flush)) {
+      throw engine::InputError("cannot write " + (folder / path).string());
+    }
+  }
+}
+
 }  // namespace
 
 Environment install_hooks(const fs::path& folder) {
@@ -23,15 +34,12 @@ Environment install_hooks(const fs::path& folder) {
     throw engine::InputError("PYTHONPATH cannot name " + folder.string(),
                              "set TMPDIR to a path with no colon");
   }
-  for (const auto& [path, text] : torch_sources()) {
-    fs::create_directories((folder / path).parent_path());
-    if (!(std::ofstream(folder / path) << text << std::flush)) {
-      throw engine::InputError("cannot write " + (folder / path).string());
-    }
-  }
+  write_sources(folder);
   const std::string python_path = variable("PYTHONPATH");
   Environment changes{{"PYTHONPATH", folder.string() + (python_path.empty() ? "" : ":" + python_path)},
                       {"CULPRIT_CACHE_DIR", cache_folder().value_or(folder)}};
+  // An image may come with the adapter compiled, in a home that is now read-only.
+  if (const auto preferred = preferred_cache_folder()) changes["CULPRIT_WATCH_PREBUILT"] = *preferred;
   const fs::path prefix = fs::canonical("/proc/self/exe").parent_path().parent_path();
   const fs::path library = prefix / "lib/culprit/libculprit_inject.so";
   // The driver takes one such library. If the user has named one, that is their choice.

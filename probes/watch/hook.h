@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "probes/watch/child.h"
+#include "probes/watch/spawn.h"
 
 namespace culprit::probes::watch {
 

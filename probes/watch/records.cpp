@@ -1,8 +1,12 @@
 #include "probes/watch/records.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+
+#include "probes/watch/private_umask.h"
 
 namespace culprit::probes::watch {
 namespace {
@@ -20,14 +24,21 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-Record parse_record(const std::string& line, std::string launch) {
-  // Records are shallow, and copying a deep document would overflow the stack.
-  Json fields = Json::parse(line, [](int depth, Json::parse_event_t, const Json&) { return depth < 16; });
+Record record_of(Json fields, std::string launch) {
   Record record{std::move(launch), fields.at("record"), fields.value("probe", ""), fields.value("pid", 0),
                 fields.value("time", 0.0)};
   if (fields.contains("incident")) record.incident = fields["incident"].get<Incident>();
   record.fields = std::move(fields);
   return record;
+}
+
+/// Records are shallow, and copying a deep document would overflow the stack.
+Json parse_shallow(const std::string& line) {
+  return Json::parse(line, [](int depth, Json::parse_event_t, const Json&) { return depth < 16; });
+}
+
+Record damage_to(const fs::path& launch, const std::string& reason) {
+  return make_record(launch.filename(), "unchecked", {{"reason", "records were lost: " + reason}});
 }
 
 }  // namespace
@@ -36,11 +47,16 @@ double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-bool append_record(const fs::path& launch, std::string_view kind, Json fields) {
+Record make_record(std::string launch, std::string_view kind, Json fields) {
   fields["record"] = kind;
   fields["time"] = unix_time();
-  std::ofstream file(launch / "supervisor.jsonl", std::ios::app);
-  file << fields.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
+  return record_of(std::move(fields), std::move(launch));
+}
+
+bool append_record(const fs::path& folder, const Record& record) {
+  const PrivateUmask private_umask;
+  std::ofstream file(folder / record.launch / "supervisor.jsonl", std::ios::app);
+  file << record.fields.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
   return file.good();
 }
 
@@ -55,6 +71,20 @@ std::vector<Record> RecordReader::read_new() {
   return records;
 }
 
+std::vector<Record> RecordReader::read_rest() {
+  std::vector<Record> records = read_new();
+  for (const auto& [file, offset] : offsets_) {
+    std::error_code error;
+    if (fs::file_size(file, error) == offset) continue;
+    records.push_back(damage_to(file.parent_path(), file.string() + (error ? " is gone" : " is cut short")));
+  }
+  for (const fs::path& launch : entries_of(folder_)) {
+    if (launch.filename() != "lost+found" && access((launch / ".").c_str(), R_OK) != 0 && errno == EACCES)
+      records.push_back(damage_to(launch, launch.string() + " is private to another user"));
+  }
+  return records;
+}
+
 void RecordReader::read_file(const fs::path& file, std::vector<Record>& records) {
   std::uintmax_t& offset = offsets_[file];
   std::error_code error;
@@ -64,9 +94,9 @@ void RecordReader::read_file(const fs::path& file, std::vector<Record>& records)
   for (std::string line; std::getline(stream, line) && !stream.eof();) {
     offset += line.size() + 1;
     try {
-      records.push_back(parse_record(line, file.parent_path().filename()));
+      records.push_back(record_of(parse_shallow(line), file.parent_path().filename()));
     } catch (const Json::exception&) {
-      ++damaged_;
+      records.push_back(damage_to(file.parent_path(), file.string() + " has a line that cannot be read"));
     }
   }
 }

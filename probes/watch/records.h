@@ -24,10 +24,14 @@ using Records = std::span<const Record>;
 
 double unix_time();
 
-/// Adds the kind and the time, and appends the line to the supervisor's file of a launch. False if it cannot.
-bool append_record(const std::filesystem::path& launch, std::string_view kind, Json fields);
+/// A record of the supervisor's own, made now.
+Record make_record(std::string launch, std::string_view kind, Json fields);
 
-/// Follows the files of a watch folder as they grow.
+/// Appends it to the supervisor's file of its launch. False if it cannot.
+bool append_record(const std::filesystem::path& folder, const Record& record);
+
+/// Follows the files of a watch folder as they grow. What it cannot read becomes a record of kind
+/// `unchecked`.
 class RecordReader {
  public:
   explicit RecordReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -35,15 +39,14 @@ class RecordReader {
   /// What has been added since the last call, oldest first. An unfinished line waits for its end.
   std::vector<Record> read_new();
 
-  /// How many lines were no record.
-  int damaged() const { return damaged_; }
+  /// The same, for the last time, so that a file that is torn, unreadable or gone counts as damage.
+  std::vector<Record> read_rest();
 
  private:
   void read_file(const std::filesystem::path& file, std::vector<Record>& records);
 
   std::filesystem::path folder_;
   std::map<std::filesystem::path, std::uintmax_t> offsets_;
-  int damaged_ = 0;
 };
 
 }  // namespace culprit::probes::watch

@@ -1,6 +1,6 @@
 #include "probes/watch/supervisor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
@@ -8,12 +8,17 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "engine/config/input_error.h"
 #include "engine/config/temporary_folder.h"
+#include "probes/core/secrets.h"
 #include "probes/watch/assert_filter.h"
+#include "probes/watch/backlog.h"
+#include "probes/watch/child.h"
 #include "probes/watch/hook.h"
 #include "probes/watch/merge.h"
+#include "probes/watch/private_umask.h"
 #include "probes/watch/verdict.h"
 
 namespace culprit::probes::watch {
@@ -25,14 +30,30 @@ namespace fs = std::filesystem;
 constexpr int kPollMilliseconds = 50;
 constexpr double kSecondsForOthersToSpeak = 2;
 constexpr double kSecondsToEndPolitely = 5;
+/// How long to wait for what the command left running. Without PyTorch it may be a daemon, or about to train.
+constexpr double kSecondsForAnyLeftover = 3, kSecondsToImportTorch = 12, kSecondsForIdleTorch = 30;
 
-fs::path make_folder(const fs::path& folder) {
+/// A new folder is private. The folders above it may be the program's too, so they are not.
+fs::path make_folder(const fs::path& name) {
+  const fs::path folder = fs::absolute(name.has_filename() ? name : name.parent_path());
   std::error_code error;
-  fs::create_directories(folder, error);
+  fs::create_directories(folder.parent_path(), error);
+  const PrivateUmask private_umask;
+  if (!error) fs::create_directory(folder, error);
   if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
-  if (error)
-    throw engine::InputError(fmt::format("cannot write to {}: {}", folder.string(), error.message()));
-  return fs::absolute(folder);
+  if (error) throw engine::InputError(fmt::format("cannot write to {}: {}", name.string(), error.message()));
+  return folder;
+}
+
+/// The start of a process's command, fit to be shown.
+std::string describe_process(pid_t pid) {
+  const std::vector<std::string> words = mask_secrets(command_of(pid));
+  return fmt::format("`{:.200}`", fmt::format("{}", fmt::join(words, " ")));
+}
+
+bool may_import_torch(pid_t pid, const Process& process) {
+  const auto names_python = [](const std::string& word) { return word.find("python") != word.npos; };
+  return process.busy || std::ranges::any_of(command_of(pid), names_python);
 }
 
 std::string host_name() {
@@ -56,12 +77,8 @@ class Supervisor {
   }
 
   Report run() {
-    Environment changes = install_hooks(fs::absolute(scratch_.folder() / "hook"));
-    if (!options_.repro_folder.empty()) changes["CULPRIT_WATCH_REPRO"] = make_folder(options_.repro_folder);
-    if (options_.sync_every_launch) changes["CULPRIT_SYNC"] = "all";
-    changes["CULPRIT_WATCH_DIR"] = launch_ =
-        make_folder(folder_ / fmt::format("{}-{}-{:.0f}", host_name(), getpid(), 1000 * unix_time()));
-    note("launch", {{"command", options_.command}, {"host", host_name()}});
+    const Environment changes = prepare();
+    note("launch", {{"command", mask_secrets(options_.command)}, {"host", host_name()}});
 
     if (options_.fold_asserts) filter_.emplace();
     std::optional<Child> child;
@@ -70,42 +87,98 @@ class Supervisor {
     } catch (const engine::InputError& error) {
       note("unstarted", {{"reason", error.what()}});
     }
-    if (child) record_exit(wait_for(*child), *child);
+    if (child) {
+      wait_for(*child);
+      record_exit(*child);
+    }
     filter_.reset();
-    read_records();
+    take(reader_.read_rest());
     return report_on(records_, launch_.filename());
   }
 
  private:
-  int wait_for(Child& child) {
-    while (true) {
+  /// Makes the folders that the probes need, and gives the variables that lead to them.
+  Environment prepare() {
+    Environment changes = install_hooks(scratch_.folder() / "hook");
+    if (!options_.repro_folder.empty()) changes["CULPRIT_WATCH_REPRO"] = make_folder(options_.repro_folder);
+    if (options_.sync_every_launch) changes["CULPRIT_SYNC"] = "all";
+    changes["CULPRIT_WATCH_BACKLOG"] = backlog_.path();
+    changes["CULPRIT_WATCH_DIR"] = launch_ =
+        make_folder(folder_ / fmt::format("{}-{}-{:.0f}", host_name(), getpid(), 1000 * unix_time()));
+    return changes;
+  }
+
+  void wait_for(Child& child) {
+    for (int idle_looks = 0; idle_looks < 2;) {
       pollfd events[] = {{child.descriptor(), POLLIN}, {filter_ ? filter_->descriptor() : -1, POLLIN}};
       poll(events, std::size(events), kPollMilliseconds);
-      const std::optional<int> status = child.attend();
-      if (filter_) filter_->pump();
-      if (status) return *status;
-      if (unix_time() - last_look_ < kPollMilliseconds / 1000.0) continue;
-      last_look_ = unix_time();
-      record_asserts();
-      if (read_records()) merged_ = merge_findings(records_);
-      if (show_findings() && options_.stop_at_error && !stopped_at_) {
-        options_.on_info("stopping the program at its first error");
-        stopped_at_ = unix_time();
-        child.signal_all(SIGTERM);
+      child.attend();
+      if (unix_time() - last_look_ >= kPollMilliseconds / 1000.0) {
+        last_look_ = unix_time();
+        record_unhooked(child.scan());
+        follow_records(child);
+        // One scan can miss a process whose parent hands over to it at that moment.
+        idle_looks = is_worth_waiting_for(child) ? 0 : idle_looks + 1;
       }
-      if (stopped_at_ && unix_time() - *stopped_at_ > kSecondsToEndPolitely) child.signal_all(SIGKILL);
+      if (filter_) filter_->pump();
     }
   }
 
-  /// A full disk is no reason to abandon the program. The report then says that a record is missing.
+  void follow_records(Child& child) {
+    record_asserts();
+    if (take(reader_.read_new())) merged_ = merge_findings(records_);
+    if (show_findings() && options_.stop_at_error && !stopped_at_) {
+      options_.on_info("stopping the program at its first error");
+      stopped_at_ = unix_time();
+      child.signal_all(SIGTERM);
+    }
+    if (stopped_at_ && unix_time() - *stopped_at_ > kSecondsToEndPolitely) child.signal_all(SIGKILL);
+  }
+
+  bool is_worth_waiting_for(Child& child) {
+    const double now = unix_time();
+    if (!child.status()) {
+      command_seen_ = torch_seen_ = torch_busy_ = now;
+      return true;
+    }
+    bool is_worth = false;
+    for (const auto& [pid, process] : child.scan()) {
+      if (process.torch == Torch::NotLoaded) {
+        is_worth |= now - torch_seen_ <
+                    (may_import_torch(pid, process) ? kSecondsToImportTorch : kSecondsForAnyLeftover);
+        continue;
+      }
+      torch_seen_ = now;
+      if (process.busy) torch_busy_ = now;
+      if (now - torch_busy_ > kSecondsForIdleTorch) return false;
+      is_worth = true;
+      if (now - command_seen_ > kSecondsForAnyLeftover && told_.insert("waiting").second)
+        options_.on_info(fmt::format("the command has ended; waiting for {}", describe_process(pid)));
+    }
+    return is_worth && !child.was_abandoned();
+  }
+
+  void record_unhooked(const Processes& processes) {
+    for (const auto& [pid, process] : processes) {
+      if (process.torch != Torch::Unhooked || std::exchange(saw_unhooked_, true)) continue;
+      const std::string reason = fmt::format(
+          "{} loaded it without culprit's hook, which needs the environment's PYTHONPATH and CULPRIT_* kept "
+          "(as by PYTHONPATH=.:$PYTHONPATH), and no -E, -I or -S",
+          describe_process(pid));
+      note("unattached", {{"probe", "torch"}, {"pid", pid}, {"reason", reason}});
+    }
+  }
+
+  /// A full disk is no reason to abandon the program. This run's report then has the record from memory.
   void note(std::string_view kind, Json fields) {
-    if (!append_record(launch_, kind, std::move(fields)))
-      options_.on_warning("cannot write to " + launch_.string());
+    const Record record = make_record(launch_.filename(), kind, std::move(fields));
+    if (append_record(folder_, record)) return;
+    const Json failure = {{"reason", "records could not be written to " + launch_.string()}};
+    take({record, make_record(record.launch, "unchecked", failure)});
   }
 
   /// True if there was anything new.
-  bool read_records() {
-    const std::vector<Record> fresh = reader_.read_new();
+  bool take(const std::vector<Record>& fresh) {
     for (const Record& record : fresh) {
       if (record.launch == launch_.filename()) announce(record);
       // A DataLoader's workers are new in each epoch, and tell the same story again.
@@ -148,10 +221,23 @@ class Supervisor {
     note("asserts", {{"evidence", evidence}});
   }
 
-  void record_exit(int status, const Child& child) {
+  void record_exit(Child& child) {
     if (stopped_at_) child.signal_all(SIGKILL);
     record_asserts();
-    Json exit = {{"status", WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)},
+    for (const auto& [pid, process] : child.scan()) {
+      const std::string news = describe_process(pid) + " is still running, and is no longer watched";
+      if (process.torch == Torch::NotLoaded) {
+        options_.on_warning(news);
+      } else {
+        note("unchecked", {{"reason", news}});
+      }
+    }
+    if (!backlog_.is_empty())
+      note("unchecked", {{"reason", "a process could not write all its records to " + launch_.string()}});
+
+    const int status = *child.status();
+    Json exit = {{"pid", child.pid()},
+                 {"status", WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)},
                  {"stopped", stopped_at_.has_value()},
                  {"interrupted", child.was_interrupted()}};
     if (WIFSIGNALED(status)) exit["signal"] = WTERMSIG(status);
@@ -162,13 +248,16 @@ class Supervisor {
   engine::TemporaryFolder scratch_;
   fs::path folder_, launch_;
   RecordReader reader_;
+  Backlog backlog_;
   std::optional<AssertFilter> filter_;
   std::vector<Record> records_;
   std::vector<Merged> merged_;
   std::set<std::tuple<std::string, int, Severity>> shown_;
   std::set<std::string> told_;
   std::int64_t recorded_threads_ = 0;
-  double last_look_ = 0;
+  bool saw_unhooked_ = false;
+  double last_look_ = 0, command_seen_ = unix_time(), torch_seen_ = command_seen_,
+         torch_busy_ = command_seen_;
   std::optional<double> stopped_at_;
 };
 

@@ -63,13 +63,32 @@ std::string ending_of(const Record& exit) {
   return fmt::format("was killed by signal {} ({})", signal, strsignal(signal));
 }
 
-bool is_failure(const Record& exit) {
-  return exit.fields.value("status", 0) != 0 && !exit.fields.value("stopped", false);
+bool is_failure(const Record& exit) { return exit.fields.value("status", 0) != 0; }
+
+/// A shell or a launcher may hide how a process ended. The command's own process has its status to tell that.
+std::optional<Failure> hidden_death(Records records, const Record& exit) {
+  std::map<std::int64_t, const Record*> running;
+  const auto failure = [&](std::int64_t pid, const std::string& ending) {
+    return Failure{fmt::format("{} (process {}) {}, although the command exited with status 0",
+                               running[pid]->fields.value("program", "python"), pid, ending)};
+  };
+  for (const Record& record : records) {
+    if (record.kind == "began" && record.pid != exit.pid) running[record.pid] = &record;
+    if (record.kind != "ended" || !running.contains(record.pid)) continue;
+    if (record.fields.contains("reason")) return failure(record.pid, reason_in(record));
+    running.erase(record.pid);
+  }
+  if (running.empty()) return std::nullopt;
+  return failure(running.begin()->first, "was killed or crashed");
 }
 
 /// Why one launch cannot be called clean, whatever it found.
 std::optional<Failure> failure_of(Records records) {
   const Record *launch = last_of(records, "launch"), *exit = last_of(records, "exit");
+  if (exit != nullptr && exit->fields.value("stopped", false))
+    return Failure{"the program was stopped at an error, so the rest of its run went unchecked"};
+  const auto gap = std::ranges::find(records, "unchecked", &Record::kind);
+  if (gap != records.end()) return Failure{reason_in(*gap)};
   if (launch == nullptr) return Failure{"the folder of one launch has lost its first record"};
   if (const Record* unstarted = last_of(records, "unstarted")) return Failure{reason_in(*unstarted)};
   const std::string host = launch->fields.value("host", "another host");
@@ -87,14 +106,13 @@ std::optional<Failure> failure_of(Records records) {
     return failure;
   }
   if (is_failure(*exit)) {
-    return Failure{
-        fmt::format("the program {} on {}, for a reason that culprit did not find", ending_of(*exit), host),
-        "its own output should say why"};
+    return Failure{fmt::format("the program {} on {}", ending_of(*exit), host),
+                   "its own output should say why"};
   }
   if (const Record* trouble = last_of(records, "trouble")) {
     return Failure{"part of the run went unchecked, through a fault in culprit: " + reason_in(*trouble)};
   }
-  return std::nullopt;
+  return hidden_death(records, *exit);
 }
 
 ProbeStatus status_of(Records records, std::string_view probe, const char* absence) {
@@ -158,39 +176,46 @@ Report report_on(Records records, const std::string& launch) {
   add_probes(own, report);
   for (Merged& merged : merge_findings(records)) report.findings.push_back(std::move(merged.finding));
   refresh_status(report);
-  if (!report.findings.empty() && report.findings.front().severity == Severity::Error) return report;
 
+  std::optional<Failure> failure;
+  bool interrupted = false;
   for (const auto& [name, its_records] : launches) {
     const Record* exit = last_of(its_records, "exit");
-    if (exit != nullptr && is_failure(*exit) && exit->fields.value("interrupted", false)) {
-      report.status = Status::Interrupted;
-    } else if (const std::optional<Failure> failure = failure_of(its_records)) {
-      report.status = Status::Error;
-      report.failure = failure;
-      break;
+    if (exit != nullptr && exit->fields.value("interrupted", false)) {
+      interrupted = true;
+    } else if (!failure) {
+      failure = failure_of(its_records);
     }
+  }
+  if (!failure && !interrupted) return report;
+  if (!report.findings.empty() && report.findings.front().severity == Severity::Error) {
+    report.environment["unchecked"] = failure ? failure->message : "the program was interrupted";
+  } else {
+    report.status = failure ? Status::Error : Status::Interrupted;
+    report.failure = failure;
   }
   return report;
 }
 
 Report read_folder(const std::filesystem::path& folder) {
-  RecordReader reader(folder);
-  const std::vector<Record> records = reader.read_new();
+  const std::vector<Record> records = RecordReader(folder).read_rest();
   if (records.empty()) {
     throw engine::InputError(fmt::format("{} holds no records of culprit watch", folder.string()),
                              "give the folder that was `culprit watch --dir`");
   }
-  Report report = report_on(records, {});
-  if (reader.damaged() > 0 && report.status == Status::Clean) {
-    report.status = Status::Error;
-    report.failure = {fmt::format("{} of the lines in {} cannot be read", reader.damaged(), folder.string())};
-  }
-  return report;
+  return report_on(records, {});
 }
 
 bool program_failed(const Report& report) {
   return report.environment.value("exit_status", Json(0)) != 0 &&
          report.environment.value("stopped", Json()) != true;
+}
+
+void fail_if_unchecked(Report& report) {
+  const Json reason = report.environment.value("unchecked", Json());
+  if (!reason.is_string()) return;
+  report.status = Status::Error;
+  report.failure = Failure{reason};
 }
 
 }  // namespace culprit::probes::watch

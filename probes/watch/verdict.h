@@ -16,4 +16,8 @@ Report read_folder(const std::filesystem::path& folder);
 /// Whether the report is on a program that failed, other than by being stopped.
 bool program_failed(const Report& report);
 
+/// An error that was found outranks whatever else kept a watched job from being clean. Call this if no
+/// finding counts after all, as when they are ignored, and the report fails for that other reason.
+void fail_if_unchecked(Report& report);
+
 }  // namespace culprit::probes::watch

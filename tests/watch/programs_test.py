@@ -6,6 +6,7 @@ import struct
 import subprocess
 from pathlib import Path
 
+import pytest
 from watching import ENVIRONMENT, HERE, PYTHON, Running, marked_line, merge, watch
 
 
@@ -46,6 +47,7 @@ def test_stop_ends_a_job_under_a_shell_and_keeps_the_batch(tmp_path):
     assert outcome.err.count("error[device-assert]") == 1
     (finding,) = outcome.findings
     assert (finding["cause"]["line"], finding["evidence"]["sample"]) == (marked_line("programs/endless.py"), 9)
+    assert Path(finding["evidence"]["repro"]).stat().st_mode & 0o777 == 0o600
     tensors = read_safetensors(finding["evidence"]["repro"])
     assert tensors["batch.1"] == tensors["operand.1"] == struct.pack("<4q", 2, 7, 1, 2)
     assert tensors["batch.0"] == struct.pack("<12f", *[1] * 12)
@@ -89,3 +91,18 @@ def test_a_killed_rank_is_no_clean_run_and_no_finding(tmp_path):
     assert (outcome.status, outcome.findings) == (2, [])
     assert sorted(process["rank"] for process in outcome.report["environment"]["processes"]) == [0, 1]
     assert merge(tmp_path).status == 2
+
+
+def test_helper_processes_raise_no_alarm():
+    outcome = watch("--", *torchrun(free_port(), "programs/helpers.py"))
+    assert outcome.status == 0, outcome.err
+
+
+# torchrun itself signals the workers of its ranks.
+@pytest.mark.parametrize(("launcher", "workers"), [([PYTHON], "1"), (torchrun(free_port()), "0")])
+def test_sigterm_lets_the_job_save_its_checkpoint(launcher, workers):
+    running = Running("watch", "--", *launcher, "programs/preempted.py", workers)
+    assert running.process.stdout.readline() == "ready\n"
+    running.process.terminate()
+    outcome = running.finish()
+    assert (outcome.out, outcome.report["status"]) == ("saved after 1 signal\n", "interrupted")

@@ -1,5 +1,6 @@
 """What needs no PyTorch: streams, signals, runs that cannot be watched, and the driver's assert lines."""
 
+import os
 import signal
 
 import pytest
@@ -30,11 +31,6 @@ def test_a_missing_program():
     assert "cannot run ./no-such-program: No such file" in outcome.err
 
 
-def test_the_users_own_sitecustomize_still_runs(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("print('theirs')")
-    assert watch("--", PYTHON, "-c", "pass", env={"PYTHONPATH": str(tmp_path)}).out == "theirs\n"
-
-
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_signals_reach_the_program(sent):
     code = f"""
@@ -48,6 +44,44 @@ time.sleep(600)"""
     outcome = running.finish()
     assert (outcome.status, outcome.report["environment"]["exit_status"]) == (2, 42)
     assert (outcome.report["status"] == "interrupted") == (sent != signal.SIGUSR1)
+
+
+COUNT_SIGNALS = """
+import os, signal, time
+received = []
+signal.signal(signal.SIGTERM, lambda *_: received.append(1))
+if os.fork() == 0: os.setsid()
+os.write(1, b"ready\\n")
+while not received: time.sleep(0.01)
+time.sleep(0.5)
+os.write(1, b"%d" % len(received))"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_sigterm_reaches_each_process_once(send):
+    running = Running("watch", "--", "sh", "-c", '"$0" -c "$1"; true', PYTHON, COUNT_SIGNALS, start_new_session=True)
+    assert [running.process.stdout.readline() for _ in range(2)] == ["ready\n"] * 2
+    send(running.process.pid, signal.SIGTERM)
+    outcome = running.finish()
+    assert (outcome.out, outcome.report["status"]) == ("11", "interrupted")
+
+
+def test_a_hangup_under_nohup_interrupts_nothing(stand_in):
+    code = "import os, time, torch; os.kill(os.getppid(), 1); time.sleep(0.3)"
+    nohup = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    assert Running("watch", "--", PYTHON, "-c", code, env=stand_in, **nohup).finish().status == 0
+
+
+@pytest.mark.parametrize("fold", ["always", "never"])
+def test_the_job_outlives_culprit(stand_in, tmp_path, fold):
+    code = "import sys, torch; sys.stderr.write('x' * 300_000); print('culprit_watch' in sys.modules)"
+    script = 'echo ready; read _; "$PYTHON" -c "$0"'
+    env = {**stand_in, "TMPDIR": str(tmp_path)}
+    running = Running("watch", "--fold-asserts", fold, "--", "sh", "-c", script, code, env=env)
+    running.process.stdout.readline()
+    running.process.kill()
+    running.process.wait()
+    assert running.process.communicate("\n", timeout=60) == ("True\n", "x" * 300_000)
 
 
 def test_thousands_of_assert_lines_become_one_finding():

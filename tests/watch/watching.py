@@ -34,14 +34,18 @@ class Outcome:
     def findings(self):
         return self.report["findings"]
 
+    def save(self, path):
+        path.write_text(json.dumps(self.report))
+        return path
+
 
 class Running:
-    def __init__(self, command, *words, env=None):
+    def __init__(self, command, *words, env=None, **options):
         self.scratch = tempfile.TemporaryDirectory()
         self.path = Path(self.scratch.name, "report.json")
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        options |= dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         words = [EXECUTABLE, command, "--json", self.path, *words]
-        self.process = subprocess.Popen(words, text=True, cwd=HERE, env={**ENVIRONMENT, **(env or {})}, **pipes)
+        self.process = subprocess.Popen(words, text=True, cwd=HERE, env={**ENVIRONMENT, **(env or {})}, **options)
 
     def finish(self, given=None):
         with self.scratch:
@@ -56,6 +60,10 @@ class Running:
 
 def watch(*words, env=None):
     return Running("watch", *words, env=env).finish()
+
+
+def shell(script, *options, env=None):
+    return watch(*options, "--", "sh", "-c", script, env=env)
 
 
 def merge(folder):

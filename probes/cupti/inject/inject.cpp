@@ -1,15 +1,18 @@
 // The launch probe for any CUDA program. The driver loads this library into each process that has
 // CUDA_INJECTION64_PATH set, and `culprit watch` reads the records that it leaves in CULPRIT_WATCH_DIR.
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <charconv>
 #include <chrono>
 #include <climits>
+#include <filesystem>
 
 #include "probes/cupti/inject/call_site.h"
 #include "probes/cupti/subscription.h"
 #include "probes/cupti/trap.h"
+#include "probes/watch/backlog.h"
 
 namespace culprit::probes::cupti {
 namespace {
@@ -26,6 +29,20 @@ std::optional<std::int64_t> rank() {
   return number;
 }
 
+using watch::Backlog;
+
+/// Null if the supervisor is gone, when the path may have come to mean another's file.
+char* map_backlog() {
+  const std::filesystem::path path = environment("CULPRIT_WATCH_BACKLOG");
+  std::error_code gone;
+  if (read_symlink(path, gone).string().find(Backlog::kName) == std::string::npos) return nullptr;
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  if (file < 0) return nullptr;
+  void* memory = mmap(nullptr, Backlog::kSize, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  return memory == MAP_FAILED ? nullptr : static_cast<char*>(memory);
+}
+
 class Recorder final : public Listener {
  public:
   explicit Recorder(std::string_view folder) : folder_(folder) {}
@@ -39,8 +56,11 @@ class Recorder final : public Listener {
     char host[HOST_NAME_MAX + 1] = {};
     gethostname(host, HOST_NAME_MAX);
     const std::string path = folder_ + "/cupti-" + host + "-" + std::to_string(getpid()) + ".jsonl";
-    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (file < 0 || write(file, line.data(), line.size()) < 0) std::perror(("culprit: " + path).c_str());
+    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (file < 0 || write(file, line.data(), line.size()) != std::ssize(line)) {
+      std::perror(("culprit: " + path).c_str());
+      if (backlog_ != nullptr) ++backlog_[getpid() % Backlog::kSize];
+    }
     if (file >= 0) close(file);
   }
 
@@ -60,6 +80,7 @@ class Recorder final : public Listener {
 
  private:
   std::string folder_;
+  char* backlog_ = map_backlog();
 };
 
 void attach() {

@@ -7,17 +7,20 @@ import platform
 import site
 import sys
 import sysconfig
+from typing import Any
 
 import torch
 
-from . import build, hooks, names, records
+from . import build, hooks, lifetime, names, records
 
 
-def attach() -> None:
-    """Starts watching this process, or records why it cannot be done. It never raises."""
-    if is_launcher():
+def attach(backlog: Any) -> None:
+    """Starts watching this process, or records why it cannot be done."""
+    if lifetime.is_launcher():
         return
+    records.log.backlog = backlog
     try:
+        lifetime.watch()
         adapter = build.load_adapter()
         framework = [os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__))]
         libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
@@ -34,11 +37,3 @@ def attach() -> None:
         records.write("attached", torch=str(torch.__version__), python=platform.python_version())
     except Exception as error:
         records.write("unattached", reason=str(error) or repr(error))
-
-
-def is_launcher() -> bool:
-    """torchrun imports torch but trains nothing, so watching it says nothing about the job."""
-    command = getattr(sys, "orig_argv", [])
-    module = command[command.index("-m") + 1] if sys.argv[:1] == ["-m"] and "-m" in command else ""
-    is_script = os.path.basename(sys.argv[0] if sys.argv else "") == "torchrun"
-    return is_script or module in ("torch.distributed.run", "torch.distributed.launch")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import importlib.util
@@ -28,18 +29,34 @@ class BuildError(Exception):
 
 
 def load_adapter() -> ModuleType:
-    library = Path(os.environ["CULPRIT_CACHE_DIR"], f"adapter-{fingerprint()}.so")
-    if not library.exists():
+    name = f"adapter-{fingerprint()}.so"
+    library = Path(os.environ.get("CULPRIT_WATCH_PREBUILT", os.environ["CULPRIT_CACHE_DIR"]), name)
+    if not is_intact(library):
+        library = Path(os.environ["CULPRIT_CACHE_DIR"], name)
         library.parent.mkdir(parents=True, exist_ok=True)
         with open(library.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # One rank builds while the others wait.
-            if not library.exists():
+            with contextlib.suppress(OSError):  # Where there are no locks, each rank builds.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not is_intact(library):
                 compile_adapter(library)
     spec = importlib.util.spec_from_file_location("culprit_adapter", library)
     assert spec is not None and spec.loader is not None
     adapter = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(adapter)
     return adapter
+
+
+def seal(content: bytes) -> bytes:
+    """A library in the cache ends in its own digest, because loading a damaged one kills the process."""
+    return content + hashlib.sha256(content).digest()
+
+
+def is_intact(library: Path) -> bool:
+    try:
+        content = library.read_bytes()
+    except OSError:
+        return False
+    return content == seal(content[: -hashlib.sha256().digest_size])
 
 
 def fingerprint() -> str:
@@ -66,8 +83,8 @@ def compile_adapter(library: Path) -> None:
         raise BuildError(f"{python_headers} has no Python.h. Install this Python's headers (python3-dev)")
     records.write("building", torch=str(torch.__version__))
 
-    # conda keeps PyTorch's headers and libraries under the environment's prefix.
-    folders = (TORCH, Path(sys.prefix))
+    # conda keeps PyTorch's headers and libraries under the environment's prefix, which is a venv's base.
+    folders = (TORCH, Path(sys.prefix), Path(sys.base_prefix))
     common = [*compiler, *flags(), f"-I{python_headers}", *(f"-I{folder / 'include'}" for folder in folders)]
     links = [*(f"-L{folder / 'lib'}" for folder in folders), "-ltorch_python", "-ltorch_cpu", "-lc10"]
     log = library.with_suffix(".log")
@@ -77,11 +94,14 @@ def compile_adapter(library: Path) -> None:
         run([*common, "-x", "c", "-c", str(SOURCES / "frames.c"), "-o", "frames.o"], scratch, log)
         cxx = ["-std=c++20", f"-iquote{SOURCES}", "-shared", "all.cpp", "frames.o", "-o", "adapter.so"]
         run([*common, *cxx, *links], scratch, log)
-        Path(scratch, "adapter.so").replace(library)
+        built = Path(scratch, "adapter.so")
+        built.write_bytes(seal(built.read_bytes()))
+        built.replace(library)
 
 
 def run(command: list[str], folder: str, log: Path) -> None:
-    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    env = {**os.environ, "TMPDIR": folder}
+    done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode != 0:
         log.write_bytes(os.fsencode(shlex.join(command)) + b"\n" + done.stderr)
         raise BuildError(f"the adapter does not compile against PyTorch {torch.__version__}; see {log}")

@@ -10,14 +10,16 @@ import math
 import os
 import re
 import struct
+import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 FOLDER = os.environ["CULPRIT_WATCH_DIR"]
 REPRO_FOLDER = os.environ.get("CULPRIT_WATCH_REPRO", "")
+PRIVATE = 0o600
 known_rank = int(os.environ["RANK"]) if os.environ.get("RANK", "").isdecimal() else None
 
 # The adapter switches torch.compile off while it calls us.
@@ -37,11 +39,58 @@ SAFETENSORS_DTYPES = {
 }
 
 
+class Log:
+    """This process's file. It stays open, and what cannot be written now is kept for the next time."""
+
+    def __init__(self) -> None:
+        self.backlog: Any = bytearray(1)  # See probes/watch/backlog.h.
+        self.file: tuple[int, os.stat_result] | None = None
+        self.restart()
+        os.register_at_fork(after_in_child=self.restart)
+
+    def restart(self) -> None:
+        self.lock = threading.RLock()
+        self.unwritten = bytearray()
+        self.is_behind = False
+        self.path = os.path.join(FOLDER, f"torch-{os.getpid()}.jsonl")
+        self.is_inherited = True
+
+    def flush(self, line: bytes = b"") -> None:
+        with self.lock:
+            self.unwritten += line
+            with contextlib.suppress(OSError):  # A full disk must not end the program.
+                while self.unwritten:
+                    del self.unwritten[: os.write(self.descriptor(), bytes(self.unwritten))]
+            if self.is_behind != bool(self.unwritten):
+                self.is_behind = not self.is_behind
+                slot = os.getpid() % len(self.backlog)
+                self.backlog[slot] = (self.backlog[slot] + (1 if self.is_behind else -1)) % 256
+
+    def descriptor(self) -> int:
+        if self.file is not None:
+            number, opened = self.file
+            # The program may have closed it, and given its number to a file of its own.
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.fstat(number), opened):
+                    if not self.is_inherited:
+                        return number
+                    os.close(number)
+        number = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, PRIVATE)
+        self.file, self.is_inherited = (number, os.fstat(number)), False
+        return number
+
+
+log = Log()
+
+# By kind of record. Each is called with the record's fields.
+listeners: dict[str, Callable[..., None]] = {}
+
+
 def write(kind: str, **fields: Any) -> None:
+    if kind in listeners:
+        listeners[kind](**fields)
     record = {"record": kind, "probe": "torch", "pid": os.getpid(), "rank": rank(), "time": time.time(), **fields}
-    # A full disk must not end the program. The supervisor notices a process that wrote nothing.
-    with contextlib.suppress(OSError), open(Path(FOLDER, f"torch-{os.getpid()}.jsonl"), "ab", buffering=0) as file:
-        file.write(json.dumps(as_json(record), ensure_ascii=False).encode(errors="replace") + b"\n")
+    log.flush(json.dumps(as_json(record), ensure_ascii=False).encode(errors="replace") + b"\n")
 
 
 def write_incident(kind: str, key: str, incident: dict[str, Any], kept: dict[str, torch.Tensor]) -> None:
@@ -98,5 +147,6 @@ def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     partial = path.with_suffix(".partial")
-    partial.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, PRIVATE)) as file:
+        file.write(struct.pack("<Q", len(text)) + text + data)
     partial.replace(path)
