@@ -17,6 +17,10 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+std::string with_hook(const fs::path& folder, const std::string& python_path) {
+  return folder.string() + (python_path.empty() ? "" : ":" + python_path);
+}
+
 void write_sources(const fs::path& folder) {
   const PrivateUmask private_umask;
   for (const auto& [path, text] : torch_sources()) {
@@ -35,8 +39,7 @@ Environment install_hooks(const fs::path& folder) {
                              "set TMPDIR to a path with no colon");
   }
   write_sources(folder);
-  const std::string python_path = variable("PYTHONPATH");
-  Environment changes{{"PYTHONPATH", folder.string() + (python_path.empty() ? "" : ":" + python_path)},
+  Environment changes{{"PYTHONPATH", with_hook(folder, variable("PYTHONPATH"))},
                       {"CULPRIT_CACHE_DIR", cache_folder().value_or(folder)}};
   // An image may come with the adapter compiled, in a home that is now read-only.
   if (const auto preferred = preferred_cache_folder()) changes["CULPRIT_WATCH_PREBUILT"] = *preferred;
@@ -46,6 +49,15 @@ Environment install_hooks(const fs::path& folder) {
   if (fs::exists(library) && variable("CUDA_INJECTION64_PATH").empty())
     changes["CUDA_INJECTION64_PATH"] = library;
   return changes;
+}
+
+std::vector<std::string> keeping_hook(std::vector<std::string> command, const fs::path& folder) {
+  if (fs::path(command.front()).filename() != "env") return command;
+  const std::string setting = "PYTHONPATH=";
+  for (auto word = command.begin() + 1; word != command.end() && word->find('=') != word->npos; ++word) {
+    if (word->starts_with(setting)) *word = setting + with_hook(folder, word->substr(setting.size()));
+  }
+  return command;
 }
 
 }  // namespace culprit::probes::watch

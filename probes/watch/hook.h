@@ -11,4 +11,7 @@ namespace culprit::probes::watch {
 /// make Python load them, and the CUDA driver load the injection library.
 Environment install_hooks(const std::filesystem::path& folder);
 
+/// `env PYTHONPATH=src python ...` would drop the hook, so its `folder` is added there too.
+std::vector<std::string> keeping_hook(std::vector<std::string> command, const std::filesystem::path& folder);
+
 }  // namespace culprit::probes::watch

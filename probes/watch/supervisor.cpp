@@ -35,7 +35,7 @@ constexpr double kSecondsForAnyLeftover = 3, kSecondsToImportTorch = 12, kSecond
 
 /// A new folder is private. The folders above it may be the program's too, so they are not.
 fs::path make_folder(const fs::path& name) {
-  const fs::path folder = fs::absolute(name.has_filename() ? name : name.parent_path());
+  fs::path folder = fs::absolute(name.has_filename() ? name : name.parent_path());
   std::error_code error;
   fs::create_directories(folder.parent_path(), error);
   const PrivateUmask private_umask;
@@ -83,7 +83,8 @@ class Supervisor {
     if (options_.fold_asserts) filter_.emplace();
     std::optional<Child> child;
     try {
-      child.emplace(options_.command, changes, filter_ ? filter_->input() : STDERR_FILENO);
+      child.emplace(keeping_hook(options_.command, hook_), changes,
+                    filter_ ? filter_->input() : STDERR_FILENO);
     } catch (const engine::InputError& error) {
       note("unstarted", {{"reason", error.what()}});
     }
@@ -99,7 +100,7 @@ class Supervisor {
  private:
   /// Makes the folders that the probes need, and gives the variables that lead to them.
   Environment prepare() {
-    Environment changes = install_hooks(scratch_.folder() / "hook");
+    Environment changes = install_hooks(hook_);
     if (!options_.repro_folder.empty()) changes["CULPRIT_WATCH_REPRO"] = make_folder(options_.repro_folder);
     if (options_.sync_every_launch) changes["CULPRIT_SYNC"] = "all";
     changes["CULPRIT_WATCH_BACKLOG"] = backlog_.path();
@@ -246,7 +247,7 @@ class Supervisor {
 
   const WatchOptions& options_;
   engine::TemporaryFolder scratch_;
-  fs::path folder_, launch_;
+  fs::path hook_ = scratch_.folder() / "hook", folder_, launch_;
   RecordReader reader_;
   Backlog backlog_;
   std::optional<AssertFilter> filter_;

@@ -97,6 +97,21 @@ def test_a_process_without_the_hook(stand_in, python):
     assert "without culprit's hook" in reason and "s3cr3t" not in reason
 
 
+def test_a_command_that_sets_pythonpath_with_env_is_watched(stand_in):
+    command = ["env", "A=1", "PYTHONPATH=" + stand_in["STAND_IN"], PYTHON, "-c", "import torch; torch.fail()"]
+    assert watch("--", *command, env=stand_in).status == 1
+
+
+def test_ctrl_c_ends_the_wait_for_the_background(stand_in):
+    training = """"$PYTHON" -c 'import time, torch; time.sleep(60)'"""
+    running = Running("watch", "--", "sh", "-c", f"{training} >/dev/null 2>&1 & echo $!", env=stand_in)
+    assert any("waiting for" in line for line in running.process.stderr)
+    running.process.send_signal(signal.SIGINT)
+    outcome = running.finish()
+    os.kill(int(outcome.out), signal.SIGKILL)
+    assert (outcome.status, outcome.report["status"]) == (2, "interrupted")
+
+
 def test_training_in_the_background_is_waited_for(stand_in):
     training = """"$PYTHON" -c 'import time, torch; time.sleep(1); torch.fail()'"""
     assert shell(f"{HEALTHY}; (sleep 1; {training}) >/dev/null 2>&1 &", env=stand_in).status == 1
