@@ -4,9 +4,9 @@
 
 #include "engine/config/input_error.h"
 #include "engine/config/interrupt.h"
+#include "engine/lang/equality.h"
 #include "engine/lang/native.h"
 #include "engine/lang/nesting.h"
-#include "engine/lang/operators.h"
 #include "engine/lang/snapshot.h"
 #include "engine/lang/text.h"
 #include "engine/tensor/errors.h"

@@ -1,5 +1,6 @@
 // Expressions.
 #include "engine/config/input_error.h"
+#include "engine/lang/constants.h"
 #include "engine/lang/containers.h"
 #include "engine/lang/guesses.h"
 #include "engine/lang/interpreter.h"
@@ -14,19 +15,7 @@ class Interpreter::Evaluator {
  public:
   Evaluator(Interpreter& interpreter, Frame* frame) : interpreter_(interpreter), frame_(frame) {}
 
-  Value operator()(const ast::Literal& literal) const {
-    return std::visit(
-        []<class T>(const T& value) -> Value {
-          if constexpr (std::same_as<T, ast::None>) {
-            return {};
-          } else if constexpr (std::same_as<T, ast::Ellipsis>) {
-            return Value::Ellipsis();
-          } else {
-            return value;
-          }
-        },
-        literal.value);
-  }
+  Value operator()(const ast::Literal& literal) const { return literal_value(literal); }
 
   Value operator()(const ast::Name& name) const { return interpreter_.look_up(name.id, frame_); }
 

@@ -205,10 +205,4 @@ void Interpreter::keep(Snapshot& snapshot) {
   for (const auto& global : globals_) snapshot.visit(global.second);
 }
 
-Value evaluate_constant(const ast::Expr& expr) {
-  Context none;
-  const Scoped current(current_context, &none);
-  return Interpreter().evaluate(expr);
-}
-
 }  // namespace culprit::engine

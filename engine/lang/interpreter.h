@@ -62,9 +62,6 @@ class Interpreter {
   std::unordered_set<const Location*> reached_;
 };
 
-/// An expression of literals and library names. It needs no Context.
-Value evaluate_constant(const ast::Expr& expr);
-
 /// Makes `where` the running code, until the end of the scope.
 class [[nodiscard]] At {
  public:

@@ -1,47 +1,18 @@
 // The names that every config starts with.
 #pragma once
 
-#include <unordered_map>
-
-#include "engine/lang/native.h"
+#include "engine/lang/namespace.h"
 
 namespace culprit::engine {
-
-/// `torch`, `F`, `nn.utils` and the like.
-class Namespace : public Object {
- public:
-  explicit Namespace(std::string path) : path_(std::move(path)) {}
-
-  std::string type_name() const override { return path_; }
-  std::optional<Value> attribute(Symbol name) override;
-  std::vector<std::string> member_names() const override;
-
-  Value call(Arguments arguments) override;
-
-  /// Set for one that is also a class, as `torch.Tensor` is.
-  Value constructor;
-
-  void add(Symbol name, Value value);
-  /// Under the name in its signature.
-  void add(Native function);
-  /// The namespace at a dotted path below this one, made if need be.
-  Namespace& at(std::string_view path);
-
- private:
-  std::string path_;
-  std::unordered_map<std::uint32_t, std::pair<Symbol, Value>> members_;
-};
 
 /// The global names. It is built once, and nothing in it changes during a run.
 Namespace& library();
 
-// Each part of the engine adds its names, as in `library.at("torch.nn").add(...)`. The short forms follow
-// from those: `nn`, `F`, `optim`, and the classes of `nn`, `optim` and its schedulers without a prefix.
+// These, add_ops, add_nn and add_optim add the names, as in `library.at("torch.nn").add(...)`. The short
+// forms follow from those: `nn`, `F`, `optim`, and the classes of `nn`, `optim` and its schedulers without a
+// prefix.
 void add_builtins(Namespace& library);
 void add_math(Namespace& library);
 void add_modes(Namespace& library);  ///< no_grad, autocast, torch.backends
-void add_ops(Namespace& library);
-void add_nn(Namespace& library);
-void add_optim(Namespace& library);
 
 }  // namespace culprit::engine

@@ -52,7 +52,8 @@ void add_math_functions(Namespace& math) {
   }
 }
 
-Value float_limits(DType dtype) {
+Value float_limits(std::optional<DType> given) {
+  const DType dtype = given.value_or(DType::Float32);
   const auto limits = [](double max, double eps, double tiny) {
     return make_tuple({max, -max, eps, tiny, tiny}, {"max", "min", "eps", "tiny", "smallest_normal"});
   };
@@ -77,7 +78,7 @@ void add_dtypes(Namespace& torch) {
                                     {"double", Float64}}) {
     torch.add(name, dtype);
   }
-  torch.add({"finfo(type=torch.float32)", float_limits});
+  torch.add({"finfo(type=None)", float_limits});
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "engine/lang/library.h"
 #include "engine/lang/snapshot.h"
 #include "engine/lang/strings.h"
+#include "engine/nn/module.h"
 #include "engine/ops/op.h"
 #include "engine/tensor/errors.h"
 
@@ -92,7 +93,7 @@ void set_tensor_attribute(const Tensor& tensor, Symbol name, const Value& value)
 }  // namespace
 
 std::optional<Value> find_attribute(const Value& owner, Symbol name) {
-  static const Symbol device_type("type"), own_name("__name__");
+  static const Symbol device_type("type"), own_name("__name__"), own_class("__class__");
   const Native* method = nullptr;
   if (owner.is_tensor()) {
     if (owner.tensor()->is_ndarray && differs_in_numpy(name))
@@ -106,6 +107,7 @@ std::optional<Value> find_attribute(const Value& owner, Symbol name) {
     method = string_methods().find(name);
   } else if (Object* object = owner.object()) {
     if (auto value = object->attribute(name)) return value;
+    if (name == own_class && owner.object<Module>() != nullptr) return library().attribute(owner.type_name());
     if (const auto* function = name == own_name ? owner.object<NativeFunction>() : nullptr)
       return std::string(function->native.signature().name());
     method = object->method(name);

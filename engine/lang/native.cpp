@@ -4,8 +4,8 @@
 
 #include "engine/config/input_error.h"
 #include "engine/config/parser.h"
+#include "engine/lang/constants.h"
 #include "engine/lang/containers.h"
-#include "engine/lang/interpreter.h"
 #include "engine/tensor/errors.h"
 
 namespace culprit::engine {
@@ -79,7 +79,7 @@ const Signature::Parsed& Signature::parsed() const {
     const std::string_view names = part.substr(0, equals);
     Parsed::Parameter parameter{names.substr(0, names.find('|')), names.substr(names.find('|') + 1)};
     if (equals != std::string_view::npos) {
-      parameter.fallback = evaluate_constant(*parse_expression(part.substr(equals + 1)));
+      parameter.fallback = constant_value(*parse_expression(part.substr(equals + 1)));
     }
     parsed->parameters.push_back(std::move(parameter));
   }

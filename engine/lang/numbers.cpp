@@ -95,11 +95,6 @@ std::optional<Value> on_numbers(BinaryOp op, const Value& left, const Value& rig
   }
 }
 
-void check_not_huge(const Value& value) {
-  const auto* real = value.get_if<double>();
-  if (real != nullptr && std::isfinite(*real) && std::abs(*real) >= 0x1p63) lacks("integers beyond 64 bits");
-}
-
 std::int64_t to_int(const Value& value) {
   if (value.is_integer()) return value.integer();
   if (value.text() != nullptr) return parse_number<std::int64_t>(value, "int");

@@ -9,9 +9,6 @@ namespace culprit::engine {
 /// Nothing if Python has no such operator for these two numbers.
 std::optional<Value> on_numbers(ast::BinaryOp op, const Value& left, const Value& right);
 
-/// For what needs an exact int: throws InputError for a float that may be one that outgrew 64 bits.
-void check_not_huge(const Value& value);
-
 /// Python's `int`, `float` and `round`.
 std::int64_t to_int(const Value& value);
 double to_float(const Value& value);

@@ -5,6 +5,7 @@
 
 #include "engine/config/interrupt.h"
 #include "engine/lang/containers.h"
+#include "engine/lang/equality.h"
 #include "engine/lang/nesting.h"
 #include "engine/lang/numbers.h"
 #include "engine/lang/strings.h"
@@ -21,12 +22,6 @@ const Op& tensor_op(BinaryOp binary) {
   static const Symbol names[] = {"add", "sub",    "mul",         "div",        "floor_divide", "remainder",
                                  "pow", "matmul", "bitwise_and", "bitwise_or", "bitwise_xor"};
   return op(names[static_cast<int>(binary)]);
-}
-
-/// A dict's keys or items, which are sets to Python's operators.
-bool is_set_like(const Value& value) {
-  const auto* sequence = value.object<Sequence>();
-  return sequence != nullptr && (sequence->stands_for == "dict_keys" || sequence->stands_for == "dict_items");
 }
 
 /// Whether Python has operators for it that culprit does not: a set, a container of modules, or a type.
@@ -109,20 +104,6 @@ bool contains(const Value& container, const Value& item) {
                              [&](const Value& element) { return same_or_equal(element, item); });
 }
 
-bool equal_dicts(const Dict& left, Dict& right) {
-  const NestingGuard guard;
-  return left.length() == right.length() && std::ranges::all_of(left.entries(), [&](const auto& entry) {
-           const Value* other = right.find(entry.first);
-           return other != nullptr && same_or_equal(entry.second, *other);
-         });
-}
-
-bool is_operand(const Value& value) { return value.is_tensor() || value.is_number(); }
-
-bool on_tensors(const Value& left, const Value& right) {
-  return (left.is_tensor() || right.is_tensor()) && is_operand(left) && is_operand(right);
-}
-
 }  // namespace
 
 Value apply(ast::UnaryOp unary, const Value& operand) {
@@ -182,25 +163,6 @@ Value apply(CompareOp compare, const Value& left, const Value& right) {
     case CompareOp::NotIn: break;
   }
   return !contains(right, left);
-}
-
-bool equal(const Value& left, const Value& right) {
-  if (on_tensors(left, right)) return apply(CompareOp::Eq, left, right).truth();
-  if (left.is_number() && right.is_number()) return std::is_eq(order_of(left, right));
-  if (left.object<Dict>() != nullptr && right.object<Dict>() != nullptr)
-    return equal_dicts(*left.object<Dict>(), *right.object<Dict>());
-  const auto *first = left.object<Sequence>(), *second = right.object<Sequence>();
-  if (first == nullptr || second == nullptr) return left.is(right);
-  const NestingGuard guard;
-  if (first->is_list != second->is_list || (first->is_list && first->stands_for != second->stands_for))
-    return false;
-  if (is_set_like(left)) return std::ranges::is_permutation(first->items, second->items, same_or_equal);
-  return std::ranges::equal(first->items, second->items, same_or_equal);
-}
-
-bool same_or_equal(const Value& left, const Value& right) {
-  check_interrupt();
-  return left.is(right) || equal(left, right);
 }
 
 }  // namespace culprit::engine

@@ -12,8 +12,4 @@ Value apply(ast::BinaryOp op, const Value& left, const Value& right);
 Value apply_augmented(ast::BinaryOp op, const Value& left, const Value& right);
 Value apply(ast::CompareOp op, const Value& left, const Value& right);
 
-bool equal(const Value& left, const Value& right);
-/// How a container compares its items.
-bool same_or_equal(const Value& left, const Value& right);
-
 }  // namespace culprit::engine

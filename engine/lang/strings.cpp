@@ -66,16 +66,6 @@ std::string join_parts(const std::string& separator, const std::vector<Value>& p
 
 }  // namespace
 
-std::vector<Value> characters_of(std::string_view text) {
-  std::vector<Value> characters;
-  for (auto first = text.begin(); first != text.end();) {
-    const auto next = std::find_if(first + 1, text.end(), starts_character);
-    characters.emplace_back(std::string(first, next));
-    first = next;
-  }
-  return characters;
-}
-
 std::string substring(std::string_view text, const Value& index) {
   return join_parts("", make_stand_in("str", characters_of(text)).object()->item(index).elements());
 }

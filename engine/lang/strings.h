@@ -5,9 +5,6 @@
 
 namespace culprit::engine {
 
-/// One `str` for each code point.
-std::vector<Value> characters_of(std::string_view text);
-
 /// `text[index]`, with an int or a slice.
 std::string substring(std::string_view text, const Value& index);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/config/input_error.h"
+#include "engine/config/utf8.h"
 #include "engine/lang/containers.h"
 #include "engine/lang/nesting.h"
 #include "engine/tensor/errors.h"
@@ -99,6 +100,16 @@ std::string format_value(const Value& value, const std::string& spec) {
   } catch (const fmt::format_error&) {
     throw InputError(fmt::format("the format `{}` does not suit a {}", spec, shown.type_name()));
   }
+}
+
+std::vector<Value> characters_of(std::string_view text) {
+  std::vector<Value> characters;
+  for (auto first = text.begin(); first != text.end();) {
+    const auto next = std::find_if(first + 1, text.end(), starts_character);
+    characters.emplace_back(std::string(first, next));
+    first = next;
+  }
+  return characters;
 }
 
 }  // namespace culprit::engine

@@ -1,7 +1,7 @@
 // Values as text, for `print`, f-strings and messages.
 #pragma once
 
-#include "engine/lang/native.h"
+#include "engine/lang/value.h"
 
 namespace culprit::engine {
 
@@ -11,5 +11,8 @@ std::string repr(const Value& value);
 
 /// Python's `format(value, spec)`.
 std::string format_value(const Value& value, const std::string& spec);
+
+/// One `str` for each code point.
+std::vector<Value> characters_of(std::string_view text);
 
 }  // namespace culprit::engine

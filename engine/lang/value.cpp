@@ -1,10 +1,11 @@
 #include "engine/lang/value.h"
 
+#include <cmath>
+
 #include "engine/lang/containers.h"
 #include "engine/lang/native.h"
-#include "engine/lang/numbers.h"
-#include "engine/lang/strings.h"
-#include "engine/ops/op.h"
+#include "engine/lang/tensor_protocol.h"
+#include "engine/lang/text.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 
@@ -68,11 +69,7 @@ double Value::number() const {
 }
 
 std::vector<Value> Value::elements() const {
-  static const Symbol unbind("unbind");
-  if (is_tensor()) {
-    if (tensor().dim() == 0) refuse("iteration over a 0-d tensor");
-    return op(unbind)(*this).elements();
-  }
+  if (is_tensor()) return rows_of_tensor(tensor());
   if (text() != nullptr) return characters_of(*text());
   if (object() == nullptr) refuse("'{}' object is not iterable", type_name());
   return object()->elements();
@@ -100,6 +97,11 @@ bool Value::is(const Value& other) const {
   if (text() != nullptr) return *text() == *other.text();
   if (const auto* dtype = get_if<DType>()) return *dtype == *other.get_if<DType>();
   return object() == other.object();
+}
+
+void check_not_huge(const Value& value) {
+  const auto* real = value.get_if<double>();
+  if (real != nullptr && std::isfinite(*real) && std::abs(*real) >= 0x1p63) lacks("integers beyond 64 bits");
 }
 
 void Object::set_attribute(Symbol name, const Value& /*value*/) {

@@ -82,6 +82,9 @@ class Value {
       held_;
 };
 
+/// For what needs an exact int: throws InputError for a float that may be one that outgrew 64 bits.
+void check_not_huge(const Value& value);
+
 /// The arguments of a call, as written.
 struct Arguments {
   std::vector<Value> positional;

@@ -10,6 +10,8 @@ namespace {
 using Copies = std::unordered_map<const void*, Value>;
 using CopyTensor = std::function<Tensor(const Tensor&, Module::Role)>;
 
+Namespace* nn_classes = nullptr;  ///< `torch.nn`, for the layers that are made of others.
+
 std::shared_ptr<Module> copy_below(const Module& module, const CopyTensor& copy_tensor, Copies& copies) {
   const NestingGuard guard;
   std::shared_ptr<Module> copy = module.shallow_copy();
@@ -113,7 +115,7 @@ NativeClass& add_layer(Namespace& nn, LayerType row) {
 }
 
 Value make_layer(Symbol type, Arguments arguments) {
-  return library().at("torch.nn").attribute(type)->object()->call(std::move(arguments));
+  return nn_classes->attribute(type)->object()->call(std::move(arguments));
 }
 
 std::shared_ptr<Module> copy_tree(const Module& module, const CopyTensor& copy_tensor) {
@@ -123,6 +125,7 @@ std::shared_ptr<Module> copy_tree(const Module& module, const CopyTensor& copy_t
 
 void add_nn(Namespace& library) {
   Namespace& nn = library.at("torch.nn");
+  nn_classes = &nn;
   for (const auto add : {add_containers, add_functional_layers, add_weighted_layers, add_normalization_layers,
                          add_recurrent_layers, add_attention_layers, add_transformer_layers,
                          add_parallel_wrappers, add_initializers, add_clipping, add_reparametrizations}) {

@@ -80,4 +80,7 @@ void add_reparametrizations(Namespace& nn);
 void add_transformer_layers(Namespace& nn);
 void add_weighted_layers(Namespace& nn);
 
+/// Fills `torch.nn`.
+void add_nn(Namespace& library);
+
 }  // namespace culprit::engine

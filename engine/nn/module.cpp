@@ -3,7 +3,6 @@
 #include <unordered_set>
 
 #include "engine/autograd/in_place.h"
-#include "engine/lang/library.h"
 #include "engine/lang/nesting.h"
 #include "engine/lang/snapshot.h"
 #include "engine/ops/nn/literals.h"
@@ -125,7 +124,7 @@ void Module::remove_all(Role role) {
 std::optional<Value> Module::attribute(Symbol name) {
   if (const Value* value = find(name)) return *value;
   if (name == "training"_name) return Value(training);
-  return name == "__class__"_name ? library().attribute(type_) : std::nullopt;
+  return std::nullopt;
 }
 
 void Module::set_attribute(Symbol name, const Value& value) {

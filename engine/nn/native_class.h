@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "engine/lang/library.h"
+#include "engine/lang/namespace.h"
 
 namespace culprit::engine {
 

@@ -19,8 +19,6 @@ Value run(const Value& callee, const Values&... values) {
   return from_value<Object>(callee).call({{Value(values)...}});
 }
 
-Value function_named(Symbol name) { return *library().at("torch.nn.functional").attribute(name); }
-
 /// `sublayers` is 2 in an encoder and 3 in a decoder.
 void build_layer(Layer& layer, int sublayers) {
   const Value width = layer["d_model"], inner = layer["dim_feedforward"], dropout = layer["dropout"],
@@ -39,11 +37,12 @@ void build_layer(Layer& layer, int sublayers) {
   Value activation = layer["activation"];
   if (const std::string* name = activation.text()) {
     if (*name != "relu" && *name != "gelu") refuse("activation should be relu/gelu, not {}", *name);
-    activation = function_named(*name);
+    activation = std::make_shared<OpFunction>(op(*name), false);
   }
   const Module* module = activation.object<Module>();
+  const auto* function = activation.object<OpFunction>();
   layer.set("activation_relu_or_gelu",
-            activation.is(function_named("relu")) || activation.is(function_named("gelu")) ||
+            (function != nullptr && (function->op.name == "relu" || function->op.name == "gelu")) ||
                 (module != nullptr && (module->is_a("ReLU") || module->is_a("GELU"))));
   layer.remove("activation");
   layer.set_attribute("activation", activation);

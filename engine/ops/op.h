@@ -2,7 +2,7 @@
 // and its comparison between devices all come from the declaration.
 #pragma once
 
-#include "engine/lang/native.h"
+#include "engine/lang/namespace.h"
 
 namespace culprit::engine {
 
@@ -69,6 +69,9 @@ const Op* find_op(Symbol name, int spellings);
 /// For layers and composite ops, which call through the declaration so that autocast and the probes
 /// apply: `static const Op& linear = op("linear");`. Prefers the `F.` spelling.
 const Op& op(Symbol name);
+
+/// Puts each op into `torch`, `F` and `torch.Tensor`, as it is spelled.
+void add_ops(Namespace& library);
 
 /// The two halves of all_ops().
 void declare_tensor_ops(OpList& ops);

@@ -1,7 +1,6 @@
 // From the declarations to the names that a config uses.
 #include <unordered_map>
 
-#include "engine/lang/library.h"
 #include "engine/ops/layout.h"
 #include "engine/ops/op.h"
 

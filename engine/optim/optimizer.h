@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/lang/native.h"
+#include "engine/lang/namespace.h"
 
 namespace culprit::engine {
 
@@ -15,5 +15,8 @@ class Optimizer : public Object {
   Site created_at;
   std::vector<Symbol> constructor_parameters;
 };
+
+/// Fills `torch.optim`, and adds the GradScaler.
+void add_optim(Namespace& library);
 
 }  // namespace culprit::engine

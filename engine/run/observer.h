@@ -3,12 +3,14 @@
 
 #include <string_view>
 
-#include "engine/lang/value.h"
+#include "engine/tensor/tensor.h"
 
 namespace culprit::engine {
 
 class Module;
+class Object;
 class Optimizer;
+class Value;
 struct Op;
 struct Range;
 
@@ -28,7 +30,7 @@ class Observer {
   /// A module has returned. It is outermost if context().module_depth is 1.
   virtual void on_module(Module& /*module*/, const Value& /*output*/) {}
   /// An RNN, LSTM or GRU has run a layer that a GPU would give to cuDNN, and `output` needs a gradient.
-  virtual void on_cudnn_rnn(Module& /*rnn*/, const Tensor& /*output*/) {}
+  virtual void on_cudnn_rnn(Object& /*rnn*/, const Tensor& /*output*/) {}
 
   /// Before any gradient is computed, with the nodes in the order in which they will run. There are none
   /// if the roots need no gradient.

@@ -13,7 +13,8 @@ class RnnProbe : public Probe {
  public:
   explicit RnnProbe(Ledger& ledger) : ledger_(ledger) {}
 
-  void on_cudnn_rnn(Module& rnn, const Tensor& output) override {
+  void on_cudnn_rnn(Object& layer, const Tensor& output) override {
+    auto& rnn = dynamic_cast<Module&>(layer);
     if (rnn.training) return;
     std::erase_if(forwards_, [](const EvalForward& forward) { return forward.node.expired(); });
     forwards_.push_back({gradient_edge(output).node, std::static_pointer_cast<Module>(rnn.shared_from_this()),

@@ -2,7 +2,6 @@
 // masks.
 #include "engine/autograd/tape.h"
 #include "engine/lang/containers.h"
-#include "engine/nn/module.h"
 #include "engine/ops/arithmetic.h"
 #include "engine/ops/arranging.h"
 #include "engine/ops/dtypes.h"
@@ -179,7 +178,7 @@ struct Stack {
   bool has_biases;
   double dropout;
   Tensor lengths;
-  Module* owner;  ///< The layer to tell the observers about, if any.
+  Object* owner;  ///< The layer to tell the observers about, if any.
 };
 
 /// The input is [steps, batch, features].
@@ -229,7 +228,7 @@ Value recur(const Tensor& input, const Value& states, const std::vector<Tensor>&
     check_range(*lengths, {Range::Kind::Index, 1, static_cast<double>(steps.size(0))});
   }
   const Stack stack{kCell,         static_cast<int>(layers), bidirectional ? 2 : 1, has_biases,
-                    train ? p : 0, or_undefined(lengths),    owner.object<Module>()};
+                    train ? p : 0, or_undefined(lengths),    owner.object()};
   std::vector<Tensor> results = run_stack(stack, steps, states, weights);
   if (batch_first) results[0] = transpose(results[0], 0, 1);
   return results;

@@ -99,7 +99,7 @@ TEST_CASE("cross-entropy's gradient is of the scores as they were") {
 }
 
 struct Listener : Observer {
-  void on_cudnn_rnn(Module& /*rnn*/, const Tensor& output) override { rnn_outputs.push_back(output); }
+  void on_cudnn_rnn(Object& /*rnn*/, const Tensor& output) override { rnn_outputs.push_back(output); }
   void on_module(Module& module, const Value& output) override {
     if (module.is_a("BatchNorm1d")) chunks.emplace_back(context().site.replica, output.tensor().size(0));
   }
