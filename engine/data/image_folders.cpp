@@ -6,6 +6,7 @@
 #include <map>
 
 #include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
 #include "engine/config/mapped_file.h"
 #include "engine/data/array_column.h"
 #include "engine/data/image.h"
@@ -143,6 +144,7 @@ class ImageColumn : public Column {
       out = std::ranges::copy(std::as_bytes(std::span(values)), out).out;
     };
     for (const std::int64_t sample : samples) {
+      check_interrupt();
       const Image image = decode(sample);
       if (!options_.resize) check_size(sample, image);
       if (is_mask()) {

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
 
 namespace culprit::engine {
 namespace {
@@ -83,6 +84,7 @@ void for_each_record(const std::string& name, std::string_view text, char delimi
   const char* record_start = text.data();
   // Fed line by line, so that each record's line is known.
   for (; !text.empty(); ++number) {
+    check_interrupt();
     for (const std::string_view part : {take_line(text), std::string_view("\n")}) {
       if (csv_parse(&parser, part.data(), part.size(), end_cell, end_record, &progress) != part.size())
         throw std::bad_alloc();

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/config/input_error.h"
+#include "engine/config/interrupt.h"
 #include "engine/data/memory.h"
 #include "engine/data/stored_array.h"
 
@@ -24,6 +25,7 @@ class MemberStream {
 
   void read(char* out, std::size_t count) {
     while (count > 0) {
+      check_interrupt();
       const std::size_t got = read_some(out, count);
       if (got == 0) refuse_file(name_, "is cut short");
       out += got;
