@@ -19,6 +19,7 @@ find_package(nlohmann_json REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/culprit)
 
+add_subdirectory(base)
 add_subdirectory(kernels)
 add_subdirectory(engine)
 add_subdirectory(probes)

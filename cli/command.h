@@ -53,7 +53,7 @@ class Command {
 
   /// The options point into this object.
   virtual Usage usage() = 0;
-  /// Gives the exit status. To refuse bad input, throw engine::InputError.
+  /// Gives the exit status. To refuse bad input, throw InputError.
   virtual int run() = 0;
 
   std::vector<std::string> invocation;  ///< The whole command line, set before run().

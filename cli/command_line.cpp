@@ -5,18 +5,17 @@
 
 #include <charconv>
 
+#include "base/input_error.h"
 #include "cli/command.h"
 #include "cli/console/console.h"
 #include "cli/console/log.h"
 #include "cli/console/signals.h"
-#include "engine/config/input_error.h"
 #include "probes/core/secrets.h"
 #include "probes/version.h"
 
 namespace culprit::cli {
 namespace {
 
-using engine::InputError;
 using Words = std::vector<std::string>;
 
 std::string joined(const Words& words, std::string_view separator) {
@@ -30,7 +29,7 @@ void store(const Option& option, const std::string& text, std::string& target) {
   if (!option.choices.empty() && std::ranges::count(option.choices, text) == 0) {
     throw InputError(
         fmt::format("{} is one of {}, not `{}`", option.flag(), joined(option.choices, ", "), text),
-        engine::suggest_spelling(text, option.choices));
+        suggest_spelling(text, option.choices));
   }
   target = text;
 }
@@ -104,7 +103,7 @@ bool parse(const Usage& usage, Words words) {
     Words flags;
     for (const Option& option : usage.options) flags.push_back(option.flag());
     const Words extras = app.remaining();
-    const std::string nearest = extras.empty() ? "" : engine::suggest_spelling(extras.front(), flags);
+    const std::string nearest = extras.empty() ? "" : suggest_spelling(extras.front(), flags);
     // CLI11 lists them backwards, which would part a credential from the flag that tells it for one.
     const std::string message =
         extras.empty() ? error.what() : "not expected: " + joined(probes::mask_secrets(extras), " ");
@@ -148,7 +147,7 @@ int dispatch(const Words& arguments) {
 
   const auto index = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
   if (index == names.size()) {
-    std::string help = engine::suggest_spelling(name, names);
+    std::string help = suggest_spelling(name, names);
     if (name.ends_with(".json")) help = fmt::format("to diagnose it, run `culprit run {}`", name);
     throw InputError(fmt::format("`{}` is not a command", name),
                      help.empty() ? "see `culprit --help`" : help);

@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "engine/config/temporary_folder.h"
+#include "base/temporary_folder.h"
 
 namespace culprit::probes {
 namespace {
@@ -38,7 +38,7 @@ std::optional<std::filesystem::path> cache_folder() {
     create_directories(*preferred, error);
     if (!error && access(preferred->c_str(), W_OK) == 0) return preferred;
   }
-  for (const std::filesystem::path& place : engine::temporary_places()) {
+  for (const std::filesystem::path& place : temporary_places()) {
     auto folder = place / ("culprit-cache-" + std::to_string(geteuid()));
     if (make_private_folder(folder)) return folder;
   }

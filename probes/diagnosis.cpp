@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "engine/config/input_error.h"
-#include "engine/config/interrupt.h"
+#include "base/input_error.h"
+#include "base/interrupt.h"
 #include "probes/device/probed_backend.h"
 #include "probes/fixes/fixes.h"
 #include "probes/fixes/repro.h"
@@ -48,7 +48,7 @@ void propose_first_fixes(engine::Run& run, const DiagnosisOptions& options, std:
 
 }  // namespace
 
-Failure failure_of(const engine::InputError& error, const engine::Config& config) {
+Failure failure_of(const InputError& error, const engine::Config& config) {
   const bool has_place = error.where && (error.where->line > 0 || config.document);
   return {error.what(), error.help, has_place ? site_in(config, *error.where) : Site()};
 }
@@ -57,7 +57,7 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   const auto started = std::chrono::steady_clock::now();
   Report report = unstarted_report(config.file.string(), Status::Clean);
   report.environment.update(describe_environment(backend, options.seed.value_or(config.seed)));
-  const engine::Scoped interruptible(engine::interrupt_flag, options.interrupt);
+  const engine::Scoped interruptible(interrupt_flag, options.interrupt);
   try {
     if (!options.repro_folder.empty()) require_repro_folder(options.repro_folder);
     Session session(config, backend, options, report);
@@ -69,9 +69,9 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   } catch (const TrapError& trap) {
     const auto in_config = [&](const engine::Site& site) { return site_in(config, site); };
     report.findings.insert(report.findings.begin(), describe(trap.to_incident(in_config)));
-  } catch (const engine::Interrupted&) {
+  } catch (const Interrupted&) {
     report.status = Status::Interrupted;
-  } catch (const engine::InputError& error) {
+  } catch (const InputError& error) {
     report.status = Status::Error;
     report.failure = failure_of(error, config);
   }
@@ -80,7 +80,7 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   if (options.verify_fixes && report.status == Status::Findings)
     verify_fixes(config, backend, options, report);
   // Reruns end quietly when they are interrupted, and leave fixes unproved or a repro unsaved.
-  if (engine::is_interrupted() && report.status == Status::Findings) report.status = Status::Interrupted;
+  if (is_interrupted() && report.status == Status::Findings) report.status = Status::Interrupted;
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
   return report;
 }

@@ -5,8 +5,8 @@
 #include <functional>
 #include <set>
 
+#include "base/input_error.h"
 #include "engine/config/config.h"
-#include "engine/config/input_error.h"
 #include "kernels/backend.h"
 #include "probes/report.h"
 
@@ -38,7 +38,7 @@ struct DiagnosisOptions {
 };
 
 /// The error with its line of the config. Of one that did not parse, `file` and `text` are enough.
-Failure failure_of(const engine::InputError& error, const engine::Config& config);
+Failure failure_of(const InputError& error, const engine::Config& config);
 
 /// Bad input is a report with the status Error, not an exception.
 Report diagnose(const engine::Config& config, kernels::Backend& backend, const DiagnosisOptions& options);

@@ -5,11 +5,11 @@
 #include <set>
 
 #include "engine/autograd/node.h"
-#include "engine/lang/containers.h"
-#include "engine/run/observer.h"
 #include "engine/run/run.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
 #include "engine/tensor/usage.h"
+#include "engine/values/containers.h"
 
 namespace culprit::probes {
 namespace {

@@ -1,14 +1,14 @@
 #include <fmt/core.h>
 
+#include "base/input_error.h"
+#include "base/mapped_file.h"
+#include "base/write_file.h"
 #include "cli/console/log.h"
 #include "cli/report/printable.h"
 #include "cli/report/text_diff.h"
 #include "cli/run/device.h"
 #include "cli/run/run_configs.h"
 #include "engine/config/edit.h"
-#include "engine/config/input_error.h"
-#include "engine/config/mapped_file.h"
-#include "engine/config/write_file.h"
 #include "probes/core/secrets.h"
 #include "probes/report_secrets.h"
 
@@ -97,11 +97,10 @@ class FixConfig : public Command {
   }
 
   void save(const engine::Config& config, const probes::Fix& fix) const {
-    if (engine::map_file(file_).view != config.text) {
-      throw engine::InputError(file_ + " changed during the run, so it was left as it is",
-                               "run the command again");
+    if (map_file(file_).view != config.text) {
+      throw InputError(file_ + " changed during the run, so it was left as it is", "run the command again");
     }
-    engine::write_file(file_, engine::apply_patch_to_text(config, fix.patch));
+    write_file(file_, engine::apply_patch_to_text(config, fix.patch));
     log_info(fmt::format("wrote {}, which now runs once more", file_));
   }
 

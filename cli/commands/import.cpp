@@ -1,23 +1,22 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "base/input_error.h"
+#include "base/mapped_file.h"
+#include "base/temporary_folder.h"
+#include "base/write_file.h"
 #include "cli/command.h"
 #include "cli/console/console.h"
 #include "cli/import/comparison.h"
 #include "cli/import/helper.h"
 #include "cli/import/missing_ops.h"
 #include "cli/output/output_file.h"
-#include "engine/config/input_error.h"
-#include "engine/config/mapped_file.h"
-#include "engine/config/temporary_folder.h"
-#include "engine/config/write_file.h"
 #include "probes/core/secrets.h"
 
 namespace culprit::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using engine::InputError;
 
 constexpr const char* kConfig = "config.json";
 constexpr const char* kWeights = "model.safetensors";
@@ -50,7 +49,7 @@ class Import : public Command {
 
   int run() override {
     check_folder();
-    const engine::TemporaryFolder work;
+    const TemporaryFolder work;
     const engine::Json result =
         run_helper(python_, work.folder(), {{"model", model_}, {"inputs", inputs_}, {"weights", weights_}});
     const engine::Config config = keep_files(work.folder());
@@ -85,7 +84,7 @@ class Import : public Command {
     fs::path first_new = fs::absolute(output_) / kConfig;
     while (!fs::exists(first_new.parent_path(), error) && first_new.has_relative_path())
       first_new = first_new.parent_path();
-    engine::require_writable(first_new);
+    require_writable(first_new);
   }
 
   engine::Config keep_files(const fs::path& written) const {
@@ -94,7 +93,7 @@ class Import : public Command {
     fs::create_directories(folder, error);
     if (error) throw InputError(fmt::format("cannot make the folder {}: {}", output_, error.message()));
     for (const auto& [name, kind] : kImportedFiles)
-      write_output(folder / name, kind, engine::map_file(written / name).view);
+      write_output(folder / name, kind, map_file(written / name).view);
     return engine::load_config(folder / kConfig);
   }
 

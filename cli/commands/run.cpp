@@ -1,6 +1,6 @@
+#include "base/input_error.h"
 #include "cli/run/device.h"
 #include "cli/run/run_configs.h"
-#include "engine/config/input_error.h"
 #include "probes/device/timeline.h"
 
 namespace culprit::cli {
@@ -36,8 +36,8 @@ class Run : public Command {
       backend_ = open_device(device_, options_.wants_cupti(), report_.trace.empty() ? nullptr : &timeline_);
     }
     if (backend_->has_trapped()) {
-      throw engine::InputError("an earlier config's kernel trapped, which ends this process's use of the GPU",
-                               "run this config in a command of its own");
+      throw InputError("an earlier config's kernel trapped, which ends this process's use of the GPU",
+                       "run this config in a command of its own");
     }
     return *backend_;
   }

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 
 namespace culprit::cli {
 namespace {
@@ -22,7 +22,7 @@ void write(Stream stream, std::string_view text) {
   const bool written =
       std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
   if (written || stream == Stream::Err || errno == EPIPE) return;
-  throw engine::InputError("cannot write to standard output: " + std::generic_category().message(errno));
+  throw InputError("cannot write to standard output: " + std::generic_category().message(errno));
 }
 
 bool is_terminal(Stream stream) {

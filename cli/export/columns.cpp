@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/input_error.h"
+#include "base/mapped_file.h"
 #include "cli/export/python_text.h"
-#include "engine/config/input_error.h"
-#include "engine/config/mapped_file.h"
 #include "engine/data/table.h"
 #include "engine/data/text.h"
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "engine/config/walk.h"
+#include "engine/syntax/walk.h"
 
 namespace culprit::cli {
 

@@ -7,12 +7,12 @@
 #include <cctype>
 #include <map>
 
+#include "base/input_error.h"
 #include "cli/export/columns.h"
 #include "cli/export/names.h"
 #include "cli/export/python_text.h"
-#include "engine/config/input_error.h"
-#include "engine/config/lexer.h"
 #include "engine/lang/library.h"
+#include "engine/syntax/lexer.h"
 
 namespace culprit::cli {
 

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <map>
 
+#include "base/input_error.h"
 #include "cli/export/names.h"
-#include "engine/config/input_error.h"
-#include "engine/config/walk.h"
 #include "engine/lang/library.h"
 #include "engine/lang/members.h"
 #include "engine/ops/op.h"
+#include "engine/syntax/walk.h"
 
 namespace culprit::cli {
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "base/input_error.h"
 #include "cli/console/log.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
-#include "engine/config/input_error.h"
 #include "probes/baseline.h"
 #include "probes/fingerprint.h"
 
@@ -73,9 +73,9 @@ void require_rule(const std::string& name) {
   std::vector<std::string> rules(probes::probe_names().begin(), probes::probe_names().end());
   rules.emplace_back(probes::kLossRegression);
   if (std::ranges::count(rules, name) > 0) return;
-  const std::string nearest = engine::suggest_spelling(name, rules);
-  throw engine::InputError(fmt::format("`{}` is not a rule", name),
-                           nearest.empty() ? "`culprit explain` lists the rules" : nearest);
+  const std::string nearest = suggest_spelling(name, rules);
+  throw InputError(fmt::format("`{}` is not a rule", name),
+                   nearest.empty() ? "`culprit explain` lists the rules" : nearest);
 }
 
 }  // namespace culprit::cli

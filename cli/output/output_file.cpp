@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "base/input_error.h"
+#include "base/mapped_file.h"
+#include "base/write_file.h"
 #include "cli/console/console.h"
-#include "engine/config/input_error.h"
-#include "engine/config/mapped_file.h"
-#include "engine/config/write_file.h"
 #include "probes/incident.h"
 
 namespace culprit::cli {
@@ -88,12 +88,12 @@ const OutputKind kImportedWeights{"a file of imported weights", is_imported_weig
 
 bool has_content(const fs::path& file) {
   std::error_code ignored;
-  return !engine::is_stream(file) && fs::is_regular_file(file, ignored) && !fs::is_empty(file, ignored);
+  return !is_stream(file) && fs::is_regular_file(file, ignored) && !fs::is_empty(file, ignored);
 }
 
 void require_replaceable(const fs::path& file, const OutputKind& kind) {
-  if (!has_content(file) || kind.recognises(engine::map_file(file).view)) return;
-  throw engine::InputError(
+  if (!has_content(file) || kind.recognises(map_file(file).view)) return;
+  throw InputError(
       fmt::format("will not overwrite {}, which is not {} that culprit wrote", file.string(), kind.name),
       "name another file, or remove this one first");
 }
@@ -101,14 +101,14 @@ void require_replaceable(const fs::path& file, const OutputKind& kind) {
 void check_output(const fs::path& file, const OutputKind& kind) {
   if (file == "-") return;
   require_replaceable(file, kind);
-  engine::require_writable(file);
+  require_writable(file);
 }
 
 void write_output(const fs::path& file, const OutputKind& kind, std::string_view content) {
   if (file == "-") return write(Stream::Out, content);
   // A watched program may have made the file since it was checked.
   require_replaceable(file, kind);
-  engine::write_file(file, content);
+  write_file(file, content);
 }
 
 }  // namespace culprit::cli

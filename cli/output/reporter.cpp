@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/input_error.h"
 #include "cli/console/log.h"
 #include "cli/output/output_file.h"
 #include "cli/report/formats.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
-#include "engine/config/input_error.h"
 #include "probes/report_secrets.h"
 #include "probes/watch/verdict.h"
 
@@ -18,7 +18,6 @@ namespace culprit::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using engine::InputError;
 using probes::Status;
 
 struct Output {

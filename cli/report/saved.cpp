@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "engine/config/input_error.h"
-#include "engine/config/mapped_file.h"
+#include "base/input_error.h"
+#include "base/mapped_file.h"
 
 namespace culprit::cli {
 namespace {
@@ -17,8 +17,8 @@ bool refuse_deep_nesting(int depth, Json::parse_event_t /*event*/, const Json& /
 }
 
 [[noreturn]] void refuse(const std::filesystem::path& file, std::string_view why) {
-  throw engine::InputError(fmt::format("{} is not a culprit report: {}", file.string(), why),
-                           "write one with `culprit run CONFIG --json PATH`");
+  throw InputError(fmt::format("{} is not a culprit report: {}", file.string(), why),
+                   "write one with `culprit run CONFIG --json PATH`");
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ std::string json_text(const Json& json) {
 std::string render_json(Reports reports) { return json_text(probes::reports_to_json(reports)); }
 
 std::vector<Report> load_reports(const std::filesystem::path& file) {
-  const engine::SharedBytes content = engine::map_file(file);
+  const SharedBytes content = map_file(file);
   try {
     return probes::reports_from_json(Json::parse(content.view, refuse_deep_nesting, true, true));
   } catch (const Json::exception& error) {

@@ -1,8 +1,8 @@
 #include "cli/run/device.h"
 
+#include "base/input_error.h"
 #include "cli/console/log.h"
 #include "cli/run/gpu_trust.h"
-#include "engine/config/input_error.h"
 
 namespace culprit::cli {
 namespace {
@@ -59,7 +59,7 @@ std::unique_ptr<probes::ProbedBackend> open_device(const DeviceOptions& options,
   } catch (const kernels::GpuUnavailable& error) {
     const std::string reason = error.what();
     if (insist) {
-      throw engine::InputError("no usable GPU: " + reason, "see `culprit doctor`, or use --device cpu");
+      throw InputError("no usable GPU: " + reason, "see `culprit doctor`, or use --device cpu");
     }
     log_warning("running on the CPU: " + reason);
     return open_cpu(": " + reason);

@@ -4,20 +4,19 @@
 
 #include <sstream>
 
+#include "base/input_error.h"
+#include "base/mapped_file.h"
 #include "cli/console/progress.h"
 #include "cli/console/signals.h"
 #include "cli/report/printable.h"
 #include "cli/report/text_diff.h"
 #include "engine/config/edit.h"
-#include "engine/config/input_error.h"
-#include "engine/config/mapped_file.h"
 #include "probes/report_secrets.h"
 
 namespace culprit::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using engine::InputError;
 using probes::Status;
 
 /// Loads the config and calls `action` with it. Gives what went wrong, if anything did.
@@ -29,7 +28,7 @@ std::optional<probes::Failure> attempt(const std::string& file,
     action(config);
     return std::nullopt;
   } catch (const InputError& error) {
-    if (error.where && !config.document) config.text = engine::map_file(file).view;
+    if (error.where && !config.document) config.text = map_file(file).view;
     return probes::failure_of(error, config);
   } catch (const std::bad_alloc&) {
     return {{"out of memory", "use a smaller batch, or `culprit check`, which holds no activations"}};

@@ -4,11 +4,11 @@
 #include <unordered_map>
 
 #include "engine/autograd/tape.h"
-#include "engine/run/observer.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
+#include "engine/tensor/observer.h"
 
 namespace culprit::engine {
 namespace {

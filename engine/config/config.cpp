@@ -6,12 +6,12 @@
 #include <charconv>
 #include <unordered_map>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
+#include "base/mapped_file.h"
 #include "engine/config/json_source.h"
-#include "engine/config/lexer.h"
-#include "engine/config/mapped_file.h"
-#include "engine/config/parser.h"
 #include "engine/config/standard_loop.h"
+#include "engine/syntax/lexer.h"
+#include "engine/syntax/parser.h"
 
 namespace culprit::engine {
 namespace {

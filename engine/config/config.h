@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/config/ast.h"
+#include "engine/syntax/ast.h"
 
 namespace culprit::engine {
 

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "engine/config/input_error.h"
-#include "engine/config/utf8.h"
+#include "base/input_error.h"
+#include "base/utf8.h"
 
 namespace culprit::engine {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/config/code_line.h"
 #include "engine/config/config.h"
+#include "engine/syntax/code_line.h"
 
 namespace culprit::engine {
 

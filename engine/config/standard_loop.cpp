@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/config/input_error.h"
-#include "engine/config/parser.h"
+#include "base/input_error.h"
+#include "engine/syntax/parser.h"
 
 namespace culprit::engine {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/data/array_column.h"
 #include "engine/data/idx.h"
 #include "engine/data/image_folders.h"

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/data/memory.h"
 #include "engine/data/stored_array.h"
 

@@ -12,7 +12,7 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 
 namespace culprit::engine {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/config/input_error.h"
-#include "engine/config/interrupt.h"
-#include "engine/config/mapped_file.h"
+#include "base/input_error.h"
+#include "base/interrupt.h"
+#include "base/mapped_file.h"
 #include "engine/data/array_column.h"
 #include "engine/data/image.h"
 #include "engine/data/resample.h"

@@ -5,7 +5,7 @@
 
 #include <new>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "kernels/bytes.h"
 
 namespace culprit::engine {

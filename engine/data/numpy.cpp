@@ -7,10 +7,10 @@
 #include <cstring>
 #include <utility>
 
-#include "engine/config/input_error.h"
-#include "engine/config/parser.h"
+#include "base/input_error.h"
 #include "engine/data/stored_array.h"
 #include "engine/data/zip_archive.h"
+#include "engine/syntax/parser.h"
 
 namespace culprit::engine {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/config/mapped_file.h"
+#include "base/mapped_file.h"
 #include "engine/data/host_array.h"
 
 namespace culprit::engine {

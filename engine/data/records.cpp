@@ -7,8 +7,8 @@
 #include <memory>
 #include <new>
 
-#include "engine/config/input_error.h"
-#include "engine/config/interrupt.h"
+#include "base/input_error.h"
+#include "base/interrupt.h"
 
 namespace culprit::engine {
 namespace {

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <system_error>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/data/stored_array.h"
 
 namespace culprit::engine {

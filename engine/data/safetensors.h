@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "engine/config/mapped_file.h"
+#include "base/mapped_file.h"
 #include "engine/data/host_array.h"
 
 namespace culprit::engine {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <limits>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/data/memory.h"
 
 namespace culprit::engine {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/config/mapped_file.h"
+#include "base/mapped_file.h"
 #include "engine/data/host_array.h"
 
 namespace culprit::engine {

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "engine/config/input_error.h"
-#include "engine/config/utf8.h"
+#include "base/input_error.h"
+#include "base/utf8.h"
 #include "engine/data/array_column.h"
 #include "engine/data/number_format.h"
 #include "engine/data/table_header.h"

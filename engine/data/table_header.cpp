@@ -8,8 +8,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "engine/config/input_error.h"
-#include "engine/config/utf8.h"
+#include "base/input_error.h"
+#include "base/utf8.h"
 #include "engine/data/number_format.h"
 #include "engine/data/text.h"
 

@@ -7,8 +7,8 @@
 #include <new>
 #include <utility>
 
-#include "engine/config/input_error.h"
-#include "engine/config/interrupt.h"
+#include "base/input_error.h"
+#include "base/interrupt.h"
 #include "engine/data/memory.h"
 #include "engine/data/stored_array.h"
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/config/mapped_file.h"
+#include "base/mapped_file.h"
 
 struct zip;
 

@@ -2,20 +2,20 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/config/interrupt.h"
-#include "engine/config/utf8.h"
-#include "engine/lang/containers.h"
+#include "base/interrupt.h"
+#include "base/utf8.h"
 #include "engine/lang/library.h"
 #include "engine/lang/members.h"
-#include "engine/lang/nesting.h"
 #include "engine/lang/numbers.h"
 #include "engine/lang/operators.h"
-#include "engine/lang/text.h"
 #include "engine/nn/module.h"
 #include "engine/ops/op.h"
-#include "engine/run/observer.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/containers.h"
+#include "engine/values/nesting.h"
+#include "engine/values/text.h"
 
 namespace culprit::engine {
 namespace {

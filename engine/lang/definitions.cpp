@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "engine/config/input_error.h"
-#include "engine/lang/nesting.h"
-#include "engine/lang/snapshot.h"
+#include "base/input_error.h"
 #include "engine/nn/module.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/nesting.h"
+#include "engine/values/snapshot.h"
 
 namespace culprit::engine {
 namespace {

@@ -1,13 +1,13 @@
 // Expressions.
-#include "engine/config/input_error.h"
-#include "engine/lang/constants.h"
-#include "engine/lang/containers.h"
+#include "base/input_error.h"
 #include "engine/lang/guesses.h"
 #include "engine/lang/interpreter.h"
 #include "engine/lang/members.h"
 #include "engine/lang/operators.h"
-#include "engine/lang/text.h"
 #include "engine/tensor/context.h"
+#include "engine/values/constants.h"
+#include "engine/values/containers.h"
+#include "engine/values/text.h"
 
 namespace culprit::engine {
 

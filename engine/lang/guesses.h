@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/lang/value.h"
 #include "engine/tensor/context.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine {
 

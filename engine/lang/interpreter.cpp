@@ -3,19 +3,19 @@
 
 #include <algorithm>
 
-#include "engine/config/input_error.h"
-#include "engine/config/interrupt.h"
-#include "engine/lang/containers.h"
+#include "base/input_error.h"
+#include "base/interrupt.h"
 #include "engine/lang/guesses.h"
 #include "engine/lang/library.h"
 #include "engine/lang/members.h"
-#include "engine/lang/nesting.h"
 #include "engine/lang/operators.h"
-#include "engine/lang/snapshot.h"
-#include "engine/lang/text.h"
-#include "engine/run/observer.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/containers.h"
+#include "engine/values/nesting.h"
+#include "engine/values/snapshot.h"
+#include "engine/values/text.h"
 
 namespace culprit::engine {
 namespace {

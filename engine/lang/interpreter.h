@@ -3,8 +3,8 @@
 #include <functional>
 #include <unordered_set>
 
-#include "engine/config/ast.h"
-#include "engine/lang/value.h"
+#include "engine/syntax/ast.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine {
 

@@ -1,7 +1,7 @@
 // The names that every config starts with.
 #pragma once
 
-#include "engine/lang/namespace.h"
+#include "engine/values/namespace.h"
 
 namespace culprit::engine {
 

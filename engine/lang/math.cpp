@@ -3,11 +3,11 @@
 #include <cmath>
 #include <numbers>
 
-#include "engine/lang/containers.h"
 #include "engine/lang/library.h"
 #include "engine/lang/numbers.h"
 #include "engine/lang/operators.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine {
 namespace {

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "base/input_error.h"
 #include "engine/autograd/in_place.h"
-#include "engine/config/input_error.h"
-#include "engine/lang/containers.h"
 #include "engine/lang/library.h"
-#include "engine/lang/snapshot.h"
 #include "engine/lang/strings.h"
 #include "engine/nn/module.h"
 #include "engine/ops/op.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
+#include "engine/values/snapshot.h"
 
 namespace culprit::engine {
 namespace {

@@ -1,7 +1,7 @@
 // Attributes and subscripts, on any values.
 #pragma once
 
-#include "engine/lang/value.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine {
 

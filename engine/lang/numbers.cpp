@@ -4,11 +4,11 @@
 #include <charconv>
 #include <cmath>
 
-#include "engine/lang/text.h"
 #include "engine/ops/op.h"
-#include "engine/run/observer.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/text.h"
 
 namespace culprit::engine {
 namespace {

@@ -1,8 +1,8 @@
 // Python's ints and floats. An int that outgrows 64 bits goes on as a float.
 #pragma once
 
-#include "engine/config/ast.h"
-#include "engine/lang/value.h"
+#include "engine/syntax/ast.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine {
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <compare>
 
-#include "engine/config/interrupt.h"
-#include "engine/lang/containers.h"
-#include "engine/lang/equality.h"
-#include "engine/lang/nesting.h"
+#include "base/interrupt.h"
 #include "engine/lang/numbers.h"
 #include "engine/lang/strings.h"
 #include "engine/ops/op.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
+#include "engine/values/equality.h"
+#include "engine/values/nesting.h"
 
 namespace culprit::engine {
 namespace {

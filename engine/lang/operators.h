@@ -1,8 +1,8 @@
 // Python's operators, on any values.
 #pragma once
 
-#include "engine/config/ast.h"
-#include "engine/lang/value.h"
+#include "engine/syntax/ast.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine {
 

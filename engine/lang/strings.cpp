@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "engine/config/utf8.h"
-#include "engine/lang/containers.h"
+#include "base/utf8.h"
 #include "engine/lang/numbers.h"
-#include "engine/lang/text.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
+#include "engine/values/text.h"
 
 namespace culprit::engine {
 namespace {

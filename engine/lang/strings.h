@@ -1,7 +1,7 @@
 // What a config can do with a `str`.
 #pragma once
 
-#include "engine/lang/native.h"
+#include "engine/values/native.h"
 
 namespace culprit::engine {
 

@@ -2,10 +2,9 @@
 
 #include <cmath>
 
-#include "engine/lang/containers.h"
 #include "engine/nn/init.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/dtypes.h"
 #include "engine/ops/nn/attention.h"
 #include "engine/ops/nn/padding.h"
@@ -13,6 +12,7 @@
 #include "engine/ops/reductions.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/context.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine {
 namespace {

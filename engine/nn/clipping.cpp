@@ -3,7 +3,7 @@
 #include "engine/autograd/in_place.h"
 #include "engine/nn/layer.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/map.h"
 #include "engine/ops/reductions.h"
 #include "engine/tensor/context.h"

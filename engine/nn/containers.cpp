@@ -1,5 +1,5 @@
 // Sequential, and the lists and dicts of modules and of parameters.
-#include "engine/lang/containers.h"
+#include "engine/values/containers.h"
 
 #include "engine/nn/layer.h"
 #include "engine/tensor/errors.h"

@@ -7,11 +7,11 @@
 #include "engine/autograd/in_place.h"
 #include "engine/nn/layer.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/map.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 

@@ -1,7 +1,7 @@
 // Initial values. Each writes in place, outside any graph, and does nothing to None.
 #pragma once
 
-#include "engine/lang/value.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine::init {
 

@@ -1,8 +1,8 @@
 #include "engine/nn/layer.h"
 
-#include "engine/config/input_error.h"
-#include "engine/lang/nesting.h"
+#include "base/input_error.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/nesting.h"
 
 namespace culprit::engine {
 namespace {

@@ -3,13 +3,13 @@
 #include <unordered_set>
 
 #include "engine/autograd/in_place.h"
-#include "engine/lang/nesting.h"
-#include "engine/lang/snapshot.h"
 #include "engine/ops/nn/literals.h"
-#include "engine/run/observer.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/nesting.h"
+#include "engine/values/snapshot.h"
 
 namespace culprit::engine {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "engine/lang/native.h"
+#include "engine/values/native.h"
 
 namespace culprit::engine {
 

@@ -4,12 +4,12 @@
 #include <sstream>
 #include <unordered_set>
 
-#include "engine/lang/containers.h"
-#include "engine/lang/nesting.h"
 #include "engine/nn/module.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
+#include "engine/values/nesting.h"
 
 namespace culprit::engine {
 namespace {

@@ -1,6 +1,6 @@
 #include "engine/nn/native_class.h"
 
-#include "engine/lang/containers.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine {
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "engine/lang/namespace.h"
+#include "engine/values/namespace.h"
 
 namespace culprit::engine {
 

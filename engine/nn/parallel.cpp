@@ -4,13 +4,13 @@
 
 #include "engine/autograd/in_place.h"
 #include "engine/autograd/node.h"
-#include "engine/lang/containers.h"
-#include "engine/lang/nesting.h"
-#include "engine/lang/snapshot.h"
 #include "engine/nn/layer.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
+#include "engine/values/nesting.h"
+#include "engine/values/snapshot.h"
 
 namespace culprit::engine {
 namespace {

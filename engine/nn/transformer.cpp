@@ -1,13 +1,13 @@
-#include "engine/lang/containers.h"
 #include "engine/nn/attention.h"
 #include "engine/nn/init.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/map.h"
 #include "engine/ops/nn/attention.h"
 #include "engine/ops/reductions.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine {
 namespace {

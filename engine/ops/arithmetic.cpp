@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "engine/ops/choice.h"
 #include "engine/ops/families.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/unary.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 

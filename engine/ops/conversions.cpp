@@ -1,11 +1,11 @@
 // Copies and casts. The command line picks the device, so a move between devices changes nothing.
-#include "engine/lang/containers.h"
 #include "engine/ops/dtypes.h"
 #include "engine/ops/families.h"
 #include "engine/ops/layout.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

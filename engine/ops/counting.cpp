@@ -1,19 +1,19 @@
 // Ops that count equal or nearby values.
 #include <cmath>
 
-#include "engine/lang/containers.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
-#include "engine/ops/choice.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/map.h"
-#include "engine/ops/ordering.h"
 #include "engine/ops/reductions.h"
+#include "engine/ops/sort.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

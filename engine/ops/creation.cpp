@@ -2,10 +2,9 @@
 
 #include <cmath>
 
-#include "engine/config/input_error.h"
-#include "engine/config/interrupt.h"
-#include "engine/lang/containers.h"
-#include "engine/ops/arranging.h"
+#include "base/input_error.h"
+#include "base/interrupt.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/families.h"
 #include "engine/ops/layout.h"
 #include "engine/ops/map.h"
@@ -14,6 +13,7 @@
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

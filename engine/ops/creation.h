@@ -1,7 +1,7 @@
 // New tensors. Tensor::empty() and Tensor::full() make the plainest ones.
 #pragma once
 
-#include "engine/lang/value.h"
+#include "engine/values/value.h"
 #include "kernels/table/random.h"
 
 namespace culprit::engine::ops {

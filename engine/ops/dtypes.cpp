@@ -3,9 +3,9 @@
 #include <cfloat>
 #include <cmath>
 
-#include "engine/lang/native.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/native.h"
 
 namespace culprit::engine::ops {
 namespace {

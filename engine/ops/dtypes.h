@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "engine/lang/value.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine::ops {
 

@@ -2,7 +2,7 @@
 #include <cctype>
 
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/families.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/reductions.h"

@@ -1,6 +1,6 @@
 // Autograd as a config sees it.
+#include "base/input_error.h"
 #include "engine/autograd/backward.h"
-#include "engine/config/input_error.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/tensor/errors.h"

@@ -1,7 +1,7 @@
 // PyTorch's memory formats. A format is its name as text, such as "torch.channels_last", or None.
 #pragma once
 
-#include "engine/lang/value.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine::ops {
 

@@ -4,10 +4,10 @@
 
 #include "engine/autograd/in_place.h"
 #include "engine/autograd/node.h"
-#include "engine/lang/containers.h"
-#include "engine/run/observer.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine {
 namespace {

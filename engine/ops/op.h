@@ -2,7 +2,7 @@
 // and its comparison between devices all come from the declaration.
 #pragma once
 
-#include "engine/lang/namespace.h"
+#include "engine/values/namespace.h"
 
 namespace culprit::engine {
 
@@ -21,7 +21,7 @@ enum class Autocast : std::uint8_t { Leave, Half, Float32, Widest, Refuse };
 struct Op {
   Native function;
   int spellings = 0;
-  /// Calls that cover the op's paths, as config expressions. engine/ops/examples.h gives their operands.
+  /// Calls that cover the op's paths, as config expressions. engine/lang/examples.h gives their operands.
   std::vector<std::string_view> examples;
   std::string_view saves;  ///< For the reference: "input", "result", ...
   Autocast autocast = Autocast::Leave;

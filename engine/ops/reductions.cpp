@@ -1,15 +1,15 @@
 #include "engine/ops/reductions.h"
 
 #include "engine/autograd/tape.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/families.h"
 #include "engine/ops/map.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 

@@ -1,9 +1,7 @@
 // Running totals and differences along an axis.
 #include "engine/autograd/tape.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
-#include "engine/ops/choice.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/gather.h"
@@ -11,8 +9,10 @@
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

@@ -1,14 +1,14 @@
 // Copies of a tensor with other values at some positions.
+#include "base/input_error.h"
 #include "engine/autograd/tape.h"
-#include "engine/config/input_error.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/map.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
 

@@ -1,8 +1,8 @@
 // The rules for axes and broadcasting that all ops share. They throw OpError.
 #pragma once
 
-#include "engine/lang/value.h"
 #include "engine/tensor/tensor.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine::ops {
 

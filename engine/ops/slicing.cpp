@@ -1,7 +1,7 @@
 // Views of a part of a tensor.
 #include "engine/autograd/in_place.h"
 #include "engine/autograd/tape.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/shapes.h"

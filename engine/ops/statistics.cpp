@@ -1,11 +1,9 @@
 // Variances, norms and distances.
 #include <cmath>
 
+#include "base/input_error.h"
 #include "engine/autograd/tape.h"
-#include "engine/config/input_error.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/families.h"
 #include "engine/ops/map.h"
 #include "engine/ops/matmul.h"
@@ -13,7 +11,9 @@
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

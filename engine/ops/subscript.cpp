@@ -2,9 +2,7 @@
 #include "engine/ops/subscript.h"
 
 #include "engine/autograd/in_place.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/gather.h"
@@ -12,9 +10,11 @@
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

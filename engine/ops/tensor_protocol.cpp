@@ -1,4 +1,4 @@
-#include "engine/lang/tensor_protocol.h"
+#include "engine/values/tensor_protocol.h"
 
 #include "engine/ops/nn/literals.h"
 #include "engine/tensor/errors.h"

@@ -5,10 +5,10 @@
 
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/map.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/errors.h"
 
 namespace culprit::engine::ops {

@@ -1,14 +1,14 @@
 // Views that keep every element: new shapes and orders of axes.
 #include "engine/ops/views.h"
 
+#include "base/input_error.h"
 #include "engine/autograd/in_place.h"
 #include "engine/autograd/tape.h"
-#include "engine/config/input_error.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/families.h"
 #include "engine/ops/shapes.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

@@ -1,16 +1,16 @@
 #include <cmath>
 
 #include "engine/autograd/in_place.h"
-#include "engine/lang/nesting.h"
-#include "engine/lang/snapshot.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/map.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/ops/reductions.h"
-#include "engine/optim/descent.h"
-#include "engine/run/observer.h"
+#include "engine/optim/optimizer_base.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/nesting.h"
+#include "engine/values/snapshot.h"
 
 namespace culprit::engine {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/lang/namespace.h"
+#include "engine/values/namespace.h"
 
 namespace culprit::engine {
 

@@ -5,7 +5,7 @@
 #include "engine/ops/map.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/ops/unary.h"
-#include "engine/optim/descent.h"
+#include "engine/optim/optimizer_base.h"
 #include "engine/tensor/launch.h"
 
 namespace culprit::engine {

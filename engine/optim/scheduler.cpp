@@ -3,10 +3,10 @@
 
 #include <limits>
 
-#include "engine/lang/nesting.h"
-#include "engine/lang/snapshot.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/nesting.h"
+#include "engine/values/snapshot.h"
 
 namespace culprit::engine {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/optim/descent.h"
+#include "engine/optim/optimizer_base.h"
 
 namespace culprit::engine {
 

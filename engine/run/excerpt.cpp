@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/config/json_source.h"
 #include "engine/data/safetensors.h"
 #include "engine/tensor/errors.h"

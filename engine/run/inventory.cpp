@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
-#include "engine/lang/containers.h"
-#include "engine/lang/snapshot.h"
-#include "engine/lang/text.h"
+#include "engine/values/containers.h"
+#include "engine/values/snapshot.h"
+#include "engine/values/text.h"
 
 namespace culprit::engine {
 namespace {

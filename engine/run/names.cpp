@@ -4,11 +4,11 @@
 
 #include <set>
 
-#include "engine/config/input_error.h"
-#include "engine/config/walk.h"
+#include "base/input_error.h"
 #include "engine/lang/library.h"
 #include "engine/lang/members.h"
 #include "engine/ops/op.h"
+#include "engine/syntax/walk.h"
 
 namespace culprit::engine {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/lang/definitions.h"
-#include "engine/lang/nesting.h"
 #include "engine/run/split.h"
 #include "engine/tensor/context.h"
+#include "engine/values/nesting.h"
 
 namespace culprit::engine {
 namespace {

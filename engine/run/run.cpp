@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/run/excerpt.h"
 #include "engine/run/names.h"
 #include "engine/run/objects.h"
-#include "engine/run/observer.h"
 #include "engine/run/unreached.h"
 #include "engine/run/weights.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
+#include "engine/tensor/observer.h"
 
 namespace culprit::engine {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "engine/lang/snapshot.h"
 #include "engine/run/inventory.h"
 #include "engine/run/split.h"
 #include "engine/tensor/context.h"
+#include "engine/values/snapshot.h"
 
 namespace culprit::engine {
 

@@ -7,12 +7,12 @@
 
 #include "engine/autograd/in_place.h"
 #include "engine/config/json_source.h"
-#include "engine/lang/containers.h"
 #include "engine/lang/members.h"
-#include "engine/lang/nesting.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/values/containers.h"
+#include "engine/values/nesting.h"
 
 namespace culprit::engine {
 namespace {

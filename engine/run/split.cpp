@@ -3,8 +3,8 @@
 #include <numeric>
 #include <random>
 
-#include "engine/config/input_error.h"
-#include "engine/config/interrupt.h"
+#include "base/input_error.h"
+#include "base/interrupt.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"

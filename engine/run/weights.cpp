@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/data/safetensors.h"
 #include "engine/lang/interpreter.h"
 #include "engine/nn/module.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/config/config.h"
-#include "engine/lang/value.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine {
 

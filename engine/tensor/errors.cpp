@@ -1,9 +1,9 @@
 #include "engine/tensor/errors.h"
 
-#include "engine/config/input_error.h"
-#include "engine/run/observer.h"
+#include "base/input_error.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
+#include "engine/tensor/observer.h"
 
 namespace culprit::engine {
 

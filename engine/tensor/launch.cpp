@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/config/interrupt.h"
+#include "base/interrupt.h"
 #include "engine/tensor/context.h"
 
 namespace culprit::engine {

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "engine/config/location.h"
-#include "engine/config/symbol.h"
+#include "base/location.h"
+#include "engine/syntax/symbol.h"
 
 namespace culprit::engine {
 

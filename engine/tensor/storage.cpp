@@ -1,6 +1,6 @@
 #include "engine/tensor/storage.h"
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/usage.h"

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "engine/run/observer.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
+#include "engine/tensor/observer.h"
 
 namespace culprit::engine {
 namespace {

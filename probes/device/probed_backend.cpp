@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <sstream>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
 #include "kernels/device_fault.h"
@@ -126,11 +126,10 @@ class Probed final : public ProbedBackend {
     } catch (const std::bad_alloc& error) {
       if (inner_->is_host()) throw;
       const engine::Site site = current_site();
-      throw engine::InputError(
-          fmt::format("{} (working space for {})", error.what(),
-                      site.op == engine::Symbol() ? kernel_name(kernel) : site.op.text()),
-          "use a smaller batch or a smaller layer",
-          site.where != nullptr ? std::optional(*site.where) : std::nullopt);
+      throw InputError(fmt::format("{} (working space for {})", error.what(),
+                                   site.op == engine::Symbol() ? kernel_name(kernel) : site.op.text()),
+                       "use a smaller batch or a smaller layer",
+                       site.where != nullptr ? std::optional(*site.where) : std::nullopt);
     }
   }
 

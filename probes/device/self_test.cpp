@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "engine/ops/examples.h"
+#include "engine/lang/examples.h"
 #include "engine/ops/op.h"
 #include "kernels/portable/staging.h"
 

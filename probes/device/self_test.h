@@ -7,7 +7,7 @@ namespace culprit::probes {
 
 struct KernelFamily {
   std::string name;
-  std::vector<std::string_view> examples;  ///< As in engine/ops/examples.h.
+  std::vector<std::string_view> examples;  ///< As in engine/lang/examples.h.
   kernels::DType dtype = kernels::DType::Float32;
 };
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <sstream>
 
-#include "engine/config/lexer.h"
 #include "engine/run/run.h"
+#include "engine/syntax/lexer.h"
 
 namespace culprit::probes::fixes {
 

@@ -1,8 +1,8 @@
 // Graphs that are used twice, carried from step to step, or cut.
 #include <algorithm>
 
-#include "engine/lang/containers.h"
 #include "engine/run/run.h"
+#include "engine/values/containers.h"
 #include "probes/fixes/fault.h"
 
 namespace culprit::probes::fixes {

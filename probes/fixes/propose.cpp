@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "base/input_error.h"
 #include "engine/config/edit.h"
-#include "engine/config/input_error.h"
 #include "engine/run/run.h"
 #include "probes/fixes/fault.h"
 #include "probes/fixes/fixes.h"
@@ -35,7 +35,7 @@ bool leaves_a_config(const engine::Config& config, const Json& patch) {
   try {
     engine::parse_config(engine::apply_patch_to_text(config, patch), config.file);
     return true;
-  } catch (const engine::InputError&) {
+  } catch (const InputError&) {
     return false;
   }
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/input_error.h"
+#include "base/write_file.h"
 #include "engine/config/edit.h"
-#include "engine/config/input_error.h"
-#include "engine/config/write_file.h"
 #include "engine/data/safetensors.h"
 #include "engine/run/excerpt.h"
 #include "probes/fixes/rerun.h"
@@ -109,7 +109,7 @@ void write_repro(Run& run, const Excerpt& excerpt, const fs::path& folder) {
 
   engine::write_safetensors(folder / kBatches, batches);
   excerpt.write(folder / kState);
-  engine::write_file(folder / kConfig, engine::apply_patch_to_text(config, patch));
+  write_file(folder / kConfig, engine::apply_patch_to_text(config, patch));
 }
 
 bool is_same_fault(const Finding& original, const Finding& again) {
@@ -173,10 +173,10 @@ void require_repro_folder(const fs::path& folder) {
   std::error_code ignored;
   while (!fs::exists(nearest, ignored) && nearest.has_relative_path()) nearest = nearest.parent_path();
   if (!fs::is_directory(nearest, ignored)) {
-    throw engine::InputError(
+    throw InputError(
         fmt::format("cannot save a repro in {}: {} is not a folder", folder.string(), nearest.string()));
   }
-  engine::require_writable(nearest / ".repro");
+  require_writable(nearest / ".repro");
 }
 
 void save_repro(Replayer& replayer, const DiagnosisOptions& options, Report& report) {

@@ -7,9 +7,9 @@
 #include <numeric>
 
 #include "engine/config/json_source.h"
-#include "engine/config/lexer.h"
-#include "engine/config/parser.h"
-#include "engine/config/walk.h"
+#include "engine/syntax/lexer.h"
+#include "engine/syntax/parser.h"
+#include "engine/syntax/walk.h"
 
 namespace culprit::probes::fixes {
 namespace {
@@ -159,7 +159,7 @@ Place Source::find(const Site& site) const {
   return find({.pointer = site.pointer, .column = site.column, .end_column = site.end_column}, site.op);
 }
 
-Place Source::find(const engine::Location& where, std::string_view op) const {
+Place Source::find(const Location& where, std::string_view op) const {
   const auto entry =
       engine::JsonEntry(config_.text, *config_.document, *config_.spans).nearest(where.pointer);
   const Snippet* snippet = snippet_at(where.pointer);

@@ -61,7 +61,7 @@ class Source {
 
   Place find(const Site& site) const;
   /// For a location in the config's own trees.
-  Place find(const engine::Location& where, std::string_view op) const;
+  Place find(const Location& where, std::string_view op) const;
   Exprs find_all(const std::function<bool(const Expr&)>& wanted) const;
   Exprs calls_of(Words names) const;
   /// This and the code that is written like it, as a loss often is in each phase.

@@ -5,7 +5,7 @@
 #include <set>
 #include <span>
 
-#include "engine/config/ast.h"
+#include "engine/syntax/ast.h"
 
 namespace culprit::probes::fixes {
 

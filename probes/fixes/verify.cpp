@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "engine/config/edit.h"
-#include "engine/config/interrupt.h"
 #include "probes/fixes/fixes.h"
 #include "probes/fixes/rerun.h"
 #include "probes/rules/fact.h"
@@ -55,7 +55,7 @@ class Verifier {
       if (fix.verified) finding.fixes.push_back(std::move(fix));
     }
     std::stable_partition(finding.fixes.begin(), finding.fixes.end(), std::mem_fn(&Fix::verified));
-    if (engine::is_interrupted()) return;
+    if (is_interrupted()) return;
     for (Fix& fix : finding.fixes) {
       if (!fix.verified && !fix.patch.is_null()) fix.description += " (a rerun did not bear this out)";
     }

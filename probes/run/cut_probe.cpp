@@ -1,7 +1,7 @@
 // Remembers where each tensor lost its gradient, in case backward() is called on it.
 #include "engine/autograd/node.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/op.h"
+#include "engine/values/containers.h"
 #include "probes/run/probe.h"
 
 namespace culprit::probes {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/lang/containers.h"
+#include "engine/values/containers.h"
 #include "probes/run/measure.h"
 
 namespace culprit::probes {

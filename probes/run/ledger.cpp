@@ -3,21 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/config/utf8.h"
+#include "base/utf8.h"
 
 namespace culprit::probes {
 namespace {
 
 std::string line_of(std::string_view text, int line) {
-  if (text.starts_with(engine::kByteOrderMark)) text.remove_prefix(engine::kByteOrderMark.size());
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   for (int skipped = 1; skipped < line; ++skipped) text.remove_prefix(text.find('\n') + 1);
   return std::string(text.substr(0, text.find_first_of("\r\n")));
 }
 
 }  // namespace
 
-Site site_in(const engine::Config& config, const engine::Location& where) {
-  const engine::Location found = where.line > 0 ? where : engine::locate(config, where.pointer);
+Site site_in(const engine::Config& config, const Location& where) {
+  const Location found = where.line > 0 ? where : engine::locate(config, where.pointer);
   return {where.pointer, config.file.string(), found.line,
           found.column,  found.end_column,     line_of(config.text, found.line)};
 }

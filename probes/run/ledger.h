@@ -8,7 +8,7 @@
 namespace culprit::probes {
 
 /// A place in the config, with its line's text.
-Site site_in(const engine::Config& config, const engine::Location& where);
+Site site_in(const engine::Config& config, const Location& where);
 Site site_in(const engine::Config& config, const engine::Site& site);
 
 /// Collects the findings of one run.

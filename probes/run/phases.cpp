@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/config/walk.h"
+#include "engine/syntax/walk.h"
 
 namespace culprit::probes {
 namespace {

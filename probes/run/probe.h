@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/run/observer.h"
+#include "engine/tensor/observer.h"
 #include "probes/run/ledger.h"
 
 namespace culprit::probes {

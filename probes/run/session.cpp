@@ -1,6 +1,6 @@
 #include "probes/run/session.h"
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "probes/run/faults.h"
 #include "probes/run/label_scan.h"
 

@@ -39,7 +39,7 @@ class Session : private engine::Observer {
   std::vector<std::unique_ptr<Probe>> probes_;
   CurveRecorder* curves_ = nullptr;
   NonFiniteProbe* non_finite_ = nullptr;
-  std::set<const engine::Location*> undecided_;
+  std::set<const Location*> undecided_;
 };
 
 }  // namespace culprit::probes

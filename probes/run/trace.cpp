@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "engine/lang/containers.h"
+#include "engine/values/containers.h"
 
 namespace culprit::probes {
 

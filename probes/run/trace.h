@@ -5,9 +5,9 @@
 #include <deque>
 #include <unordered_map>
 
-#include "engine/run/observer.h"
 #include "engine/run/run.h"
 #include "engine/tensor/launch.h"
+#include "engine/tensor/observer.h"
 
 namespace culprit::probes {
 

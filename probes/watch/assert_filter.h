@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "base/spawn.h"
 #include "probes/cupti/assert_text.h"
-#include "probes/watch/spawn.h"
 
 namespace culprit::probes::watch {
 

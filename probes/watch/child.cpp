@@ -9,7 +9,7 @@
 #include <cstring>
 #include <thread>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "probes/core/secrets.h"
 
 namespace culprit::probes::watch {
@@ -57,8 +57,7 @@ Child::Child(const std::vector<std::string>& command, const Environment& changes
   const int error = errno;
   close(signals_);
   sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
-  throw engine::InputError(
-      fmt::format("cannot run {}: {}", mask_secrets(command).front(), std::strerror(error)));
+  throw InputError(fmt::format("cannot run {}: {}", mask_secrets(command).front(), std::strerror(error)));
 }
 
 Child::~Child() {

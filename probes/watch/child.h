@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "base/spawn.h"
 #include "probes/watch/process_tree.h"
-#include "probes/watch/spawn.h"
 
 namespace culprit::probes::watch {
 

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "probes/cache_folder.h"
 #include "probes/torch/sources.h"
 #include "probes/watch/private_umask.h"
@@ -26,7 +26,7 @@ void write_sources(const fs::path& folder) {
   for (const auto& [path, text] : torch_sources()) {
     fs::create_directories((folder / path).parent_path());
     if (!(std::ofstream(folder / path) << text << std::flush)) {
-      throw engine::InputError("cannot write " + (folder / path).string());
+      throw InputError("cannot write " + (folder / path).string());
     }
   }
 }
@@ -35,8 +35,7 @@ void write_sources(const fs::path& folder) {
 
 Environment install_hooks(const fs::path& folder) {
   if (folder.string().find(':') != std::string::npos) {
-    throw engine::InputError("PYTHONPATH cannot name " + folder.string(),
-                             "set TMPDIR to a path with no colon");
+    throw InputError("PYTHONPATH cannot name " + folder.string(), "set TMPDIR to a path with no colon");
   }
   write_sources(folder);
   Environment changes{{"PYTHONPATH", with_hook(folder, variable("PYTHONPATH"))},

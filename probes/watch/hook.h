@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "probes/watch/spawn.h"
+#include "base/spawn.h"
 
 namespace culprit::probes::watch {
 

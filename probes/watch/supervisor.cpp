@@ -10,8 +10,8 @@
 #include <set>
 #include <utility>
 
-#include "engine/config/input_error.h"
-#include "engine/config/temporary_folder.h"
+#include "base/input_error.h"
+#include "base/temporary_folder.h"
 #include "probes/core/secrets.h"
 #include "probes/watch/assert_filter.h"
 #include "probes/watch/backlog.h"
@@ -41,7 +41,7 @@ fs::path make_folder(const fs::path& name) {
   const PrivateUmask private_umask;
   if (!error) fs::create_directory(folder, error);
   if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
-  if (error) throw engine::InputError(fmt::format("cannot write to {}: {}", name.string(), error.message()));
+  if (error) throw InputError(fmt::format("cannot write to {}: {}", name.string(), error.message()));
   return folder;
 }
 
@@ -85,7 +85,7 @@ class Supervisor {
     try {
       child.emplace(keeping_hook(options_.command, hook_), changes,
                     filter_ ? filter_->input() : STDERR_FILENO);
-    } catch (const engine::InputError& error) {
+    } catch (const InputError& error) {
       note("unstarted", {{"reason", error.what()}});
     }
     if (child) {
@@ -246,7 +246,7 @@ class Supervisor {
   }
 
   const WatchOptions& options_;
-  engine::TemporaryFolder scratch_;
+  TemporaryFolder scratch_;
   fs::path hook_ = scratch_.folder() / "hook", folder_, launch_;
   RecordReader reader_;
   Backlog backlog_;

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "probes/watch/merge.h"
 
 namespace culprit::probes::watch {
@@ -200,8 +200,8 @@ Report report_on(Records records, const std::string& launch) {
 Report read_folder(const std::filesystem::path& folder) {
   const std::vector<Record> records = RecordReader(folder).read_rest();
   if (records.empty()) {
-    throw engine::InputError(fmt::format("{} holds no records of culprit watch", folder.string()),
-                             "give the folder that was `culprit watch --dir`");
+    throw InputError(fmt::format("{} holds no records of culprit watch", folder.string()),
+                     "give the folder that was `culprit watch --dir`");
   }
   return report_on(records, {});
 }

@@ -5,8 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/config/input_error.h"
-#include "engine/config/parser.h"
+#include "base/input_error.h"
 #include "engine/data/column.h"
 #include "engine/data/idx.h"
 #include "engine/data/image.h"
@@ -14,6 +13,7 @@
 #include "engine/data/resample.h"
 #include "engine/data/safetensors.h"
 #include "engine/data/table.h"
+#include "engine/syntax/parser.h"
 #include "tests/support/scratch.h"
 
 namespace culprit::testing {
@@ -56,7 +56,7 @@ inline bool accepts(std::string_view extension, std::string_view bytes) try {
     resample_indices(decode_image("file", bytes, Pixels::Indices), 5, 9);
   }
   return true;
-} catch (const engine::InputError&) {
+} catch (const InputError&) {
   return false;
 }
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "engine/autograd/node.h"
-#include "engine/ops/examples.h"
+#include "engine/lang/examples.h"
 #include "engine/ops/op.h"
 
 namespace culprit::engine::ops {

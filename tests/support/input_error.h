@@ -2,15 +2,15 @@
 
 #include <stdexcept>
 
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 
 namespace culprit::testing {
 
 /// The InputError that `action` throws. The test fails if there is none.
-inline engine::InputError refusal_of(const auto& action) {
+inline InputError refusal_of(const auto& action) {
   try {
     action();
-  } catch (const engine::InputError& error) {
+  } catch (const InputError& error) {
     return error;
   }
   throw std::logic_error("the input was accepted");

@@ -3,8 +3,8 @@
 #include <deque>
 #include <sstream>
 
-#include "engine/config/parser.h"
 #include "engine/lang/interpreter.h"
+#include "engine/syntax/parser.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 

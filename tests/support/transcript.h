@@ -13,9 +13,9 @@
 #include <cmath>
 #include <fstream>
 
-#include "engine/lang/containers.h"
 #include "engine/lang/definitions.h"
-#include "engine/lang/text.h"
+#include "engine/values/containers.h"
+#include "engine/values/text.h"
 #include "tests/support/catch.h"
 #include "tests/support/session.h"
 

@@ -2,13 +2,13 @@
 
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/map.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 
 namespace culprit::engine::ops {
 namespace {

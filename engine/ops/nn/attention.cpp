@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "engine/autograd/tape.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/map.h"
 #include "engine/ops/matmul.h"

@@ -2,8 +2,7 @@
 #include <limits>
 
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
-#include "engine/ops/choice.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/map.h"
@@ -13,6 +12,7 @@
 #include "engine/ops/nn/support.h"
 #include "engine/ops/reductions.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 
 namespace culprit::engine::ops {
 namespace {

@@ -1,6 +1,5 @@
 // Distances between embeddings, and the losses built on them.
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/dtypes.h"
 #include "engine/ops/map.h"
 #include "engine/ops/nn/families.h"
@@ -10,6 +9,7 @@
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 
 namespace culprit::engine::ops {
 namespace {

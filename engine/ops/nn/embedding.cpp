@@ -3,7 +3,6 @@
 #include "engine/autograd/in_place.h"
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/map.h"
@@ -12,6 +11,7 @@
 #include "engine/ops/nn/support.h"
 #include "engine/ops/reductions.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
 

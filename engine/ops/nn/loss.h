@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/lang/value.h"
+#include "engine/values/value.h"
 
 namespace culprit::engine::ops {
 

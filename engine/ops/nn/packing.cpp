@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/support.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/lang/containers.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 

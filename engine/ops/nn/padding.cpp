@@ -1,7 +1,7 @@
 #include "engine/ops/nn/padding.h"
 
 #include "engine/autograd/tape.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/shapes.h"

@@ -3,7 +3,6 @@
 
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/choice.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/map.h"
 #include "engine/ops/nn/activations.h"
@@ -15,6 +14,7 @@
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 #include "engine/tensor/context.h"
 
 namespace culprit::engine::ops {

@@ -3,13 +3,13 @@
 #include <fmt/ranges.h>
 
 #include "engine/autograd/tape.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/arithmetic.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/launch.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

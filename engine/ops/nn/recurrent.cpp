@@ -1,17 +1,17 @@
 // Stacked RNNs run one layer at a time, with our own dropout between, so that every device draws the same
 // masks.
 #include "engine/autograd/tape.h"
-#include "engine/lang/containers.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/dtypes.h"
 #include "engine/ops/nn/dropout.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/views.h"
-#include "engine/run/observer.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
 namespace {

@@ -1,8 +1,7 @@
 // Reads images at computed places, as a spatial transformer does. A grid holds (x, y) pairs in [-1, 1].
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/arranging.h"
-#include "engine/ops/choice.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/map.h"
@@ -10,6 +9,7 @@
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/views.h"
+#include "engine/ops/where.h"
 
 namespace culprit::engine::ops {
 namespace {

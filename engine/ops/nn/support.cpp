@@ -1,7 +1,7 @@
 #include "engine/ops/nn/support.h"
 
+#include "base/input_error.h"
 #include "engine/autograd/node.h"
-#include "engine/config/input_error.h"
 #include "engine/ops/dtypes.h"
 #include "engine/ops/views.h"
 

@@ -2,11 +2,12 @@
 
 #include <fmt/core.h>
 
-#include "engine/config/walk.h"
+#include "engine/syntax/walk.h"
 #include "tests/support/catch.h"
 #include "tests/support/input_error.h"
 #include "tests/support/scratch.h"
 
+using namespace culprit;
 using namespace culprit::engine;
 using culprit::testing::refusal_of;
 using culprit::testing::Scratch;

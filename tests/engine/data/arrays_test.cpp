@@ -1,6 +1,7 @@
 #include "engine/data/safetensors.h"
 #include "tests/engine/data/columns.h"
 
+using namespace culprit;
 using namespace culprit::engine;
 using namespace culprit::testing;
 using namespace std::string_literals;

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "engine/config/mapped_file.h"
+#include "base/mapped_file.h"
 #include "engine/data/column.h"
 #include "tests/support/catch.h"
 #include "tests/support/input_error.h"
@@ -15,7 +15,7 @@ namespace culprit::testing {
 inline const std::filesystem::path kFormats = CULPRIT_SOURCE_DIR "/testdata/formats";
 
 inline std::string sample_file(const std::string& name) {
-  return std::string(engine::map_file(kFormats / name).view);
+  return std::string(map_file(kFormats / name).view);
 }
 
 /// Opens the value of a config's `data`, as if the config were in `folder`.
@@ -57,7 +57,7 @@ inline std::vector<double> values_of(const engine::Column& column) {
 
 /// The message and the help of the InputError that `action` throws.
 inline std::string complaint(const auto& action) {
-  const engine::InputError error = refusal_of(action);
+  const InputError error = refusal_of(action);
   return error.what() + ("; " + error.help);
 }
 

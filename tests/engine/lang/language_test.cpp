@@ -1,7 +1,7 @@
-#include "engine/config/input_error.h"
+#include "base/input_error.h"
 #include "tests/support/transcript.h"
 
-using culprit::engine::InputError;
+using culprit::InputError;
 using culprit::testing::Session;
 
 TEST_CASE("the language means what Python does") {

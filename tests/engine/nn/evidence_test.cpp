@@ -1,8 +1,8 @@
 // What layers tell the probes, where PyTorch on a CPU cannot be the reference.
+#include "base/input_error.h"
 #include "engine/autograd/node.h"
-#include "engine/config/input_error.h"
 #include "engine/nn/module.h"
-#include "engine/run/observer.h"
+#include "engine/tensor/observer.h"
 #include "tests/support/catch.h"
 #include "tests/support/session.h"
 

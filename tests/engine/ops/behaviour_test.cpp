@@ -2,9 +2,9 @@
 // values are PyTorch's.
 #include <numeric>
 
+#include "base/input_error.h"
 #include "engine/autograd/node.h"
-#include "engine/config/input_error.h"
-#include "engine/ops/examples.h"
+#include "engine/lang/examples.h"
 #include "engine/tensor/errors.h"
 #include "tests/support/catch.h"
 #include "tests/support/cpu.h"

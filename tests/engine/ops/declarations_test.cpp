@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "engine/ops/examples.h"
+#include "engine/lang/examples.h"
 #include "engine/ops/op.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"

@@ -1,7 +1,7 @@
 #include "engine/optim/optimizer.h"
 
-#include "engine/lang/snapshot.h"
-#include "engine/run/observer.h"
+#include "engine/tensor/observer.h"
+#include "engine/values/snapshot.h"
 #include "tests/support/transcript.h"
 
 namespace culprit::engine {

@@ -3,6 +3,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/input_error.h"
 
+using namespace culprit;
 using namespace culprit::engine;
 using culprit::testing::refusal_of;
 

@@ -15,7 +15,7 @@ std::vector<Json> events_of(const Json& trace, std::string_view category) {
   return events;
 }
 
-const engine::Location kLine{.pointer = "/phases/0/step/1", .line = 7};
+const Location kLine{.pointer = "/phases/0/step/1", .line = 7};
 
 /// A launch that takes the microsecond from `time`, and has that number as its correlation.
 void launch(Timeline& timeline, const char* op, std::int64_t step, std::uint32_t time) {

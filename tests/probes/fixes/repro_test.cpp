@@ -1,4 +1,4 @@
-#include "engine/config/mapped_file.h"
+#include "base/mapped_file.h"
 #include "engine/data/safetensors.h"
 #include "tests/probes/fixes/cases.h"
 #include "tests/support/catch.h"
@@ -136,7 +136,7 @@ TEST_CASE("a repro replaces no file") {
   }
   const Report refused = diagnose(config, {.repro_folder = mine / "inside"});
   CHECK_THAT(refused.failure.value().message, has_text("is not a folder"));
-  CHECK(engine::map_file(mine).view == "mine");
+  CHECK(map_file(mine).view == "mine");
 }
 
 TEST_CASE("a clean run saves nothing") { CHECK_FALSE(fs::exists(Repro(config_of(Json::object())).folder)); }
