@@ -33,7 +33,7 @@ foreach(width 4 8)
   set_tests_properties("kernels: vectors of at most ${width} floats" PROPERTIES ENVIRONMENT CULPRIT_VECTOR_WIDTH=${width})
 endforeach()
 
-file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cli/*_test.py)
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.py cli/*_test.py)
 foreach(script IN LISTS scripts)
   add_test(NAME ${script}
     COMMAND sh -c [[exec "${CULPRIT_TEST_PYTHON:-python3}" -B -m pytest -q -p no:cacheprovider "$0"]] ${script}
