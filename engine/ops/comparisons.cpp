@@ -1,6 +1,7 @@
 // Tests and operations on bits. None has a gradient.
 #include <cmath>
 
+#include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/map.h"
 #include "engine/ops/reductions.h"
@@ -61,7 +62,8 @@ bool equal(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && holds_everywhere(map(Equal, {a, b}));
 }
 
-Tensor isin(const Tensor& elements, const Operand& among, bool /*assume_unique*/, bool invert) {
+Tensor isin(const Operand& sought, const Operand& among, bool /*assume_unique*/, bool invert) {
+  const Tensor elements = sought.is_number() ? tensor_from(sought) : sought.tensor();
   const Operand row = among.is_tensor() ? Operand(reshape(among.tensor().detach(), {-1})) : among;
   const Tensor matches = map(invert ? NotEqual : Equal, {unsqueeze(elements.detach(), -1), row});
   return Fold(matches.shape(), {-1}, false).reduce(invert ? ReduceOp::All : ReduceOp::Any, matches);

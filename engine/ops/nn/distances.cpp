@@ -14,8 +14,8 @@
 namespace culprit::engine::ops {
 namespace {
 
-Tensor normalize(const Tensor& input, double order, const Dims& axes, double eps) {
-  return input / clamp(vector_norm(input, order, axes, true), eps, {});
+Tensor normalize(const Tensor& input, double order, const std::optional<Dims>& axes, double eps) {
+  return input / clamp(vector_norm(input, order, axes.value_or(Dims()), true), eps, {});
 }
 
 Tensor cosine_similarity(const Tensor& first, const Tensor& second, std::int64_t axis, double eps) {
