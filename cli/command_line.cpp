@@ -11,7 +11,7 @@
 #include "cli/console/log.h"
 #include "cli/console/signals.h"
 #include "probes/core/secrets.h"
-#include "probes/version.h"
+#include "probes/report/version.h"
 
 namespace culprit::cli {
 namespace {

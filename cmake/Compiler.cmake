@@ -11,7 +11,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-# Time is spent in kernels/, which asks for -O3. The rest builds much sooner at -O1.
+# Time is spent in kernels/, which asks for -O3, and for a small model in engine/, which asks for -O2.
+# The rest builds much sooner at -O1.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
 include_directories(${PROJECT_SOURCE_DIR})

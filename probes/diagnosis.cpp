@@ -4,10 +4,9 @@
 
 #include "base/input_error.h"
 #include "base/interrupt.h"
-#include "probes/device/probed_backend.h"
-#include "probes/fixes/fixes.h"
-#include "probes/fixes/repro.h"
-#include "probes/run/session.h"
+#include "probes/hosts/engine/gpu/probed_backend.h"
+#include "probes/hosts/engine/session.h"
+#include "probes/repair/repair.h"
 
 namespace culprit::probes {
 namespace {
@@ -23,27 +22,15 @@ Json describe_environment(const kernels::Backend& backend, std::uint64_t seed) {
           {"seed", seed}};
 }
 
-ProbeStatus status_of(std::string_view rule, const DiagnosisOptions& options) {
+ProbeStatus status_of(std::string_view rule, const DiagnosisOptions& options, const Debugger& debugger) {
+  if (std::ranges::count(debugger.checked(), rule) > 0) return {};
   if (options.probes && !options.probes->contains(std::string(rule))) return {false, "left out by --probes"};
-  if (options.shapes_only && rule == "non-finite")
-    return {false, "it needs real floats, so only `culprit run` has it"};
-  return {};
+  return {false, "it needs real floats, so only `culprit run` has it"};
 }
 
 ProbeStatus cupti_status(const kernels::Backend& backend) {
   const auto* probed = dynamic_cast<const ProbedBackend*>(&backend);
   return probed != nullptr ? probed->cupti_status() : ProbeStatus{false, "the run is on the CPU"};
-}
-
-/// A patch costs a pass over the config, so of very many findings only the first new ones get theirs.
-void propose_first_fixes(engine::Run& run, const DiagnosisOptions& options, std::span<Finding> findings) {
-  constexpr std::size_t kMostPatched = 20;
-  std::size_t patched = 0;
-  for (Finding& finding : findings) {
-    if (findings.size() > kMostPatched && options.is_known && options.is_known(finding)) continue;
-    if (++patched > kMostPatched) return;
-    propose_fixes(run, finding);
-  }
 }
 
 }  // namespace
@@ -58,16 +45,21 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   Report report = unstarted_report(config.file.string(), Status::Clean);
   report.environment.update(describe_environment(backend, options.seed.value_or(config.seed)));
   const engine::Scoped interruptible(interrupt_flag, options.interrupt);
+  const Rerun rerun = [&](const engine::Config& other, const DiagnosisOptions& its_options) {
+    return diagnose(other, backend, its_options);
+  };
   try {
     if (!options.repro_folder.empty()) require_repro_folder(options.repro_folder);
-    Session session(config, backend, options, report);
+    Session session(config, backend, options, report, [&](engine::Run& run, std::span<Finding> findings) {
+      propose_fixes(run, options, findings);
+    });
     for (const std::string_view rule : probe_names())
-      report.probes[std::string(rule)] = status_of(rule, options);
+      report.probes[std::string(rule)] = status_of(rule, options, session.host().debugger);
     session.run_to_end();
-    propose_first_fixes(session.replayer().run, options, report.findings);
-    if (!options.repro_folder.empty()) save_repro(session.replayer(), options, report);
+    if (!options.repro_folder.empty()) save_repro(session.host().replayer, rerun, options, report);
   } catch (const TrapError& trap) {
-    const auto in_config = [&](const engine::Site& site) { return site_in(config, site); };
+    Sites sites(config);
+    const auto in_config = [&](const engine::ConfigSite& site) { return sites.describe(sites(site)); };
     report.findings.insert(report.findings.begin(), describe(trap.to_incident(in_config)));
   } catch (const Interrupted&) {
     report.status = Status::Interrupted;
@@ -77,8 +69,7 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   }
   report.probes["cupti"] = cupti_status(backend);
   refresh_status(report);
-  if (options.verify_fixes && report.status == Status::Findings)
-    verify_fixes(config, backend, options, report);
+  if (options.verify_fixes && report.status == Status::Findings) verify_fixes(config, rerun, options, report);
   // Reruns end quietly when they are interrupted, and leave fixes unproved or a repro unsaved.
   if (is_interrupted() && report.status == Status::Findings) report.status = Status::Interrupted;
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();

@@ -6,10 +6,10 @@
 #include "cli/report/printable.h"
 #include "cli/run/gpu_trust.h"
 #include "kernels/bytes.h"
-#include "probes/cupti/subscription.h"
-#include "probes/device/probed_backend.h"
-#include "probes/device/self_test.h"
-#include "probes/version.h"
+#include "probes/hosts/cuda/subscription.h"
+#include "probes/hosts/engine/gpu/probed_backend.h"
+#include "probes/hosts/engine/gpu/self_test.h"
+#include "probes/report/version.h"
 
 namespace culprit::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "cli/run/run_configs.h"
 #include "engine/config/edit.h"
 #include "probes/core/secrets.h"
-#include "probes/report_secrets.h"
+#include "probes/report/masking.h"
 
 namespace culprit::cli {
 namespace {

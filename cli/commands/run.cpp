@@ -1,7 +1,7 @@
 #include "base/input_error.h"
 #include "cli/run/device.h"
 #include "cli/run/run_configs.h"
-#include "probes/device/timeline.h"
+#include "probes/hosts/engine/gpu/timeline.h"
 
 namespace culprit::cli {
 namespace {

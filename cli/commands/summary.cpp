@@ -1,4 +1,4 @@
-#include "probes/summary.h"
+#include "probes/hosts/engine/summary.h"
 
 #include <fmt/core.h>
 

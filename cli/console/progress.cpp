@@ -11,7 +11,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kRedrawEvery = std::chrono::milliseconds(100);
-constexpr std::string_view kEraseLine = "\r\x1b[K";
+constexpr const char* kEraseLine = "\r\x1b[K";
 
 }  // namespace
 
@@ -39,7 +39,7 @@ void ProgressBar::update(const probes::Progress& progress) {
 }
 
 void ProgressBar::clear() {
-  if (std::exchange(drawn_, false)) write(Stream::Err, kEraseLine);
+  if (std::exchange(drawn_, false)) std::fputs(kEraseLine, stderr);
 }
 
 }  // namespace culprit::cli

@@ -8,8 +8,8 @@
 #include "cli/console/log.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
-#include "probes/baseline.h"
-#include "probes/fingerprint.h"
+#include "probes/report/baseline.h"
+#include "probes/report/fingerprint.h"
 
 namespace culprit::cli {
 namespace {
@@ -70,7 +70,8 @@ void KnownFindings::apply(Report& report, std::optional<double> loss_tolerance) 
 }
 
 void require_rule(const std::string& name) {
-  std::vector<std::string> rules(probes::probe_names().begin(), probes::probe_names().end());
+  const std::vector<std::string_view> probes = probes::probe_names();
+  std::vector<std::string> rules(probes.begin(), probes.end());
   rules.emplace_back(probes::kLossRegression);
   if (std::ranges::count(rules, name) > 0) return;
   const std::string nearest = suggest_spelling(name, rules);

@@ -6,7 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/report/story.h"
-#include "probes/ignore.h"
+#include "probes/report/ignore.h"
 
 namespace culprit::cli {
 

@@ -6,7 +6,7 @@
 #include "base/mapped_file.h"
 #include "base/write_file.h"
 #include "cli/console/console.h"
-#include "probes/incident.h"
+#include "probes/core/incident.h"
 
 namespace culprit::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include "cli/report/formats.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
-#include "probes/report_secrets.h"
+#include "probes/report/masking.h"
 #include "probes/watch/verdict.h"
 
 namespace culprit::cli {

@@ -7,12 +7,10 @@
 #include <filesystem>
 
 #include "cli/report/printable.h"
+#include "probes/core/wording.h"
 
 namespace culprit::cli {
 namespace {
-
-using probes::Fact;
-using probes::number_text;
 
 constexpr double kWidth = 400;
 
@@ -142,14 +140,13 @@ void draw_path(const Element& parent, std::span<const Stop> path) {
   }
 }
 
-void draw_layers(const Element& parent, Fact layers) {
+void draw_layers(const Element& parent, const std::vector<probes::NanTrace::Layer>& layers) {
   constexpr std::ptrdiff_t kMostRows = 30;
   constexpr double kRow = 17, kLeft = 150, kLongest = 180;
-  const std::vector<Fact> items = layers.items();
-  if (items.empty()) return;
+  if (layers.empty()) return;
   std::vector<double> sizes;
-  sizes.reserve(items.size());
-  for (const Fact item : items) sizes.push_back(item["magnitude"].number().value_or(0));
+  sizes.reserve(layers.size());
+  for (const auto& layer : layers) sizes.push_back(layer.magnitude);
 
   // Of a deep model, the layers that lead up to the first bad one.
   const auto first_bad =
@@ -166,25 +163,23 @@ void draw_layers(const Element& parent, Fact layers) {
     const bool finite = std::isfinite(size);
     const double share = scale.logarithmic() ? scale(size) : size / std::max(scale.value_at(1), 1e-300);
     const double length = finite ? 2 + std::max(share, 0.0) * (kLongest - 22) : kLongest;
-    label(svg, "text.end", kLeft - 6, y + 12, tail_of(items[first + row]["module"].text(), 20));
+    label(svg, "text.end", kLeft - 6, y + 12, tail_of(layers[first + row].module, 20));
     box(svg, finite ? "rect.bar" : "rect.bad", kLeft, y + 2, length, kRow - 4);
-    label(svg, finite ? "text" : "text.bad", kLeft + length + 5, y + 12, number_text(size));
+    label(svg, finite ? "text" : "text.bad", kLeft + length + 5, y + 12, probes::text_of(size));
   }
 }
 
-void draw_sample(const Element& parent, Fact preview, const std::string& title) {
-  std::vector<double> values;
-  for (const Fact value : preview["values"].items()) values.push_back(value.number().value_or(NAN));
-  const double width = preview["width"].number().value_or(0), height = preview["height"].number().value_or(0);
+void draw_sample(const Element& parent, const probes::Preview& preview, const std::string& title) {
+  std::vector<double> values = preview.values;
+  const double width = preview.width, height = preview.height;
   if (!(width >= 1 && height >= 1 && width * height == values.size())) return;
 
   // The offenders are left out of the scale, or one 255 would turn every class black.
   const auto columns = static_cast<std::size_t>(width);
   std::vector<std::size_t> marked;
-  for (const Fact pair : preview["marked"].items()) {
-    const std::vector<Fact> place = pair.items();
+  for (const probes::Shape& place : preview.marked) {
     if (place.size() != 2) continue;
-    const double index = place[0].number().value_or(NAN) * width + place[1].number().value_or(NAN);
+    const double index = place[0] * width + place[1];
     if (index >= 0 && index < values.size())
       values[marked.emplace_back(static_cast<std::size_t>(index))] = NAN;
   }

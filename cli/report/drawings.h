@@ -3,7 +3,7 @@
 
 #include "cli/report/markup.h"
 #include "cli/report/story.h"
-#include "probes/rules/fact.h"
+#include "probes/core/samples.h"
 
 namespace culprit::cli {
 
@@ -20,9 +20,9 @@ void draw_plot(const Element& parent, const Plot& plot);
 void draw_path(const Element& parent, std::span<const Stop> path);
 
 /// The evidence's `layers`, as bars. Draws nothing if there are none.
-void draw_layers(const Element& parent, probes::Fact layers);
+void draw_layers(const Element& parent, const std::vector<probes::NanTrace::Layer>& layers);
 
 /// The evidence's `preview`, with its offending pixels marked. Draws nothing if there is none.
-void draw_sample(const Element& parent, probes::Fact preview, const std::string& title);
+void draw_sample(const Element& parent, const probes::Preview& preview, const std::string& title);
 
 }  // namespace culprit::cli

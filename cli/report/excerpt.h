@@ -1,6 +1,6 @@
 #pragma once
 
-#include "probes/site.h"
+#include "probes/core/site.h"
 
 namespace culprit::cli {
 

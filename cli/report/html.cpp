@@ -6,11 +6,11 @@
 #include "cli/report/formats.h"
 #include "cli/report/printable.h"
 #include "cli/report/rule_pages.h"
+#include "probes/rules/non_finite/evidence.h"
 
 namespace culprit::cli {
 namespace {
 
-using probes::Fact;
 using probes::Status;
 
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
@@ -75,19 +75,18 @@ void add_table(const Element& parent, const probes::Json& object) {
   }
 }
 
-void add_figures(const Element& parent, Fact evidence) {
+/// Of all rules' evidence, this has the most to draw, and it shares its sample's fields with the others.
+void add_figures(const Element& parent, const probes::non_finite::Evidence& evidence) {
   const Element figures = parent.add("div.figures");
-  const std::string sample =
-      evidence["sample"].known() ? "Sample " + evidence["sample"].text() : "The sample";
-  draw_sample(figures, evidence["preview"], sample + ", with the bad values in red");
-  const Fact growth = evidence["growth"];
-  Plot plot{.title = "Growth of " + growth["tensor"].text(),
-            .first_step = static_cast<std::int64_t>(
-                std::fmin(std::fmax(growth["first_step"].number().value_or(0), 0), 1e15))};
-  for (const Fact size : growth["magnitudes"].items())
-    plot.curve.values.push_back(size.number().value_or(NAN));
-  draw_plot(figures, plot);
-  draw_layers(figures, evidence["layers"]);
+  const std::string sample = evidence.sample ? fmt::format("Sample {}", *evidence.sample) : "The sample";
+  if (evidence.preview) draw_sample(figures, *evidence.preview, sample + ", with the bad values in red");
+  if (const auto& growth = evidence.growth) {
+    Plot plot{.title = "Growth of " + growth->tensor,
+              .first_step = std::clamp<std::int64_t>(growth->first_step, 0, 1e15)};
+    plot.curve.values = growth->magnitudes;
+    draw_plot(figures, plot);
+  }
+  draw_layers(figures, evidence.layers);
 }
 
 void add_finding(const Element& parent, const Finding& finding) {
@@ -105,7 +104,7 @@ void add_finding(const Element& parent, const Finding& finding) {
   for (const Site& site : finding.related) add_excerpt(card, site, Role::Between);
   for (const std::string& note : finding.notes) remark(card, "note", note);
   for (const probes::Fix& fix : finding.fixes) add_fix(card, fix);
-  add_figures(card, Fact(finding.evidence));
+  add_figures(card, probes::read_evidence<probes::non_finite::Evidence>(finding.evidence));
 
   const Element details = card.add("details");
   details.add("summary", "Evidence");

@@ -1,7 +1,7 @@
 // What every format says about a finding or a report, apart from how it looks.
 #pragma once
 
-#include "probes/report.h"
+#include "probes/report/report.h"
 
 namespace culprit::cli {
 

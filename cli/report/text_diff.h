@@ -1,6 +1,6 @@
 #pragma once
 
-#include "probes/finding.h"
+#include "probes/report/finding.h"
 
 namespace culprit::cli {
 

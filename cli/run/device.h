@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "probes/device/probed_backend.h"
+#include "probes/hosts/engine/gpu/probed_backend.h"
 
 namespace culprit::cli {
 

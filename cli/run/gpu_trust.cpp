@@ -8,7 +8,7 @@
 
 #include <fstream>
 
-#include "probes/cache_folder.h"
+#include "probes/watch/cache_folder.h"
 
 namespace culprit::cli {
 

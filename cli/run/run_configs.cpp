@@ -11,7 +11,7 @@
 #include "cli/report/printable.h"
 #include "cli/report/text_diff.h"
 #include "engine/config/edit.h"
-#include "probes/report_secrets.h"
+#include "probes/report/masking.h"
 
 namespace culprit::cli {
 namespace {

@@ -85,7 +85,7 @@ class Sweep {
 
     const NoGrad no_grad;
     const Scoped no_autocast(now.modes.autocast, std::nullopt);
-    const Site call = now.site;
+    const ConfigSite call = now.site;
     const Scoped restore_site(now.site, call);
     seed_roots();
     std::vector<Tensor> results(wanted_.size());
@@ -160,7 +160,7 @@ class Sweep {
     return grads[edge.output];
   }
 
-  void run_node(Node& node, std::vector<Tensor> grads, const Site& call) {
+  void run_node(Node& node, std::vector<Tensor> grads, const ConfigSite& call) {
     if (node.leaf) {
       if (!grads[0] || !node.leaf->leaf_requires_grad) return;
       context().notify(&Observer::on_accumulate, node.leaf);
@@ -199,9 +199,7 @@ class Sweep {
     for (const Node::Input& input : node.inputs) needed.push_back(needs(input));
     Backward back(node, grads, std::move(needed));
     const Scoped inside_op(context().op_depth, context().op_depth + 1);  // Keeps the forward op's name.
-    context().notify(&Observer::before_node, node);
     node.gradient(back);
-    context().notify(&Observer::after_node, node);
     return back.take_results();
   }
 

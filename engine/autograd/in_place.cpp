@@ -7,6 +7,7 @@
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
 
 namespace culprit::engine {
 namespace {
@@ -180,6 +181,7 @@ void change_geometry(const Tensor& target, const std::function<Tensor(const Tens
 
 void note_write(const Tensor& target, Writer writer) {
   const Write write{context().site, writer};
+  context().notify(&Observer::on_write, target);
   target->storage->next_write.stamp(write);
   if (writer == Writer::FusedOptimizer) return;
   ++target->version->number;

@@ -12,10 +12,7 @@ SavedTensor::SavedTensor(const Tensor& tensor)
   value->name = tensor->base ? tensor->base->name : tensor->name;
 }
 
-Node::Node() : site(context().site) {
-  static thread_local std::uint64_t made = 0;
-  sequence = ++made;
-}
+Node::Node() : site(context().site), sequence(++count) {}
 
 // A loop, because the graph of an unrolled RNN is too deep for destructors that call each other.
 Node::~Node() {

@@ -32,7 +32,9 @@ struct Node {
   Node& operator=(const Node&) = delete;
   ~Node();
 
-  Site site;
+  static inline thread_local std::uint64_t count = 0;  ///< How many this thread has made.
+
+  ConfigSite site;
   std::uint64_t sequence;  ///< Later nodes run first.
   std::vector<Input> inputs;
   int outputs = 1;
@@ -43,18 +45,11 @@ struct Node {
   Tensor leaf;  ///< Set instead of `gradient` at a leaf's end of the graph.
   std::vector<std::pair<int, std::weak_ptr<TensorImpl>>> retaining;  ///< Outputs that keep their gradient.
 
-  std::optional<Site> ran_in;  ///< The last `backward()` that came through.
-  bool released = false;       ///< Whether that freed tensors which it had saved.
+  std::optional<ConfigSite> ran_in;  ///< The last `backward()` that came through.
+  bool released = false;             ///< Whether that freed tensors which it had saved.
 };
 
 /// Where `tensor`'s gradient goes; empty if it needs none.
 Edge gradient_edge(const Tensor& tensor);
-
-/// Where a tensor stopped needing a gradient.
-struct GraphCut {
-  enum class Kind : std::uint8_t { NotDifferentiable, Detach, NoGrad, Frozen };
-  Kind kind;
-  Site site;
-};
 
 }  // namespace culprit::engine

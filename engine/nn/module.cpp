@@ -153,17 +153,12 @@ Value Module::call(Arguments arguments) {
   // A module that is made in a step has no path, and counts as part of its caller.
   const Scoped named(run.site.module, path == ""_name ? run.site.module : path);
   const Scoped deeper(run.module_depth, run.module_depth + 1);
-  try {
-    for (const auto& [name, compute] : computed_members) add(name, compute(*this), Role::Plain);
-    Value output = forward(std::move(arguments));
-    // No graph may stay behind in the module, where it would keep snapshots from being taken.
-    for (const auto& [name, _] : computed_members) add(name, find(name)->tensor().detach(), Role::Plain);
-    run.notify(&Observer::on_module, *this, output);
-    return output;
-  } catch (ModelError& error) {
-    if (!error.layer) error.layer = std::static_pointer_cast<Module>(shared_from_this());
-    throw;
-  }
+  for (const auto& [name, compute] : computed_members) add(name, compute(*this), Role::Plain);
+  Value output = forward(std::move(arguments));
+  // No graph may stay behind in the module, where it would keep snapshots from being taken.
+  for (const auto& [name, _] : computed_members) add(name, find(name)->tensor().detach(), Role::Plain);
+  run.notify(&Observer::on_module, *this, output);
+  return output;
 }
 
 void Module::keep(Snapshot& snapshot) {
@@ -245,6 +240,7 @@ void clear_gradient(const Tensor& parameter, bool set_to_none) {
   if (set_to_none) {
     parameter->grad = Tensor();
   } else if (parameter->grad) {
+    const Scoped named(context().site.op, "zero_"_name);
     fill_values(parameter->grad, 0);
     note_write(parameter->grad);
   }

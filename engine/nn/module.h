@@ -62,14 +62,14 @@ class Module : public Object {
 
   bool training = true;
   /// The last call that set `training`, and the path of the module that it was called on.
-  std::optional<Site> mode_set_at;
+  std::optional<ConfigSite> mode_set_at;
   Symbol mode_set_on;
 
   /// Plain members that are computed anew for each forward, as weight_norm computes `weight`.
   std::vector<std::pair<Symbol, std::function<Tensor(Module&)>>> computed_members;
 
   Symbol path;  ///< Such as "net.bn1". The run names modules once its objects are built.
-  Site created_at;
+  ConfigSite created_at;
   /// The constructor's parameters in order, so that a fix can find an argument in the call.
   std::vector<Symbol> constructor_parameters;
 

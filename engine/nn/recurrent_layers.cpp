@@ -73,8 +73,7 @@ std::pair<Tensor, Value> run_recurrent_stack(Layer& layer, const Op& op, const T
                                              const Tensor& lengths = {}) {
   const std::vector<Value> results =
       op(input, states, make_list(weights_of(layer)), layer["bias"_name], layer["num_layers"_name],
-         layer["dropout"_name], layer.training, layer["bidirectional"_name], batch_first, lengths,
-         layer.shared_from_this())
+         layer["dropout"_name], layer.training, layer["bidirectional"_name], batch_first, lengths)
           .elements();
   return {results[0].tensor(), results.size() == 2 ? results[1] : make_tuple({results[1], results[2]})};
 }

@@ -94,8 +94,8 @@ Value dispatch(const Op& op, std::vector<Value> arguments, bool in_place) {
     if (is_on_ndarray(op, arguments)) mark_as_ndarray(op, result);
     now.notify(&Observer::on_op, op, arguments, result);
     return result;
-  } catch (OpError& error) {
-    if (is_on_ndarray(op, arguments)) refuse_for_ndarray(op);
+  } catch (ModelError& error) {
+    if (dynamic_cast<OpError*>(&error) != nullptr && is_on_ndarray(op, arguments)) refuse_for_ndarray(op);
     error.operands.clear();
     for (const Value& argument : arguments) {
       for_each_tensor(argument, [&](const Tensor& tensor) { error.operands.push_back(tensor); });

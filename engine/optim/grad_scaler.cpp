@@ -132,7 +132,7 @@ class GradScaler : public Object {
     Check& check = *check_of(optimizer);
     if (std::exchange(check.stepped, true)) refuse("step() has already been called since the last update().");
     if (!check.has_gradients) refuse("No inf checks were recorded for this optimizer.");
-    if (check.overflowed) return context().notify(&Observer::on_step_skipped, optimizer);
+    if (check.overflowed) return context().notify(&Observer::on_step_skipped, optimizer, scale_);
     optimizer.step();
   }
 

@@ -12,7 +12,7 @@ class Optimizer : public Object {
   virtual std::optional<double> setting(const Tensor& parameter, Symbol name) const = 0;
 
   Symbol name;  ///< Its object's name, set by the run.
-  Site created_at;
+  ConfigSite created_at;
   std::vector<Symbol> constructor_parameters;
 };
 

@@ -237,10 +237,10 @@ void DescentOptimizer::step() {
       run.notify(&Observer::on_update, *this, parameter);
       rule(state, settings);
       note_write(parameter, writer);
-      parameter.buffer().scanned = true;  // The kernel has looked for non-finite values.
     }
     place = {place.group + 1, 0};
   }
+  run.notify(&Observer::on_step, *this);
 }
 
 Value DescentOptimizer::state_dict() const {

@@ -82,35 +82,45 @@ Rows Run::rows_at(const Moment& moment) {
 
 void Run::advance(const Rows* rows) {
   static const Symbol epoch("epoch");
-  Moment& moment = cursor_.moment;
+  const Moment& moment = cursor_.moment;
   const PhaseConfig& phase = config_.phases[moment.phase];
   context_.site = {.where = &phase.where, .when = moment};
   abandon_launch();
-  switch (cursor_.stage) {
+  const Stage stage = cursor_.stage;
+  bool breaks = false;
+  switch (stage) {
     case Stage::Before:
       context_.modes.grad = phase.grad;
       context_.modes.grad_set_at = &phase.where;
       interpreter_.set(epoch, moment.epoch);
       interpreter_.run(phase.before);
       if (!phase.before.empty()) inventory_.take(interpreter_);
-      cursor_.stage = steps_in(moment.phase) > 0 ? Stage::Step : Stage::After;
       break;
-    case Stage::Step: {
-      const bool breaks = run_step(phase, rows ? *rows : rows_at(moment)) == Interpreter::Flow::Break;
+    case Stage::Step:
+      breaks = run_step(phase, rows ? *rows : rows_at(moment)) == Interpreter::Flow::Break;
+      break;
+    case Stage::After: interpreter_.run(phase.after); break;
+  }
+  end_tick(breaks);
+  // A GPU is still busy with this step, and nothing has waited for it yet.
+  if (stage == Stage::Step && cursor_.stage == Stage::Step && !context_.backend->is_host() && rows == nullptr)
+    split_of(moment.phase).load_ahead(rows_at(moment));
+}
+
+void Run::end_tick(bool breaks) {
+  Moment& moment = cursor_.moment;
+  switch (cursor_.stage) {
+    case Stage::Before: cursor_.stage = steps_in(moment.phase) > 0 ? Stage::Step : Stage::After; break;
+    case Stage::Step:
       ++cursor_.steps_in_phase;
       ++cursor_.steps_completed;
       if (breaks || moment.step + 1 == steps_in(moment.phase)) {
         cursor_.stage = Stage::After;
       } else {
         moment.step = step_after(moment);
-        // A GPU is still busy with this step, and nothing has waited for it yet.
-        if (!context_.backend->is_host() && rows == nullptr)
-          split_of(moment.phase).load_ahead(rows_at(moment));
       }
       break;
-    }
     case Stage::After:
-      interpreter_.run(phase.after);
       cursor_.stage = Stage::Before;
       cursor_.steps_in_phase = moment.step = 0;
       moment.phase = (moment.phase + 1) % static_cast<int>(config_.phases.size());

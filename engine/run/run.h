@@ -46,6 +46,8 @@ class Run {
   /// Throws ModelError where PyTorch would raise, and InputError. The cursor then stays where it was.
   /// `rows` stands in for a step's own batch.
   void advance(const Rows* rows = nullptr);
+  /// Moves on without running the next tick, or what an error has left of it.
+  void skip_tick() { end_tick(false); }
 
   std::shared_ptr<const Checkpoint> checkpoint();
   void restore(const Checkpoint& checkpoint);
@@ -77,6 +79,7 @@ class Run {
   void set_up();
   void open_excerpt(std::vector<std::vector<std::unique_ptr<Column>>>& columns);
   Interpreter::Flow run_step(const PhaseConfig& phase, const Rows& rows);
+  void end_tick(bool breaks);
   std::int64_t step_after(const Moment& moment) const;
   bool needs_another_epoch() const;
 

@@ -133,7 +133,7 @@ class Restorer {
   }
 
   /// Gives nothing if the config has been edited so that the place is gone.
-  std::optional<Site> restore_site(const Json& saved) {
+  std::optional<ConfigSite> restore_site(const Json& saved) {
     const JsonEntry entry =
         JsonEntry(config_.text, *config_.document, *config_.spans).nearest(saved.at(0).get<std::string>());
     const int begin = saved.at(1), end = saved.at(2);
@@ -142,8 +142,9 @@ class Restorer {
     const CodeLine line = entry.code();
     const bool fits = 0 <= begin && begin <= end && end <= line.size();
     const bool is_written = !config_.standard_loop || when.phase < 0;
-    return Site{.where = &places_.emplace_back(fits && is_written ? line.locate(begin, end) : entry.where()),
-                .when = when};
+    return ConfigSite{
+        .where = &places_.emplace_back(fits && is_written ? line.locate(begin, end) : entry.where()),
+        .when = when};
   }
 
   Value restore_tensor(const Json& saved, const Value& built) {

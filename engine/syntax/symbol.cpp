@@ -5,6 +5,12 @@
 
 namespace culprit::engine {
 
+// Every tensor starts with one, so it is looked up only once.
+Symbol::Symbol() {
+  static const Symbol empty{std::string_view()};
+  entry_ = empty.entry_;
+}
+
 Symbol::Symbol(std::string_view text) {
   static std::deque<Entry> entries;
   static std::unordered_map<std::string_view, const Entry*> by_text;

@@ -9,7 +9,7 @@ namespace culprit::engine {
 /// An interned name. Comparing two is comparing pointers, so a running step reads no text.
 class Symbol {
  public:
-  Symbol() : Symbol(std::string_view()) {}
+  Symbol();
   Symbol(std::string_view text);
   Symbol(const char* text) : Symbol(std::string_view(text)) {}
   Symbol(const std::string& text) : Symbol(std::string_view(text)) {}

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/tensor/site.h"
+#include "engine/tensor/config_site.h"
 #include "kernels/backend.h"
 
 namespace culprit::engine {
@@ -34,7 +34,7 @@ struct Context {
   bool shapes_only = false;                  ///< Floats have shapes but no values.
   std::optional<std::pair<int, int>> torch;  ///< The PyTorch release to behave as; the newest if unset.
   Modes modes;
-  Site site;
+  ConfigSite site;
   int call_depth = 0;  ///< Of the config's own functions and methods.
   int module_depth = 0;
   int op_depth = 0;

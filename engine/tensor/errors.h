@@ -9,15 +9,13 @@
 
 namespace culprit::engine {
 
-class Module;
-
 /// Anything that the running model does wrong. It notes the current site.
 class ModelError : public std::runtime_error {
  public:
   explicit ModelError(const std::string& message);
 
-  Site site;
-  std::shared_ptr<Module> layer;  ///< The innermost module that was running.
+  ConfigSite site;
+  std::vector<Tensor> operands;  ///< Filled in on the way out of the op.
 };
 
 /// An op refuses its operands. Word the message as PyTorch does, with the real numbers.
@@ -31,8 +29,7 @@ class OpError : public ModelError {
     std::int64_t needed;
   };
   std::optional<Misfit> misfit;
-  std::string hint;              ///< What to write instead, where the op can tell.
-  std::vector<Tensor> operands;  ///< Filled in on the way out of the op.
+  std::string hint;  ///< What to write instead, where the op can tell.
 };
 
 template <class... Parts>

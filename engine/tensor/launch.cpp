@@ -123,7 +123,6 @@ void launch(const kernels::Kernel& kernel) {
   for (const Access& access : pending) {
     if (!access.writes) continue;
     access.buffer->written_at = run.site;
-    access.buffer->scanned = false;
   }
   pending.clear();
 }

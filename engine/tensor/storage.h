@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "engine/tensor/site.h"
+#include "engine/tensor/config_site.h"
 #include "kernels/backend.h"
 
 namespace culprit::engine {
@@ -23,9 +23,8 @@ class Buffer {
   /// False for the floats of a shapes-only run.
   bool has_memory() const { return backend_ != nullptr; }
 
-  Site written_at;
-  bool known = true;     ///< False if it has no memory, or was computed from a buffer that has none.
-  bool scanned = false;  ///< Whether it was looked at for non-finite values since its last write.
+  ConfigSite written_at;
+  bool known = true;  ///< False if it has no memory, or was computed from a buffer that has none.
 
  private:
   kernels::Backend* backend_ = nullptr;
@@ -38,7 +37,7 @@ enum class Writer : std::uint8_t { Op, Optimizer, FusedOptimizer, BufferBroadcas
 
 /// An in-place write.
 struct Write {
-  Site site;
+  ConfigSite site;
   Writer writer = Writer::Op;
 };
 
@@ -76,7 +75,8 @@ struct Storage {
   std::shared_ptr<Buffer> buffer;
   /// Set while the buffer is channels-last. Tensors' strides go on describing the channels-first order.
   std::optional<Planes> channels_last;
-  NextWrite next_write;  ///< Also sees the writes that bump no version.
+  NextWrite next_write;             ///< Also sees the writes that bump no version.
+  std::int64_t observer_note = -1;  ///< For an observer to keep what it likes in.
 };
 
 }  // namespace culprit::engine

@@ -12,7 +12,6 @@ using kernels::Dims;
 using kernels::DType;
 
 struct Node;
-struct GraphCut;
 struct TensorImpl;
 
 /// A handle, as in PyTorch: copies name the same tensor. Nothing here records gradients.
@@ -96,8 +95,7 @@ struct TensorImpl {
   ViewKind view_kind = ViewKind::Plain;
   std::int64_t history_version = 0;  ///< A view's history is stale once the version has moved on from this.
 
-  Symbol name;                          ///< Of a parameter or buffer, such as "model.1.running_var".
-  std::shared_ptr<const GraphCut> cut;  ///< Why it needs no gradient, though something upstream did.
+  Symbol name;  ///< Of a parameter or buffer, such as "model.1.running_var".
 };
 
 inline DType Tensor::dtype() const { return impl_->dtype; }

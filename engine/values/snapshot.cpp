@@ -51,7 +51,6 @@ void Snapshot::keep_values(const std::shared_ptr<Buffer>& buffer) {
   copy_buffer(*copy, *buffer);
   restorers_.emplace_back([buffer, copy] { copy_buffer(*buffer, *copy); });
   keep(buffer->written_at);
-  keep(buffer->scanned);
 }
 
 void Snapshot::restore() const {

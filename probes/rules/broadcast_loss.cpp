@@ -1,20 +1,149 @@
-#include "probes/rules/rules.h"
+// A loss pairs every prediction with every target, because their shapes differ by an axis of size 1.
+#include "probes/core/loss_shapes.h"
+#include "probes/core/rule.h"
 
-namespace culprit::probes::rules {
+namespace culprit::probes::broadcast_loss {
+namespace {
 
-Wording broadcast_loss(const Facts& facts) {
-  const std::string shapes = listing(facts.evidence["shapes"].items());
-  const Fact result = facts.evidence["broadcast_shape"];
-  return {
-      .severity = Severity::Warning,
-      .message = fmt::format("{} broadcasts {}{}", op_of(facts.symptom, "the loss"),
-                             first_of({phrase("shapes {}", shapes), "its input and target"}),
-                             phrase(" to {}", result)),
-      .cause_label = "input and target differ in shape",
-      .notes = {"predictions are compared with targets that are not their own, so the model learns only "
-                "their average"},
-      .advice = {"give both one shape, with squeeze(-1) on the one or unsqueeze(-1) on the other"},
-  };
+struct Evidence {
+  std::vector<Shape> shapes;
+  std::optional<Shape> broadcast_shape;
+  bool target_first = false;
+
+  void fields(auto&& field) {
+    field("shapes", shapes, "The prediction's shape, and then the target's");
+    field("broadcast_shape", broadcast_shape, "What they broadcast to");
+    field("target_first", target_first, "The target is the first operand, as in `y - model(x)`");
+  }
+  Severity severity() const { return Severity::Warning; }
+};
+
+using Sizes = std::span<const std::int64_t>;
+
+Shape broadcast(Sizes one, Sizes other) {
+  if (one.size() < other.size()) std::swap(one, other);
+  Shape shape(one.begin(), one.end());
+  auto size = shape.end() - other.size();
+  for (const std::int64_t each : other) *size = std::max(*size, each), ++size;
+  return shape;
 }
 
-}  // namespace culprit::probes::rules
+bool differ_only_in_ones(Sizes one, Sizes other) {
+  Shape first(one.begin(), one.end()), second(other.begin(), other.end());
+  std::erase(first, 1);
+  std::erase(second, 1);
+  return first == second;
+}
+
+/// A target that repeats over the predictions, such as a constant, is fine. Predictions that repeat are not,
+bool repeats(Sizes prediction, Sizes target) {
+  return !std::ranges::equal(prediction, target) &&
+         !differ_only_in_ones(broadcast(prediction, target), prediction);
+}
+
+/// unless each sample has an axis for each of the two, as `[8, 5, 1]` and `[8, 1, 5]` have.
+bool is_table_of_pairs(Sizes prediction, Sizes target) {
+  return prediction.size() == target.size() && prediction.size() > 2 && prediction[0] == target[0] &&
+         repeats(target, prediction);
+}
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+  static constexpr Traits kOps = kPairsUp | kBroadcasts | kAdds | kMultiplies | kDivides;
+
+  void on(const OpCall& call) {
+    if (call.operands.size() != 2 || call.site.pass != Pass::Forward) return;
+    const TensorInfo &first = call.operands[0], &second = call.operands[1];
+    if (call.op->has(kBroadcasts)) {
+      // PyTorch's own losses do this first, and their op then sees two equal shapes.
+      expanded_ = {call.site.line,
+                   first.storage,
+                   {first.shape.begin(), first.shape.end()},
+                   {second.shape.begin(), second.shape.end()}};
+    } else if (call.op->has(kPairsUp)) {
+      const bool was_expanded = expanded_.line == call.site.line && expanded_.storage == first.storage;
+      expanded_.storage = nullptr;
+      const Sizes input = was_expanded ? Sizes(expanded_.input) : first.shape;
+      const Sizes target = was_expanded ? Sizes(expanded_.target) : second.shape;
+      if (!repeats(input, target) || is_table_of_pairs(input, target)) return;
+      const Write* spread =
+          std::ranges::equal(broadcast(input, target), target) ? shaped_by(second) : nullptr;
+      const bool is_spread = spread != nullptr && spread->has(kAdds | kMultiplies | kDivides);
+      blame({is_spread ? spread->site : call.site, call.site}, input, target, false);
+    } else if (first.shape.size() != second.shape.size() && first.elements() == second.elements()) {
+      check_residual(call.site, first, second, false);
+      check_residual(call.site, second, first, true);
+    }
+  }
+
+ private:
+  /// Whether arithmetic on these two is a loss written by hand, and not a table of all pairs that is meant.
+  bool is_residual(const TensorInfo& prediction, const TensorInfo& target) const {
+    if (target.needs_gradient || !differ_only_in_ones(prediction.shape, target.shape)) return false;
+    const Write *predicted = shaped_by(prediction), *loaded = shaped_by(target);
+    if (predicted == nullptr || !predicted->has(kLayer) || (loaded != nullptr && loaded->has(kLayer)))
+      return false;
+    const Write* last = history.at(target.write());
+    if (last != nullptr && last->has(kCounts)) return false;  // Bins or positions, which are no targets.
+    // An axis that was added, as by `scores[:, None]`, is there to be broadcast.
+    if (prediction.shape.size() > target.shape.size()) return predicted->rank >= prediction.shape.size();
+    return loaded == nullptr || loaded->rank >= target.shape.size();
+  }
+
+  /// The write that gave a tensor its shape, before the ops that work on it element by element.
+  const Write* shaped_by(const TensorInfo& tensor) const {
+    const Write* write = history.at(tensor.write());
+    while (write != nullptr && write->change != Change::Loaded && !write->has(kLayer)) {
+      const std::vector<WriteId> sources = history.sources_of(*write);
+      const int place = write->same_shape_as < 0 && write->has(kSelects | kCopies) ? 0 : write->same_shape_as;
+      if (place < 0 || place >= std::ssize(sources)) break;
+      write = history.at(sources[place]);
+    }
+    return write != nullptr && write->change == Change::Found ? nullptr : write;
+  }
+
+  void check_residual(const CallSite& site, const TensorInfo& prediction, const TensorInfo& target,
+                      bool target_first) {
+    if (!is_residual(prediction, target) || !repeats(prediction.shape, target.shape)) return;
+    // A formula may use one prediction several times.
+    if (first_time(shaped_by(prediction)->site, 1))
+      blame({site, site}, prediction.shape, target.shape, target_first);
+  }
+
+  void blame(const Path& path, Sizes prediction, Sizes target, bool target_first) {
+    if (!first_time(path.cause)) return;
+    report(path, Evidence{{{prediction.begin(), prediction.end()}, {target.begin(), target.end()}},
+                          broadcast(prediction, target),
+                          target_first});
+  }
+
+  struct {
+    Handle line = nullptr, storage = nullptr;
+    Shape input, target;
+  } expanded_;
+};
+
+Wording explain(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  const std::vector<Shape>& shapes = evidence.shapes;
+  Wording wording{
+      .message = fmt::format("{} broadcasts {}{}", quoted_op(symptom, "the loss"),
+                             first_of({phrase("shapes {}", listing(shapes)), "its input and target"}),
+                             phrase(" to {}", evidence.broadcast_shape)),
+      .cause_label = same_stretch(cause, symptom) ? "input and target differ in shape"
+                                                  : "this broadcasts the target to that shape",
+      .notes = {"predictions are compared with targets that are not their own, so the model learns only "
+                "their average"}};
+  const bool swapped = evidence.target_first;
+  wording.advise("give both one shape, with squeeze(-1) on the one or unsqueeze(-1) on the other",
+                 shapes.size() == 2 ? squeeze_to_fit(op_at(symptom), shapes[swapped], shapes[!swapped])
+                                    : std::vector<change::Any>());
+  return wording;
+}
+
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("broadcast-loss");
+
+}  // namespace culprit::probes::broadcast_loss

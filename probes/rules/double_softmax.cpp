@@ -1,20 +1,160 @@
-#include "probes/rules/rules.h"
+// Probabilities go into a loss that wants raw scores, or their logarithms.
+#include "probes/core/rule.h"
 
-namespace culprit::probes::rules {
+namespace culprit::probes::double_softmax {
+namespace {
 
-Wording double_softmax(const Facts& facts) {
-  const std::string first = actor(facts.cause, "a softmax");
-  return {
-      .severity = Severity::Warning,
-      .message =
-          fmt::format("{} takes the output of {} for raw scores", op_of(facts.symptom, "the loss"), first),
-      .cause_label = "this makes probabilities",
-      .symptom_label = "this turns its input into probabilities again",
-      .notes = {"scores between 0 and 1 can never be confident, so the loss stays high and the gradients are "
-                "weak"},
-      .advice = {"give the loss the raw scores, and apply " + op_of(facts.cause, "softmax") +
-                 " only where you need probabilities"},
+struct Evidence {
+  bool wants_logs = false;
+
+  void fields(auto&& field) {
+    field("wants_logs", wants_logs, "The loss takes log-probabilities, and not raw scores");
+  }
+  Severity severity() const { return Severity::Warning; }
+};
+
+/// Scores that are this close together cannot be confident. A larger factor is a deliberate temperature.
+constexpr double kNarrow = 2;
+constexpr int kMostWritesFollowed = 64;
+
+/// Values that lie within `width` of each other, because `maker` made probabilities of them.
+struct Spread {
+  double width = 0;
+  const Write* maker = nullptr;
+};
+
+class SpreadSearch {
+ public:
+  explicit SpreadSearch(const History& history) : history_(history) {}
+
+  /// Unset if the values may be anything.
+  std::optional<Spread> spread_of(WriteId id) {
+    const Write* write = history_.at(id);
+    if (write == nullptr || ++followed_ > kMostWritesFollowed) return std::nullopt;
+    if (write->elements == 1 || (write->has(kFills) && write->change == Change::Made)) return Spread{};
+    const std::optional<Spread> written = spread_from_op(*write);
+    if (write->change != Change::PartlyWritten) return written;
+    return wider(written, spread_of(write->previous));
+  }
+
+ private:
+  std::optional<Spread> spread_from_op(const Write& write) {
+    std::vector<WriteId> sources = history_.sources_of(write);
+    std::erase_if(sources,
+                  [&](WriteId source) { return history_.at(source) && !history_.at(source)->is_floating; });
+    if (makes_probabilities(write, sources)) return Spread{1, &write};
+    if (sources.empty() || !write.has(kSelects | kStaysInRange | kCopies | kAdds | kMultiplies | kDivides)) {
+      return std::nullopt;
+    }
+    std::optional<Spread> spread = spread_of(sources[0]);
+    if (!spread || write.has(kSelects | kStaysInRange)) return spread;
+    if (write.has(kMultiplies | kDivides)) {
+      if (std::isnan(write.scalar)) return std::nullopt;
+      spread->width *= std::abs(write.has(kDivides) ? 1 / write.scalar : write.scalar);
+      return spread;
+    }
+    for (std::size_t i = 1; spread && i < sources.size(); ++i) {
+      const std::optional<Spread> other = spread_of(sources[i]);
+      const double sum = spread->width + other.value_or(Spread()).width;
+      spread = wider(spread, other);
+      if (spread && write.has(kAdds)) spread->width = sum;
+    }
+    return spread;
+  }
+
+  /// Also where it is written out, as `log_softmax(z).exp()` or `e / e.sum()`.
+  bool makes_probabilities(const Write& write, const std::vector<WriteId>& sources) const {
+    if (write.has(kSoftmax | kSigmoid)) return true;
+    const Write* first = sources.empty() ? nullptr : history_.at(sources[0]);
+    if (write.op == nullptr || first == nullptr || first->op == nullptr) return false;
+    if (write.op->domain == Domain::Exponent) return first->has(kLogSoftmax);
+    const Write* divisor = write.has(kDivides) && sources.size() == 2 ? history_.at(sources[1]) : nullptr;
+    return divisor != nullptr && divisor->has(kSums) && first->op->domain == Domain::Exponent;
+  }
+
+  static std::optional<Spread> wider(const std::optional<Spread>& one, const std::optional<Spread>& other) {
+    if (!one || !other) return std::nullopt;
+    return one->width >= other->width ? one : other;
+  }
+
+  const History& history_;
+  int followed_ = 0;
+};
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+  static constexpr Traits kOps = kTakesScores | kTakesLogs;
+
+  void on(const OpCall& call) {
+    if (call.operands.empty() || call.results.empty() || call.site.pass != Pass::Forward) return;
+    const std::optional<Spread> spread = SpreadSearch(history).spread_of(call.operands[0].write());
+    if (!spread || spread->maker == nullptr || spread->width > kNarrow) return;
+    const Suspect suspect{{spread->maker->site, call.site}, {call.op->has(kTakesLogs)}, history.now()};
+    const bool may_pick =
+        call.op->has(kTakesLogs) && call.op->has(kClassLoss) && call.results[0].elements() > 1;
+    if (!may_pick) return confirm(suspect);
+    unreduced_ = suspect;
+  }
+
+  /// `-nll_loss(p, y, reduction="none")` is a way to pick each target's probability, as a focal loss does.
+  void on(const Backward& /*backward*/) {
+    const std::optional<Suspect> suspect = std::exchange(unreduced_, std::nullopt);
+    if (!suspect) return;
+    const Write* reader = history.first_since(suspect->since, [&](const Write& write) {
+      return std::ranges::any_of(history.sources_of(write), [&](WriteId id) {
+        return id >= suspect->since && history.reaches(id) && history.at(id)->op == suspect->path.symptom.op;
+      });
+    });
+    if (reader != nullptr && !reader->has(kNegates) && !(reader->scalar < 0) &&
+        !(reader->has(kAdds) && reader->scalar == 1))
+      confirm(*suspect);
+  }
+
+ private:
+  struct Suspect {
+    Path path;
+    Evidence evidence;
+    WriteId since;
   };
+
+  void confirm(const Suspect& suspect) {
+    if (first_time(suspect.path.cause)) report(suspect.path, suspect.evidence);
+  }
+
+  std::optional<Suspect> unreduced_;
+};
+
+Wording explain(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  const std::string maker = actor(cause, "a softmax");
+  Wording wording{.message = fmt::format("{} takes the output of {} for {}", quoted_op(symptom, "the loss"),
+                                         maker, evidence.wants_logs ? "log-probabilities" : "raw scores"),
+                  .cause_label = "this makes probabilities",
+                  .symptom_label = evidence.wants_logs ? "this wants their logarithms"
+                                                       : "this turns its input into probabilities again"};
+  if (evidence.wants_logs) {
+    wording.note(
+        "the loss is then not the one meant: it can be negative, and confident errors teach nothing");
+    wording.advise("give the loss log-probabilities, as log_softmax makes them");
+    if (!op_at(cause).has(kSoftmax)) return wording;
+    wording.remedies.back().changes.emplace_back(change::ReplaceOp{
+        "use log_softmax in place of {}; whatever else reads its result then gets logarithms too",
+        change::At::Cause, "log_softmax", "LogSoftmax"});
+    return wording;
+  }
+  wording.note(
+      "scores between 0 and 1 can never be confident, so the loss stays high and the gradients are weak");
+  wording.advise("give the loss the raw scores, and apply " + quoted_op(cause, "softmax") +
+                 " only where you need probabilities");
+  if (!op_at(cause).has(kSoftmax | kSigmoid)) return wording;
+  wording.remedies.back().changes.emplace_back(change::RemoveOp{
+      "drop " + maker + "; whatever else reads its result then gets raw scores too", change::At::Cause});
+  return wording;
 }
 
-}  // namespace culprit::probes::rules
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("double-softmax");
+
+}  // namespace culprit::probes::double_softmax

@@ -1,26 +1,208 @@
-#include "probes/rules/rules.h"
+// Dropout or batch norm runs in train mode without gradients, and the result is used for something other
+// than training. A teacher's targets, a GAN's fakes and a checkpointed block all end in a backward().
+#include "probes/core/rule.h"
 
-namespace culprit::probes::rules {
+namespace culprit::probes::eval_in_train_mode {
+namespace {
 
-Wording eval_in_train_mode(const Facts& facts) {
-  const auto& [cause, symptom, evidence] = facts;
-  const std::string type = evidence["layer_type"].text();
-  const std::string layer =
-      first_of({phrase("{} ({})", symptom.module, type), symptom.module, type, actor(symptom, "a layer")});
-  const bool normalises = type.find("Norm") != std::string::npos || op_mentions(symptom, {"norm"});
-  return {
-      .severity = Severity::Warning,
+enum class LayerType : std::uint8_t { Dropout, BatchNorm };
+constexpr Names names_of(LayerType /*type*/) { return {"dropout", "batch norm"}; }
+
+struct Evidence {
+  std::optional<LayerType> layer_type;
+  bool ignores_mode = false;
+
+  void fields(auto&& field) {
+    field("layer_type", layer_type, "The first layer that train mode changes");
+    field("ignores_mode", ignores_mode, "Its module is in eval mode, and it was not told");
+  }
+  Severity severity() const { return Severity::Warning; }
+};
+
+/// A forward without gradients, by its first op that train mode changes.
+struct Suspect {
+  CallSite site;
+  WriteId since = kNoWrite, input = kNoWrite;
+  bool input_is_trained_on = false;
+
+  bool made(const Write& write) const {
+    return write.op == site.op && write.site.module == site.module && write.site.entry == site.entry &&
+           !write.gradients_enabled;
+  }
+};
+
+/// The most that became of its result, outside the model.
+enum class Use : std::uint8_t { None, Read, Prediction, Score };
+
+Use use_of(const History& history, const Suspect& suspect) {
+  std::set<WriteId> derived;
+  Use use = Use::None;
+  history.first_since(suspect.since, [&](const Write& write) {
+    const std::vector<WriteId> sources = history.sources_of(write);
+    if (!suspect.made(write) &&
+        std::ranges::none_of(sources, [&](WriteId id) { return derived.contains(id); }))
+      return false;
+    if (write.has(kInspects) && write.change != Change::Read) return false;  // A sanity check.
+    derived.insert(write.id);
+    if (write.site.model == suspect.site.model && write.site.model != nullptr) return false;
+    const bool decides = !write.is_floating && !write.has(kCopies);
+    const bool meets_targets = std::ranges::any_of(sources, [&](WriteId id) {
+      return !derived.contains(id) &&
+             (history.at(id) == nullptr || history.at(id)->elements >= write.elements);
+    });
+    if (write.has(kLoss) || (meets_targets && (decides || write.has(kAdds)))) use = Use::Score;
+    use = std::max(use, decides || write.has(kSoftmax | kSigmoid) ? Use::Prediction : Use::Read);
+    return use == Use::Score;
+  });
+  return use;
+}
+
+/// The batch, or the tensor from an earlier step, that these values were computed from.
+WriteId input_behind(const History& history, WriteId id, std::int64_t tick) {
+  for (const Write* write = history.at(id); write != nullptr; write = history.at(id)) {
+    if (write->change == Change::Loaded || write->site.tick < tick) break;
+    std::vector<WriteId> sources = history.sources_of(*write);
+    std::erase_if(sources,
+                  [&](WriteId each) { return history.at(each) && history.at(each)->needs_gradient; });
+    if (sources.empty()) break;
+    id = sources[0];
+  }
+  return id;
+}
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+  static constexpr Traits kOps = kHasMode;
+
+  void on(const OpCall& call) {
+    const CallSite& site = call.site;
+    if (call.gradients_enabled || !(call.mode.drops_values || call.mode.updates_statistics)) return;
+    if (site.pass != Pass::Forward || site.has(kCompiled) || site.has(kConstructing)) return;
+    if (site.model == nullptr) return;  // Outside any module, dropout is noise on the data.
+    const Caller caller{site.entry != nullptr ? site.entry : site.line, site.model};
+    if (settled_.contains(caller) || (!incidents_.contains(caller.first) && !prepare(caller, call))) return;
+    if (site.has(kEvaluating)) return confirm(caller);
+
+    // The latest call of the first such layer, since the history forgets the early ones of a long evaluation.
+    Suspect& known = suspects_.try_emplace(caller, Suspect{site}).first->second;
+    if (known.site.module != site.module || known.site.line != site.line || call.operands.empty()) return;
+    known = {site, history.now(), input_behind(history, call.operands[0].write(), site.tick)};
+  }
+
+  void on(const Backward& backward) {
+    for (const TensorInfo& root : backward.roots) {
+      std::erase_if(suspects_,
+                    [&](const auto& entry) { return may_train_on(root.write(), entry.first, entry.second); });
+      for (auto& [caller, suspect] : suspects_)
+        suspect.input_is_trained_on |= history.descends_from(root.write(), suspect.input);
+    }
+  }
+
+  void on(const WeightsUpdated& /*event*/) { judge_suspects(false); }
+  void on(const StepAbandoned& /*event*/) { suspects_.clear(); }
+
+  void on(const End& end) {
+    if (!end.died) judge_suspects(true);
+  }
+
+ private:
+  using Caller = std::pair<Handle, Handle>;  ///< A line, and the model that it calls.
+
+  /// Makes the incident at once, since a script's modules may be gone when the verdict is due. False for
+  /// Monte Carlo dropout, where a layer of a model in eval mode has been switched back on.
+  bool prepare(const Caller& caller, const OpCall& call) {
+    const CallSite& site = call.site;
+    const std::optional<ModuleState> layer = host.module(site.module), model = host.module(site.model);
+    const bool is_part = layer && model && layer->path.starts_with(model->path);
+    if (is_part && layer->training && !model->training) {
+      settled_.insert(caller);
+      return false;
+    }
+    const Evidence evidence{call.mode.drops_values ? LayerType::Dropout : LayerType::BatchNorm,
+                            is_part ? !layer->training : model && !model->training};
+    const CallSite cause = evidence.ignores_mode ? site : CallSite{.line = caller.first}.at_time_of(site);
+    incidents_[caller.first] = incident({cause, site}, write_evidence(evidence));
+    return true;
+  }
+
+  bool may_train_on(WriteId loss, const Caller& caller, const Suspect& suspect) {
+    // Where the trail breaks, as at a compiled region, the loss may well come from it.
+    const auto may_be_it = [&](const Write& write) {
+      return suspect.made(write) || write.has(kAllocates) ||
+             (write.change == Change::Found && write.is_floating &&
+              !(write.site.op && write.site.op->has(kLayer)));
+    };
+    const Write* found = history.find_ancestor(loss, may_be_it, suspect.since);
+    if (found != nullptr && suspect.made(*found)) settled_.insert(caller);
+    return found != nullptr;
+  }
+
+  void judge_suspects(bool is_end) {
+    std::map<Caller, WriteId> earlier = std::exchange(waiting_, {});
+    for (const auto& [caller, suspect] : std::exchange(suspects_, {})) {
+      const Use use = history.reaches(suspect.since) ? use_of(history, suspect) : Use::None;
+      if (use == Use::None) continue;  // It only found a shape, or renewed the statistics.
+      const Write* input = history.at(suspect.input);
+      const bool draws_samples = use == Use::Read && !is_end && !(input && input->change == Change::Loaded);
+      // What runs on each step's own batch serves that step, as in mining hard examples.
+      const auto before = earlier.extract(caller);
+      const bool serves_step = before && before.mapped() != suspect.input &&
+                               (suspect.input_is_trained_on || use != Use::Score || is_end);
+      if (draws_samples || serves_step) {
+        settled_.insert(caller);
+      } else if (before || is_end) {
+        confirm(caller);
+      } else {
+        waiting_[caller] = suspect.input;
+      }
+    }
+    for (const auto& [caller, input] : earlier) confirm(caller);
+  }
+
+  void confirm(const Caller& caller) {
+    if (!settled_.insert(caller).second || !first_time({.line = caller.first})) return;
+    host.take({.incident = [&] { return incidents_.at(caller.first); }});
+  }
+
+  std::map<Handle, Incident> incidents_;  ///< By line.
+  std::map<Caller, Suspect> suspects_;    ///< Since the last update.
+  std::map<Caller, WriteId> waiting_;     ///< The inputs of those before it, until the next step shows more.
+  std::set<Caller> settled_;
+};
+
+Wording explain(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  const std::string_view type =
+      evidence.layer_type ? names_of(LayerType{})[static_cast<int>(*evidence.layer_type)] : "";
+  const std::string layer = first_of({phrase("{} ({})", symptom.module, type), symptom.module,
+                                      std::string(type), actor(symptom, "a layer")});
+  const bool normalises = evidence.layer_type == LayerType::BatchNorm;
+  Wording wording{
       .message = fmt::format("{} runs in train mode {}", layer,
-                             first_of({phrase("in phase {}, which takes no gradients", symptom.phase),
+                             first_of({phrase("in phase {}, where no gradients are taken", symptom.phase),
                                        "while no gradients are taken"})),
-      .cause_label = cause.op.empty() ? "nothing here calls eval()" : "train mode is still on",
+      .cause_label = evidence.ignores_mode ? "this is not told of eval()" : "the model is in train mode here",
       .symptom_label = normalises ? "updates its statistics from this data" : "drops values at random",
       .identity = symptom.phase,
       .notes = {normalises
                     ? "each result depends on the rest of its batch, and evaluation data leaks into the model"
-                    : "results are noisy, and worse than the model really is"},
-      .advice = {"call eval() on the model before evaluating, and train() before training again"},
-  };
+                    : "results are noisy, and worse than the model really is"}};
+  if (!evidence.ignores_mode) {
+    wording.advise("call eval() on the model before evaluating, and train() before training again",
+                   {change::CallEval{}});
+  } else if (op_at(cause).has(kLayer) && op_at(cause).has(kDropsOut)) {
+    wording.advise("pass dropout_p=0 unless self.training");
+  } else {
+    const std::string advice = "pass training=self.training, or use a layer that is made in __init__";
+    wording.advise(advice, {change::SetArgument{"pass training=self.training", change::At::Cause, "training",
+                                                "self.training"}});
+  }
+  return wording;
 }
 
-}  // namespace culprit::probes::rules
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("eval-in-train-mode");
+
+}  // namespace culprit::probes::eval_in_train_mode

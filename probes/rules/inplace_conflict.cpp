@@ -1,91 +1,146 @@
-#include "probes/rules/rules.h"
+// A write to a tensor that backward still needs, whether or not PyTorch notices.
+#include "probes/core/rule.h"
 
-namespace culprit::probes::rules {
+namespace culprit::probes::inplace_conflict {
 namespace {
 
-std::string writer_of(const Facts& facts) {
-  const Fact writer = facts.evidence["writer"];
-  if (writer.is("ddp-broadcast")) return "DDP's buffer broadcast";
-  if (writer.is("optimizer")) return "the optimizer's step";
-  if (writer.is("fused-optimizer")) return "a fused optimizer's step";
-  if (writer.is("data")) return "a write through .data";
-  if (writer.is("unknown")) return "a write that culprit did not see";
-  if (op_is(facts.cause, {"setitem"})) return "an indexed write" + phrase(" in {}", facts.cause.module);
-  return "in-place " + actor(facts.cause, "code");
+enum class Writer : std::uint8_t { Op, Optimizer, DdpBroadcast, FusedOptimizer, Data, Unknown };
+constexpr Names names_of(Writer /*writer*/) {
+  return {"op", "optimizer", "ddp-broadcast", "fused-optimizer", "data", "unknown"};
 }
 
-std::string write_label(Fact evidence) {
-  const Fact writer = evidence["writer"];
+struct Evidence {
+  std::string tensor;
+  std::optional<Shape> shape;
+  std::optional<std::int64_t> saved_version, current_version;
+  Writer writer = Writer::Op;
+  bool carried = false, silent = false;
+
+  void fields(auto&& field) {
+    field("tensor", tensor, "The saved tensor's name");
+    field("shape", shape, "Its shape");
+    field("saved_version", saved_version, "Its version when it was saved");
+    field("current_version", current_version, "Its version when backward needed it");
+    field("writer", writer, "What wrote it; `data` is a write through `.data`");
+    field("carried", carried, "It was saved in an earlier step");
+    field("silent", silent, "PyTorch raises nothing");
+  }
+  /// A write through `.data` is an old way of saying that it is meant.
+  Severity severity() const { return writer == Writer::Data ? Severity::Warning : Severity::Error; }
+};
+
+Writer writer_in(const SavedTensorChanged& event) {
+  if (!event.writer) return Writer::Unknown;
+  if (event.by_fused_kernel) return Writer::FusedOptimizer;
+  if (event.saved_version == event.current_version) return Writer::Data;
+  if (event.writer->pass == Pass::Update) return Writer::Optimizer;
+  return event.writer->has(kDdp) ? Writer::DdpBroadcast : Writer::Op;
+}
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const SavedTensorChanged& event) {
+    const bool silent = event.saved_version == event.current_version;
+    Path path{event.writer.value_or(event.saver), event.saver.at_time_of(event.backward)};
+    if (!first_time(path.cause, silent)) return;
+    const bool carried = event.saver.tick < event.backward.tick && path.cause.tick < event.backward.tick;
+    if (carried && event.bridge)
+      path.chain.push_back({*event.bridge, "this carries the earlier step's graph along"});
+    if (silent) path.chain.push_back({event.backward, "this backward() reads the changed values"});
+    report(path, Evidence{host.tensor_name(event.storage), event.shape, event.saved_version,
+                          event.current_version, writer_in(event), carried, silent});
+  }
+};
+
+bool is_optimizer(Writer writer) { return writer == Writer::Optimizer || writer == Writer::FusedOptimizer; }
+
+std::string writer_text(const Fault<Evidence>& fault) {
+  switch (fault.evidence.writer) {
+    case Writer::DdpBroadcast: return "DDP's buffer broadcast";
+    case Writer::Optimizer: return "the optimizer's step";
+    case Writer::FusedOptimizer: return "a fused optimizer's step";
+    case Writer::Data: return "a write through .data";
+    case Writer::Unknown: return "a write that culprit did not see";
+    case Writer::Op: break;
+  }
+  if (fault.cause.op.ends_with("__")) return "an indexed write" + phrase(" in {}", fault.cause.module);
+  return "in-place " + actor(fault.cause, "code");
+}
+
+std::string write_label(const Evidence& evidence) {
   std::string label = "overwritten here";
-  if (writer.is("unknown")) label = "overwritten at some time after this";
-  if (writer.is("ddp-broadcast")) label = "this call rewrites every buffer";
-  if (writer.is("optimizer") || writer.is("fused-optimizer")) label = "the parameters are updated here";
-  if (evidence["saved_version"].number() == evidence["current_version"].number()) return label;
-  return label + phrase(" (version {} -> {})", evidence["saved_version"], evidence["current_version"]);
+  if (evidence.writer == Writer::Unknown) label = "overwritten at some time after this";
+  if (evidence.writer == Writer::DdpBroadcast) label = "this call rewrites every buffer";
+  if (is_optimizer(evidence.writer)) label = "the parameters are updated here";
+  if (evidence.saved_version == evidence.current_version) return label;
+  return label + phrase(" (version {} -> {})", evidence.saved_version, evidence.current_version);
 }
 
-std::string advice_for(const Facts& facts) {
-  const Fact writer = facts.evidence["writer"];
-  if (facts.evidence["carried"].is_true()) {
-    return "detach what is carried from step to step, as in `state = state.detach()`, and drop "
-           "retain_graph=True";
-  }
-  if (writer.is("ddp-broadcast")) return "pass broadcast_buffers=False, or run both batches through one call";
-  if (writer.is("optimizer") || writer.is("fused-optimizer")) {
-    return "call every backward() that needs these weights before this step(), or run the forward again "
-           "after it";
-  }
-  if (writer.is("data")) return "move the write after backward(), or write to a clone()";
-  if (op_mentions(facts.cause, {"setitem", "copy", "index_put", "fill", "zero", "scatter"})) {
-    return "move the write after backward(), or give " + op_of(facts.symptom, "the earlier op") +
+std::string advice_for_op(const Fault<Evidence>& fault) {
+  const Op& op = op_at(fault.cause);
+  if (op.has(kCopies | kOverwrites)) {
+    return "move the write after backward(), or give " + quoted_op(fault.symptom, "the earlier op") +
            " a clone(); detach() is not a copy";
   }
-  if (op_mentions(facts.cause, {"relu", "elu", "dropout", "hard", "threshold", "silu", "mish"})) {
-    return "use the form that makes a new tensor (inplace=False)";
+  if (op.has(kHasInplaceFlag)) return "use the form that makes a new tensor (inplace=False)";
+  if (op.has(kLooksUp)) return "max_norm rewrites the table: give the earlier op a clone() of it";
+  return "make a new tensor" + phrase(" with `{}`", op.stem) + ", in place of this write" +
+         (op.has(kAdds | kMultiplies | kDivides) ? ", as `x = x + y` does for `x += y`" : "");
+}
+
+void advise(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  if (evidence.carried) {
+    wording.advise(
+        "detach what is carried from step to step, as in `state = state.detach()`, and drop "
+        "retain_graph=True",
+        {change::DetachCarriedState{}});
+  } else if (evidence.writer == Writer::DdpBroadcast) {
+    wording.advise(
+        "pass broadcast_buffers=False, or run both batches through one call",
+        {change::SetArgumentOfAll{"pass broadcast_buffers=False; each rank then keeps its own statistics",
+                                  {"DistributedDataParallel"},
+                                  {"broadcast_buffers", "forward_sync_buffers"},
+                                  "False"}});
+  } else if (is_optimizer(evidence.writer)) {
+    wording.advise(
+        "call every backward() that needs these weights before this step(), or run the forward again after "
+        "it",
+        {change::DetachBetweenRounds{change::At::Cause}, change::ReorderStep{}});
+  } else if (evidence.writer == Writer::Data) {
+    wording.advise("move the write after backward(), or write to a clone()",
+                   {change::SaveCopy{evidence.tensor}, change::MoveAfterBackward{}});
+  } else {
+    wording.advise(advice_for_op(fault), {change::WriteOutOfPlace{.of_leaf = false},
+                                          change::SaveCopy{evidence.tensor}, change::MoveAfterBackward{}});
   }
-  if (op_mentions(facts.cause, {"embedding"}))
-    return "max_norm rewrites the table: give the earlier op a clone() of it";
-  for (const auto& [op, sign] : {std::pair{"add", '+'}, {"sub", '-'}, {"mul", '*'}, {"div", '/'}}) {
-    if (op_is(facts.cause, {op}))
-      return fmt::format("make a new tensor: `x = x {0} y` in place of `x {0}= y`", sign);
+}
+
+Wording explain(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  const std::string tensor =
+      first_of({quoted_tensor(evidence.tensor), phrase("the tensor that {} saved,", quoted_op(symptom, "")),
+                "a saved tensor"});
+  Wording wording{
+      .message = fmt::format("{} overwrote {} before backward read it", writer_text(fault), tensor),
+      .cause_label = write_label(evidence),
+      .symptom_label = "saved here" + phrase(" by {}", actor(symptom, "")) + " for its gradient"};
+  if (evidence.carried) {
+    wording.note(
+        "the tensor was saved in an earlier step, and something carried that step's graph into this one");
   }
-  return "make a new tensor" + phrase(" with `{}`", base_op(facts.cause)) + ", in place of this write";
+  wording.note(evidence.silent
+                   ? "PyTorch does not notice this write: it raises nothing, and computes the gradient from "
+                     "the new values"
+                   : "PyTorch raises \"modified by an inplace operation\" only later, in backward()");
+  advise(fault, wording);
+  return wording;
 }
 
 }  // namespace
 
-Wording inplace_conflict(const Facts& facts) {
-  const auto& [cause, symptom, evidence] = facts;
-  const Fact writer = evidence["writer"];
-  const std::string tensor =
-      first_of({tensor_name(evidence["tensor"]), phrase("the tensor that {} saved,", op_of(symptom, "")),
-                "a saved tensor"});
-  Wording wording{
-      .message = fmt::format("{} overwrote {} before backward read it", writer_of(facts), tensor),
-      .cause_label = write_label(evidence),
-      .symptom_label = "saved here" + phrase(" by {}", actor(symptom, "")) + " for its gradient",
-  };
-  if (writer.is("data")) wording.severity = Severity::Warning;
-  if (evidence["latent"].is_true()) {
-    wording.severity = Severity::Note;
-    wording.message = fmt::format("before PyTorch 2.12, {} overwrites {} before backward reads it",
-                                  writer_of(facts), tensor);
-  }
+extern const Rule rule = make_rule<Evidence, Listener, explain>("inplace-conflict");
 
-  if (evidence["carried"].is_true()) {
-    wording.chain_label = "this carries the earlier step's graph along";
-    wording.note(
-        "the tensor was saved in an earlier step, and something carried that step's graph into this one");
-  }
-  if (writer.is("data") || writer.is("fused-optimizer") || evidence["silent"].is_true()) {
-    wording.note(
-        "PyTorch does not notice this write: it raises nothing, and computes the gradient from the new "
-        "values");
-  } else {
-    wording.note("PyTorch raises \"modified by an inplace operation\" only later, in backward()");
-  }
-  wording.advise(advice_for(facts));
-  return wording;
-}
-
-}  // namespace culprit::probes::rules
+}  // namespace culprit::probes::inplace_conflict

@@ -1,30 +1,167 @@
-#include "probes/rules/rules.h"
+// An op refuses the shapes or dtypes of its operands.
+#include "probes/core/layers.h"
+#include "probes/core/loss_shapes.h"
+#include "probes/core/rule.h"
 
-namespace culprit::probes::rules {
+namespace culprit::probes::invalid_op {
+namespace {
 
-Wording invalid_op(const Facts& facts) {
-  const auto& [cause, symptom, evidence] = facts;
-  const std::vector<Fact> shapes = evidence["shapes"].items(), dtypes = evidence["dtypes"].items();
-  const std::string given = phrase("given {}", listing(shapes));
-  const bool elsewhere = !same_stretch(cause, symptom);
-  Wording wording{
-      .message = actor(symptom) + " cannot run" + phrase(": {}", evidence["reason"]),
-      .cause_label = elsewhere ? "what it is given comes from here" : "",
-      .symptom_label = first_of({given, "refused here"}),
-      .identity = symptom.op,
-  };
-  if (dtypes.size() > 1 && dtypes.front().text() != dtypes.back().text())
-    wording.note("the dtypes are " + listing(dtypes));
-  wording.note(phrase("this is the split's last batch, whose size is only {}", evidence["batch_size"]));
+struct Evidence {
+  std::string reason, hint;
+  std::vector<Shape> shapes;
+  std::vector<std::string> dtypes;
+  std::optional<LayerEvidence> layer;
+  std::optional<std::int64_t> batch_size;
 
-  wording.advise(resize_advice(evidence["layer"]));
-  wording.shows_layer = true;
-  wording.advise(evidence["hint"].text());
-  if (evidence["batch_size"].known()) {
-    wording.advise("take the batch size from the input's shape, or drop the short batch with drop_last");
+  void fields(auto&& field) {
+    field("reason", reason, "As PyTorch puts it");
+    field("shapes", shapes, "Of the operands");
+    field("dtypes", dtypes, "Of the operands");
+    field("hint", hint, "What to write instead");
+    field("layer", layer, "The layer to resize");
+    field("batch_size", batch_size, "The batch's size, if it was a short last one");
   }
-  if (wording.advice.empty()) wording.advise("change what " + op_of(symptom, "this op") + " is given to fit");
+  Severity severity() const { return Severity::Error; }
+};
+
+bool is_batch(const Write& write) { return write.change == Change::Loaded; }
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const OpRefused& event) {
+    if (!first_time(event.site)) return;
+    Path path{event.site, event.site};
+    Evidence evidence{event.reason, event.hint};
+    for (const OpRefused::Operand& operand : event.operands) {
+      evidence.shapes.push_back(operand.shape);
+      evidence.dtypes.push_back(operand.dtype);
+    }
+    if (event.misfit) {
+      evidence.layer = describe_layer(host, event.site.module, event.misfit->argument, event.misfit->needed);
+      if (evidence.layer && evidence.layer->size == evidence.layer->needed) evidence.layer.reset();
+    }
+    if (evidence.hint.empty() && !evidence.layer) evidence.hint = hint_for_float64(event);
+    const Write* batch = history.last_before(history.now(), is_batch);
+    if (batch != nullptr && is_short(*batch)) evidence.batch_size = batch->rows;
+    if (const Write* view = batch != nullptr ? find_lost_batch(*batch, evidence.shapes) : nullptr) {
+      path.cause = view->site;
+      evidence.hint =
+          view->has(kSqueezes)
+              ? "name the axis, as in squeeze(1): a bare squeeze() also drops a batch of one"
+              : "keep the batch's axis, as in x.view(x.size(0), -1), and size the next layer for the result";
+    }
+    report(path, evidence);
+  }
+
+ private:
+  /// NumPy saves float64 unless told otherwise, and models are float32.
+  std::string hint_for_float64(const OpRefused& event) const {
+    const auto wide = std::ranges::find(event.operands, "float64", &OpRefused::Operand::dtype);
+    if (wide == event.operands.end() ||
+        std::ranges::count(event.operands, "float32", &OpRefused::Operand::dtype) == 0) {
+      return {};
+    }
+    const Write* write = history.at(wide->write);
+    if (write == nullptr || !is_batch(*write)) return {};
+    return "the data is float64: save it as float32, or convert each batch with .float()";
+  }
+
+  bool is_short(const Write& batch) const {
+    const Write* before = history.last_before(batch.id, [&](const Write& write) {
+      return is_batch(write) && write.site.line == batch.site.line && write.site.tick < batch.site.tick;
+    });
+    return before != nullptr && before->rows > batch.rows;
+  }
+
+  /// The reshape that lost the batch's axis, if that is why the op's operands do not fit.
+  const Write* find_lost_batch(const Write& batch, const std::vector<Shape>& refused) const {
+    if (refused.empty()) return nullptr;
+    const auto rows_of = [](const Shape& shape) { return shape.empty() ? 0 : shape[0]; };
+    return history.last_before(history.now(), [&](const Write& view) {
+      if (view.id < batch.id || view.input_rows != batch.rows || view.rows == batch.rows) return false;
+      if (view.rows != rows_of(refused[0])) return false;
+      // A bare squeeze() is right for every batch but one of a single sample.
+      if (view.has(kSqueezes)) return view.rank == refused[0].size();
+      // Folding the batch into other axes is common and right. It is wrong if a label for each sample
+      // follows.
+      return view.has(kReshapes) && view.rank > 0 && refused.size() > 1 &&
+             rows_of(refused[1]) == batch.rows && TensorInfo{.shape = refused[1]}.elements() != view.rows;
+    });
+  }
+};
+
+bool is_float(std::string_view dtype) { return dtype.find("float") != std::string::npos; }
+
+/// Which operand should have which dtype.
+std::pair<std::size_t, std::string> wanted_dtype(const Fault<Evidence>& fault) {
+  const Op& op = op_at(fault.symptom);
+  const auto& [shapes, dtypes] = std::tie(fault.evidence.shapes, fault.evidence.dtypes);
+  if (op.has(kLooksUp)) return {0, "int64"};
+  if (op.has(kClassLoss) && (shapes.size() < 2 || shapes[0] != shapes[1])) return {1, "int64"};
+  if (op.has(kMaskFirst | kMaskSecond)) return {op.has(kMaskSecond), "bool"};
+  if (dtypes.size() == 1) return {0, is_float(dtypes[0]) ? dtypes[0] : "float32"};
+  // A target follows the prediction, and an input follows the weights.
+  if (op.has(kLoss)) return {1, dtypes[0]};
+  if (is_float(dtypes[1]) && (dtypes[1] != "float64" || !fault.symptom.module.empty())) return {0, dtypes[1]};
+  return is_float(dtypes[0]) ? std::pair(1, dtypes[0]) : std::pair(0, std::string("float32"));
+}
+
+void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
+  const std::vector<std::string>& dtypes = fault.evidence.dtypes;
+  if (dtypes.empty()) return;
+  const auto [place, dtype] = wanted_dtype(fault);
+  if (place >= dtypes.size() || dtypes[place] == dtype) return;
+  const std::string cast = dtype == "int64"     ? ".long()"
+                           : dtype == "float32" ? ".float()"
+                                                : ".to(torch." + dtype + ")";
+  const bool is_the_reason = fault.evidence.reason.find("type") != std::string::npos;
+  wording.advise(
+      is_the_reason && fault.evidence.hint.empty()
+          ? fmt::format("convert the {} operand to {}, with {}", place == 0 ? "first" : "second", dtype, cast)
+          : "",
+      {change::WrapOperand{"convert {} to " + dtype, change::At::Symptom, place, "{}" + cast,
+                           /*outside_layer=*/true}});
+}
+
+Wording explain(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  const Op& op = op_at(symptom);
+  Wording wording{.message = actor(symptom) + " cannot run" + phrase(": {}", evidence.reason),
+                  .cause_label = same_stretch(cause, symptom) ? "" : "what it is given comes from here",
+                  .symptom_label = first_of({phrase("given {}", listing(evidence.shapes)), "refused here"}),
+                  .identity = symptom.op};
+  if (evidence.dtypes.size() > 1 && evidence.dtypes.front() != evidence.dtypes.back()) {
+    wording.note("the dtypes are " + listing(evidence.dtypes));
+  }
+  wording.note(phrase("this is the split's last batch, whose size is only {}", evidence.batch_size));
+
+  const bool resizes = advise_resize(wording, evidence.layer, "", /*is_shared=*/false);
+  if (op.has(kReshapes) && evidence.reason.find("stride") != std::string::npos) {
+    const std::string advice = "use reshape, which copies where view cannot do without";
+    wording.advise(advice, {change::ReplaceOp{advice, change::At::Symptom, "reshape"}});
+  } else {
+    wording.advise(evidence.hint);
+    if (op.has(kReshapes))
+      wording.advise("", {change::InferSize{.of_batch = evidence.batch_size.has_value()}});
+  }
+  if (evidence.batch_size) {
+    wording.advise("take the batch size from the input's shape, or drop the short batch with drop_last",
+                   {change::DropLastBatch{*evidence.batch_size}});
+  }
+  if (op.has(kLoss) && evidence.shapes.size() > 1) {
+    wording.advise("", squeeze_to_fit(op, evidence.shapes[0], evidence.shapes[1]));
+  }
+  if (!resizes) advise_cast(fault, wording);
+  if (std::ranges::all_of(wording.remedies, &std::string::empty, &Remedy::advice)) {
+    wording.advise("change what " + quoted_op(symptom, "this op") + " is given to fit");
+  }
   return wording;
 }
 
-}  // namespace culprit::probes::rules
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("invalid-op");
+
+}  // namespace culprit::probes::invalid_op

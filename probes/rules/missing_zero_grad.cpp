@@ -1,20 +1,105 @@
-#include "probes/rules/rules.h"
+// An optimizer applies a gradient that still holds what it applied before.
+#include <unordered_map>
 
-namespace culprit::probes::rules {
+#include "probes/core/rule.h"
 
-Wording missing_zero_grad(const Facts& facts) {
-  const std::string optimizer = first_of({facts.evidence["optimizer"].text(), "optimizer"});
-  const std::string gradient =
-      first_of({phrase("the gradient of {}", facts.evidence["tensor"]), "a gradient"});
-  return {
-      .severity = Severity::Warning,
+namespace culprit::probes::missing_zero_grad {
+namespace {
+
+struct Evidence {
+  std::string tensor, optimizer;
+
+  void fields(auto&& field) {
+    field("tensor", tensor, "A parameter whose gradient is applied again");
+    field("optimizer", optimizer, "The optimizer that applies it");
+  }
+  Severity severity() const { return Severity::Warning; }
+};
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+
+  // It is now or never: once backward has added to a gradient, the old part cannot be told from the new.
+  void on(const Backward& /*backward*/) {
+    for (auto& [parameter, applied] : applied_) {
+      if (applied.gradient && !still_holds(parameter, *applied.gradient)) applied.gradient.reset();
+    }
+  }
+
+  void on(const GradientsAccumulated& event) {
+    for (const Handle parameter : event.parameters) {
+      const auto found = applied_.find(parameter);
+      if (found == applied_.end() || !found->second.gradient) continue;
+      found->second.gradient = gradient_of(parameter);
+      found->second.backward = event.site;
+    }
+  }
+
+  void on(const OptimizerStep& step) {
+    if (step.skipped) return;
+    for (const Handle parameter : step.parameters) {
+      Applied& applied = applied_[parameter];
+      if (applied.optimizer == step.optimizer && applied.gradient &&
+          still_holds(parameter, *applied.gradient) && warned_.insert(step.optimizer).second) {
+        report({applied.backward.value_or(step.site), step.site},
+               Evidence{host.tensor_name(host.parameter(parameter)->storage),
+                        host.optimizer_name(step.optimizer)});
+      }
+      applied = {step.optimizer, gradient_of(parameter)};
+    }
+  }
+
+  /// The clearing may have been in the part that was left out.
+  void on(const StepAbandoned& /*event*/) { applied_.clear(); }
+
+ private:
+  struct Applied {
+    Handle optimizer = nullptr;
+    std::optional<WriteId> gradient;   ///< The latest state of `.grad` that is known to hold it.
+    std::optional<CallSite> backward;  ///< The last that added to it.
+  };
+
+  std::optional<WriteId> gradient_of(Handle parameter) {
+    const std::optional<ParameterState> state = host.parameter(parameter);
+    return state ? state->gradient : std::nullopt;
+  }
+
+  /// Clipping, scaling and adding noise change a gradient, but do not clear it.
+  bool still_holds(Handle parameter, WriteId applied) {
+    WriteId id = gradient_of(parameter).value_or(kNoWrite);
+    while (id > applied) {
+      const Write* write = history.at(id);
+      if (write == nullptr || write->has(kOverwrites) || (write->has(kMultiplies) && write->scalar == 0))
+        return false;
+      const std::vector<WriteId> sources = history.sources_of(*write);
+      if (write->has(kAdds) && sources.size() == 2 && sources[0] == sources[1]) return false;  // g - g
+      const bool is_derived = write->change == Change::Made && write->same_shape_as >= 0 && !sources.empty();
+      id = is_derived ? sources[write->same_shape_as] : write->previous;
+    }
+    return id == applied && applied != kNoWrite;
+  }
+
+  std::unordered_map<Handle, Applied> applied_;  ///< By parameter.
+  std::set<Handle> warned_;
+};
+
+Wording explain(const Fault<Evidence>& fault) {
+  const std::string optimizer = first_of({fault.evidence.optimizer, "optimizer"});
+  const std::string gradient = first_of({phrase("the gradient of {}", fault.evidence.tensor), "a gradient"});
+  Wording wording{
       .message = fmt::format("{}.step() applies {} again, because nothing cleared it", optimizer, gradient),
       .cause_label = "the last step's gradient is still there",
       .symptom_label = "applied for the second time",
       .identity = optimizer,
-      .notes = {"backward() adds to .grad, so each update repeats all earlier ones"},
-      .advice = {fmt::format("call {0}.zero_grad() between {0}.step() and the next backward()", optimizer)},
-  };
+      .notes = {"backward() adds to .grad, so each update repeats all earlier ones"}};
+  wording.advise(fmt::format("call {0}.zero_grad() between {0}.step() and the next backward()", optimizer),
+                 {change::InsertAfterStep{"call {} after each of its steps", optimizer, "zero_grad()"}});
+  return wording;
 }
 
-}  // namespace culprit::probes::rules
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("missing-zero-grad");
+
+}  // namespace culprit::probes::missing_zero_grad

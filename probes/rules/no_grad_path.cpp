@@ -1,32 +1,114 @@
-#include "probes/rules/rules.h"
+// backward() starts from a value with no graph. The cause is where the graph was cut.
+#include "probes/core/rule.h"
 
-namespace culprit::probes::rules {
+namespace culprit::probes::no_grad_path {
+namespace {
 
-Wording no_grad_path(const Facts& facts) {
-  const Fact cut = facts.evidence["cut"];
-  const std::string op = op_of(facts.cause);
+enum class Cut : std::uint8_t { Op, Detach, NoGrad, Frozen, None };
+constexpr Names names_of(Cut /*cut*/) { return {"op", "detach", "no-grad", "frozen", "none"}; }
+
+struct Evidence {
+  std::optional<Cut> cut;
+
+  void fields(auto&& field) {
+    field(
+        "cut", cut,
+        "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, or nothing, "
+        "since nothing upstream needs a gradient. It is left out if the cut is older than culprit remembers");
+  }
+  Severity severity() const { return Severity::Error; }
+};
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const RootWithoutGraph& event) {
+    Path path{event.site, event.site};
+    Evidence evidence;
+    if (const Write* cut = find_cut(event.root)) {
+      evidence.cut = cut->has(kFreezes)       ? Cut::Frozen
+                     : cut->has(kDetaches)    ? Cut::Detach
+                     : cut->gradients_enabled ? Cut::Op
+                                              : Cut::NoGrad;
+      path.cause = evidence.cut == Cut::NoGrad ? event.gradients_off_at.value_or(cut->site) : cut->site;
+    } else if (const Write* last = history.find_ancestor(event.root, &Write::needs_gradient)) {
+      // A detach that is no op, as `.data` may be: the graph was last seen here.
+      path.cause = last->site;
+      path.cause.op = nullptr;
+      evidence.cut = Cut::Detach;
+    } else if (const Write* root = history.at(event.root)) {
+      path.cause = root->site;
+      evidence.cut = reason_without_cut(*root);
+    }
+    if (first_time(path.cause)) report(path, evidence);
+  }
+
+ private:
+  /// The latest write behind a value that was given a graph and left none.
+  const Write* find_cut(WriteId value) const {
+    // A detach makes no values of its own, so it is found through those that it passed on.
+    std::map<WriteId, const Write*> views;
+    history.first_since(0, [&](const Write& write) {
+      if (write.change == Change::Viewed && write.cuts_graph) views[write.previous] = &write;
+      return false;
+    });
+    const Write* import = nullptr;
+    const Write* found = history.find_ancestor(value, [&](const Write& write) {
+      if (import == nullptr && write.has(kImports) && write.change == Change::Made) import = &write;
+      return write.cuts_graph || views.contains(write.id);
+    });
+    if (found != nullptr) return found->cuts_graph ? found : views.at(found->id);
+    if (import == nullptr) return nullptr;
+
+    // A Python number carries no history, so take a tensor made of one to come from the last that was read.
+    const Write* read =
+        history.last_before(import->id, [](const Write& write) { return write.change == Change::Read; });
+    if (read == nullptr || read->site.tick != import->site.tick) return nullptr;
+    return read->cuts_graph ? read : find_cut(read->previous);
+  }
+
+  std::optional<Cut> reason_without_cut(const Write& root) const {
+    const auto is_layer = [](const Write& write) {
+      return write.has(kLayer) && write.site.module != nullptr;
+    };
+    if (history.find_ancestor(root.id, is_layer) != nullptr) return Cut::Frozen;
+    const auto is_forgotten = [&](const Write& write) {
+      return write.site.tick == root.site.tick && write.id > 0 && !history.reaches(write.id - 1);
+    };
+    return history.last_before(root.id, is_forgotten) == nullptr ? std::optional(Cut::None) : std::nullopt;
+  }
+};
+
+Wording explain(const Fault<Evidence>& fault) {
+  const Site& cause = fault.cause;
+  const std::optional<Cut> cut = fault.evidence.cut;
   Wording wording{.cause_label = "the graph is cut here",
                   .symptom_label = "backward() starts from a value with no graph"};
-  if (cut.is("op")) {
-    wording.message = actor(facts.cause) + " has no gradient";
-    wording.advise("build the loss from the values before " + op +
-                   ", such as the raw scores, and use its result only for metrics");
-  } else if (cut.is("detach")) {
-    wording.message = op_of(facts.cause, "a detach") + " cut the graph";
+  if (cut == Cut::Detach || (cut == Cut::Op && op_at(cause).has(kInspects | kImports))) {
+    wording.message = quoted_op(cause, "a detach") + " cut the graph";
     wording.advise(
         "build the loss from the tensor itself; detach(), .data, .item() and torch.tensor() all drop its "
-        "graph");
-  } else if (cut.is("no-grad")) {
-    wording.message = actor(facts.cause, "the forward") + " ran with gradients turned off";
+        "graph",
+        {change::KeepGraph{}});
+  } else if (cut == Cut::Op) {
+    wording.message = actor(cause) + " has no gradient";
+    wording.advise("build the loss from the values before " + quoted_op(cause) +
+                       ", such as the raw scores, and use its result only for metrics",
+                   {change::KeepGraph{}});
+  } else if (cut == Cut::NoGrad) {
+    wording.message = actor(cause, "the forward") + " ran with gradients turned off";
     wording.cause_label = "no graph is recorded here";
-    wording.advise("run the forward and the loss outside no_grad, or do not call backward() here");
-  } else if (cut.is("frozen")) {
+    wording.advise("run the forward and the loss outside no_grad, or do not call backward() here",
+                   {change::EnableGradients{}});
+  } else if (cut == Cut::Frozen) {
     wording.message = "every parameter behind the loss is frozen";
     wording.cause_label = "nothing here requires a gradient";
-    wording.advise("call requires_grad_(True) on the part that should learn");
+    wording.advise("call requires_grad_(True) on the part that should learn", {change::Unfreeze{}});
   } else {
-    wording.message = "nothing behind the loss requires a gradient";
+    wording.message = cut ? "nothing behind the loss requires a gradient" : "the loss has no graph";
     wording.cause_label = "nothing here requires a gradient";
+    if (!cut) wording.note("if it was cut, that was earlier than culprit remembers");
     wording.advise(
         "compute the loss from the model's output, or call requires_grad_() on the input whose gradient you "
         "want");
@@ -36,4 +118,8 @@ Wording no_grad_path(const Facts& facts) {
   return wording;
 }
 
-}  // namespace culprit::probes::rules
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("no-grad-path");
+
+}  // namespace culprit::probes::no_grad_path

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/spawn.h"
-#include "probes/cupti/assert_text.h"
+#include "probes/hosts/cuda/assert_text.h"
 
 namespace culprit::probes::watch {
 

@@ -3,8 +3,8 @@
 #include <fstream>
 
 #include "base/input_error.h"
-#include "probes/cache_folder.h"
-#include "probes/torch/sources.h"
+#include "probes/hosts/torch/sources.h"
+#include "probes/watch/cache_folder.h"
 #include "probes/watch/private_umask.h"
 
 namespace culprit::probes::watch {
@@ -43,6 +43,7 @@ Environment install_hooks(const fs::path& folder) {
   // An image may come with the adapter compiled, in a home that is now read-only.
   if (const auto preferred = preferred_cache_folder()) changes["CULPRIT_WATCH_PREBUILT"] = *preferred;
   const fs::path prefix = fs::canonical("/proc/self/exe").parent_path().parent_path();
+  changes["CULPRIT_WATCH_LIBRARIES"] = prefix / "lib/culprit";
   const fs::path library = prefix / "lib/culprit/libculprit_inject.so";
   // The driver takes one such library. If the user has named one, that is their choice.
   if (fs::exists(library) && variable("CUDA_INJECTION64_PATH").empty())

@@ -7,8 +7,8 @@
 
 namespace culprit::probes::watch {
 
-/// Writes the sources of probes/torch, which the executable carries, into `folder`. Gives the variables that
-/// make Python load them, and the CUDA driver load the injection library.
+/// Writes the sources of probes/hosts/torch, which the executable carries, into `folder`. Gives the variables
+/// that make Python load them, and the CUDA driver load the injection library.
 Environment install_hooks(const std::filesystem::path& folder);
 
 /// `env PYTHONPATH=src python ...` would drop the hook, so its `folder` is added there too.

@@ -1,7 +1,7 @@
 // From what many processes saw to one finding for each fault, at the place where it began.
 #pragma once
 
-#include "probes/finding.h"
+#include "probes/report/finding.h"
 #include "probes/watch/records.h"
 
 namespace culprit::probes::watch {

@@ -6,7 +6,7 @@
 #include <map>
 #include <span>
 
-#include "probes/incident.h"
+#include "probes/core/incident.h"
 
 namespace culprit::probes::watch {
 
@@ -19,6 +19,9 @@ struct Record {
   Json fields;      ///< The whole line.
   std::optional<Incident> incident;
 };
+
+/// The kind of record that says where a non-finite value began, before it left for another process.
+inline constexpr std::string_view kRemoteOrigin = "lead";
 
 using Records = std::span<const Record>;
 

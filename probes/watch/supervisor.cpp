@@ -185,7 +185,7 @@ class Supervisor {
       // A DataLoader's workers are new in each epoch, and tell the same story again.
       const Json story = {record.launch, record.fields.value("rank", Json()),
                           record.fields.value("key", Json())};
-      if (record.kind != "lead" || told_.insert(story.dump()).second) records_.push_back(record);
+      if (record.kind != kRemoteOrigin || told_.insert(story.dump()).second) records_.push_back(record);
     }
     return !fresh.empty();
   }

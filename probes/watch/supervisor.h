@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "probes/report.h"
+#include "probes/report/report.h"
 
 namespace culprit::probes::watch {
 

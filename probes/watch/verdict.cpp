@@ -14,9 +14,9 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-constexpr std::array<std::string_view, 8> kTorchRules{
-    "device-assert", "inplace-conflict", "eval-rnn-backward", "non-finite",
-    "graph-reuse",   "no-grad-path",     "leaf-inplace",      "invalid-op"};
+/// What an adapter checked if its record does not say, as those of format 1 need not.
+const Words kFirstRules{"device-assert", "inplace-conflict", "eval-rnn-backward", "non-finite",
+                        "graph-reuse",   "no-grad-path",     "leaf-inplace",      "invalid-op"};
 
 /// The last record of a kind, and of a probe unless that is empty.
 const Record* last_of(Records records, std::string_view kind, std::string_view probe = {}) {
@@ -122,10 +122,12 @@ ProbeStatus status_of(Records records, std::string_view probe, const char* absen
 
 void add_probes(Records records, Report& report) {
   const ProbeStatus torch = status_of(records, "torch", "no PyTorch process was attached");
+  const Record* attached = last_of(records, "attached", "torch");
+  const Words checked = attached != nullptr ? attached->fields.value("rules", kFirstRules) : Words();
   for (const std::string_view name : probe_names()) {
-    const bool is_watched = std::ranges::count(kTorchRules, name) > 0;
-    report.probes.emplace(name,
-                          is_watched ? torch : ProbeStatus{false, "only `run` and `check` have this rule"});
+    const bool is_lacking = torch.ran && std::ranges::count(checked, name) == 0;
+    report.probes.emplace(
+        name, is_lacking ? ProbeStatus{false, "the culprit that watched did not have this rule"} : torch);
   }
   report.probes["cupti"] = status_of(records, "cupti", "the injection library was loaded by no CUDA process");
   if (report.probes["cupti"].ran) report.probes["device-assert"] = {};

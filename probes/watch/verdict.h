@@ -1,7 +1,7 @@
 // The report on a watched job: its findings, how it ended, and how much of it was really watched.
 #pragma once
 
-#include "probes/report.h"
+#include "probes/report/report.h"
 #include "probes/watch/records.h"
 
 namespace culprit::probes::watch {

@@ -34,9 +34,9 @@ def test_the_same_fault_in_another_config_is_new_and_the_mended_one_is_listed(ba
 
 def test_diff_shows_what_a_run_with_the_baseline_would(baseline):
     write_config("b.json", BROKEN_STEP)
-    culprit("run", "a.json", "./b.json", "--json", "new.json", status=1)
-    assert culprit("diff", "old.json", "new.json", status=1).stdout == culprit(*baseline, status=1).stdout
-    culprit("diff", "new.json", "old.json")
+    shown = culprit(*baseline, status=1).stdout
+    assert culprit("diff", "old.json", "report.json", status=1).stdout == shown
+    culprit("diff", "report.json", "old.json")
 
 
 def test_a_curve_that_leaves_the_baseline_is_a_finding():

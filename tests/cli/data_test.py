@@ -37,7 +37,8 @@ def test_a_float64_array_gets_pytorchs_error_and_the_cast():
     model = "Sequential(Flatten(), Linear(12, 2))"
     said = run_standard_loop(model, str(FORMATS / "big_endian.npy"), f"{FORMATS}/semicolons.csv#label")
     assert "must have the same dtype, but got Double and Float" in said
-    assert "start the step with `x = x.float()`" in said
+    assert "the data is float64" in said
+    assert "convert `x` to float32" in said
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

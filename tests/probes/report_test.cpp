@@ -1,10 +1,10 @@
-#include "probes/report.h"
+#include "probes/report/report.h"
 
 #include <cmath>
 
-#include "probes/baseline.h"
-#include "probes/fingerprint.h"
-#include "probes/ignore.h"
+#include "probes/report/baseline.h"
+#include "probes/report/fingerprint.h"
+#include "probes/report/ignore.h"
 #include "tests/support/catch.h"
 
 namespace culprit::probes {

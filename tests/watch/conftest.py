@@ -7,10 +7,12 @@ from watching import HERE, PYTHON
 
 ADAPTER = """
 #include <Python.h>
-static PyObject* attach(PyObject* self, PyObject* arguments) { Py_RETURN_NONE; }
-static PyMethodDef methods[] = {{"attach", attach, METH_VARARGS}, {0}};
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "culprit_adapter", 0, -1, methods};
-PyMODINIT_FUNC PyInit_culprit_adapter(void) { return PyModule_Create(&module); }
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "culprit_adapter", 0, -1};
+PyMODINIT_FUNC PyInit_culprit_adapter(void) {
+  PyObject* adapter = PyModule_Create(&module);
+  PyModule_AddObject(adapter, "Host", PyObject_GetAttrString(PyImport_AddModule("torch"), "idle_host"));
+  return adapter;
+}
 """
 
 # Logs its arguments, and gives the library above whatever it is asked for.

@@ -15,8 +15,7 @@ def test_results_are_bit_identical():
     outcome = watch("--", PYTHON, "programs/healthy.py")
     assert (outcome.status, outcome.out, outcome.report["status"]) == (0, plain, "clean")
     assert outcome.report["steps_completed"] == 5
-    assert outcome.report["probes"]["non-finite"] == {"ran": True}
-    assert not outcome.report["probes"]["double-softmax"]["ran"]
+    assert [name for name, probe in outcome.report["probes"].items() if not probe["ran"]] in ([], ["cupti"])
 
 
 def test_another_failure_is_not_clean_nor_blamed_on_an_op_that_was_caught():

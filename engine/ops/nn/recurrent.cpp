@@ -178,7 +178,6 @@ struct Stack {
   bool has_biases;
   double dropout;
   Tensor lengths;
-  Object* owner;  ///< The layer to tell the observers about, if any.
 };
 
 /// The input is [steps, batch, features].
@@ -205,9 +204,6 @@ std::vector<Tensor> run_stack(const Stack& stack, Tensor input, const Value& sta
     input = results[0];
     last_h.push_back(results[1]);
     if (stack.cell == RnnCell::Lstm) last_c.push_back(results[2]);
-    if (stack.owner != nullptr && context().modes.cudnn && input.requires_grad()) {
-      context().notify(&Observer::on_cudnn_rnn, *stack.owner, input);
-    }
   }
   // Without cuDNN, PyTorch stacks the steps into a new tensor, which no gradient reads.
   std::vector<Tensor> results{context().modes.cudnn ? input : clone(input), cat(last_h)};
@@ -218,7 +214,7 @@ std::vector<Tensor> run_stack(const Stack& stack, Tensor input, const Value& sta
 template <RnnCell kCell>
 Value recur(const Tensor& input, const Value& states, const std::vector<Tensor>& weights, bool has_biases,
             std::int64_t layers, double p, bool train, bool bidirectional, bool batch_first,
-            const OptionalTensor& lengths, const Value& owner) {
+            const OptionalTensor& lengths) {
   if (input.dim() != 3) refuse("input must have 3 dimensions, got {}", input.dim());
   const Tensor steps = batch_first ? transpose(input, 0, 1) : input;
   if (lengths) {
@@ -228,7 +224,7 @@ Value recur(const Tensor& input, const Value& states, const std::vector<Tensor>&
     check_range(*lengths, {Range::Kind::Index, 1, static_cast<double>(steps.size(0))});
   }
   const Stack stack{kCell,         static_cast<int>(layers), bidirectional ? 2 : 1, has_biases,
-                    train ? p : 0, or_undefined(lengths),    owner.object()};
+                    train ? p : 0, or_undefined(lengths)};
   std::vector<Tensor> results = run_stack(stack, steps, states, weights);
   if (batch_first) results[0] = transpose(results[0], 0, 1);
   return results;
@@ -278,23 +274,23 @@ void declare_recurrent(OpList& ops) {
   // `lengths` and `module` are for the layers: they stand for a packed input, and name who is running.
   declare(
       {"lstm(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first, "
-       "lengths=None, module=None)",
+       "lengths=None)",
        recur<RnnCell::Lstm>},
       {"torch.lstm(x_3x2x3, (y_1x2x2, z_1x2x2), [w_8x3, w_8x2, b_8, z_8], True, 1, 0.0, True, False, False)",
        "torch.lstm(x_2x3x3, (y_4x2x2, z_4x2x2), [w_8x3, w_8x2, y_8x3, y_8x2, w_8x4, z_8x2, y_8x4, x_8x2], "
        "False, 2, 0.0, True, True, True)"});
   declare({"gru(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first, "
-           "lengths=None, module=None)",
+           "lengths=None)",
            recur<RnnCell::Gru>},
           {"torch.gru(x_3x2x3, y_2x2x2, [w_6x3, w_6x2, b_6, z_6, y_6x3, y_6x2, y_6, x_6], True, 1, 0.0, "
            "True, True, False)",
            "torch.gru(x_3x2x2, y_2x2x2, [w_6x2, x_6x2, y_6x2, z_6x2], False, 2, 0.5, True, False, False)"});
   declare({"rnn_tanh(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first, "
-           "lengths=None, module=None)",
+           "lengths=None)",
            recur<RnnCell::Tanh>},
           {"torch.rnn_tanh(x_2x3x3, y_1x2x2, [w_2x3, w_2x2, b_2, z_2], True, 1, 0.0, True, False, True)"});
   declare({"rnn_relu(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first, "
-           "lengths=None, module=None)",
+           "lengths=None)",
            recur<RnnCell::Relu>},
           {"torch.rnn_relu(x_3x2x3, y_1x2x2, [w_2x3, w_2x2], False, 1, 0.0, True, False, False)"});
 

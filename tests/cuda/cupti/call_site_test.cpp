@@ -1,4 +1,4 @@
-#include "probes/cupti/inject/call_site.h"
+#include "probes/hosts/cuda/inject/call_site.h"
 
 #include "tests/support/catch.h"
 

@@ -1,4 +1,4 @@
-#include "probes/cupti/cubin.h"
+#include "probes/hosts/cuda/cubin.h"
 
 #include <map>
 

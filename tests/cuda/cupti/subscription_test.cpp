@@ -1,4 +1,4 @@
-#include "probes/cupti/subscription.h"
+#include "probes/hosts/cuda/subscription.h"
 
 #include "tests/cuda/fakes/cupti.h"
 #include "tests/cuda/fakes/driver.h"

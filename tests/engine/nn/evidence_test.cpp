@@ -26,7 +26,7 @@ bool is_spoiled(const Value& output) {
   return false;
 }
 
-TEST_CASE("an input of the wrong size names the layer and the argument that would fit it") {
+TEST_CASE("an input of the wrong size names the layer's argument that would fit it") {
   const auto [layer, argument, needed] = GENERATE(table<std::string, std::string, int>({
       {"Linear(4, 2)", "in_features", 5},
       {"Conv1d(2, 2, 1)", "in_channels", 6},
@@ -42,8 +42,7 @@ TEST_CASE("an input of the wrong size names the layer and the argument that woul
   REQUIRE(error.misfit);
   CHECK(error.misfit->argument == argument);
   CHECK(error.misfit->needed == needed);
-  CHECK(layer.starts_with(error.layer->type_name() + "("));
-  CHECK(std::ranges::count(error.layer->constructor_parameters, Symbol(argument)) == 1);
+  CHECK(std::ranges::count(session(layer).object<Module>()->constructor_parameters, Symbol(argument)) == 1);
 }
 
 TEST_CASE("a value that a GPU would assert on is reported in the user's own tensor") {
@@ -99,30 +98,12 @@ TEST_CASE("cross-entropy's gradient is of the scores as they were") {
 }
 
 struct Listener : Observer {
-  void on_cudnn_rnn(Object& /*rnn*/, const Tensor& output) override { rnn_outputs.push_back(output); }
   void on_module(Module& module, const Value& output) override {
     if (module.is_a("BatchNorm1d")) chunks.emplace_back(context().site.replica, output.tensor().size(0));
   }
 
-  std::vector<Tensor> rnn_outputs;
   std::vector<std::pair<int, std::int64_t>> chunks;
 };
-
-TEST_CASE("observers hear of each recurrent layer that cuDNN would run with gradients") {
-  const auto [code, layers] = GENERATE(table<std::string, std::size_t>({
-      {"LSTM(4, 2, 3)(x)", 3},
-      {"GRU(4, 2)(nn.utils.rnn.pack_sequence([x[0], x[1]]))", 1},
-      {"GRUCell(4, 2)(x[0])", 0},
-      {"RNN(4, 2).requires_grad_(False)(x)", 0},
-      {"with torch.no_grad(): RNN(4, 2)(x)", 0},
-      {"with torch.backends.cudnn.flags(enabled=False): RNN(4, 2)(x)", 0},
-  }));
-  Session session;
-  Listener listener;
-  session.context.observers.push_back(&listener);
-  session.run("x = torch.ones(2, 3, 4)\n" + code);
-  CHECK(listener.rnn_outputs.size() == layers);
-}
 
 TEST_CASE("DataParallel splits like chunk, keeps the first replica's writes and sums all gradients") {
   Session session;

@@ -1,12 +1,10 @@
 // docs/ops.md is written from the declarations. To refresh it, run this test with CULPRIT_UPDATE_DOCS=1.
 #include <fmt/format.h>
 
-#include <fstream>
 #include <map>
-#include <sstream>
 
 #include "engine/ops/op.h"
-#include "tests/support/catch.h"
+#include "tests/support/generated.h"
 
 namespace culprit::engine {
 namespace {
@@ -72,15 +70,7 @@ std::string reference() {
   return page;
 }
 
-TEST_CASE("the op reference is current") {
-  const std::string path = CULPRIT_SOURCE_DIR "/docs/ops.md";
-  if (std::getenv("CULPRIT_UPDATE_DOCS") != nullptr) std::ofstream(path) << reference();
-  std::ostringstream written;
-  written << std::ifstream(path).rdbuf();
-  INFO("run this test with CULPRIT_UPDATE_DOCS=1");
-  const bool current = written.str() == reference();
-  CHECK(current);
-}
+TEST_CASE("the op reference is current") { testing::check_generated("docs/ops.md", reference()); }
 
 }  // namespace
 }  // namespace culprit::engine

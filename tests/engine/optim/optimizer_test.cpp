@@ -20,9 +20,9 @@ struct Updates : Observer {
   void on_update(Optimizer& /*optimizer*/, const Tensor& /*parameter*/) override {
     sites.push_back(context().site);
   }
-  void on_step_skipped(Optimizer& /*optimizer*/) override { ++skipped; }
+  void on_step_skipped(Optimizer& /*optimizer*/, double /*loss_scale*/) override { ++skipped; }
 
-  std::vector<Site> sites;
+  std::vector<ConfigSite> sites;
   int skipped = 0;
 };
 

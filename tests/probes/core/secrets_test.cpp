@@ -62,8 +62,8 @@ TEST_CASE("a token is masked for its shape") {
 
 TEST_CASE("the words of machine learning stay readable") {
   for (const char* text : {
-           "python -u train.py --max-tokens 512 --tokenizer=gpt2 --token-file t.txt --eos-token 2 --author "
-           "me",
+           "python -u train.py --max-tokens 512 --tokenizer=gpt2 --token-file t.txt",
+           "train --eos-token 2 --author me",
            "TOKENIZERS_PARALLELISM=false PWD=/home train --use_auth_token --lr 3 data.label_key=y",
            R"(Tokenizer(tokenizer=t, pad_token="<pad>", token="[CLS]", token_type_ids=ids))",
            "attention(query=q, key=k, key_padding_mask=m); embed(token=x + 1)",

@@ -1,6 +1,6 @@
 #include <regex>
 
-#include "probes/finding.h"
+#include "probes/report/finding.h"
 #include "tests/support/catch.h"
 
 namespace culprit::probes {
@@ -24,7 +24,7 @@ std::string advice(const Finding& finding) {
   return all;
 }
 
-/// Every key of docs/incidents.md, for any rule to choose from.
+/// Keys of docs/rules.md, for any rule to choose from.
 const Json kAllEvidence = Json::parse(R"({
   "sample": 3, "position": [1, 2], "split": "train", "column": "y", "location": "y.csv:5", "value": 4, "size": 4,
   "layer": {"module": "net.head", "type": "Linear", "argument": "out_features", "size": 4, "needed": 5},
@@ -42,7 +42,7 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
      Json::parse(R"([{"checks": "class", "origin": "data"}, {"checks": "index", "origin": "op"},
                                       {"checks": "probability"}, {"checks": "trap"}])")},
     {"inplace-conflict", Json::parse(R"([{"writer": "op"}, {"writer": "optimizer", "carried": true},
-                                         {"writer": "ddp-broadcast", "latent": true}, {"writer": "data"}])")},
+                                         {"writer": "ddp-broadcast"}, {"writer": "data"}])")},
     {"eval-rnn-backward", Json::parse(R"([{}, {"intent": "freeze"}, {"intent": "intended"}])")},
     {"non-finite",
      Json::parse(R"([{}, {"origin": "op"}, {"origin": "sample"}, {"origin": "growth"}, {"origin": "rank"},
@@ -141,8 +141,6 @@ TEST_CASE("severity depends on the harm done") {
         Severity::Error);
   CHECK(worded("inplace-conflict", R"({"writer": "data"})").severity == Severity::Warning);
   CHECK(worded("inplace-conflict", R"({"writer": "fused-optimizer"})").severity == Severity::Error);
-  CHECK(worded("inplace-conflict", R"({"writer": "ddp-broadcast", "latent": true})").severity ==
-        Severity::Note);
   for (const char* rule : {"missing-zero-grad", "eval-in-train-mode", "broadcast-loss", "double-softmax",
                            "untrained-parameter"}) {
     CHECK(worded(rule, "{}").severity == Severity::Warning);

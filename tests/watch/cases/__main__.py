@@ -8,7 +8,7 @@ import sys
 import torch
 import torch._dynamo  # Every optimizer imports it, which takes seconds.
 
-from . import CASES, compiled, in_place, indices, non_finite, refusals, rnn_mode  # noqa: F401
+from . import CASES, compiled, in_place, indices, non_finite, refusals, rnn_mode, silent  # noqa: F401
 
 
 def run(_rank, program):

@@ -81,6 +81,7 @@ def state_carried_with_retain_graph():
         state = cell(batch(), state)
         state.sum().backward(retain_graph=True)
         optimizer.step()  # cause
+        optimizer.zero_grad()
 
 
 @expects(RULE)
@@ -150,6 +151,7 @@ def writes_that_backward_does_not_need():
         gradient.data.fill_(1)
         out.backward(gradient)
         optimizer.step()
+        optimizer.zero_grad()
         for weight, mean in zip(model.parameters(), average):
             weight.data.clamp_(-1, 1)
             mean.data.lerp_(weight.data, 0.1)
@@ -165,3 +167,5 @@ def gan_in_the_right_order():
         optimizers[1].step()
         judge(fake).mean().backward()
         optimizers[0].step()
+        maker.zero_grad()
+        judge.zero_grad()

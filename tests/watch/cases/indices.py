@@ -60,7 +60,7 @@ def positions_past_the_table():
     table(places.unsqueeze(0).repeat(2, 1))  # symptom
 
 
-@expects(RULE, value=9, size=4, batch_row=3)
+@expects(RULE, value=9, size=4, sample=19)
 def stray_label_without_a_loader():
     labels = torch.randint(0, 4, (32,))
     labels[19] = 9  # cause

@@ -26,6 +26,7 @@ def batchnorm_poisoned_by_a_skipped_batch():
         if torch.isfinite(loss):
             loss.backward()
             optimizer.step()
+            optimizer.zero_grad()
 
 
 @expects(RULE, harm="buffer", born="inf", poisoned=["model.running_var"], cause={"op": "batch_norm"})
@@ -94,6 +95,7 @@ def every_target_ignored():
         loss = F.cross_entropy(model(batch()), torch.full((8,), label))  # cause
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
 
 
 @expects(RULE, cause={"pass": "update"}, eps=1e-8, dtype="float16")
@@ -146,6 +148,7 @@ def silent_clip_normalised_in_a_worker():
     for x in DataLoader(Clips(), batch_size=4, shuffle=True, num_workers=1):
         model(x).sum().backward()
         optimizer.step()
+        optimizer.zero_grad()
 
 
 @expects(RULE, origin="op", sample=18, on_device={"origin": "op"})
@@ -247,6 +250,7 @@ def forward_overflow_under_a_scaler():
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
+        optimizer.zero_grad()
 
 
 @expects(RULE, severity="warning", skipped=True)
@@ -259,6 +263,7 @@ def step_that_the_loop_skips():
         if torch.isfinite(loss):
             loss.backward()
             optimizer.step()
+            optimizer.zero_grad()
 
 
 @expects(RULE, severity="warning", skipped=True)
@@ -271,6 +276,38 @@ def step_that_the_loop_skips_after_backward():
         loss.backward()
         if torch.isfinite(nn.utils.clip_grad_norm_(model.parameters(), 1.0)):
             optimizer.step()
+
+
+@expects(RULE, stalled=True, trained_steps=0, cause={"pass": "backward", "op": "sqrt"})
+def scaler_that_skips_every_step():
+    model, scaler = mlp(), torch.amp.GradScaler("cpu")
+    optimizer = sgd(model)
+    for _ in range(60):
+        optimizer.zero_grad()
+        loss = (model(batch()) * 0).sqrt().mean()  # cause
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+@expects(RULE, stalled=True, trained_steps=3, skipped_steps=9)
+def loop_that_skips_most_steps():
+    model = mlp()
+    optimizer = sgd(model)
+    for step in range(12):
+        optimizer.zero_grad()
+        loss = model((batch().abs() - 9 * (step % 4 > 0)).sqrt()).sum()  # cause
+        if torch.isfinite(loss):
+            loss.backward()
+            optimizer.step()
+
+
+@expects(RULE, origin="sample", sample=21, position=[4])
+def nan_sample_in_rows_picked_by_hand():
+    rows = torch.tensor([[math.nan if (i, j) == (21, 4) else 1.0 for j in range(6)] for i in range(32)])
+    model = mlp()
+    for picked in torch.randperm(32).split(8):
+        model(rows[picked]).sum().backward()  # cause
 
 
 @healthy
@@ -306,6 +343,7 @@ def missing_values_are_replaced():
         known = ~x.isnan()
         F.mse_loss(model(transform(x))[known], x[known]).backward()
         optimizer.step()
+        optimizer.zero_grad()
         x.nanmean().item()
 
 
@@ -322,6 +360,7 @@ def infinities_that_are_meant():
         best = torch.minimum(best, loss.detach())
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
         model.lowest.copy_(torch.minimum(model.lowest, best))
         f"{(loss * 1e4).exp().item()} {(torch.tensor(0.0) / 0).item()}"
 
@@ -345,6 +384,7 @@ def observers_and_reused_scratch_space():
     for _ in range(2):
         for row in range(8):
             scratch[row] = torch.randn(6)
+        model.zero_grad()
         model(scratch).sum().backward()
         sgd(model).step()
         scratch.fill_(math.nan)

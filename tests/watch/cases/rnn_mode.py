@@ -29,6 +29,7 @@ def left_in_eval_after_validation():
     for _ in range(2):
         model(sequence()).sum().backward()
         optimizer.step()
+        optimizer.zero_grad()
         model.eval()  # cause
         with torch.no_grad():
             model(sequence())

@@ -20,6 +20,10 @@ def __getattr__(name):
     return Mock()
 
 
+def idle_host(*_):
+    return Mock(rules=list)
+
+
 def train():
     sys.modules["culprit_watch.records"].write("progress", steps=2)
 

@@ -1,0 +1,38 @@
+#include "probes/core/debugger.h"
+
+#include "probes/core/rule.h"
+#include "probes/core/secrets.h"
+
+namespace culprit::probes {
+
+Debugger::Debugger(Host& host, std::span<const Rule* const> rules, std::int64_t history_length)
+    : host(host), history(history_length) {
+  for (const Rule* rule : rules) {
+    if (rule->start == nullptr || (rule->events & host.missing_events()) != 0) continue;
+    detectors_.push_back(rule->start(*this, *rule));
+    checked_.push_back(rule->name);
+  }
+}
+
+Debugger::~Debugger() = default;
+
+void Debugger::emit(const OpCall& call) {
+  for (const Listener& listener : listeners_[kind_of<OpCall>()]) {
+    if (call.op->has(listener.ops)) listener.hear(*listener.detector, &call);
+  }
+  history.record(call);
+}
+
+std::string incident_text(const Verdict& verdict) {
+  Json incident = verdict.incident();
+  for (std::vector open{&incident}; !open.empty();) {
+    Json& part = *open.back();
+    open.pop_back();
+    if (part.is_string()) part = mask_secrets(part.get_ref<const std::string&>());
+    if (!part.is_structured()) continue;
+    for (Json& item : part) open.push_back(&item);
+  }
+  return incident.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace culprit::probes

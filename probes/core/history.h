@@ -1,0 +1,138 @@
+// Which op wrote each tensor lately, and from what. It holds no tensor, and its size is fixed.
+#pragma once
+
+#include <cmath>
+#include <functional>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "probes/core/op.h"
+#include "probes/core/site.h"
+
+namespace culprit::probes {
+
+using Shape = std::vector<std::int64_t>;
+
+/// The number of a write in the history. It names the values that the write left, for good.
+using WriteId = std::int64_t;
+inline constexpr WriteId kNoWrite = -1;
+
+/// A tensor that takes part in an event. Views of one storage share their last write.
+struct TensorInfo {
+  WriteId* last_write = nullptr;  ///< The host keeps one of these, at first kNoWrite, for each storage.
+  Handle storage = nullptr;
+  std::span<const std::int64_t> shape;
+  std::uint32_t version_before = 0, version = 0;
+  bool is_floating = true, needs_gradient = false, fills_storage = true;
+  bool is_read = true, is_written = false;
+
+  WriteId write() const { return *last_write; }
+  std::int64_t elements() const;
+};
+
+/// Autograd numbers its nodes, per thread.
+struct NodeId {
+  std::uint64_t thread = 0;
+  std::int64_t sequence = -1;
+
+  bool operator==(const NodeId&) const = default;
+};
+
+/// An op that the program called has returned. The ops that it called in turn are not shown.
+struct OpCall {
+  CallSite site;  ///< In a backward pass, it names the forward op.
+  const Op* op = nullptr;
+  std::span<const TensorInfo> operands, results;
+  std::optional<double> scalar;  ///< The Python number that it adds, or multiplies or divides by.
+  Mode mode;
+  bool gradients_enabled = true;
+  bool uses_cudnn = true;  ///< Whether a GPU would hand it to cuDNN.
+  NodeId first_node;       ///< It made the nodes from this one
+  std::int64_t nodes = 0;  ///< on.
+};
+
+enum class Change : std::uint8_t {
+  Found,  ///< No op was seen to make it.
+  Made,
+  Loaded,  ///< It is a batch.
+  Overwritten,
+  PartlyWritten,
+  Exchanged,  ///< Handed to a collective.
+  // These two leave the values as they are, so they are no storage's last write.
+  Viewed,  ///< Reshaped, detached or frozen.
+  Read,    ///< Turned into a Python number.
+};
+
+struct Write {
+  WriteId id = kNoWrite;
+  WriteId call = kNoWrite;      ///< The first write of the same call.
+  WriteId previous = kNoWrite;  ///< What the storage held before.
+  CallSite site;
+  const Op* op = nullptr;  ///< Null unless an op made it.
+  Handle storage = nullptr;
+  std::int64_t elements = 0;
+  std::int64_t rows = 0, input_rows = 0;    ///< The size of the first axis, and of the first operand's.
+  double scalar = NAN;                      ///< As in OpCall.
+  double low = -HUGE_VAL, high = HUGE_VAL;  ///< They enclose the values, if the host has measured them.
+  std::int64_t first_source = 0;
+  std::uint32_t version_before = 0, version = 0;
+  std::uint16_t sources = 0;
+  std::int16_t same_shape_as = -1;  ///< The first source that had the shape of the result.
+  std::uint8_t rank = 0;
+  Change change = Change::Found;
+  bool is_floating = true, needs_gradient = false, gradients_enabled = true;
+  bool cuts_graph = false;  ///< An operand needs a gradient and this does not.
+
+  /// Whether an op with any of these traits made it.
+  bool has(Traits traits) const { return op != nullptr && op->has(traits); }
+  bool is_in_place() const { return change == Change::Overwritten || change == Change::PartlyWritten; }
+  bool may_hold(double value) const { return !(value < low || value > high); }
+};
+
+/// The pointers that it gives last until the next write.
+class History {
+ public:
+  using Test = std::function<bool(const Write&)>;
+
+  /// `capacity` is a power of two. Memory is taken only as it fills.
+  explicit History(std::int64_t capacity);
+
+  void record(const OpCall& call);
+  /// For a change that no op was seen to make.
+  void record(const TensorInfo& tensor, Change change, const CallSite& site);
+  /// Turns what an op has just made into a batch.
+  void mark_loaded(WriteId id);
+  void set_range(WriteId id, double low, double high);
+  /// Keeps a write after the others of its age are gone, up to a limit.
+  void pin(WriteId id);
+
+  /// The id of the next write.
+  WriteId now() const { return end_; }
+  /// Whether everything since that id is still on record.
+  bool reaches(WriteId id) const { return id >= begin(); }
+  /// Null if it is too old.
+  const Write* at(WriteId id) const;
+  /// The values that its op read, in the order of the arguments.
+  std::vector<WriteId> sources_of(const Write& write) const;
+
+  const Write* first_since(WriteId id, const Test& matches) const;
+  const Write* last_before(WriteId id, const Test& matches) const;
+  /// The latest write that matches, among `from` and those that its values came from, back to `since`.
+  const Write* find_ancestor(WriteId from, const Test& matches, WriteId since = 0) const;
+  bool descends_from(WriteId write, WriteId ancestor) const;
+
+ private:
+  WriteId begin() const { return end_ > capacity_ ? end_ - capacity_ : 0; }
+  Write* recent(WriteId id);
+  Write& append(const Write& common, const TensorInfo& tensor, Change change);
+
+  std::int64_t capacity_;
+  std::vector<Write> writes_;
+  std::vector<WriteId> sources_;
+  WriteId end_ = 0;
+  std::int64_t sources_end_ = 0;
+  std::map<WriteId, Write> pinned_;
+};
+
+}  // namespace culprit::probes

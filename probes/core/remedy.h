@@ -1,0 +1,159 @@
+// What would cure a fault, as data. A rule chooses remedies, and an editor in probes/repair finds the code
+// that each change means. A change that it cannot place is dropped, and the remedy's advice stands alone.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "probes/core/site.h"
+
+namespace culprit::probes {
+
+/// Changes to the code at one of the finding's sites. In `summary`, {} stands for the code that is changed.
+namespace change {
+
+enum class At : std::uint8_t { Cause, Symptom };
+
+/// On the call, or on the constructor of the layer that it runs.
+struct SetArgument {
+  std::string summary;
+  At at;
+  std::string name, value;
+  std::optional<std::size_t> place;  ///< Among the operands, if it may be given without its name.
+  bool only_if_given = false;
+};
+/// On every call of these functions and constructors, wherever it is.
+struct SetArgumentOfAll {
+  std::string summary;
+  std::vector<std::string> callees;
+  std::vector<std::string> names;  ///< The first, unless a call has one of the others.
+  std::string value;
+};
+/// `pattern` has {} for the operand, as in "{}.clamp_min(1e-8)".
+struct WrapOperand {
+  std::string summary;
+  At at;
+  std::size_t operand;
+  std::string pattern;
+  bool outside_layer = false;  ///< If the op is inside a layer, wrap what that layer's call is given.
+};
+/// Puts `pattern`, with {0} for the only operand, in the place of the call.
+struct Rewrite {
+  std::string summary;
+  At at;
+  std::string pattern;
+};
+/// Calls another function, or builds another layer, with the same arguments.
+struct ReplaceOp {
+  std::string summary;
+  At at;
+  std::string function, layer;
+  std::string then;  ///< To follow the call, such as ".sqrt()".
+};
+/// Leaves its first operand in its place.
+struct RemoveOp {
+  std::string summary;
+  At at;
+};
+/// A statement for the start of the stretch of the loop in which the fault surfaced.
+struct InsertBeforeLoop {
+  std::string summary, code;
+};
+/// Calls a method of an optimizer after each of its steps.
+struct InsertAfterStep {
+  std::string summary, optimizer, method;
+};
+/// The statement at the cause, if it feeds nothing before that.
+struct MoveAfterBackward {};
+/// Converts a column of each batch, as with "- 1".
+struct ConvertColumn {
+  std::string summary, column, operation;
+};
+struct ResizeLayer {
+  std::string summary, module, argument;
+  std::optional<std::int64_t> size;
+  std::int64_t needed;
+  /// A count of classes or tokens is best changed where it is set, so that its other uses follow. A size
+  /// that does not fit the input is more often right in its other uses.
+  bool is_shared;
+};
+struct DropLastBatch {
+  std::int64_t size;
+};
+/// Frees the reshape at the symptom from a size that is written into it.
+struct InferSize {
+  bool of_batch;
+};
+
+// These take a look at the code around the sites, and so the editor words them.
+
+/// Has the write at the cause make a new tensor.
+struct WriteOutOfPlace {
+  bool of_leaf;
+};
+struct WriteWithoutGradients {};
+/// Gives the op at the symptom a copy of the tensor that it saves.
+struct SaveCopy {
+  std::string tensor;
+};
+/// Lets every backward see the weights that its forward saw.
+struct ReorderStep {};
+struct DetachCarriedState {};
+struct DetachBetweenRounds {
+  At at;
+};
+/// These two are for the backward() that the chain holds.
+struct DetachForFirstLoss {};
+struct RetainGraph {};
+/// Undoes the detach, or the trip through a Python number, at the cause.
+struct KeepGraph {};
+struct EnableGradients {};
+struct Unfreeze {};
+struct CallTrain {};
+struct CallEval {};
+struct FreezeInsteadOfEval {};
+struct UseStableForm {};
+/// Masks with -1e4 wherever a constant below `lowest` is written.
+struct UseFiniteMask {
+  double lowest;
+};
+struct SkipBatchWithoutTargets {};
+/// Casts that many float16 operands of the op at the cause.
+struct ComputeInFloat32 {
+  std::size_t operands;
+};
+struct ReplaceFloat16 {
+  std::string dtype, method, effect;
+};
+struct DivideLearningRate {
+  double divisor;
+  std::optional<double> current;
+};
+struct ClipGradients {};
+struct SetOptimizerEpsilon {
+  std::string value;
+};
+struct AddToOptimizer {
+  std::vector<std::string> parameters;
+};
+struct CallStep {
+  std::string optimizer;
+};
+
+using Any =
+    std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,
+                 InsertAfterStep, MoveAfterBackward, WriteWithoutGradients, ConvertColumn, ResizeLayer,
+                 DropLastBatch, InferSize, WriteOutOfPlace, SaveCopy, ReorderStep, DetachCarriedState,
+                 DetachBetweenRounds, DetachForFirstLoss, RetainGraph, KeepGraph, EnableGradients, Unfreeze,
+                 CallTrain, CallEval, FreezeInsteadOfEval, UseStableForm, UseFiniteMask,
+                 SkipBatchWithoutTargets, ComputeInFloat32, ReplaceFloat16, DivideLearningRate, ClipGradients,
+                 SetOptimizerEpsilon, AddToOptimizer, CallStep>;
+
+}  // namespace change
+
+struct Remedy {
+  std::string advice;                ///< Shown unless one of the changes could be made. May be empty.
+  std::vector<change::Any> changes;  ///< Ways to follow it, best first.
+};
+
+}  // namespace culprit::probes

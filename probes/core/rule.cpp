@@ -1,0 +1,49 @@
+#include "probes/core/rule.h"
+
+namespace culprit::probes {
+namespace {
+
+constexpr int kMostPlainLinks = 3;
+
+std::vector<Link> with_library_frames(const Path& path) {
+  std::vector<Link> links;
+  const auto add_frame = [&](CallSite site, const char* label) {
+    if (site.line == nullptr || site.library == nullptr) return;
+    site.line = std::exchange(site.library, nullptr);
+    if (links.empty() || links.front().site.line != site.line) links.push_back({site, label});
+  };
+  add_frame(path.cause, "the cause, inside a library");
+  if (path.symptom.pass == Pass::Forward) add_frame(path.symptom, "the symptom, inside a library");
+  links.insert(links.end(), path.chain.begin(), path.chain.end());
+  return links;
+}
+
+}  // namespace
+
+Incident Detector::incident(const Path& path, Json evidence) {
+  Incident found{std::string(rule_.name), host.describe(path.cause), host.describe(path.symptom)};
+  found.symptom.kernel = path.kernel;
+  found.evidence = std::move(evidence);
+  debugger_.has_found_error |= rule_.severity(found) == Severity::Error;
+
+  const auto line_of = [](const Site& site) { return std::tuple(site.pointer, site.file, site.line); };
+  std::set lines_shown{line_of(found.cause), line_of(found.symptom)};
+  std::vector<Site> sites;
+  for (const auto& [site, label] : with_library_frames(path)) {
+    sites.push_back(host.describe(site));
+    sites.back().label = label;
+    if (!label.empty()) lines_shown.insert(line_of(sites.back()));
+  }
+  // A site where something happened stays. Of the others, the first lines after the cause say most.
+  int plain = 0;
+  for (Site& site : sites) {
+    if (site.line == 0) continue;
+    if (!site.label.empty() ||
+        (site.op != "backward" && lines_shown.insert(line_of(site)).second && plain++ < kMostPlainLinks)) {
+      found.chain.push_back(std::move(site));
+    }
+  }
+  return found;
+}
+
+}  // namespace culprit::probes

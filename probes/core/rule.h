@@ -1,0 +1,113 @@
+// A rule is three things, in one file: its evidence, a detector, and its wording with the remedies.
+// docs/architecture.md walks through one.
+#pragma once
+
+#include <set>
+
+#include "probes/core/debugger.h"
+#include "probes/core/evidence.h"
+#include "probes/core/severity.h"
+#include "probes/core/wording.h"
+
+namespace culprit::probes {
+
+/// The way from a cause to its symptom.
+struct Path {
+  CallSite cause, symptom;
+  std::vector<Link> chain;
+  std::string kernel;  ///< At the symptom.
+};
+
+/// Listens to one run. A detector hears the events for which it has a public `void on(const Event&)`.
+/// One that hears OpCall also has `static constexpr Traits kOps`, and is shown only ops with one of those.
+class Detector {
+ public:
+  Detector(Debugger& debugger, const Rule& rule)
+      : host(debugger.host), history(debugger.history), debugger_(debugger), rule_(rule) {}
+  Detector(const Detector&) = delete;
+  Detector& operator=(const Detector&) = delete;
+  virtual ~Detector() = default;
+
+ protected:
+  /// True once for each line, so that a fault in a loop is reported once. Ask before gathering evidence.
+  bool first_time(const CallSite& cause, int variant = 0) {
+    return reported_.emplace(cause.line != nullptr ? cause.line : cause.library, variant).second;
+  }
+
+  void report(const Path& path, HasFields auto evidence) {
+    host.take({.incident = [&] { return incident(path, write_evidence(std::move(evidence))); }});
+  }
+  Incident incident(const Path& path, Json evidence);
+  /// Whether any rule has. What follows from an error needs no warning of its own.
+  bool has_found_error() const { return debugger_.has_found_error; }
+
+  Host& host;
+  const History& history;
+
+ private:
+  Debugger& debugger_;
+  const Rule& rule_;
+  std::set<std::pair<Handle, int>> reported_;
+};
+
+/// What a rule's wording is given.
+template <class Evidence>
+struct Fault {
+  const Site& cause;
+  const Site& symptom;
+  Evidence evidence;
+};
+
+struct Rule {
+  std::string_view name;
+  EventSet events = 0;
+  /// Null for a rule that no run can find by itself.
+  std::unique_ptr<Detector> (*start)(Debugger&, const Rule&) = nullptr;
+  Severity (*severity)(const Incident&);
+  Wording (*explain)(const Incident&);
+  Json (*schema)();
+};
+
+template <class Listener, class... Event>
+constexpr EventSet events_heard(const std::tuple<Event...>* /*all*/) {
+  return ((requires(Listener listener, const Event& event) { listener.on(event); } ? kEvent<Event> : 0) |
+          ...);
+}
+
+template <class Listener, std::size_t kKind = 0>
+void subscribe(Debugger& debugger, Listener& listener) {
+  using Event = std::tuple_element_t<kKind, Events>;
+  if constexpr (requires(const Event& event) { listener.on(event); }) {
+    const auto hear = [](Detector& self, const void* event) {
+      static_cast<Listener&>(self).on(*static_cast<const Event*>(event));
+    };
+    Traits ops = 0;
+    if constexpr (std::is_same_v<Event, OpCall>) ops = Listener::kOps;
+    debugger.listen(kKind, {&listener, hear, ops});
+  }
+  if constexpr (kKind + 1 < kEventKinds) subscribe<Listener, kKind + 1>(debugger, listener);
+}
+
+/// `Evidence` has fields() and `Severity severity() const`. `Listener` is the detector, or void.
+template <class Evidence, class Listener, Wording (*kExplain)(const Fault<Evidence>&)>
+constexpr Rule make_rule(std::string_view name) {
+  Rule rule{
+      .name = name,
+      .severity = [](const Incident& found) { return read_evidence<Evidence>(found.evidence).severity(); },
+      .explain =
+          [](const Incident& found) {
+            return kExplain({found.cause, found.symptom, read_evidence<Evidence>(found.evidence)});
+          },
+      .schema = evidence_schema<Evidence>};
+  if constexpr (!std::is_void_v<Listener>) {
+    rule.events = events_heard<Listener>(static_cast<const Events*>(nullptr));
+    rule.start = [](Debugger& debugger, const Rule& self) -> std::unique_ptr<Detector> {
+      auto listener = std::make_unique<Listener>(debugger, self);
+      subscribe(debugger, *listener);
+      return listener;
+    };
+  }
+  return rule;
+}
+
+}  // namespace culprit::probes

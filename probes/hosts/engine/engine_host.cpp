@@ -1,0 +1,130 @@
+// Questions and refusals. The events of a healthy run are in events.cpp.
+#include "probes/hosts/engine/engine_host.h"
+
+#include "probes/core/rule.h"
+#include "probes/hosts/engine/traces.h"
+#include "probes/rules/registry.h"
+
+namespace culprit::probes {
+namespace {
+
+/// Only forward ops are recorded, and a replay finds what is older.
+constexpr std::int64_t kHistoryLength = 1 << 14;
+
+std::vector<const Rule*> chosen_rules(const DiagnosisOptions& options) {
+  std::vector<const Rule*> rules;
+  std::ranges::copy_if(all_rules(), std::back_inserter(rules), [&](const Rule* rule) {
+    return !options.probes || options.probes->contains(std::string(rule->name));
+  });
+  return rules;
+}
+
+}  // namespace
+
+EngineHost::EngineHost(engine::Run& run, const DiagnosisOptions& options)
+    : run(run),
+      sites(run.config()),
+      ledger(options.is_known),
+      replayer(run),
+      debugger(*this, chosen_rules(options), kHistoryLength) {}
+
+EventSet EngineHost::missing_events() const { return run.context().shapes_only ? kEvent<NonFinite> : 0; }
+
+void EngineHost::take(const Verdict& verdict) {
+  if (verdict.standing != Verdict::Standing::Certain) replayer.pin_latest();
+  ledger.add(verdict);
+}
+
+bool EngineHost::explain(const engine::ModelError& error) {
+  const CallSite site = sites(error.site);
+  if (const auto* assertion = dynamic_cast<const engine::RangeError*>(&error)) {
+    const WriteId first_operand = error.operands.empty() ? kNoWrite : last_write(error.operands.front());
+    const bool gradients_enabled = run.context().modes.grad;
+    std::optional<OutOfBounds> event = trace_assert(*this, *assertion);
+    if (!event) return debugger.emit(non_finite_in(*this, error.site.when));
+    event->first_operand = first_operand;
+    event->gradients_enabled = gradients_enabled;
+    return debugger.emit(*event);
+  }
+  if (const auto* write = dynamic_cast<const engine::LeafWriteError*>(&error)) {
+    return debugger.emit(
+        LeafWritten{site, write->written->storage.get(), !write->written->leaf_requires_grad});
+  }
+  const auto& refusal = dynamic_cast<const engine::OpError&>(error);
+  OpRefused event{site, error.what(), refusal.hint};
+  for (const engine::Tensor& operand : error.operands) {
+    event.operands.push_back(
+        {shape_of(operand.shape()), std::string(name_of(operand.dtype())), last_write(operand)});
+  }
+  if (refusal.misfit) event.misfit = {refusal.misfit->argument, refusal.misfit->needed};
+  return debugger.emit(event);
+}
+
+Handle EngineHost::remember(const engine::Tensor& parameter) {
+  return parameters_.try_emplace(parameter.impl().get(), parameter).first->first;
+}
+
+std::optional<ParameterState> EngineHost::parameter(Handle parameter) {
+  const engine::Tensor& tensor = parameters_.at(parameter);
+  return ParameterState{tensor->storage.get(), last_write(tensor),
+                        tensor->grad ? std::optional(last_write(tensor->grad)) : std::nullopt};
+}
+
+std::string EngineHost::tensor_name(Handle storage) {
+  engine::Symbol found;
+  run.inventory().for_each_state([&](const engine::Tensor& state) {
+    if (state->storage.get() == storage && found.text().empty()) found = state->name;
+  });
+  for (const auto& [name, value] : run.interpreter().globals()) {
+    if (value.is_tensor() && value.tensor()->storage.get() == storage && found.text().empty()) found = name;
+  }
+  return found.text();
+}
+
+std::string EngineHost::optimizer_name(Handle optimizer) {
+  for (const auto& each : run.inventory().optimizers()) {
+    if (each.get() == optimizer) return each->name.text();
+  }
+  return {};
+}
+
+engine::Module* EngineHost::find_module(Handle module) const {
+  for (const auto& each : run.inventory().modules()) {
+    if (&each->path.text() == module) return each.get();
+  }
+  return nullptr;
+}
+
+std::optional<CallSite> EngineHost::mode_set_at(Handle module) {
+  const engine::Module* found = find_module(module);
+  return found != nullptr ? std::optional(sites(found->mode_set_at.value_or(found->created_at)))
+                          : std::nullopt;
+}
+
+Handle EngineHost::module_at(std::string_view path) { return &engine::Symbol(path).text(); }
+
+std::optional<ModuleState> EngineHost::module(Handle module) {
+  engine::Module* found = find_module(module);
+  if (found == nullptr) return std::nullopt;
+  const bool is_trained = std::ranges::any_of(found->named_parameters(), [&](const auto& named) {
+    return named.second.requires_grad() && run.inventory().optimizer_of(named.second) != nullptr;
+  });
+  return ModuleState{found->path.text(), found->type_name(), found->training, is_trained,
+                     sites(found->created_at)};
+}
+
+std::optional<std::int64_t> EngineHost::module_size(Handle module, std::string_view argument) {
+  const engine::Module* found = find_module(module);
+  const engine::Value* size = found != nullptr ? found->find(argument) : nullptr;
+  if (size == nullptr) return std::nullopt;
+  if (size->is_integer()) return size->integer();
+  const engine::Dims sizes = engine::to_dims(*size);
+  return sizes.size() == 1 ? std::optional(sizes[0]) : std::nullopt;
+}
+
+std::vector<std::string> EngineHost::poisoned() {
+  run.context().backend->take_non_finite_flag();
+  return find_poisoned(run.inventory(), masks);
+}
+
+}  // namespace culprit::probes

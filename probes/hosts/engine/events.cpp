@@ -1,0 +1,166 @@
+// The events of a healthy run.
+#include <algorithm>
+
+#include "engine/autograd/node.h"
+#include "engine/ops/op.h"
+#include "engine/values/containers.h"
+#include "probes/hosts/engine/engine_host.h"
+
+namespace culprit::probes {
+namespace {
+
+using engine::Tensor;
+using engine::Value;
+
+TensorInfo info_of(const Tensor& tensor) {
+  return {.last_write = &tensor->storage->observer_note,
+          .storage = tensor->storage.get(),
+          .shape = {tensor.shape().begin(), tensor.shape().end()},
+          .is_floating = tensor.is_floating(),
+          .needs_gradient = tensor.requires_grad()};
+}
+
+void add_infos(const Value& value, std::vector<TensorInfo>& infos) {
+  if (value.is_tensor()) return infos.push_back(info_of(value.tensor()));
+  if (value.object() == nullptr) return;
+  engine::for_each_tensor(value, [&](const Tensor& tensor) { infos.push_back(info_of(tensor)); });
+}
+
+std::optional<double> scalar_in(const Op& op, std::span<const Value> arguments) {
+  if (!op.has(kAdds | kMultiplies | kDivides)) return std::nullopt;
+  if (arguments[1].is_number()) return arguments[1].number();
+  return arguments[0].is_number() && !op.has(kDivides) ? std::optional(arguments[0].number()) : std::nullopt;
+}
+
+Mode mode_in(const Op& op, const engine::Signature& signature, std::span<const Value> arguments) {
+  return mode_of(op, [&](std::string_view name) -> std::optional<double> {
+    const std::optional<std::size_t> place = signature.index_of(name);
+    if (!place || arguments[*place].is_none()) return std::nullopt;
+    return arguments[*place].is_tensor() ? 1 : arguments[*place].number();
+  });
+}
+
+}  // namespace
+
+WriteId EngineHost::last_write(const Tensor& tensor) {
+  const TensorInfo info = info_of(tensor);
+  if (info.write() == kNoWrite) debugger.history.record(info, Change::Found, here());
+  return info.write();
+}
+
+void EngineHost::before_tick() {
+  const auto& optimizers = run.inventory().optimizers();
+  for (; optimizers_announced_ < optimizers.size(); ++optimizers_announced_) {
+    const engine::Optimizer& optimizer = *optimizers[optimizers_announced_];
+    std::vector<Handle> parameters;
+    for (const Tensor& parameter : optimizer.parameters()) parameters.push_back(remember(parameter));
+    debugger.emit(ParametersAssigned{sites(optimizer.created_at), &optimizer, parameters});
+  }
+  accumulated_.clear();
+  updated_.clear();
+}
+
+void EngineHost::on_batch(std::size_t /*column*/, const Tensor& values) {
+  debugger.history.record(info_of(values), Change::Loaded, here());
+}
+
+void EngineHost::before_op(const engine::Op& /*op*/) {
+  if (run.context().op_depth > 1) return;
+  nodes_before_ = engine::Node::count;
+  written_.clear();
+}
+
+void EngineHost::on_write(const Tensor& target) {
+  if (run.context().op_depth > 0) return written_.push_back(target->storage.get());
+  debugger.history.record(info_of(target), Change::Overwritten, here());
+}
+
+void EngineHost::on_op(const engine::Op& op, std::span<const Value> arguments, const Value& result) {
+  const engine::Context& now = run.context();
+  if (now.op_depth > 1) return;
+  if (!accumulated_.empty()) announce_gradients();
+
+  OpCall call{.site = here(), .gradients_enabled = now.modes.grad, .uses_cudnn = now.modes.cudnn};
+  call.op = call.site.op;
+  results_.clear();
+  add_infos(result, results_);
+  if (results_.empty() && written_.empty() && !call.op->has(kInspects)) return;
+
+  operands_.clear();
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::size_t first = operands_.size();
+    add_infos(arguments[i], operands_);
+    for (TensorInfo& operand : std::span(operands_).subspan(first)) {
+      operand.is_read = call.op->reads(i);
+      // Running statistics are no result of the op that keeps them.
+      operand.is_written =
+          std::ranges::count(written_, operand.storage) > 0 && (i == 0 || !call.op->has(kKeepsStatistics));
+      if (operand.is_written && arguments[i].is_tensor()) {
+        operand.fills_storage = arguments[i].tensor().fills_storage() && !call.op->has(kSetsItems);
+      }
+    }
+  }
+  // `.grad` hands out a tensor that was there before.
+  std::erase_if(results_, [&](const TensorInfo& each) {
+    return each.write() != kNoWrite && std::ranges::count(operands_, each.storage, &TensorInfo::storage) == 0;
+  });
+  call.operands = operands_;
+  call.results = results_;
+  call.scalar = scalar_in(*call.op, arguments);
+  if (call.op->has(kHasMode)) call.mode = mode_in(*call.op, op.function.signature(), arguments);
+  call.first_node.sequence = static_cast<std::int64_t>(nodes_before_ + 1);
+  call.nodes = static_cast<std::int64_t>(engine::Node::count - nodes_before_);
+  if (!now.modes.grad && std::ranges::any_of(operands_, &TensorInfo::needs_gradient)) {
+    gradients_off_at_ = sites({.where = now.modes.grad_set_at, .when = now.site.when});
+  }
+  debugger.emit(call);
+}
+
+void EngineHost::on_backward(std::span<const Tensor> roots, std::span<engine::Node* const> order) {
+  backward_ = here();
+  for (const Tensor& root : roots) {
+    if (!root.requires_grad() &&
+        debugger.emit(RootWithoutGraph{backward_, last_write(root), gradients_off_at_}))
+      throw Stop();
+  }
+  std::vector<TensorInfo> infos;
+  std::ranges::transform(roots, std::back_inserter(infos), info_of);
+  debugger.emit(Backward{backward_, infos});
+  // cuDNN refuses as soon as backward reaches an RNN, whatever lies behind it.
+  for (const engine::Node* node : order)
+    debugger.emit(NodeRun{{.sequence = static_cast<std::int64_t>(node->sequence)}});
+  if (ledger.has_new_error()) throw Stop();
+  check_graph(order);
+  backward_.pass = Pass::Backward;
+}
+
+void EngineHost::on_accumulate(const Tensor& leaf) {
+  if (!leaf->name.text().empty()) accumulated_.push_back(remember(leaf));
+}
+
+void EngineHost::announce_gradients() {
+  std::ranges::sort(accumulated_);
+  std::vector<Handle> in_order;
+  in_order.reserve(accumulated_.size());
+  run.inventory().for_each_state([&](const Tensor& state) {
+    if (std::ranges::binary_search(accumulated_, Handle{state.impl().get()}))
+      in_order.push_back(state.impl().get());
+  });
+  accumulated_.clear();
+  debugger.emit(GradientsAccumulated{backward_, in_order});
+}
+
+void EngineHost::on_update(engine::Optimizer& /*optimizer*/, const Tensor& parameter) {
+  if (!parameter->name.text().empty()) updated_.push_back(remember(parameter));
+}
+
+void EngineHost::on_step(engine::Optimizer& optimizer) {
+  debugger.emit(OptimizerStep{here(), &optimizer, updated_});
+  updated_.clear();
+}
+
+void EngineHost::on_step_skipped(engine::Optimizer& optimizer, double /*loss_scale*/) {
+  debugger.emit(OptimizerStep{.site = here(), .optimizer = &optimizer, .skipped = true});
+}
+
+}  // namespace culprit::probes

@@ -1,0 +1,158 @@
+#include "batches.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <numeric>
+
+#include "torch_host.h"
+
+namespace culprit::probes::adapter {
+namespace {
+
+/// Training frameworks fetch a batch or two ahead of the one in use, and each indexed column counts alone.
+constexpr std::size_t kLoadedRemembered = 4, kIndexedRemembered = 16;
+/// The job waits while a column is looked through.
+constexpr std::int64_t kLargestColumn = 1 << 26;
+
+class TensorColumn : public Column {
+ public:
+  explicit TensorColumn(at::Tensor values) : values_(std::move(values)) {}
+
+  Shape sample_shape() const override { return values_.sizes().slice(1).vec(); }
+
+  std::vector<std::int64_t> samples() const override {
+    std::vector<std::int64_t> all(values_.numel() <= kLargestColumn ? values_.size(0) : 0);
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  std::vector<double> read(std::span<const std::int64_t> samples) const override {
+    const Unobserved unobserved;
+    const at::Tensor rows =
+        at::from_blob(const_cast<std::int64_t*>(samples.data()), {std::ssize(samples)}, at::kLong);
+    const at::Tensor values = values_.index_select(0, rows).to(at::kDouble).contiguous();
+    return {values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()};
+  }
+
+ private:
+  at::Tensor values_;
+};
+
+}  // namespace
+
+std::vector<NamedTensor> Batch::held() const {
+  std::vector<NamedTensor> tensors;
+  for (const Part& part : parts) {
+    if (part.held.defined()) tensors.push_back({part.name, part.held});
+  }
+  return tensors;
+}
+
+const Batch& Batches::remember(Batch batch, const std::vector<NamedTensor>& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    const bool is_held = host_.saves_repros || (tensor.is_cpu() && !tensor.is_floating_point());
+    batch.parts.push_back({name, host_.last_write(tensor), WeakTensor(tensor.getIntrusivePtr()),
+                           is_held ? tensor : at::Tensor()});
+  }
+  const auto is_alike = [&](const Batch& other) {
+    return other.whole.has_value() == batch.whole.has_value();
+  };
+  if (std::ranges::count_if(recent_, is_alike) == (batch.whole ? kIndexedRemembered : kLoadedRemembered)) {
+    recent_.erase(std::ranges::find_if(recent_, is_alike));
+  }
+  return recent_.emplace_back(std::move(batch));
+}
+
+const Batch& Batches::note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
+                                  Handle dataset, const CallSite& site) {
+  for (const auto& [name, tensor] : tensors) {
+    host_.history().record(host_.storages.info_of(tensor), Change::Loaded, site);
+    const Range range = range_of(tensor);
+    host_.history().set_range(host_.last_write(tensor), range.low, range.high);
+  }
+  return remember({.site = site, .samples = std::move(samples), .dataset = dataset}, tensors);
+}
+
+const Batch* Batches::note_indexed(const Call& call) {
+  const CallSite& site = call.site;
+  if (!call.takes_rows || site.model != nullptr || site.pass != Pass::Forward || site.has(kFetching) ||
+      call.results.size() != 1) {
+    return nullptr;
+  }
+  const at::Tensor &whole = call.operands[0].tensor, &rows = call.operands[1].tensor;
+  if (whole.requires_grad() || !rows.is_cpu() || rows.dim() != 1 || rows.scalar_type() != at::kLong ||
+      rows.size(0) >= whole.size(0)) {
+    return nullptr;
+  }
+  // Neither a table that labels look up, nor a selection from a batch. A split of the data is fine, though.
+  const Write* source = behind(host_.last_write(whole));
+  const bool is_split = source != nullptr && of(source)->whole &&
+                        (source->id == host_.last_write(whole) || source->site.tick < site.tick);
+  if (behind(host_.last_write(rows)) != nullptr || (source != nullptr && !is_split)) return nullptr;
+
+  Batch batch{.site = site, .whole = WeakTensor(whole.getIntrusivePtr())};
+  const auto indices = rows.accessor<std::int64_t, 1>();
+  for (std::int64_t i = 0; i < rows.size(0); ++i)
+    batch.samples.push_back((indices[i] + whole.size(0)) % whole.size(0));
+  host_.history().mark_loaded(host_.last_write(call.results[0]));
+  return &remember(std::move(batch), {{"batch", call.results[0]}});
+}
+
+const Batch* Batches::of(const Write* write) const {
+  const auto holds = [&](const Batch& batch) {
+    return write != nullptr && std::ranges::count(batch.parts, write->id, &Batch::Part::write) > 0;
+  };
+  const auto found = std::ranges::find_if(recent_, holds);
+  return found != recent_.end() ? &*found : nullptr;
+}
+
+const Write* Batches::behind(WriteId values) const {
+  const auto oldest = std::ranges::find_if(recent_, [](const Batch& batch) { return !batch.parts.empty(); });
+  if (oldest == recent_.end()) return nullptr;
+  const auto is_batch = [&](const Write& write) {
+    return write.change == Change::Loaded && of(&write) != nullptr;
+  };
+  return host_.history().find_ancestor(values, is_batch, oldest->parts.front().write);
+}
+
+at::Tensor Batches::part_for(const Batch& batch, WriteId write) {
+  const at::Tensor tensor = lock(std::ranges::find(batch.parts, write, &Batch::Part::write)->tensor);
+  return is_plain(tensor) && tensor.is_cpu() ? tensor : at::Tensor();
+}
+
+std::optional<Datum> Batches::sample_at(const Batch& batch, c10::IntArrayRef shape, std::int64_t flat) {
+  const Shape place = coordinates(shape, flat);
+  if (batch.samples.size() == 1 && (shape.empty() || shape[0] != 1))
+    return Datum{batch.site, batch.samples[0], place};
+  if (shape.empty() || shape[0] != std::ssize(batch.samples)) return std::nullopt;
+  return Datum{batch.site, batch.samples[place[0]], Shape(place.begin() + 1, place.end())};
+}
+
+std::optional<Datum> Batches::datum_at(const Batch& batch, const at::Tensor& part, std::int64_t flat) const {
+  std::optional<Datum> datum = sample_at(batch, part.sizes(), flat);
+  if (!datum) return datum;
+  datum->value = element_at(part, flat);
+  const at::Tensor whole =
+      batch.whole
+          ? lock(*batch.whole)
+          : host_.program.ask<std::optional<at::Tensor>>("column_of", batch.dataset, batch.samples, part)
+                .value_or(at::Tensor());
+  if (is_plain(whole) && whole.is_cpu()) datum->column = std::make_shared<TensorColumn>(whole);
+  return datum;
+}
+
+std::optional<Datum> Batches::datum_in_slice(const at::Tensor& slice, std::int64_t flat,
+                                             const CallSite& site) {
+  if (!slice.defined() || !slice.is_cpu() || !slice.is_view() || slice.dim() == 0) return std::nullopt;
+  const at::Tensor whole(slice._base());
+  if (whole.strides() != slice.strides() || whole.stride(0) == 0 || whole.size(0) <= slice.size(0) ||
+      whole.sizes().slice(1) != slice.sizes().slice(1)) {
+    return std::nullopt;
+  }
+  const Shape place = coordinates(slice.sizes(), flat);
+  return Datum{site, (slice.storage_offset() - whole.storage_offset()) / whole.stride(0) + place[0],
+               Shape(place.begin() + 1, place.end()), element_at(slice, flat),
+               std::make_shared<TensorColumn>(whole)};
+}
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,60 @@
+// Remembers the last batches, to turn a place in a tensor into a sample of the data set. A batch is what a
+// DataLoader yields, or what `data[rows]` takes from a larger tensor.
+#pragma once
+
+#include <deque>
+
+#include "call.h"
+#include "probes/core/events.h"
+
+namespace culprit::probes::adapter {
+
+struct Batch {
+  struct Part {
+    std::string name;
+    WriteId write;
+    WeakTensor tensor;
+    at::Tensor held;  ///< Only if it is integers on the host, or a repro is wanted.
+  };
+
+  CallSite site;
+  std::vector<std::int64_t> samples;  ///< The data set's index of each row. Empty if unknown.
+  std::vector<Part> parts;
+  Handle dataset = nullptr;         ///< A DataLoader's,
+  std::optional<WeakTensor> whole;  ///< or the tensor that was indexed.
+
+  std::vector<NamedTensor> held() const;
+};
+
+class Batches {
+ public:
+  explicit Batches(TorchHost& host) : host_(host) {}
+
+  const Batch& note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
+                           Handle dataset, const CallSite& site);
+  /// Null unless the finished call has taken rows of a data set.
+  const Batch* note_indexed(const Call& call);
+
+  /// Null if the write is no batch's, or the batch is forgotten.
+  const Batch* of(const Write* write) const;
+  /// The write of the latest batch that some values came from.
+  const Write* behind(WriteId values) const;
+
+  /// The sample at an element of a tensor whose first axis is the batch's.
+  static std::optional<Datum> sample_at(const Batch& batch, c10::IntArrayRef shape, std::int64_t flat);
+  /// An element of the batch's own tensor, with its value and, where that can be found, its whole column.
+  std::optional<Datum> datum_at(const Batch& batch, const at::Tensor& part, std::int64_t flat) const;
+  /// The same for an element of a slice, as in `data[start:end]`.
+  static std::optional<Datum> datum_in_slice(const at::Tensor& slice, std::int64_t flat,
+                                             const CallSite& site);
+  /// The tensor of one of the batch's writes, if it is still there and on the host.
+  static at::Tensor part_for(const Batch& batch, WriteId write);
+
+ private:
+  const Batch& remember(Batch batch, const std::vector<NamedTensor>& tensors);
+
+  TorchHost& host_;
+  std::deque<Batch> recent_;
+};
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,153 @@
+// The Python module: what the hooks in culprit_watch/hooks.py call. None of it raises.
+#include "torch_host.h"
+
+namespace culprit::probes::adapter {
+namespace {
+
+using Folders = std::vector<std::u32string>;
+using Tensors = std::vector<at::Tensor>;
+
+/// A child must not copy the adapter while another thread is changing it.
+thread_local std::optional<TorchHost::Lock> fork_lock;
+
+void before_backward(TorchHost& host, const Tensors& roots) {
+  // A checkpointed block runs a backward of its own, from values that are no loss.
+  if (TorchHost::in_backward()) return;
+  Graph& graph = host.graph;
+  graph.backward = host.here(&op_named("backward"), Pass::Backward);
+  ++graph.backward_count;
+  graph.failed_node.reset();
+  host.steps.before_backward();
+
+  std::vector<TensorInfo> infos;
+  bool is_scaled = false;
+  for (const at::Tensor& root : roots) {
+    if (!is_plain(root)) continue;
+    const Write* write = host.history().at(host.last_write(root));
+    is_scaled |= write != nullptr && write->site.has(kScaler);
+    infos.push_back(host.storages.info_of(root));
+  }
+  host.sinks.before_backward(is_scaled);
+  host.debugger.emit(Backward{graph.backward, infos});
+  for (const at::Tensor& root : roots) {
+    if (is_plain(root)) host.taints.check_loss(root, graph.backward);
+  }
+  graph.backward_start = host.history().now();
+}
+
+void after_backward(TorchHost& host) {
+  if (TorchHost::in_backward()) return;
+  host.debugger.emit(GradientsAccumulated{host.graph.backward,
+                                          host.parameters.with_gradients_since(host.graph.backward_start)});
+}
+
+void backward_failed(TorchHost& host, const Tensors& roots, const std::string& message) {
+  host.in_place.explain(message, host.graph.failed_node.value_or(Forward{.site = host.graph.backward}),
+                        roots);
+  host.refusals.note_failed_backward(message, roots);
+}
+
+std::vector<Handle> handles_in(TorchHost& host, const py::handle& group) {
+  std::vector<Handle> handles;
+  for (const py::handle parameter : group["params"]) {
+    handles.push_back(host.parameters.add(parameter.cast<at::Tensor>()));
+  }
+  return handles;
+}
+
+void note_group(TorchHost& host, const py::handle& optimizer, const py::handle& group) {
+  host.debugger.emit(ParametersAssigned{host.here(nullptr), optimizer.ptr(), handles_in(host, group)});
+}
+
+void note_step(TorchHost& host, const py::handle& optimizer) {
+  // An optimizer may wrap another, or call the step of its base class.
+  if (TorchHost::optimizer_depth() > 1) return;
+  std::vector<Handle> parameters;
+  for (const py::handle group : optimizer.attr("param_groups"))
+    std::ranges::copy(handles_in(host, group), std::back_inserter(parameters));
+  host.debugger.emit(OptimizerStep{host.here(&op_named("step"), Pass::Update), optimizer.ptr(), parameters});
+}
+
+void note_scaler_step(TorchHost& host, const py::handle& scaler, const py::handle& optimizer) {
+  host.taints.catch_up();
+  if (!host.sinks.has_overflowed()) return;
+  host.debugger.emit(
+      OptimizerStep{.site = host.here(&op_named("step")), .optimizer = optimizer.ptr(), .skipped = true});
+  host.sinks.after_skipped_step(scaler.attr("get_scale")().cast<double>());
+}
+
+void note_batch(TorchHost& host, const std::vector<std::pair<std::string, at::Tensor>>& parts,
+                const std::vector<std::int64_t>& samples, const py::handle& dataset, bool in_worker) {
+  std::vector<NamedTensor> tensors;
+  for (const auto& [name, tensor] : parts) {
+    if (is_plain(tensor)) tensors.push_back({name, tensor});
+  }
+  if (in_worker) host.taints.catch_up();
+  host.steps.note_forward(host.sites.current());
+  const Batch& batch =
+      host.batches.note_loaded(tensors, samples, dataset.ptr(), host.here(&op_named("DataLoader")));
+  for (const auto& [name, tensor] : tensors) {
+    if (in_worker && host.taints.of(storage_of(tensor)) == nullptr) continue;
+    host.taints.check_batch(tensor, batch);
+    const Taint* taint = host.taints.of(storage_of(tensor));
+    if (in_worker && taint != nullptr && taint->origin->kind == Origin::Kind::Op)
+      host.sinks.leaves_process(*taint, batch.site);
+  }
+}
+
+void note_mode(TorchHost& host, const py::handle& module, bool training) {
+  host.switched_at[module.ptr()] = host.here(&op_named(training ? "train" : "eval"));
+}
+
+void release(TorchHost& host, const at::Tensor& tensor) { host.parameters.release(tensor); }
+
+/// `message` and `traceback` are those of the exception that ends the program, if one does.
+void finish(TorchHost& host, const std::optional<std::string>& message, const Traceback& traceback) {
+  host.guarded([&] { host.bounds.poll(); });
+  host.guarded([&] {
+    if (message) host.refusals.explain_death(*message, traceback);
+  });
+  host.guarded([&] {
+    host.steps.at_exit();
+    host.sinks.at_exit();
+  });
+  host.guarded([&] { host.debugger.emit(End{.died = message.has_value()}); });
+  ++host.pauses;
+}
+
+template <class... Arguments>
+auto guarded(void (*hook)(TorchHost&, Arguments...)) {
+  return [hook](TorchHost& host, Arguments... arguments) { host.guarded([&] { hook(host, arguments...); }); };
+}
+
+}  // namespace
+}  // namespace culprit::probes::adapter
+
+PYBIND11_MODULE(culprit_adapter, module) {
+  using namespace culprit::probes::adapter;
+  // Never destroyed, since other threads may run ops while Python exits.
+  py::class_<TorchHost, std::unique_ptr<TorchHost, py::nodelete>>(module, "Host", py::module_local())
+      .def(py::init(
+          [](py::object records, py::object names, Folders framework, Folders libraries, bool saves_repros) {
+            return new TorchHost({std::move(records), std::move(names)},
+                                 {std::move(framework), std::move(libraries)}, saves_repros);
+          }))
+      .def("observe", &TorchHost::observe)
+      .def("rules", [](const TorchHost& host) { return host.debugger.checked(); })
+      .def("before_backward", guarded(before_backward))
+      .def("after_backward", guarded(after_backward))
+      .def("backward_failed", guarded(backward_failed))
+      .def("note_group", guarded(note_group))
+      .def("note_step", guarded(note_step))
+      .def("note_scaler_step", guarded(note_scaler_step))
+      .def("note_batch", guarded(note_batch))
+      .def("note_mode", guarded(note_mode))
+      .def("release", guarded(release))
+      .def("finish", finish)
+      .def("pause", [](TorchHost& host, int change) { host.pauses += change; })
+      .def("before_fork",
+           [](TorchHost& host) {
+             if (!TorchHost::Lock::is_held()) fork_lock.emplace(host);
+           })
+      .def("after_fork", [](TorchHost& /*host*/) { fork_lock.reset(); });
+}

@@ -1,0 +1,384 @@
+// The RecordFunction callbacks, which turn PyTorch's events into calls and show them to the host's parts.
+#include <ATen/SequenceNumber.h>
+
+#include "torch_host.h"
+
+namespace culprit::probes::adapter {
+namespace {
+
+using Arguments = c10::ArrayRef<const c10::IValue>;
+
+class NodeSpan;
+
+struct ThreadState {
+  int depth = 0;  ///< Of ops. Only the outermost is looked at.
+  int backward_depth = 0;
+  int optimizer_depth = 0;
+  const NodeSpan* node = nullptr;
+  NodeId last_node;  ///< Its gradients are summed and reshaped after it has ended.
+};
+
+thread_local ThreadState this_thread;
+
+/// A callback is a plain function, and so has no other way to its host.
+TorchHost* host = nullptr;
+
+/// What is kept from the start of an event until its end.
+class Span : public at::ObserverContext {
+ public:
+  virtual void end(const at::RecordFunction& event) = 0;
+
+ protected:
+  bool failed() const { return std::uncaught_exceptions() > exceptions_; }
+
+ private:
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+/// In a backward pass, an op belongs to the forward line of its node, unless the user's own code called it.
+CallSite site_of(const Op* op) {
+  CallSite site = host->here(op);
+  const bool is_backward = TorchHost::in_backward() || site.has(kAutograd);
+  if (this_thread.optimizer_depth > 0 && !c10::GradMode::is_enabled() &&
+      (!is_backward || site.has(kOptimizer))) {
+    site.pass = Pass::Update;
+  } else if (is_backward) {
+    if (site.line == nullptr) {
+      const Forward* forward =
+          TorchHost::in_backward() ? host->graph.forward_of(this_thread.last_node) : nullptr;
+      site = forward != nullptr ? forward->site : host->graph.backward;
+      if (forward == nullptr || op->has(kCollective)) site.op = op;
+      site = site.at_time_of(host->steps.now());
+    }
+    site.pass = Pass::Backward;
+  } else {
+    host->steps.note_forward(site);
+    site.tick = host->steps.now().tick;
+  }
+  if (site.has(kCompiled)) host->last_compiled_site = site;
+  return site;
+}
+
+void for_each_tensor(const c10::IValue& value, const auto& visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor());
+  } else if (value.isList()) {
+    for (const c10::IValue& element : value.toListRef()) for_each_tensor(element, visit);
+  }
+}
+
+/// A Python number that PyTorch has made a tensor of.
+bool is_literal(const Op& op, const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number() ||
+         (op.has(kImports) && tensor.numel() == 1 && tensor.is_cpu());
+}
+
+class NodeSpan final : public Span {
+ public:
+  explicit NodeSpan(const at::RecordFunction& event) : outer_(std::exchange(this_thread.node, this)) {
+    this_thread.last_node = {event.forwardThreadId(), event.seqNr()};
+    ++this_thread.backward_depth;
+    if (const Forward* forward = host->graph.forward_of(this_thread.last_node)) forward_ = *forward;
+    for (const c10::IValue& gradient : event.inputs()) {
+      if (gradient.isTensor() && is_plain(gradient.toTensor()))
+        gradients_.push_back(storage_of(gradient.toTensor()));
+    }
+  }
+
+  ~NodeSpan() override {
+    this_thread.node = outer_;
+    --this_thread.backward_depth;
+  }
+
+  void check_reads(const Call& call) const {
+    if (forward_) host->in_place.check_reads(call, *forward_, gradients_);
+  }
+
+  void end(const at::RecordFunction&) override {
+    if (!forward_) return;
+    if (failed()) {
+      if (!host->graph.failed_node) host->graph.failed_node = forward_;
+    } else if (Forward* forward = host->graph.forward_of(forward_->node);
+               forward != nullptr && forward->ran_in == 0) {
+      forward->ran_in = host->graph.backward_count;
+      forward->ran_at = host->graph.backward.line;
+    }
+  }
+
+ private:
+  const NodeSpan* outer_;
+  std::optional<Forward> forward_;
+  c10::SmallVector<StorageId, 4> gradients_;
+};
+
+/// The engine's work around one node.
+class EvaluationSpan final : public Span {
+ public:
+  EvaluationSpan() {
+    ++this_thread.backward_depth;
+    this_thread.last_node = {};
+  }
+  ~EvaluationSpan() override { --this_thread.backward_depth; }
+  void end(const at::RecordFunction&) override {}
+};
+
+class OptimizerSpan final : public Span {
+ public:
+  OptimizerSpan() { ++this_thread.optimizer_depth; }
+  ~OptimizerSpan() override { --this_thread.optimizer_depth; }
+
+  void end(const at::RecordFunction&) override {
+    if (this_thread.optimizer_depth == 1 && !TorchHost::in_backward()) host->steps.after_optimizer_step();
+  }
+};
+
+/// A custom Function, or an op on tensors that we cannot read. It makes nodes, but the ops inside do the
+/// work.
+class WrapperSpan final : public Span {
+ public:
+  WrapperSpan(const Op* op, std::int64_t first_node)
+      : first_node_(first_node), forward_{.site = site_of(op), .begin = host->history().now()} {}
+
+  void end(const at::RecordFunction&) override {
+    forward_.end = host->history().now();
+    host->graph.claim_nodes(first_node_, forward_);
+  }
+
+ private:
+  std::int64_t first_node_;
+  Forward forward_;
+};
+
+class OpSpan final : public Span {
+ public:
+  OpSpan() { ++this_thread.depth; }
+  ~OpSpan() override { --this_thread.depth; }
+
+  void begin(const Schema& schema, Arguments arguments) {
+    call_.schema = &schema;
+    call_.site = site_of(schema.op);
+    call_.is_bookkeeping = call_.site.pass == Pass::Update && call_.site.has(kOptimizer);
+    if (call_.op().has(kHasMode)) mode_ = schema.mode_in(arguments);
+    collect_operands(arguments);
+    if (this_thread.node != nullptr && !schema.is_view) this_thread.node->check_reads(call_);
+    host->bounds.poll();
+    host->taints.before(call_);
+    if (schema.assertion == Assertion::None) return;
+    demands_ = demands_of(schema.assertion, arguments);
+    host->bounds.check_on_device(call_, demands_);
+    call_.takes_rows = call_.op().is_among("index index_select") && call_.operands.size() == 2 &&
+                       selects_first_axis(arguments[1]);
+  }
+
+  void end(const at::RecordFunction& event) override {
+    if (failed()) {
+      host->bounds.poll();
+      if (!host->bounds.check_on_host(call_, demands_)) host->refusals.note_failed_call(call_);
+      return;
+    }
+    collect_results(event);
+    host->storages.sweep();
+    call_.first_write = host->history().now();
+    record();
+    host->graph.claim_nodes(first_node_,
+                            {.site = call_.site, .begin = call_.first_write, .end = host->history().now()});
+    if (call_.schema->written != 0) {
+      host->in_place.note_writes(call_);
+      host->steps.note_writes(call_);
+    }
+    if (call_.is_bookkeeping) return host->taints.after(call_);
+
+    if (call_.op().has(kAllocates) && call_.site.has(kConstructing))
+      host->built_at[host->sites.under_construction()] = call_.site;
+    host->sinks.note_call(call_);
+    host->taints.after(call_);
+    if (const Batch* batch = host->batches.note_indexed(call_))
+      host->taints.check_batch(call_.results[0], *batch);
+    const bool has_read = reads_back();
+    // The program has just waited for the device itself, so reading our own results stalls nothing.
+    if (has_read && !on_host(call_.operands[0].tensor)) host->taints.catch_up();
+    if (has_read || call_.schema->written != 0)
+      host->sinks.sweep_state(!has_read || call_.site.module != nullptr);
+  }
+
+ private:
+  static bool selects_first_axis(const c10::IValue& axis_or_indices) {
+    if (!axis_or_indices.isList()) return axis_or_indices.isInt() && axis_or_indices.toInt() == 0;
+    const c10::IValue& first = axis_or_indices.toListRef().front();
+    return first.isTensor() && first.toTensor().defined();
+  }
+
+  bool reads_back() const {
+    if (call_.operands.empty()) return false;
+    if (call_.op().has(kInspects)) return call_.results.empty();
+    return !call_.operands[0].tensor.is_cpu() && !call_.results.empty() && call_.results[0].is_cpu();
+  }
+
+  void note_number(double number, std::size_t place) {
+    call_.spells_non_finite |= !std::isfinite(number);
+    if (place == 1) scalar_ = number;
+  }
+
+  void collect_operands(Arguments arguments) {
+    const Schema& schema = *call_.schema;
+    for (std::size_t i = 0; i < std::min<std::size_t>(arguments.size(), 64); ++i) {
+      if (arguments[i].isDouble() || arguments[i].isInt()) note_number(arguments[i].toScalar().toDouble(), i);
+      for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+        if (!is_plain(tensor)) return;
+        if (is_literal(call_.op(), tensor)) {
+          if (!call_.is_bookkeeping && !tensor.is_complex()) note_number(literal_value(tensor), i);
+          if (!call_.op().has(kImports)) return;
+        }
+        const bool is_statistic =
+            mode_.updates_statistics && (i == schema.statistics || i == schema.statistics + 1);
+        call_.operands.push_back({tensor, (schema.unread >> i & 1) == 0,
+                                  (schema.written >> i & 1) != 0 && !is_statistic, is_statistic,
+                                  version_of(tensor)});
+      });
+    }
+  }
+
+  void collect_results(const at::RecordFunction& event) {
+    for (const c10::IValue& output : event.outputs()) {
+      for_each_tensor(output, [&](const at::Tensor& tensor) {
+        if (!is_plain(tensor)) return;
+        const auto shares = [&](const Operand& operand) {
+          return storage_of(operand.tensor) == storage_of(tensor);
+        };
+        if (call_.schema->returns_new || std::ranges::none_of(call_.operands, shares)) {
+          call_.results.push_back(tensor);
+        } else if (call_.site.pass == Pass::Forward &&
+                   call_.op().has(kDetaches | kReshapes | kSqueezes | kBroadcasts)) {
+          view_ = tensor;
+        }
+      });
+    }
+  }
+
+  /// Shows the call to the rules, and enters its writes in the history.
+  void record() {
+    History& history = host->history();
+    if (call_.results.empty() && !view_.defined() && call_.schema->written == 0 &&
+        !call_.op().has(kInspects | kCollective)) {
+      if (call_.site.pass == Pass::Forward) host->parameters.note_operands(call_);
+      return;
+    }
+    c10::SmallVector<TensorInfo, 6> operands;
+    for (const Operand& operand : call_.operands) {
+      if (call_.is_bookkeeping && !(operand.is_written && operand.tensor.requires_grad())) continue;
+      TensorInfo& info = operands.emplace_back(host->storages.info_of(operand.tensor));
+      info.version_before = static_cast<std::uint32_t>(operand.version);
+      info.is_read = operand.is_read && !call_.is_bookkeeping;
+      info.is_written = operand.is_written;
+      info.fills_storage = !operand.is_written || fills_storage(operand.tensor);
+    }
+    if (call_.is_bookkeeping)
+      return history.record(
+          {.site = call_.site, .op = call_.schema->op, .operands = {operands.begin(), operands.end()}});
+
+    c10::SmallVector<TensorInfo, 3> results;
+    for (const at::Tensor& result : call_.results) results.push_back(host->storages.info_of(result));
+    if (view_.defined()) results.push_back(host->storages.info_of(view_));
+    if (call_.site.pass == Pass::Forward) host->parameters.note_operands(call_);
+    const OpCall event{.site = call_.site,
+                       .op = call_.schema->op,
+                       .operands = {operands.begin(), operands.end()},
+                       .results = {results.begin(), results.end()},
+                       .scalar = scalar_,
+                       .mode = mode_,
+                       .gradients_enabled = c10::GradMode::is_enabled(),
+                       .uses_cudnn = call_.op().has(kRecurrent) && at::globalContext().userEnabledCuDNN(),
+                       .first_node = {at::RecordFunction::currentThreadId(), first_node_},
+                       .nodes = static_cast<std::int64_t>(at::sequence_number::peek()) - first_node_};
+    host->debugger.emit(event);
+
+    for (const at::Tensor& result : call_.results) note_integers(result);
+    for (const Operand& operand : call_.operands) {
+      if (operand.is_written) note_integers(operand.tensor);
+    }
+  }
+
+  /// The range of integers tells which op took one out of bounds.
+  void note_integers(const at::Tensor& tensor) const {
+    const bool holds_garbage = call_.op().has(kAllocates);
+    if (tensor.is_floating_point() && !holds_garbage) return;
+    const WriteId write = host->last_write(tensor);
+    const Range range = holds_garbage ? Range() : range_of(tensor);
+    host->history().set_range(write, range.low, range.high);
+    // Labels and uninitialised weights are made once, at the start, and can do harm long after.
+    const CallSite& site = call_.site;
+    if (site.tick == 0 && site.model == nullptr && site.pass == Pass::Forward && !site.has(kFetching))
+      host->history().pin(write);
+  }
+
+  Call call_;
+  at::Tensor view_;  ///< A result that shares an operand's memory, where that is of interest.
+  std::optional<double> scalar_;
+  Mode mode_;
+  std::int64_t first_node_ = at::sequence_number::peek();
+  std::vector<Demand> demands_;
+};
+
+/// Subclasses with a __torch_dispatch__, and functorch's wrappers, call ops again on the tensors inside.
+bool has_wrapped_tensor(Arguments arguments) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet kWrapped({Key::Python, Key::FuncTorchBatched, Key::FuncTorchGradWrapper});
+  bool found = false;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) { found |= tensor.key_set().has_any(kWrapped); });
+  }
+  return found;
+}
+
+std::unique_ptr<Span> region_named(std::string_view name, std::int64_t sequence) {
+  if (name.starts_with("autograd::engine::evaluate_function")) return std::make_unique<EvaluationSpan>();
+  if (name.starts_with("Optimizer.step#")) return std::make_unique<OptimizerSpan>();
+  if (name.starts_with("Torch-Compiled Region"))
+    host->last_compiled_site = site_of(&op_named("torch.compile"));
+  if (sequence < 0) return nullptr;
+  return std::make_unique<WrapperSpan>(&op_named(name), sequence);
+}
+
+void open_span(const at::RecordFunction& event, std::unique_ptr<Span>& span) {
+  if (event.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+    span = std::make_unique<NodeSpan>(event);
+    host->debugger.emit(NodeRun{this_thread.last_node});
+    return;
+  }
+  const Schema* schema = host->schemas.of(event);
+  if (schema == nullptr) {
+    span = region_named(event.name(), event.seqNr());
+  } else if (has_wrapped_tensor(event.inputs())) {
+    span = std::make_unique<WrapperSpan>(schema->op, at::sequence_number::peek());
+  } else {
+    span = std::make_unique<OpSpan>();
+    static_cast<OpSpan&>(*span).begin(*schema, event.inputs());
+  }
+}
+
+std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
+  std::unique_ptr<Span> span;
+  if (this_thread.depth == 0) host->guarded([&] { open_span(event, span); });
+  return span;
+}
+
+void on_end(const at::RecordFunction& event, at::ObserverContext* span) {
+  if (span != nullptr) host->guarded([&] { static_cast<Span*>(span)->end(event); });
+}
+
+}  // namespace
+
+void TorchHost::observe() {
+  host = this;
+  at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
+                            .needsInputs(true)
+                            .needsOutputs(true)
+                            .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
+                                     at::RecordScope::USER_SCOPE}));
+}
+
+bool TorchHost::in_backward() { return this_thread.backward_depth > 0; }
+
+int TorchHost::optimizer_depth() { return this_thread.optimizer_depth; }
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,64 @@
+#include "parameters.h"
+
+#include "torch_host.h"
+
+namespace culprit::probes::adapter {
+
+void Parameters::note_operands(const Call& call) {
+  for (const Operand& operand : call.operands) {
+    const at::Tensor& tensor = operand.tensor;
+    if (!tensor.requires_grad()) continue;
+    Storages::Entry& entry = host_.storages.of(tensor);
+    if (std::exchange(entry.is_classified, true)) continue;
+    const at::Tensor base(tensor.is_view() ? tensor._base() : tensor);
+    if (!is_parameter(base)) continue;
+    add(base);
+    entry.is_parameter = true;
+    const Write* made = host_.debugger.history.at(entry.last_write);
+    if (made != nullptr && std::isfinite(made->high)) entry.initial = made->high;
+  }
+}
+
+Handle Parameters::add(const at::Tensor& parameter) {
+  const Handle handle = parameter.unsafeGetTensorImpl();
+  if (!known_.contains(handle))
+    known_.emplace(handle, Known{WeakTensor(parameter.getIntrusivePtr()), added_++});
+  return handle;
+}
+
+std::optional<ParameterState> Parameters::state_of(Handle parameter) {
+  const auto known = known_.find(parameter);
+  const at::Tensor tensor = known != known_.end() ? lock(known->second.tensor) : at::Tensor();
+  if (!is_plain(tensor)) return std::nullopt;
+  return ParameterState{
+      storage_of(tensor), host_.last_write(tensor),
+      is_plain(tensor.grad()) ? std::optional(host_.last_write(tensor.grad())) : std::nullopt};
+}
+
+std::vector<at::Tensor> Parameters::alive() const {
+  std::vector<at::Tensor> tensors;
+  for (const auto& [handle, known] : known_) {
+    if (at::Tensor tensor = lock(known.tensor); is_plain(tensor)) tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
+std::vector<Handle> Parameters::with_gradients_since(WriteId start) {
+  // A dead parameter keeps its address, or the rules would take the next tensor there for it.
+  std::erase_if(known_, [](const auto& entry) {
+    return !entry.second.is_module_parameter.value_or(false) && entry.second.tensor.expired();
+  });
+  std::vector<std::pair<std::int64_t, Handle>> found;
+  for (auto& [handle, known] : known_) {
+    const at::Tensor tensor = lock(known.tensor);
+    if (!tensor.defined() || !is_plain(tensor.grad()) || host_.last_write(tensor.grad()) < start) continue;
+    if (!known.is_module_parameter) known.is_module_parameter = host_.program.is_parameter(tensor);
+    if (*known.is_module_parameter) found.emplace_back(known.order, handle);
+  }
+  std::ranges::sort(found);
+  std::vector<Handle> handles;
+  std::ranges::transform(found, std::back_inserter(handles), [](const auto& entry) { return entry.second; });
+  return handles;
+}
+
+}  // namespace culprit::probes::adapter

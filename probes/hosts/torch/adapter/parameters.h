@@ -1,0 +1,39 @@
+// The leaves that ops have read, which are the ones that backward may give a gradient. A parameter's handle
+// is its TensorImpl, which outlives `.to()`.
+#pragma once
+
+#include <unordered_map>
+
+#include "call.h"
+#include "probes/core/host.h"
+
+namespace culprit::probes::adapter {
+
+class Parameters {
+ public:
+  explicit Parameters(TorchHost& host) : host_(host) {}
+
+  void note_operands(const Call& call);
+  Handle add(const at::Tensor& parameter);
+  /// torch.utils.swap_tensors refuses a tensor that has a weak reference.
+  void release(const at::Tensor& tensor) { known_.erase(tensor.unsafeGetTensorImpl()); }
+
+  // These need the GIL.
+  std::optional<ParameterState> state_of(Handle parameter);
+  std::vector<at::Tensor> alive() const;
+  /// The nn.Parameters whose `.grad` has been made or written since then.
+  std::vector<Handle> with_gradients_since(WriteId start);
+
+ private:
+  struct Known {
+    WeakTensor tensor;
+    std::int64_t order;
+    std::optional<bool> is_module_parameter;  ///< An input that needs a gradient is a leaf too.
+  };
+
+  TorchHost& host_;
+  std::unordered_map<Handle, Known> known_;
+  std::int64_t added_ = 0;
+};
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,26 @@
+#include "program.h"
+
+namespace culprit::probes::adapter {
+
+Program::InPython::InPython(const Program& program)
+    : set_compiler_(program.records_.attr("set_compiler")), compiler_(set_compiler_(py::none())) {}
+
+Program::InPython::~InPython() {
+  Py_XDECREF(PyObject_CallFunctionObjArgs(set_compiler_.ptr(), compiler_.ptr(), nullptr));
+}
+
+std::vector<NamedTensor> Program::named_tensors(const char* function) {
+  std::vector<NamedTensor> plain;
+  for (auto& [name, tensor] : ask<std::vector<std::pair<std::string, at::Tensor>>>(function)) {
+    if (is_plain(tensor)) plain.push_back({std::move(name), std::move(tensor)});
+  }
+  return plain;
+}
+
+void Program::forget_answers() {
+  if (!has_asked_) return;
+  ask<void>("forget");
+  has_asked_ = false;
+}
+
+}  // namespace culprit::probes::adapter

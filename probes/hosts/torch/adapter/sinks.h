@@ -1,0 +1,55 @@
+// The places where a tainted value may matter. The rules hear of each, and judge whether it did harm.
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include "origin.h"
+
+namespace culprit::probes::adapter {
+
+class Sinks {
+ public:
+  explicit Sinks(TorchHost& host) : host_(host) {}
+
+  /// Learns which modules are models. A transform or a metric is a module too, and may well return NaN.
+  void note_call(const Call& call);
+  /// An op read tainted values. Outside the module that made them, they are its output.
+  void note_read(const Taint& taint, const CallSite& reader);
+  void in_loss(const Taint& taint, const CallSite& backward);
+  /// A parameter or buffer that was finite is so no longer.
+  void in_state(const Taint& taint);
+  /// False if the storage's values have no known origin.
+  bool set_off_assert(StorageId storage, const CallSite& site);
+  /// The values go to another rank, or from a DataLoader's worker to its parent.
+  void leaves_process(const Taint& taint, const CallSite& site);
+  /// Looks among parameters and buffers for what was written through .data, or by a module itself. Unless
+  /// `only_written`, also for results that a module has since assigned to a buffer.
+  void sweep_state(bool only_written);
+
+  void before_backward(bool is_scaled);
+  void after_update();
+  /// Whether a GradScaler has met tainted gradients, and so will skip the step.
+  bool has_overflowed() const { return overflow_.has_value(); }
+  void after_skipped_step(double loss_scale);
+  void at_exit();
+
+ private:
+  NonFinite event_for(const Taint& taint, NonFinite::Use use, std::optional<NanTrace::Sink> sink,
+                      const CallSite& symptom);
+  void in_output(const Taint& taint);
+  void note_inspection(const Taint& taint, const CallSite& reader);
+  bool is_output(const Taint& taint) const;
+  bool is_training(Handle model) const;
+
+  TorchHost& host_;
+  ska::flat_hash_set<Handle> models_;
+  Handle last_model_ = nullptr;
+  std::int64_t births_ = 0;
+  std::shared_ptr<Origin> in_step_;  ///< The origin that the rules know to be in this training step.
+  /// A loss or a gradient that the loop has asked about. It skips the step if a forward is the next to come.
+  std::optional<NonFinite> inspected_;
+  std::optional<NonFinite> overflow_;
+  bool ran_backward_ = false, is_scaled_ = false;  ///< Since the last forward.
+};
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,71 @@
+// Where in the program an op was called. A line's handle is a Line, and a module's is its Python id, which
+// may be dead and so is never read.
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <array>
+#include <set>
+#include <vector>
+
+#include "frames.h"
+#include "probes/core/site.h"
+
+namespace culprit::probes::adapter {
+
+/// A place in a source file. Lines are interned and never freed.
+struct Line {
+  std::u32string file;
+  int number = 0;
+  int begin = -1, end = -1;  ///< Offsets into the line's UTF-8, where Python knows them.
+
+  bool operator<(const Line& other) const {
+    return std::tie(file, number, begin, end) < std::tie(other.file, other.number, other.begin, other.end);
+  }
+};
+
+/// The user's line, or else a library's. May be null.
+inline const Line* line_at(const CallSite& site) {
+  return static_cast<const Line*>(site.line != nullptr ? site.line : site.library);
+}
+
+/// Files and line numbers, outermost first.
+using Traceback = std::vector<std::pair<std::u32string, int>>;
+
+class Sites {
+ public:
+  /// The folders whose code is not the user's. `framework` is PyTorch and our own hook.
+  Sites(std::vector<std::u32string> framework, std::vector<std::u32string> libraries)
+      : framework_(std::move(framework)), libraries_(std::move(libraries)) {}
+
+  /// Reads the calling thread's stack, down to the backward() that it runs under, if any.
+  CallSite current();
+  /// The object whose __init__ is the innermost on that stack.
+  Handle under_construction();
+  CallSite innermost_in(const Traceback& traceback);
+
+ private:
+  enum class Author : std::uint8_t { User, Library, Framework };
+
+  /// What is known of one code object. We hold no reference to it, so `identity` tells when its address is
+  /// reused.
+  struct Code {
+    std::array<const void*, 3> identity{};
+    int first_line = 0;
+    std::u32string file;
+    Author author = Author::User;
+    bool calls_module = false, enters_compiler = false;
+    std::uint16_t marks = 0;
+    ska::flat_hash_map<int, const Line*> lines;
+  };
+
+  Author author_of(const std::u32string& file) const;
+  Code& code_of(PyCodeObject* object);
+  const Line* line_of(const CulpritFrame& frame, Code& code);
+
+  std::vector<std::u32string> framework_, libraries_;
+  ska::flat_hash_map<const PyCodeObject*, Code> codes_;
+  std::set<Line> lines_;
+};
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,62 @@
+#include "steps.h"
+
+#include <bit>
+
+#include "torch_host.h"
+
+namespace culprit::probes::adapter {
+
+void Steps::note_forward(const CallSite& site) {
+  const Handle line = site.entry != nullptr ? site.entry : line_at(site);
+  if (line == std::exchange(last_line_, line) && !is_round_over_) return;
+  if (!is_round_over_) return void(lines_.insert(line));
+  if (lines_.count(line) == 0) return;
+  if (has_updated_) settle();
+  ++now_.tick;
+  is_round_over_ = false;
+  lines_.clear();
+  lines_.insert(line);
+}
+
+void Steps::note_writes(const Call& call) {
+  if (!has_gradients_ || has_updated_ || call.site.pass == Pass::Backward || call.site.has(kLoading)) return;
+  // A module may write its own weights, as an embedding with max_norm does.
+  if (call.site.model != nullptr && call.site.pass != Pass::Update) return;
+  has_updated_ = std::ranges::any_of(call.operands, [&](const Operand& operand) {
+    return operand.is_written &&
+           (is_parameter(operand.tensor) || host_.storages.of(operand.tensor).is_parameter);
+  });
+  // Updates by hand loop over the parameters, and that is no new round.
+  if (has_updated_) lines_.erase(last_line_);
+  is_round_over_ |= has_updated_;
+}
+
+void Steps::settle() {
+  host_.taints.catch_up();
+  host_.sinks.sweep_state(false);
+  // A fused optimizer is called also when its GradScaler has told it to change nothing.
+  if (std::exchange(has_updated_, false) && !host_.sinks.has_overflowed()) {
+    host_.sinks.after_update();
+    host_.debugger.emit(WeightsUpdated{});
+  }
+}
+
+void Steps::before_backward() {
+  settle();
+  has_gradients_ = true;
+}
+
+void Steps::after_optimizer_step() {
+  has_updated_ |= has_gradients_;
+  is_round_over_ = true;
+  settle();
+  if (std::has_single_bit<std::uint64_t>(++now_.step) && now_.step > 1)
+    host_.program.record("write_progress", now_.step);
+}
+
+void Steps::at_exit() {
+  settle();
+  host_.program.record("write_progress", now_.step);
+}
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,35 @@
+// Where one round of the training loop ends and the next begins. Nothing in a script says so.
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include "call.h"
+
+namespace culprit::probes::adapter {
+
+class Steps {
+ public:
+  explicit Steps(TorchHost& host) : host_(host) {}
+
+  /// A site that holds only the time. Its step counts optimizers' steps, and its tick the loop's rounds.
+  const CallSite& now() const { return now_; }
+
+  /// A round begins when, after an update, the program comes back to a line that it ran before that.
+  void note_forward(const CallSite& site);
+  void note_writes(const Call& call);
+  void before_backward();
+  void after_optimizer_step();
+  void at_exit();
+
+ private:
+  /// Waits for the devices, and tells the rules of an update, if there has been one.
+  void settle();
+
+  TorchHost& host_;
+  CallSite now_{.tick = 0};
+  ska::flat_hash_set<Handle> lines_;  ///< Of this round.
+  Handle last_line_ = nullptr;
+  bool has_gradients_ = false, has_updated_ = false, is_round_over_ = false;
+};
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,148 @@
+#include "torch_host.h"
+
+#include <bit>
+
+#include "probes/rules/registry.h"
+
+namespace culprit::probes::adapter {
+namespace {
+
+constexpr std::int64_t kHistoryLength = 1 << 16;
+
+thread_local bool holds_lock = false;
+
+int raise_again(void* address) {
+  const auto exception = py::reinterpret_steal<py::object>(static_cast<PyObject*>(address));
+  PyErr_SetObject(py::type::handle_of(exception).ptr(), exception.ptr());
+  return -1;
+}
+
+std::optional<CallSite> site_for(const std::unordered_map<Handle, CallSite>& sites, Handle module) {
+  const auto found = sites.find(module);
+  return found != sites.end() ? std::optional(found->second) : std::nullopt;
+}
+
+}  // namespace
+
+TorchHost::TorchHost(Program program, Sites sites, bool saves_repros)
+    : saves_repros(saves_repros),
+      program(program),
+      sites(std::move(sites)),
+      debugger(*this, all_rules(), kHistoryLength) {}
+
+TorchHost::Lock::Lock(TorchHost& host) : host_(host) {
+  if (!host.mutex_.try_lock()) {
+    std::optional<py::gil_scoped_release> released;
+    if (PyGILState_Check() != 0) released.emplace();
+    host.mutex_.lock();
+  }
+  holds_lock = true;
+}
+
+TorchHost::Lock::~Lock() {
+  holds_lock = false;
+  host_.mutex_.unlock();
+}
+
+bool TorchHost::Lock::is_held() { return holds_lock; }
+
+void TorchHost::report_internal_error(const std::exception& error) noexcept {
+  try {
+    const py::gil_scoped_acquire gil;
+    const auto* raised = dynamic_cast<const py::error_already_set*>(&error);
+    if (raised != nullptr && !raised->matches(PyExc_Exception)) {
+      Py_AddPendingCall(raise_again, raised->value().inc_ref().ptr());
+    } else if (!std::exchange(has_reported_error_, true)) {
+      program.record("write", "trouble",
+                     py::arg("reason") = std::string(error.what(), std::strcspn(error.what(), "\n")));
+    }
+  } catch (const std::exception& another) {
+    std::fprintf(stderr, "culprit: %s\n", another.what());
+  }
+}
+
+CallSite TorchHost::here(const Op* op, Pass pass) {
+  CallSite site = sites.current().at_time_of(steps.now());
+  site.op = op;
+  site.pass = pass;
+  return site;
+}
+
+WriteId TorchHost::last_write(const at::Tensor& tensor) {
+  const WriteId& write = storages.of(tensor).last_write;
+  if (write == kNoWrite) history().record(storages.info_of(tensor), Change::Found, steps.now());
+  return write;
+}
+
+void TorchHost::take(const Verdict& verdict) {
+  constexpr const char* kKinds[] = {"incident", "incident", "provisional", "lead"};
+  const Unobserved unobserved;
+  const std::string incident = incident_text(verdict);
+  std::map<std::string, at::Tensor> kept;
+  for (auto& [name, tensor] : std::exchange(repro, {})) kept[name] = std::move(tensor);
+  program.record("write_incident", kKinds[static_cast<int>(verdict.standing)], verdict.key, incident, kept);
+}
+
+std::optional<CallSite> TorchHost::mode_set_at(Handle module) { return site_for(switched_at, module); }
+
+bool TorchHost::is_on_gpu() const { return std::ranges::any_of(parameters.alive(), &at::Tensor::is_cuda); }
+
+Site TorchHost::describe(const CallSite& call) {
+  Site site{.op = call.op != nullptr ? call.op->name : "", .pass = name_of(call.pass), .step = call.step};
+  if (const Line* line = line_at(call)) {
+    site.line = line->number;
+    // As numbers, since a file's name may hold what no encoding allows.
+    const std::vector<std::uint32_t> file(line->file.begin(), line->file.end());
+    std::tie(site.file, site.source, site.column, site.end_column) =
+        program.record<std::tuple<std::string, std::string, int, int>>("place", file, line->number,
+                                                                       line->begin, line->end);
+  }
+  if (call.module != nullptr) site.module = program.ask<std::string>("path_of", call.module);
+  return site;
+}
+
+std::string TorchHost::tensor_name(Handle storage) {
+  for (const char* listing : {"state", "gradients", "tensor_variables"}) {
+    for (const auto& [name, tensor] : program.named_tensors(listing)) {
+      if (storage_of(tensor) == storage) return name;
+    }
+  }
+  return {};
+}
+
+std::string TorchHost::optimizer_name(Handle optimizer) {
+  return program.ask<std::string>("variable_of", optimizer);
+}
+
+Handle TorchHost::module_at(std::string_view path) {
+  return std::bit_cast<Handle>(program.ask<std::uintptr_t>("module_at", path));
+}
+
+std::optional<ModuleState> TorchHost::module(Handle module) {
+  const auto state =
+      program.ask<std::optional<std::tuple<std::string, std::string, bool, bool>>>("module_state", module);
+  if (!state) return std::nullopt;
+  const auto& [path, type, training, is_trained] = *state;
+  return ModuleState{path, type, training, is_trained, site_for(built_at, module)};
+}
+
+std::optional<std::int64_t> TorchHost::module_size(Handle module, std::string_view argument) {
+  return program.ask<std::optional<std::int64_t>>("module_size", module, argument);
+}
+
+std::vector<std::string> TorchHost::poisoned() {
+  std::vector<std::string> names;
+  if (has_device_asserted) return names;  // Its memory is lost.
+  for (const auto& [name, tensor] : program.named_tensors("state")) {
+    // A mask was never finite.
+    const Taint* taint = taints.of(storage_of(tensor));
+    if (!is_real(tensor) || (taint != nullptr && taint->origin->is_deliberate && !taint->is_written))
+      continue;
+    if (!std::isfinite(Reading(tensor).wait())) names.push_back(name);
+  }
+  // From here on every op would be tainted, and no rule listens.
+  if (!names.empty()) taints.stop();
+  return names;
+}
+
+}  // namespace culprit::probes::adapter

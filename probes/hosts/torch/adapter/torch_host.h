@@ -1,0 +1,114 @@
+// PyTorch as a host. There is one, made when the adapter attaches, and it holds all of the adapter's state.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "batches.h"
+#include "bounds.h"
+#include "in_place.h"
+#include "parameters.h"
+#include "probes/core/debugger.h"
+#include "program.h"
+#include "refusals.h"
+#include "sinks.h"
+#include "sites.h"
+#include "steps.h"
+#include "storages.h"
+#include "taints.h"
+
+namespace culprit::probes::adapter {
+
+class TorchHost final : public Host {
+ public:
+  TorchHost(Program program, Sites sites, bool saves_repros);
+
+  /// Holds the adapter's one lock. It lets go of the GIL while it waits, since the holder may need it to
+  /// report.
+  class Lock {
+   public:
+    explicit Lock(TorchHost& host);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
+
+    /// Whether this thread is inside the adapter already, and so the ops that it calls are our own.
+    static bool is_held();
+
+   private:
+    TorchHost& host_;
+  };
+
+  /// Every way into the adapter goes through here: one thread at a time, and no exception gets out.
+  // NOLINTNEXTLINE(bugprone-exception-escape): only a broken mutex throws outside the `try`.
+  void guarded(const auto& work) noexcept {
+    if (pauses != 0 || Lock::is_held()) return;
+    const Lock lock(*this);
+    try {
+      work();
+      program.forget_answers();
+    } catch (const std::exception& error) {
+      report_internal_error(error);
+    }
+  }
+
+  /// Has PyTorch show every op to this host from now on.
+  void observe();
+  /// Whether this thread is inside a backward pass, and inside how many optimizers' steps.
+  static bool in_backward();
+  static int optimizer_depth();
+
+  /// The calling thread's site, now.
+  CallSite here(const Op* op, Pass pass = Pass::Forward);
+  /// The last write to a plain tensor's storage. One is recorded if no op was seen to make it.
+  WriteId last_write(const at::Tensor& tensor);
+  History& history() { return debugger.history; }
+  std::string tensor_name(Handle storage) override;
+
+  /// While this is above 0, no event is looked at. A CUDA graph that is being captured must not get our ops.
+  std::atomic<int> pauses = 0;
+  const bool saves_repros;
+  std::vector<NamedTensor> repro;  ///< The tensors to save with the next verdict.
+  /// The last call into a region of torch.compile, whose kernels cannot be seen.
+  std::optional<CallSite> last_compiled_site;
+  std::unordered_map<Handle, CallSite> built_at, switched_at;  ///< By module.
+  bool has_device_asserted = false;
+
+  Program program;
+  Sites sites;
+  Schemas schemas;
+  Storages storages;
+  Graph graph;
+  Steps steps{*this};
+  Parameters parameters{*this};
+  Batches batches{*this};
+  BoundsChecks bounds{*this};
+  InPlaceWrites in_place{*this};
+  Refusals refusals{*this};
+  Taints taints{*this};
+  Sinks sinks{*this};
+  Debugger debugger;
+
+ private:
+  void take(const Verdict& verdict) override;
+  std::optional<ParameterState> parameter(Handle parameter) override {
+    return parameters.state_of(parameter);
+  }
+  std::optional<CallSite> mode_set_at(Handle module) override;
+  bool is_on_gpu() const override;
+  Site describe(const CallSite& site) override;
+  std::string optimizer_name(Handle optimizer) override;
+  Handle module_at(std::string_view path) override;
+  std::optional<ModuleState> module(Handle module) override;
+  std::optional<std::int64_t> module_size(Handle module, std::string_view argument) override;
+  std::vector<std::string> poisoned() override;
+
+  /// Tells the supervisor, once, that something went unchecked through a fault of ours. What a signal handler
+  /// raised while our Python was running belongs to the program, which gets it at its next instruction.
+  void report_internal_error(const std::exception& error) noexcept;
+
+  std::mutex mutex_;
+  bool has_reported_error_ = false;
+};
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "origin.h"
+
+namespace culprit::probes::adapter {
+
+/// All that is known of a tainted value that has reached a sink. It leaves the repro's tensors with the host.
+NanTrace trace_of(TorchHost& host, const Taint& taint, std::optional<NanTrace::Sink> sink,
+                  const CallSite& symptom);
+
+}  // namespace culprit::probes::adapter

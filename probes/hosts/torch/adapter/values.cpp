@@ -1,0 +1,202 @@
+#include "values.h"
+
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/stack.h>
+#include <c10/core/StreamGuard.h>
+#include <torch/csrc/Dtype.h>
+#include <torch/csrc/DynamicTypes.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <mutex>
+
+#if defined(__x86_64__) && !defined(__clang__)
+#define CULPRIT_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default"), optimize("O3")))
+#else
+#define CULPRIT_VECTORIZED
+#endif
+
+namespace culprit::probes::adapter {
+namespace {
+
+/// Below this, starting PyTorch's threads costs more than they save.
+constexpr std::int64_t kParallelElements = 1 << 17;
+
+/// Without its sign bit, a float sorts like an integer, with infinity above every number and NaN above that.
+template <class Bits>
+CULPRIT_VECTORIZED Bits largest_bits(const Bits* values, std::int64_t count) {
+  Bits largest = 0;
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < count; ++i) {
+    const Bits magnitude = values[i] & std::numeric_limits<Bits>::max();
+    largest = magnitude > largest ? magnitude : largest;
+  }
+  return largest;
+}
+
+/// Calls `visit(first, count)` on runs of adjacent elements, from several threads if the tensor is large.
+template <class T, class Visit>
+void for_each_run(const at::Tensor& tensor, const Visit& visit) {
+  if (tensor.numel() < kParallelElements && tensor.is_non_overlapping_and_dense()) {
+    return visit(static_cast<const T*>(tensor.const_data_ptr()), tensor.numel());
+  }
+  at::TensorIteratorConfig().add_const_input(tensor).build().for_each(
+      [&](char** data, const std::int64_t* strides, std::int64_t count) {
+        if (strides[0] == sizeof(T)) return visit(reinterpret_cast<const T*>(data[0]), count);
+        if (strides[0] == 0) count = 1;
+        for (std::int64_t i = 0; i < count; ++i)
+          visit(reinterpret_cast<const T*>(data[0] + i * strides[0]), 1);
+      });
+}
+
+template <class Real, class Bits>
+double worst_of(const at::Tensor& tensor) {
+  std::atomic<Bits> largest = 0;
+  for_each_run<Bits>(tensor, [&](const Bits* first, std::int64_t count) {
+    const Bits found = largest_bits(first, count);
+    for (Bits seen = largest; found > seen && !largest.compare_exchange_weak(seen, found);) continue;
+  });
+  const double magnitude = std::bit_cast<Real>(largest.load());
+  if (!std::isinf(magnitude)) return magnitude;
+
+  std::atomic<bool> positive = false;
+  for_each_run<Bits>(tensor, [&, infinity = largest.load()](const Bits* first, std::int64_t count) {
+    if (std::count(first, first + count, infinity) != 0) positive = true;
+  });
+  return positive ? magnitude : -magnitude;
+}
+
+double worst_between(double low, double high) {
+  if (std::isnan(low) || std::isnan(high)) return NAN;
+  if (std::isinf(high) && high > 0) return high;
+  return std::isinf(low) ? low : std::max(-low, high);
+}
+
+template <class Integer>
+Range range_among(const at::Tensor& tensor) {
+  const auto* first = static_cast<const Integer*>(tensor.const_data_ptr());
+  const auto [low, high] = std::ranges::minmax(std::span(first, tensor.numel()));
+  return {static_cast<double>(low), static_cast<double>(high)};
+}
+
+}  // namespace
+
+bool is_plain(const at::Tensor& tensor) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet kWrappers({Key::Python, Key::Functionalize, Key::FuncTorchBatched,
+                                           Key::FuncTorchGradWrapper, Key::Batched, Key::ZeroTensor,
+                                           Key::NestedTensor});
+  return tensor.defined() && tensor.key_set().has(Key::Dense) && !tensor.key_set().has_any(kWrappers) &&
+         (tensor.is_cpu() || tensor.is_cuda() || tensor.is_xpu()) && tensor.has_storage() &&
+         tensor.storage().nbytes() != 0 && tensor.storage().data() != nullptr;
+}
+
+bool is_real(const at::Tensor& tensor) {
+  return tensor.is_floating_point() && tensor.element_size() > 1 && tensor.numel() != 0;
+}
+
+bool is_parameter(const at::Tensor& tensor) {
+  return tensor.requires_grad() && !tensor.is_view() && tensor.is_leaf();
+}
+
+bool fills_storage(const at::Tensor& tensor) {
+  return tensor.nbytes() == tensor.storage().nbytes() && tensor.is_non_overlapping_and_dense();
+}
+
+StorageId storage_of(const at::Tensor& tensor) { return tensor.storage().unsafeGetStorageImpl(); }
+
+WeakStorage weak_storage_of(const at::Tensor& tensor) { return tensor.storage().getWeakStorageImpl(); }
+
+std::int64_t version_of(const at::Tensor& tensor) {
+  const c10::VariableVersion& counter = tensor.unsafeGetTensorImpl()->version_counter();
+  return counter.enabled() ? counter.current_version() : 0;
+}
+
+std::string dtype_name(at::ScalarType dtype) { return torch::getTHPDtype(dtype)->name; }
+
+bool on_host(const at::Tensor& tensor) { return tensor.is_cpu() && !kTreatCpuAsDevice; }
+
+double worst_value(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kDouble: return worst_of<double, std::int64_t>(tensor);
+    case at::kHalf: return worst_of<c10::Half, std::int16_t>(tensor);
+    case at::kBFloat16: return worst_of<c10::BFloat16, std::int16_t>(tensor);
+    default: return worst_of<float, std::int32_t>(tensor);
+  }
+}
+
+double literal_value(const at::Tensor& tensor) {
+  // These two are what PyTorch wraps a Python number in, and an op to read them would cost far more.
+  if (tensor.scalar_type() == at::kDouble) return *static_cast<const double*>(tensor.const_data_ptr());
+  if (tensor.scalar_type() == at::kLong)
+    return static_cast<double>(*static_cast<const std::int64_t*>(tensor.const_data_ptr()));
+  return is_real(tensor) ? worst_value(tensor) : 1;
+}
+
+Reading::Reading(const at::Tensor& tensor) {
+  if (on_host(tensor)) {
+    value_ = worst_value(tensor);
+    return;
+  }
+  const Unobserved unobserved;
+  std::tie(low_, high_) = tensor.aminmax();
+  stream_ = c10::impl::getDeviceGuardImpl(tensor.device().type())->getStream(tensor.device());
+}
+
+void Reading::collect(std::span<Reading* const> readings) {
+  const Unobserved unobserved;
+  for (const Reading* first : readings) {
+    if (first->is_ready()) continue;
+    std::vector<Reading*> alike;
+    std::vector<at::Tensor> extremes;
+    for (Reading* reading : readings) {
+      if (reading->stream_ != first->stream_ || reading->low_.dtype() != first->low_.dtype()) continue;
+      alike.push_back(reading);
+      extremes.insert(extremes.end(), {reading->low_, reading->high_});
+    }
+    const c10::StreamGuard stream(*first->stream_);
+    const at::Tensor host = at::stack(extremes).cpu().to(at::kDouble);
+    const double* pair = host.const_data_ptr<double>();
+    for (Reading* reading : alike) {
+      *reading = Reading(worst_between(pair[0], pair[1]));
+      pair += 2;
+    }
+  }
+}
+
+double Reading::wait() {
+  collect(std::array{this});
+  return value_;
+}
+
+Range range_of(const at::Tensor& tensor) {
+  if (!tensor.is_cpu() || tensor.numel() == 0 || !tensor.is_non_overlapping_and_dense()) return {};
+  switch (tensor.scalar_type()) {
+    case at::kLong: return range_among<std::int64_t>(tensor);
+    case at::kInt: return range_among<std::int32_t>(tensor);
+    case at::kBool: return {0, 1};
+    default: return {};
+  }
+}
+
+std::vector<std::int64_t> coordinates(c10::IntArrayRef shape, std::int64_t flat) {
+  std::vector<std::int64_t> place(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0; flat /= shape[axis]) place[axis] = flat % shape[axis];
+  return place;
+}
+
+double element_at(const at::Tensor& tensor, std::int64_t flat) {
+  const Unobserved unobserved;
+  at::Tensor element = tensor;
+  for (const std::int64_t index : coordinates(tensor.sizes(), flat)) element = element[index];
+  return element.item<double>();
+}
+
+std::int64_t first_non_finite(const at::Tensor& tensor) {
+  const Unobserved unobserved;
+  const at::Tensor rank = tensor.isnan().to(at::kByte).add_(tensor.isfinite().logical_not());
+  return rank.reshape(-1).argmax().item<std::int64_t>();
+}
+
+}  // namespace culprit::probes::adapter

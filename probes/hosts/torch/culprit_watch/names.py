@@ -1,0 +1,193 @@
+"""Finds the program's modules and optimizers, and the names that its author knows them by."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import sys
+import threading
+import traceback
+import warnings
+import weakref
+from collections.abc import Iterator
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import nn
+
+T = TypeVar("T")
+
+WRAPPED = {"DistributedDataParallel": "module", "DataParallel": "module", "OptimizedModule": "_orig_mod"}
+
+
+def instances(kind: type[T]) -> list[T]:
+    """Searches the whole heap. isinstance() would wake lazy objects by asking for their __class__."""
+    return [item for item in gc.get_objects() if issubclass(type(item), kind)]
+
+
+def live_modules() -> list[nn.Module]:
+    return [module for module in instances(nn.Module) if "_modules" in vars(module)]
+
+
+def children_of(module: nn.Module) -> dict[str, nn.Module | None]:
+    return dict(module._modules.items())  # TorchScript's table is no dict.
+
+
+def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    for table in (module._parameters, module._buffers):
+        yield from ((name, tensor) for name, tensor in table.items() if isinstance(tensor, torch.Tensor))
+
+
+def variables() -> Iterator[tuple[str, Any]]:
+    """The program's variables, outermost first, since an inner frame's are parameters."""
+    fatal = getattr(sys, "last_traceback", sys.exc_info()[2])
+    frames = [frame for frame, _ in traceback.walk_tb(fatal)]
+    if innermost := sys._current_frames().get(threading.main_thread().ident or 0):
+        frames += reversed([frame for frame, _ in traceback.walk_stack(innermost)])
+    theirs = [frame for frame in frames if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))]
+    for scope in (vars(sys.modules["__main__"]), *(frame.f_locals for frame in theirs)):
+        yield from ((name, value) for name, value in list(scope.items()) if name not in ("self", "_"))
+
+
+def variable_names(kind: type) -> dict[int, str]:
+    return {id(value): name for name, value in reversed(list(variables())) if issubclass(type(value), kind)}
+
+
+class Names:
+    """The path of every module, from the variable that holds its outermost parent."""
+
+    variables: ClassVar[dict[int, str]] = {}
+
+    def __init__(self) -> None:
+        self.modules = {id(module): module for module in live_modules()}
+        self.paths: dict[int, str] = {}
+        # The function whose variable named a module may have returned since the last time.
+        Names.variables = {key: name for key, name in Names.variables.items() if key in self.modules}
+        held = Names.variables = {**variable_names(nn.Module), **Names.variables}
+        children = {id(child) for module in self.modules.values() for child in children_of(module).values()}
+        roots = [module for key, module in self.modules.items() if key not in children]
+        for root in sorted(roots, key=lambda module: id(module) not in held):
+            name = held.get(id(root))
+            while (inner := children_of(root).get(WRAPPED.get(type(root).__name__, ""))) is not None:
+                self.paths[id(root)] = name or type(root).__name__
+                root, name = inner, held.get(id(inner), name)
+            for path, module in nn.Module.named_modules(root, prefix=name or type(root).__name__):
+                self.paths.setdefault(id(module), path)
+
+
+# The adapter asks the questions below only to report. They share one search of the heap, until forget().
+
+
+@functools.lru_cache(maxsize=1)
+def current() -> Names:
+    return Names()
+
+
+@functools.lru_cache(maxsize=1)
+def parameter_groups() -> list[dict[str, Any]]:
+    return [group for one in instances(torch.optim.Optimizer) for group in getattr(one, "param_groups", ())]
+
+
+def forget() -> None:
+    current.cache_clear()
+    parameter_groups.cache_clear()
+
+
+def path_of(module: int) -> str:
+    return current().paths.get(module, "")
+
+
+def module_at(path: str) -> int:
+    return next((key for key, known in current().paths.items() if known == path), 0)
+
+
+def variable_of(optimizer: int) -> str:
+    return variable_names(torch.optim.Optimizer).get(optimizer, "")
+
+
+def state() -> list[tuple[str, torch.Tensor]]:
+    """Every parameter and buffer, also a parameter that only a variable holds."""
+    modules, found = current().modules, {}
+    for key, path in reversed(current().paths.items()):
+        found.update(
+            {id(tensor): (f"{path}.{name}", tensor) for name, tensor in reversed([*own_tensors(modules[key])])}
+        )
+    loose = [(name, tensor) for name, tensor in tensor_variables() if is_parameter(tensor) and id(tensor) not in found]
+    return [*reversed(found.values()), *loose]
+
+
+def gradients() -> list[tuple[str, torch.Tensor]]:
+    return [(name, tensor.grad) for name, tensor in state() if tensor.is_leaf and tensor.grad is not None]
+
+
+def tensor_variables() -> list[tuple[str, torch.Tensor]]:
+    return [(name, value) for name, value in variables() if issubclass(type(value), torch.Tensor)]
+
+
+def is_parameter(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter)
+
+
+def module_state(key: int) -> tuple[str, str, bool, bool] | None:
+    """Its path and type, whether it is in train mode, and whether an optimizer trains any of it."""
+    if (module := current().modules.get(key)) is None:
+        return None
+    held = {id(parameter) for group in parameter_groups() for parameter in group["params"]}
+    is_trained = any(each.requires_grad and id(each) in held for each in nn.Module.parameters(module))
+    return path_of(key), type(module).__name__, vars(module).get("training", True), is_trained
+
+
+def module_size(key: int, argument: str) -> int | None:
+    size = vars(module).get(argument) if (module := current().modules.get(key)) is not None else None
+    size = size[0] if type(size) is tuple and len(size) == 1 else size
+    return size if type(size) is int else None
+
+
+def optimizer_setting(key: str) -> float | None:
+    """`lr` or `eps`, if all of the program's optimizers agree on it."""
+    values = {group[key] for group in parameter_groups() if isinstance(group.get(key), (int, float))}
+    return float(values.pop()) if len(values) == 1 else None
+
+
+datasets: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def column_of(dataset: int, samples: list[int], part: torch.Tensor) -> torch.Tensor | None:
+    """The attribute of a data set whose rows these samples took `part` from, whatever it is called."""
+    attributes = list(getattr(datasets.get(dataset), "__dict__", {}).values())
+    for value in (*attributes, *(item for each in attributes if type(each) is tuple for item in each)):
+        is_numbers = type(value) is list and value and type(value[0]) in (int, float)
+        if is_numbers or type(value).__name__ in ("Tensor", "ndarray"):
+            with contextlib.suppress(Exception), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                column = torch.as_tensor(value)
+                rows = column[samples].to(part.dtype)
+                if rows.shape == part.shape and torch.equal(rows.nan_to_num(), part.nan_to_num()):
+                    return column
+    return None
+
+
+class KnownModules:
+    """Lists the modules for a caller that may ask at every step, so it searches the heap ever less often."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.modules: list[weakref.ref[nn.Module]] = []
+
+    def __call__(self) -> list[nn.Module]:
+        self.calls += 1
+        if self.calls & (self.calls - 1) == 0:
+            self.modules = [weakref.ref(module) for module in live_modules()]
+        return [module for reference in self.modules if (module := reference()) is not None]
+
+
+known_modules = KnownModules()
+
+
+def known_state() -> list[torch.Tensor]:
+    return [tensor for module in known_modules() for _, tensor in own_tensors(module)]
+
+
+def is_training(key: int) -> bool:
+    return all(module.training for module in known_modules() if id(module) == key)

@@ -1,0 +1,12 @@
+#include "probes/hosts/torch/sources.h"
+
+namespace culprit::probes {
+
+std::span<const TorchSource> torch_sources() {
+  static constexpr TorchSource kSources[] = {
+#include "table.inc"
+  };
+  return kSources;
+}
+
+}  // namespace culprit::probes

@@ -1,0 +1,50 @@
+#include "probes/report/finding.h"
+
+#include "probes/core/rule.h"
+#include "probes/report/fingerprint.h"
+#include "probes/rules/registry.h"
+
+namespace culprit::probes {
+namespace {
+
+void offer_label(Site& site, const std::string& label) {
+  if (site.label.empty()) site.label = label;
+}
+
+}  // namespace
+
+Finding describe(Incident incident) {
+  const Rule* rule = find_rule(incident.rule);
+  // A folder of records may come from a newer culprit on another machine.
+  Wording wording = rule != nullptr
+                        ? rule->explain(incident)
+                        : Wording{.message = "a fault that this version of culprit cannot describe"};
+  const auto shared = read_evidence<SharedEvidence>(incident.evidence);
+  if (shared.ranks.size() > 1) wording.note("seen on ranks " + listing(shared.ranks, 8));
+  wording.note(phrase("a repro is saved in {}", shared.repro));
+
+  Finding finding{std::move(incident)};
+  if (rule != nullptr) finding.severity = rule->severity(finding);
+  finding.message = std::move(wording.message);
+  finding.notes = std::move(wording.notes);
+  finding.related = std::move(wording.related);
+  finding.remedies = std::move(wording.remedies);
+  finding.fingerprint = fingerprint(finding.rule, finding.cause, wording.identity);
+  for (const Remedy& remedy : finding.remedies) {
+    if (!remedy.advice.empty()) finding.fixes.push_back({.description = remedy.advice});
+  }
+  offer_label(finding.cause, wording.cause_label);
+  offer_label(finding.symptom, wording.symptom_label);
+  for (Site& site : finding.chain) offer_label(site, phrase("through {}", actor(site, "")));
+  return finding;
+}
+
+std::vector<std::string_view> probe_names() {
+  std::vector<std::string_view> names;
+  for (const Rule* rule : all_rules()) {
+    if (rule->start != nullptr) names.push_back(rule->name);
+  }
+  return names;
+}
+
+}  // namespace culprit::probes

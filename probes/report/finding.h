@@ -1,0 +1,58 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "probes/core/incident.h"
+#include "probes/core/remedy.h"
+#include "probes/core/severity.h"
+
+namespace culprit::probes {
+
+/// Whole lines of a file, with their line ends, and what takes their place.
+struct TextEdit {
+  int line = 0;  ///< The first line removed, or the one that the added lines go before. From 1.
+  std::string removed, added;
+};
+
+struct Fix {
+  std::string description;
+  Json patch;                   ///< JSON Patch for the config; null where there is only advice.
+  bool verified = false;        ///< True only after a rerun showed the fault gone and no new one.
+  std::vector<TextEdit> edits;  ///< What the patch does to the config's text, for reports to show.
+};
+
+/// An incident put into words.
+struct Finding : Incident {
+  Severity severity = Severity::Error;
+  std::string message;        ///< A headline that stands alone.
+  std::string fingerprint;    ///< Stable when lines move.
+  std::vector<Site> related;  ///< Off the way from cause to symptom, such as the layer to resize.
+  std::vector<std::string> notes;
+  std::vector<Fix> fixes;           ///< Best first.
+  std::vector<Remedy> remedies;     ///< What the fixes are made from. Not part of a report.
+  std::optional<bool> in_baseline;  ///< Unset unless the report was compared with a baseline.
+  std::string ignored_because;      ///< The user's reason, in Report::ignored.
+};
+
+/// The evidence that any rule's finding may have.
+struct SharedEvidence {
+  std::vector<std::int64_t> ranks;
+  std::string repro;
+
+  void fields(auto&& field) {
+    field("ranks", ranks, "Every rank that saw it");
+    field("repro", repro, "What `--save-repro` wrote");
+  }
+};
+
+/// Adds the severity, wording, site labels, fingerprint and advice of the incident's rule.
+Finding describe(Incident incident);
+
+/// Every rule that a probe can report, which is what --probes chooses from.
+std::vector<std::string_view> probe_names();
+
+/// The one rule that comes from comparing two reports, and not from a probe.
+inline constexpr std::string_view kLossRegression = "loss-regression";
+
+}  // namespace culprit::probes

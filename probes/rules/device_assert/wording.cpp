@@ -1,0 +1,205 @@
+// No remedy here clamps a label, which would only hide it.
+#include "probes/rules/device_assert/evidence.h"
+
+namespace culprit::probes::device_assert {
+namespace {
+
+using change::At;
+
+bool is_negative(const Evidence& evidence) { return evidence.value.value_or(0) < 0; }
+
+/// Whether the value lies so far past the range that the classes between would be missing.
+bool is_far_out(const Evidence& evidence) { return evidence.size && evidence.value >= 2 * *evidence.size; }
+
+/// A label that means "no label": one of the usual ones, or any one far value that many samples share.
+bool marks_void(const Evidence& evidence) {
+  if (evidence.checks != Checks::Class || evidence.distinct > 1) return false;
+  if (evidence.value == 255 || evidence.value == -1 || evidence.value == -100) return true;
+  return evidence.distinct == 1 && evidence.offenders > 1 && (is_far_out(evidence) || is_negative(evidence));
+}
+
+bool counts_from_one(const Evidence& evidence) {
+  return evidence.smallest == 1 && evidence.size && evidence.largest == evidence.size;
+}
+
+bool layer_looks_small(const Evidence& evidence) {
+  return evidence.size && evidence.value >= evidence.size &&
+         (!is_far_out(evidence) || evidence.offenders > 1);
+}
+
+/// "0..9"
+std::string valid_range(const Evidence& evidence) {
+  if (evidence.size >= 1) return "0.." + text_of(*evidence.size - 1);
+  return phrase("{}..{}", evidence.low, evidence.high);
+}
+
+std::string noun(const Evidence& evidence) {
+  if (evidence.checks == Checks::Class) return "label";
+  return evidence.checks == Checks::Probability ? "value" : "index";
+}
+
+void advise_enlarging(const Fault<Evidence>& fault, const std::string& condition, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  // One sample of a class that only evaluation meets is a slip, and not worth the trained weights.
+  const bool is_slip = evidence.origin != Origin::Op && evidence.checks == Checks::Class &&
+                       evidence.offenders == 1 && evidence.in_evaluation == true;
+  if (advise_resize(wording, evidence.layer, condition, /*is_shared=*/true, /*may_edit=*/!is_slip)) return;
+  if (op_at(fault.symptom).has(kLooksUp) && evidence.checks == Checks::Class && evidence.largest) {
+    const std::string classes = text_of(*evidence.largest + 1);
+    const std::string advice = fmt::format("if there are {0} classes, pass num_classes={0}", classes);
+    return wording.advise(advice, {change::SetArgument{advice, At::Symptom, "num_classes", classes, 1}});
+  }
+  wording.advise(condition + (evidence.checks == Checks::Class
+                                  ? "give the last layer one output for each class"
+                                  : "enlarge " + first_of({fault.symptom.module, "the table"})));
+}
+
+void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  const std::string value = text_of(evidence.value);
+  const std::string correct =
+      evidence.offenders > 1 ? phrase("correct the {} samples in the data", evidence.offenders)
+                             : "correct " + first_of({evidence.sample_text(), "the sample"}) + " in the data";
+  if (counts_from_one(evidence)) {
+    wording.advise("the values count from 1 and PyTorch counts from 0: subtract 1 from all of them",
+                   {change::ConvertColumn{"the values of {} count from 1: subtract 1 from all of them",
+                                          evidence.column, "- 1"}});
+    advise_enlarging(fault, "or, if 0 is a class that the data lacks, ", wording);
+  } else if (marks_void(evidence)) {
+    const std::string advice =
+        fmt::format("if {0} means \"no label\", pass ignore_index={0} to the loss", value);
+    wording.advise(advice,
+                   {change::SetArgumentOfAll{advice + ", which then leaves those targets out",
+                                             {"cross_entropy", "nll_loss", "CrossEntropyLoss", "NLLLoss"},
+                                             {"ignore_index"},
+                                             value}});
+    wording.advise("otherwise " + correct);
+  } else if (layer_looks_small(evidence)) {
+    advise_enlarging(fault, fmt::format("if {} is a real {}, ", value, noun(evidence)), wording);
+    wording.advise("otherwise " + correct);
+  } else {
+    wording.advise(correct + ", or leave it out; clamping would only train on a wrong " + noun(evidence));
+  }
+}
+
+void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  std::vector<change::Any> drop_shift;
+  if (op_at(fault.cause).has(kAdds)) {
+    drop_shift.emplace_back(
+        change::RemoveOp{"if the values already count from 0, drop the shift in {}", At::Cause});
+  }
+  if (is_negative(evidence) && !drop_shift.empty()) {
+    return wording.advise(evidence.smallest == 0 ? "the values already count from 0, so do not shift them"
+                                                 : "if the values already count from 0, do not shift them",
+                          drop_shift);
+  }
+  if (evidence.layer) advise_enlarging(fault, "", wording);
+  wording.advise(fmt::format("{}keep the result of {} within {}", wording.remedies.empty() ? "" : "or ",
+                             quoted_op(fault.cause, "this line"), first_of({valid_range(evidence), "range"})),
+                 drop_shift);
+}
+
+void advise_on_probability(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  if (op_at(fault.symptom).has(kDraws)) {
+    wording.advise("sample from probabilities: apply softmax or sigmoid to the scores first, in float32",
+                   {change::WrapOperand{"if {} holds raw scores, turn them into probabilities", At::Symptom,
+                                        0, evidence.high == 1 ? "{}.sigmoid()" : "{}.softmax(-1)"}});
+  } else if (evidence.origin == Origin::Data) {
+    wording.advise("scale the column to 0..1, for instance by dividing a mask of 0 and 255 by 255");
+    if (evidence.value != 255) return;
+    wording.remedies.back().changes.emplace_back(
+        change::ConvertColumn{"scale {} from 0..255 to 0..1", evidence.column, "/ 255"});
+  } else {
+    wording.advise("if these are raw scores, use BCEWithLogitsLoss or F.binary_cross_entropy_with_logits",
+                   {change::ReplaceOp{"if these are raw scores, use the loss that applies the sigmoid itself",
+                                      At::Symptom, "binary_cross_entropy_with_logits", "BCEWithLogitsLoss"}});
+  }
+}
+
+std::string extent_note(const Evidence& evidence) {
+  const std::string span = phrase("{}..{}", evidence.smallest, evidence.largest);
+  const std::string count =
+      phrase("{} of {} samples {} out of range{}", evidence.offenders, evidence.samples,
+             evidence.offenders == 1 ? "is" : "are", evidence.in_data ? " after that op" : " as stored");
+  return count.empty() ? phrase("the data spans {}", span) : count + phrase("; the data spans {}", span);
+}
+
+std::string coordinates(const std::optional<Json>& place) {
+  if (place && place->is_array()) return text_of(read_evidence<Shape>(*place));
+  return place ? text_of(number_in(*place)) : "";
+}
+
+Wording explain_trap(const Fault<Evidence>& fault) {
+  const Evidence& evidence = fault.evidence;
+  const std::string kernel = first_of({phrase("kernel {}", fault.symptom.kernel), "a CUDA kernel"});
+  Wording wording{.message = first_of({phrase("{} failed the assertion `{}`", kernel, evidence.assertion),
+                                       kernel + " failed on the device" + phrase(": {}", evidence.error)}),
+                  .cause_label = "launched here",
+                  .symptom_label = "failed on the device",
+                  .identity = fault.symptom.kernel};
+  wording.note(phrase("the assertion is at {}", evidence.assertion_at));
+  wording.note(phrase("threads that failed: {}", evidence.threads));
+  wording.note(phrase("the first was thread {} of block {}", coordinates(evidence.thread),
+                      coordinates(evidence.block)));
+  if (evidence.exact == false) {
+    wording.cause_label = wording.symptom_label = "noticed here, but an earlier launch may be at fault";
+    for (const Site& suspect : evidence.suspects) {
+      wording.note(phrase("suspect: {}", suspect.kernel) +
+                   (suspect.line > 0 ? fmt::format(", launched on line {}", suspect.line) : ""));
+    }
+    wording.advise("run again with --sync all, which waits after every launch and so names the one at fault");
+    return wording;
+  }
+  wording.note("CUDA reports this at a later call, which is not at fault");
+  wording.advise("check the indices and sizes that this launch is given");
+  return wording;
+}
+
+}  // namespace
+
+Wording explain(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  if (evidence.checks == Checks::Trap) return explain_trap(fault);
+
+  const std::string value = first_of({phrase("{} {}", noun(evidence), evidence.value),
+                                      (noun(evidence) == "index" ? "an " : "a ") + noun(evidence)});
+  const std::string range = valid_range(evidence);
+  const std::string outside = fmt::format(
+      "outside the range {}that {} accepts", phrase("{} ", range),
+      evidence.checks == Checks::Index ? actor(symptom, "the kernel") : quoted_op(symptom, "the kernel"));
+  const std::string sample = evidence.sample_text(), position = phrase(" {}", evidence.position_text());
+
+  Wording wording{.symptom_label = first_of(
+                      {phrase("{} accepts only {}", quoted_op(symptom, "this"), range), "asserts here"}),
+                  .identity = symptom.op};
+  if (evidence.origin == Origin::Data) {
+    wording.message = fmt::format("{} in {} is {}", value, first_of({sample, "the data"}), outside);
+    wording.cause_label =
+        first_of({phrase("sample {}", evidence.sample), "the data"}) + " holds " + value + position;
+  } else if (evidence.origin == Origin::Op) {
+    wording.message = fmt::format("{} produced {}, {}", actor(cause), value, outside);
+    wording.cause_label = value + " is made here";
+    if (!sample.empty())
+      wording.note("first seen in " + sample + position +
+                   phrase(", where the data holds {}", evidence.in_data));
+  } else {
+    wording.message = fmt::format("{}{} is {}", value, phrase(" in {}", sample), outside);
+    wording.cause_label = value + " is first seen here" + position;
+  }
+  wording.note(extent_note(evidence));
+  wording.note(
+      "on a GPU this is \"device-side assert triggered\", often raised at a later line that is not at fault");
+
+  if (evidence.checks == Checks::Probability) {
+    advise_on_probability(fault, wording);
+  } else if (evidence.origin == Origin::Op) {
+    advise_on_op(fault, wording);
+  } else {
+    advise_on_data(fault, wording);
+  }
+  return wording;
+}
+
+}  // namespace culprit::probes::device_assert

@@ -1,0 +1,212 @@
+// Decides whether a non-finite value has reached a sink and spoiled something.
+//
+//   Clean, Skipped --a training step meets one--> Suspect
+//   Suspect --the loop looked at it, and trained on without it--> Skipped (a warning)
+//   Suspect --training went on regardless--> Confirmed
+//   Skipped --too many steps went that way--> Confirmed
+//   any --it reaches state, a prediction or an assert--> Confirmed
+//   Confirmed --nothing lasting is spoiled--> Clean
+#include "probes/rules/non_finite/evidence.h"
+#include "probes/rules/non_finite/thresholds.h"
+
+namespace culprit::probes::non_finite {
+namespace {
+
+using Use = NonFinite::Use;
+using Standing = Verdict::Standing;
+
+enum class NanState : std::uint8_t { Clean, Suspect, Skipped, Confirmed };
+
+class NanJudge : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const NonFinite& value) {
+    if (state_ == NanState::Confirmed) return;
+    if (value.use == Use::Sent) return pass_on(value);
+    if (value.use == Use::Stored) return confirm(value);
+    if (confirmed_.contains(value.origin)) return;
+    if (value.use == Use::Final) return confirm(value);
+    return value.use == Use::Overflowed ? note_overflow(value) : suspect(value);
+  }
+
+  void on(const Backward& backward) {
+    follow_up();
+    ++backwards_pending_;
+    if (state_ != NanState::Suspect) return;
+    is_in_latest_backward_ = std::ranges::any_of(backward.roots, [&](const TensorInfo& root) {
+      return history.descends_from(root.write(), suspect_.write);
+    });
+  }
+
+  void on(const WeightsUpdated& /*event*/) {
+    follow_up();
+    if (state_ == NanState::Suspect) settle(!is_in_latest_backward_);
+    trained_ += std::max<std::int64_t>(std::exchange(backwards_pending_, 0), 1);
+    skips_in_a_row_ = 0;
+  }
+
+  /// The host has taken the step back. What began before it, though, will spoil every later step too.
+  void on(const StepAbandoned& /*event*/) {
+    if (state_ == NanState::Suspect) settle(true);
+    for (const auto& [origin, skips] : std::exchange(skips_, {})) warn(skips);
+    overflows_ = {};
+    follow_ups_ = 0;
+    if (state_ != NanState::Confirmed || !is_lasting_) state_ = NanState::Clean;
+  }
+
+  void on(const End& end) {
+    follow_up();
+    if (state_ == NanState::Suspect) settle(!end.died && (trained_ > 0 || skipped_ > 0));
+    if (state_ == NanState::Confirmed || end.died) return;
+    if (skipped_ > trained_) return confirm_stall();
+    for (const auto& [origin, skips] : skips_) warn(skips);
+    if (trained_ == 0 && skipped_ == 0 && overflows_.count >= kMostOverflowsAtStart) warn(overflows_);
+  }
+
+ private:
+  /// The steps that were left out because of one origin.
+  struct Skips {
+    NonFinite first;
+    std::int64_t count = 0;
+    std::optional<double> loss_scale;
+
+    void add(const NonFinite& value) {
+      if (count++ == 0) first = value;
+      if (value.use == Use::Overflowed) loss_scale = value.loss_scale;
+    }
+    Evidence evidence() const {
+      return {.loss_scale = loss_scale, .poisoned = {{}}, .skipped = true, .skipped_steps = count};
+    }
+  };
+
+  Incident conclude(const NonFinite& value, Evidence evidence) {
+    const Path path = find_cause(value.trace(), evidence);
+    return incident(path, write_evidence(std::move(evidence)));
+  }
+
+  void tell(Standing standing, const std::string& key, const NonFinite& value, const Evidence& evidence) {
+    host.take({standing, key, [=, this] { return conclude(value, evidence); }});
+  }
+
+  static std::string key_of(const NonFinite& value) { return "non-finite:" + value.origin; }
+
+  void pass_on(const NonFinite& value) {
+    if (sent_.size() < kMostRemoteOrigins && sent_.insert(value.origin).second) {
+      tell(Standing::RemoteOrigin, "sent:" + value.origin, value, {});
+    }
+  }
+
+  void suspect(const NonFinite& value) {
+    // Until the loop has looked, further values belong to the same step.
+    if (state_ == NanState::Suspect && was_inspected_ && value.birth != suspect_.birth) settle(true);
+    if (state_ == NanState::Confirmed || confirmed_.contains(value.origin)) return;
+    if (state_ != NanState::Suspect) {
+      state_ = NanState::Suspect;
+      suspect_ = value;
+      was_inspected_ = was_backpropagated_ = is_in_latest_backward_ = false;
+      if (!skips_.contains(value.origin)) tell(Standing::Suspected, key_of(value), value, {});
+    }
+    was_inspected_ |= value.use == Use::Inspected;
+    if (value.use == Use::Backpropagated) was_backpropagated_ = is_in_latest_backward_ = true;
+  }
+
+  void settle(bool was_left_out) {
+    if (!was_left_out || !was_inspected_) return confirm(suspect_);
+    if (was_backpropagated_ && backwards_pending_ > 0) --backwards_pending_;
+    skip(suspect_);
+  }
+
+  void note_overflow(const NonFinite& value) {
+    backwards_pending_ = 0;
+    if (value.loss_scale <= kNoScale) return skip(value);
+    if (trained_ == 0) overflows_.add(value);
+  }
+
+  void skip(const NonFinite& value) {
+    state_ = NanState::Skipped;
+    ++skipped_;
+    Skips& skips = skips_[value.origin];
+    skips.add(value);
+    if (++skips_in_a_row_ == kMostSkipsInARow) return confirm_stall();
+    if (skips.count == 1) warn(skips);
+  }
+
+  void warn(const Skips& skips) {
+    tell(Standing::Tolerated, key_of(skips.first), skips.first, skips.evidence());
+  }
+
+  void confirm_stall() {
+    const auto worst =
+        std::ranges::max_element(skips_, {}, [](const auto& entry) { return entry.second.count; });
+    if (worst == skips_.end()) return;
+    const Skips skips = worst->second;
+    Evidence evidence = skips.evidence();
+    evidence.stalled = true;
+    evidence.trained_steps = trained_;
+    confirm(skips.first, evidence);
+  }
+
+  void confirm(NonFinite value, Evidence evidence = {}) {
+    const bool mid_update = value.mid_update;
+    // The first sink that a value reached is its symptom. What a non-finite loss breeds in backward is its
+    // own.
+    const bool was_trained_on = is_in_latest_backward_ || (was_backpropagated_ && !was_inspected_);
+    if (state_ == NanState::Suspect && (suspect_.birth == value.birth || (mid_update && was_trained_on))) {
+      value = suspect_;
+    }
+    if (!value.origin.empty()) value = confirmed_.try_emplace(value.origin, value).first->second;
+    skips_.erase(value.origin);
+    skipped_ = skips_in_a_row_ = 0;
+    overflows_ = {};
+
+    evidence.poisoned = host.poisoned();
+    poisoned_ = evidence.poisoned->size();
+    const Path path = find_cause(value.trace(), evidence);
+    is_lasting_ = evidence.origin == Origin::Growth || evidence.origin == Origin::Checkpoint;
+    state_ = poisoned_ > 0 || is_lasting_ ? NanState::Confirmed : NanState::Clean;
+    follow_ups_ = state_ == NanState::Confirmed ? kFollowUps : 0;
+    finding_ = {mid_update ? Standing::Suspected : Standing::Certain, key_of(value),
+                [this] { return incident_; }};
+    incident_ = incident(path, write_evidence(std::move(evidence)));
+    host.take(finding_);
+  }
+
+  void follow_up() {
+    if (follow_ups_ == 0) return;
+    --follow_ups_;
+    const std::vector<std::string> poisoned = host.poisoned();
+    if (poisoned.size() <= poisoned_ && finding_.standing == Standing::Certain) return;
+    poisoned_ = poisoned.size();
+    incident_.evidence["poisoned"] = poisoned;
+    finding_.standing = Standing::Certain;
+    host.take(finding_);
+  }
+
+  NanState state_ = NanState::Clean;
+
+  // While a value is suspect.
+  NonFinite suspect_;
+  bool was_inspected_ = false, was_backpropagated_ = false, is_in_latest_backward_ = false;
+
+  // Steps are counted by their backward passes, so that accumulated ones weigh as much as skipped ones.
+  std::int64_t trained_ = 0, skipped_ = 0, skips_in_a_row_ = 0, backwards_pending_ = 0;
+  std::map<std::string, Skips> skips_;  ///< By origin.
+  Skips overflows_;                     ///< Before the first update, at scales that may explain them.
+
+  // The latest finding.
+  Verdict finding_;
+  Incident incident_;
+  std::size_t poisoned_ = 0;
+  int follow_ups_ = 0;
+  bool is_lasting_ = false;
+
+  std::map<std::string, NonFinite> confirmed_;  ///< The first of each origin.
+  std::set<std::string> sent_;                  ///< The origins that other processes have been told of.
+};
+
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, NanJudge, explain>("non-finite");
+
+}  // namespace culprit::probes::non_finite

@@ -1,0 +1,110 @@
+#include "engine/config/edit.h"
+#include "engine/data/safetensors.h"
+#include "probes/repair/repair.h"
+#include "tests/probes/repair/cases.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch.h"
+
+namespace culprit::testing {
+namespace {
+
+using probes::Fix;
+using probes::Report;
+
+engine::Config parse(const Json& config, const std::filesystem::path& folder = {}) {
+  return engine::parse_config(config.dump(2), folder / "model.json");
+}
+
+engine::Config patched(const engine::Config& config, const Fix& fix) {
+  return engine::parse_config(engine::apply_patch_to_text(config, fix.patch), config.file);
+}
+
+void check_case(const Json& entry) {
+  const engine::Config config = parse(config_of(entry));
+  const Report report = diagnose(config, {.verify_fixes = true});
+  INFO(summary(report));
+  CHECKED_IF(report.findings.size() == 1) {
+    const probes::Finding& finding = report.findings.front();
+    const Fix& best = finding.fixes.at(0);
+    CHECK(finding.rule == entry["rule"]);
+    CHECK(best.verified == !entry["fixed"].empty());
+    CHECK(best.patch.is_null() == entry["fixed"].empty());
+    if (!best.verified) return;
+
+    const engine::Config mended = patched(config, best);
+    for (const Json& text : entry["fixed"]) CHECK_THAT(mended.document->dump(), has_text(text));
+    CHECK(mended.document->dump() == config.document->patch(best.patch).dump());
+    CHECK(summary(diagnose(mended)).empty());
+    for (const Fix& fix : finding.fixes) {
+      if (entry.contains("never")) CHECK_THAT(fix.patch.dump(), !has_text(entry["never"]));
+    }
+  }
+  CHECK(report.findings.size() == 1);
+}
+
+/// Whether a patch that was not proposed would be verified.
+bool verifies(const Json& entry, const std::string& pointer, const std::string& code) {
+  const engine::Config config = parse(config_of(entry));
+  Report report = diagnose(config);
+  report.findings.at(0).fixes = {{"", {{{"op", "replace"}, {"path", pointer}, {"value", code}}}}};
+  probes::verify_fixes(config, diagnose, {}, report);
+  const auto& fixes = report.findings[0].fixes;
+  return fixes.size() == 1 && fixes[0].verified;
+}
+
+TEST_CASE("the best verified fix is the expected edit, and cures the whole run") {
+  for (const std::string& family : kFamilies) {
+    const Json cases = cases_in(family);
+    for (const auto& [name, entry] : cases.items()) {
+      INFO(family << ": " << name);
+      check_case(entry);
+    }
+  }
+}
+
+TEST_CASE("nothing is verified without a rerun") {
+  const Report report = diagnose(parse(config_of(cases_in("in_place")["augmented assignment"])));
+  const auto& fixes = report.findings.at(0).fixes;
+  CHECK_FALSE(fixes.at(0).patch.is_null());
+  CHECK(std::ranges::none_of(fixes, &Fix::verified));
+  CHECK(std::ranges::none_of(fixes, [](const Fix& fix) { return fix.patch.is_null(); }));
+}
+
+TEST_CASE("a patch is not verified if the fault stays, comes later or gives way to another") {
+  const Json diverging = cases_in("non_finite")["rate for which a tenth only delays the end"];
+  const char* optimizer = "/objects/optimizer";
+  CHECK(verifies(diverging, optimizer, "SGD(model.parameters(), lr=0.01)"));
+  CHECK_FALSE(verifies(diverging, optimizer, "SGD(model.parameters(), lr=3)"));
+  CHECK_FALSE(verifies(diverging, optimizer, "SGD(model.parameters(), lr=0.12)"));
+  CHECK_FALSE(verifies(diverging, optimizer, "SGD([model.bias], lr=0.01)"));
+  CHECK_FALSE(verifies(diverging, optimizer, "SGD(nothing)"));
+}
+
+TEST_CASE("a resized layer loses the weights that no longer fit, and only those") {
+  const Scratch scratch;
+  const std::vector<std::byte> zeros(6 * 6 * sizeof(float));
+  const auto linear = [&](std::int64_t outputs) {
+    return std::map<std::string, engine::HostArray>{
+        {"weight", {kernels::DType::Float32, {outputs, 6}, zeros.data()}}};
+  };
+  engine::write_safetensors(scratch.folder() / "body.safetensors", linear(6));
+  engine::write_safetensors(scratch.folder() / "head.safetensors", linear(3));
+  const engine::Config config = parse(config_of(Json::parse(R"json({"config": {
+    "objects": {"body": "Linear(6, 6, False)", "head": "Linear(6, 3, False)", "model": "Sequential(body, head)"},
+    "weights": {"body": "body.safetensors", "head": "head.safetensors"}}})json")),
+                                      scratch.folder());
+
+  const Fix best = diagnose(config, {.verify_fixes = true}).findings.at(0).fixes.at(0);
+  REQUIRE(best.verified);
+  CHECK_THAT(best.description, has_text("head.safetensors then no longer fits"));
+  CHECK(patched(config, best).document->at("weights") == Json{{"body", "body.safetensors"}});
+}
+
+TEST_CASE("a check proposes patches too") {
+  const engine::Config config = parse(config_of(cases_in("shapes")["features of a batch norm"]));
+  CHECK_THAT(diagnose(config, {.shapes_only = true}).findings.at(0).fixes.at(0).patch.dump(),
+             has_text("BatchNorm1d(4)"));
+}
+
+}  // namespace
+}  // namespace culprit::testing

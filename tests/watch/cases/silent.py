@@ -1,0 +1,242 @@
+"""Faults that PyTorch lets pass, each beside the healthy code that looks most like it."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from . import expects, healthy
+from .common import batch, mlp, sgd
+
+
+def warns(rule, **evidence):
+    return expects(rule, severity="warning", **evidence)
+
+
+def labels():
+    return torch.randint(0, 4, (8,))
+
+
+def train(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def with_dropout():
+    return nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.5), nn.Linear(8, 4))
+
+
+@warns("missing-zero-grad", tensor="model.0.weight", optimizer="optimizer")
+def gradients_halved_and_never_cleared():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        model(batch()).mean().backward()  # cause
+        for weight in model.parameters():
+            weight.grad.div_(2)
+        optimizer.step()  # symptom
+
+
+@healthy
+def gradients_accumulated_and_cleared_by_hand():
+    model = mlp()
+    optimizer = sgd(model)
+    for clear in (lambda g: g.zero_(), lambda g: g.mul_(0), lambda g: g.data.fill_(0), lambda g: g.sub_(g)) * 2:
+        for _ in range(2):
+            model(batch()).mean().backward()
+        optimizer.step()
+        for weight in model.parameters():
+            clear(weight.grad)
+
+
+@warns("eval-in-train-mode", layer_type="dropout")
+def validation_with_dropout_on():
+    model = with_dropout()
+    with torch.no_grad():
+        F.cross_entropy(model(batch()), labels()).item()  # cause
+
+
+@warns("eval-in-train-mode", ignores_mode=False)
+def validation_after_each_full_batch_step():
+    model, held_out, answers = with_dropout(), batch(), labels()
+    optimizer = sgd(model)
+    for _ in range(3):
+        train(optimizer, F.cross_entropy(model(batch()), labels()))
+        with torch.no_grad():
+            (model(held_out).argmax(1) == answers).sum().item()  # cause
+
+
+@warns("eval-in-train-mode", ignores_mode=True)
+def functional_dropout_that_is_not_told():
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(F.dropout(x, 0.5))  # cause
+
+    with torch.no_grad():
+        Net(6, 4).eval()(batch()).argmax(1)
+
+
+@warns("eval-in-train-mode", ignores_mode=True)
+def dropout_layer_made_in_forward():
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(nn.Dropout()(x))  # cause
+
+    with torch.no_grad():
+        Net(6, 4).eval()(batch()).argmax(1)
+
+
+@healthy
+def generator_sampled_for_a_picture():
+    generator, noise = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6)), batch()
+    optimizer = sgd(generator)
+    for _ in range(3):
+        train(optimizer, generator(batch()).pow(2).mean())
+        with torch.no_grad():
+            picture = generator(noise)
+        (picture - picture.min()).mul(255).byte().numpy()
+
+
+@healthy
+def hard_examples_mined_through_a_list():
+    model = with_dropout()
+    optimizer = sgd(model)
+    for x, y in [(batch(), labels()) for _ in range(4)]:
+        with torch.no_grad():
+            hardest = F.cross_entropy(model(x), y, reduction="none").topk(4).indices.tolist()
+        train(optimizer, F.cross_entropy(model(x[hardest]), y[hardest]))
+
+
+@healthy
+def model_traced_in_train_mode():
+    model = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4))
+    traced = torch.jit.trace(model, batch())
+    train(sgd(traced), traced(batch()).pow(2).mean())
+
+
+@warns("eval-in-train-mode")
+def scripted_model_left_in_train_mode():
+    model = torch.jit.script(with_dropout())
+    with torch.no_grad():
+        model(batch()).argmax(1)  # cause
+
+
+@healthy
+def teacher_in_train_mode_and_a_checkpointed_block():
+    student = with_dropout()
+    teacher, optimizer = copy.deepcopy(student), sgd(student)
+    for _ in range(3):
+        optimizer.zero_grad()
+        with torch.no_grad():
+            targets = teacher(batch()).argmax(1)
+        F.cross_entropy(checkpoint(student, batch().requires_grad_(), use_reentrant=True), targets).backward()
+        optimizer.step()
+
+
+@healthy
+def monte_carlo_dropout():
+    model = with_dropout().eval()
+    model[1].train()
+    with torch.no_grad():
+        torch.stack([model(batch()) for _ in range(4)]).std(0).mean().item()
+
+
+@warns("broadcast-loss", shapes=[[8, 1], [8]], broadcast_shape=[8, 8])
+def column_against_flat_targets():
+    F.mse_loss(mlp()(batch()), torch.randn(8)).backward()  # cause
+
+
+@warns("broadcast-loss", shapes=[[8, 1], [8]], target_first=True)
+def residual_written_by_hand():
+    residual = torch.rand(8) / 10 - mlp()(batch()).sigmoid()  # cause
+    residual.pow(2).mean().backward()
+
+
+@warns("broadcast-loss", shapes=[[8, 1], [8, 8]])
+def target_that_was_broadcast_before_the_loss():
+    target = torch.rand(8, 1) + 0.9 * mlp(4)(batch()).amax(1).detach()  # cause
+    F.mse_loss(mlp()(batch()), target).backward()  # symptom
+
+
+@healthy
+def all_pairs_on_purpose():
+    F.smooth_l1_loss(mlp(4)(batch()).unsqueeze(2), torch.rand(8, 1, 4), reduction="none").mean().backward()
+    scores = mlp()(batch()).squeeze(1)
+    (scores[:, None] - scores).relu().mean().backward()
+    (mlp()(batch()) - torch.linspace(0, 1, 8)).abs().min(1).values.mean().backward()
+
+
+@warns("double-softmax", wants_logs=False)
+def softmax_plus_epsilon_into_cross_entropy():
+    probabilities = mlp(4)(batch()).softmax(1)  # cause
+    F.cross_entropy(probabilities + 1e-8, labels()).backward()  # symptom
+
+
+@warns("double-softmax", wants_logs=True)
+def probabilities_into_nll_loss():
+    probabilities = mlp(4)(batch()).softmax(1)  # cause
+    F.nll_loss(probabilities, labels()).backward()  # symptom
+
+
+@warns("double-softmax", wants_logs=True)
+def probabilities_into_a_weighted_nll_loss():
+    probabilities = mlp(4)(batch()).softmax(1)  # cause
+    (F.nll_loss(probabilities, labels(), reduction="none") * torch.rand(8)).mean().backward()
+
+
+@warns("double-softmax", wants_logs=True)
+def probabilities_into_kl_div():
+    probabilities = mlp(4)(batch()).softmax(1)  # cause
+    F.kl_div(probabilities, torch.full((8, 4), 0.25), reduction="batchmean").backward()  # symptom
+
+
+@warns("double-softmax", wants_logs=False)
+def sigmoid_into_bce_with_logits():
+    probabilities = mlp()(batch()).sigmoid()  # cause
+    F.binary_cross_entropy_with_logits(probabilities, torch.rand(8, 1)).backward()  # symptom
+
+
+@healthy
+def probabilities_where_they_belong():
+    model = mlp(4)
+    F.nll_loss((model(batch()).softmax(1) + 1e-8).log(), labels()).backward()
+    F.kl_div(model(batch()).log_softmax(1), model(batch()).softmax(1), reduction="batchmean").backward()
+    F.cross_entropy(model(batch().softmax(1)), labels()).backward()
+    picked = -F.nll_loss(model(batch()).softmax(1), labels(), reduction="none")
+    (-((1 - picked) ** 2) * picked.log()).mean().backward()
+    F.cross_entropy(30 * model(batch()).sigmoid(), labels()).backward()
+
+
+@warns("untrained-parameter", parameters=["head.weight", "head.bias"], in_optimizer=False)
+def head_left_out_of_the_optimizer():
+    backbone, head = mlp(4), nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(backbone.parameters(), lr=0.1)  # cause
+    for _ in range(3):
+        optimizer.zero_grad()
+        head(backbone(batch())).mean().backward()  # symptom
+        optimizer.step()
+
+
+@healthy
+def head_updated_by_hand():
+    backbone, head = mlp(4), nn.Linear(4, 1)
+    optimizer = sgd(backbone)
+    for _ in range(3):
+        optimizer.zero_grad()
+        head(backbone(batch())).mean().backward()
+        optimizer.step()
+        for weight in head.parameters():
+            weight.data -= 0.1 * weight.grad
+
+
+@healthy
+def teacher_in_eval_mode_and_in_no_optimizer():
+    student, teacher = mlp(4), mlp(4).eval()
+    optimizer = sgd(student)
+    for _ in range(3):
+        optimizer.zero_grad()
+        F.mse_loss(student(batch()), teacher(batch())).backward()
+        optimizer.step()
