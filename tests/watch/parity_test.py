@@ -1,0 +1,83 @@
+"""`watch` on an exported config finds what `run` finds in the config: the same rule, cause and evidence."""
+
+import json
+import re
+
+import pytest
+from watching import ROOT, run_and_watch
+
+FOLDERS = ("broken", "repaired", "healthy")
+CONFIGS = [config for folder in FOLDERS for config in sorted(ROOT.glob(f"testdata/{folder}/*.json"))]
+
+# A script has no names for these.
+CONFIG_ONLY = {"split", "column"}
+# These hold random numbers, which are not the same in PyTorch, or take a replay.
+MEASURED = {"operands", "layers", "growth", "preview", "smallest", "largest"}
+
+# What differs, and why. "findings" means that `watch` has none.
+DIFFERENCES = {
+    "broken/ddp_broadcast_between_forwards": (
+        {"findings"},
+        "the config behaves as PyTorch 2.4, and since 2.12 this is no fault",
+    ),
+    "broken/scale_lost_on_replicas": ({"findings"}, "DataParallel makes no replicas on a CPU"),
+    "broken/tanh_into_bce": ({"value", "sample", "offenders_in_batch"}, "they depend on the random weights"),
+    "broken/last_batch_of_one": ({"module", "shapes", "dtypes"}, "PyTorch refuses in Python, before any op"),
+    "broken/forward_under_no_grad": (
+        {"code", "module"},
+        "no op shows `with no_grad()`, and TorchScript compiles that class, so it cannot be hooked",
+    ),
+    "broken/nan_pixel": ({"harm", "tensor"}, "the engine scans buffers after the step, so it meets the output first"),
+}
+
+
+def name_of(config):
+    return f"{config.parent.name}/{config.stem}"
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return run_and_watch(CONFIGS, tmp_path_factory.mktemp("exports"))
+
+
+def is_same_code(in_config, in_script):
+    section, name = in_config["pointer"].split("/")[1:3]
+    code, line = (
+        json.loads(re.findall(r'"(?:\\.|[^"])*"', in_config["source"])[-1]).strip(),
+        in_script["source"].strip(),
+    )
+    if section == "data":  # The line that makes the column, or the one that takes a batch from it.
+        return code in line or "column[rows]" in line
+    if section == "objects":  # Its constructor, or its call in the standard loop.
+        return name in line
+    return code == line
+
+
+def facts(finding):
+    evidence = {key: value for key, value in finding["evidence"].items() if key not in CONFIG_ONLY | MEASURED}
+    evidence.get("layer", {}).pop("site", None)
+    return {
+        "rule": finding["rule"],
+        "severity": finding["severity"],
+        "module": finding["cause"].get("module"),
+        **evidence,
+    }
+
+
+def differences(ours, theirs):
+    if len(ours) != len(theirs):
+        return {"extra findings" if theirs else "findings": (ours, theirs)}
+    found = {}
+    for one, other in zip(ours, theirs):
+        first, second = facts(one), facts(other)
+        found |= {key: (first.get(key), second.get(key)) for key in first | second if first.get(key) != second.get(key)}
+        if not is_same_code(one["cause"], other["cause"]):
+            found["code"] = (one["cause"]["source"], other["cause"]["source"])
+    return found
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=name_of)
+def test_watch_agrees_with_run(results, config):
+    found = differences(results[config]["run"], results[config]["watch"])
+    expected, _reason = DIFFERENCES.get(name_of(config), (set(), ""))
+    assert set(found) == expected, found
