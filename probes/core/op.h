@@ -13,7 +13,7 @@ using Traits = std::uint64_t;
 
 enum Trait : Traits {
   // What becomes of the operands' values.
-  kCopies = 1ULL << 0,        ///< They are moved or cast, and not changed.
+  kCopies = 1ULL << 0,        ///< Each is moved or cast, perhaps among others, as by `cat` or `where`.
   kSelects = 1ULL << 1,       ///< Some of the first operand's are copied.
   kStaysInRange = 1ULL << 2,  ///< The results lie about where the first operand's do: a mean, a clamp.
   kAdds = 1ULL << 3,          ///< Or subtracts.
@@ -35,7 +35,7 @@ enum Trait : Traits {
   kCollective = 1ULL << 17,
   kDetaches = 1ULL << 18,
   kFreezes = 1ULL << 19,
-  kReshapes = 1ULL << 20,
+  kReshapes = 1ULL << 20,  ///< To a shape that the program gives.
   kSqueezes = 1ULL << 21,
   kBroadcasts = 1ULL << 22,  ///< Expands its operands to one shape.
 

@@ -112,6 +112,7 @@ struct Unfreeze {};
 struct CallTrain {};
 struct CallEval {};
 struct FreezeInsteadOfEval {};
+/// Calls the one op for a formula that is written out, such as `log_softmax` for `softmax(x).log()`.
 struct UseStableForm {};
 /// Masks with -1e4 wherever a constant below `lowest` is written.
 struct UseFiniteMask {

@@ -69,5 +69,12 @@ TEST_CASE("the rule reference is current") {
   testing::check_generated("schemas/evidence.schema.json", schema.dump(2) + "\n");
 }
 
+TEST_CASE("the guide to adding a rule shows the real one") {
+  const bool is_shown =
+      testing::text_of_file("docs/architecture.md")
+          .find(testing::text_of_file("probes/rules/leaf_inplace.cpp")) != std::string::npos;
+  CHECK(is_shown);
+}
+
 }  // namespace
 }  // namespace culprit::cli
