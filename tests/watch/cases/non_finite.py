@@ -409,6 +409,7 @@ def unusual_tensors_and_transforms():
     torch.fft.fft(batch()).conj().imag.exp()
     torch.quantize_per_tensor(batch(), 0.1, 0, torch.qint8).dequantize()
     batch().to_mkldnn().to_dense().to(torch.float8_e4m3fn).float().expand(3, 8, 6).flip(0)[:0].sum()
-    with torch.profiler.profile():
+    with torch.profiler.profile() as profile:
         optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
         optimizer.step(lambda: (loss := model(batch()).pow(2).mean(), loss.backward())[0])
+    assert "aten::addmm" in {event.name for event in profile.events()}  # It runs inside `linear`.

@@ -11,7 +11,8 @@ using Arguments = c10::ArrayRef<const c10::IValue>;
 class NodeSpan;
 
 struct ThreadState {
-  int depth = 0;  ///< Of ops. Only the outermost is looked at.
+  int depth = 0;      ///< Of ops. Only the outermost is looked at.
+  int inner_ops = 0;  ///< Since the outermost began.
   int backward_depth = 0;
   int optimizer_depth = 0;
   const NodeSpan* node = nullptr;
@@ -170,12 +171,23 @@ class OpSpan final : public Span {
                        selects_first_axis(arguments[1]);
   }
 
+  /// PyTorch boxes the arguments of each op inside this one, only for us to pass it over. A profiler wants
+  /// them, though, and a collective may hand this thread's state to another.
+  void hide_inner_ops() {
+    constexpr int kWorthHiding = 4;
+    this_thread.inner_ops = 0;
+    if (call_.schema->inner_ops < kWorthHiding) return;
+    const bool is_only_observer = at::getStepCallbacks(at::RecordScope::FUNCTION).callbacks_.size() == 1;
+    if (is_only_observer && !call_.op().has(kCollective)) hidden_.emplace();
+  }
+
   void end(const at::RecordFunction& event) override {
     if (failed()) {
       host->bounds.poll();
       if (!host->bounds.check_on_host(call_, demands_)) host->refusals.note_failed_call(call_);
       return;
     }
+    call_.schema->inner_ops = std::max(call_.schema->inner_ops, this_thread.inner_ops);
     collect_results(event);
     host->storages.sweep();
     call_.first_write = host->history().now();
@@ -317,6 +329,7 @@ class OpSpan final : public Span {
   Mode mode_;
   std::int64_t first_node_ = at::sequence_number::peek();
   std::vector<Demand> demands_;
+  std::optional<at::DisableRecordFunctionGuard> hidden_;
 };
 
 /// Subclasses with a __torch_dispatch__, and functorch's wrappers, call ops again on the tensors inside.
@@ -352,13 +365,19 @@ void open_span(const at::RecordFunction& event, std::unique_ptr<Span>& span) {
     span = std::make_unique<WrapperSpan>(schema->op, at::sequence_number::peek());
   } else {
     span = std::make_unique<OpSpan>();
-    static_cast<OpSpan&>(*span).begin(*schema, event.inputs());
+    auto& op = static_cast<OpSpan&>(*span);
+    op.begin(*schema, event.inputs());
+    op.hide_inner_ops();
   }
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
   std::unique_ptr<Span> span;
-  if (this_thread.depth == 0) host->guarded([&] { open_span(event, span); });
+  if (this_thread.depth == 0) {
+    host->guarded([&] { open_span(event, span); });
+  } else {
+    ++this_thread.inner_ops;
+  }
   return span;
 }
 

@@ -34,6 +34,7 @@ struct Schema {
   bool returns_new = false;   ///< Known to. Any other op may return an input, whatever its schema says.
   bool is_learning = false;   ///< A layer with weights, or a loss.
   bool is_view = false;       ///< Reads no value.
+  mutable int inner_ops = 0;  ///< The most that one call was seen to run.
 
   Mode mode_in(c10::ArrayRef<const c10::IValue> values) const;
 };
