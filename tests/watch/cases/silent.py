@@ -25,6 +25,11 @@ def train(optimizer, loss):
     optimizer.step()
 
 
+def torchscript(name, model, *inputs):
+    """The model as it is, in the releases that have dropped TorchScript."""
+    return getattr(torch.jit, name)(model, *inputs) if hasattr(torch.jit, name) else model
+
+
 def with_dropout():
     return nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.5), nn.Linear(8, 4))
 
@@ -113,13 +118,13 @@ def hard_examples_mined_through_a_list():
 @healthy
 def model_traced_in_train_mode():
     model = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4))
-    traced = torch.jit.trace(model, batch())
+    traced = torchscript("trace", model, batch())
     train(sgd(traced), traced(batch()).pow(2).mean())
 
 
 @warns("eval-in-train-mode")
 def scripted_model_left_in_train_mode():
-    model = torch.jit.script(with_dropout())
+    model = torchscript("script", with_dropout())
     with torch.no_grad():
         model(batch()).argmax(1)  # cause
 
