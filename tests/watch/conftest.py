@@ -3,7 +3,9 @@ import shutil
 import subprocess
 
 import pytest
-from watching import HERE, PYTHON
+from watching import ENVIRONMENT, HERE, PYTHON
+
+os.environ["CULPRIT_CACHE_DIR"] = ENVIRONMENT["CULPRIT_CACHE_DIR"]  # Where `import device` builds.
 
 ADAPTER = """
 #include <Python.h>

@@ -59,7 +59,20 @@ at::Tensor& set_to_nothing(at::Tensor& self) {
 /// Memory is never reused, so no stream needs protecting from that.
 void record_stream(at::Tensor&, c10::Stream) {}
 
+/// Lets `module.to()` move a parameter without replacing it, which PyTorch allows only for its own devices.
+bool can_share_data(const at::Tensor& self, const at::Tensor& from) {
+  const auto is_ordinary = [](const at::Tensor& tensor) {
+    return tensor.key_set().has(c10::DispatchKey::Dense) && (tensor.is_cpu() || tensor.is_privateuseone());
+  };
+  return is_ordinary(self) && is_ordinary(from);
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("_has_compatible_shallow_copy_type", can_share_data);
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_has_compatible_shallow_copy_type", can_share_data);
   for (const std::string& name : kSharedWithCpu) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<run_cpu_kernel>());
   }
