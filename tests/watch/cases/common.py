@@ -1,13 +1,23 @@
+import importlib
+import os
+
 import torch
 from torch import nn
 
+DEVICE = os.environ.get("CULPRIT_TEST_DEVICE", "cpu")
+sim = importlib.import_module("device") if DEVICE == "sim" else None
+
 
 def mlp(outputs=1):
-    return nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, outputs))
+    return nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, outputs)).to(DEVICE)
+
+
+def linear(outputs=6):
+    return nn.Linear(6, outputs).to(DEVICE)
 
 
 def batch():
-    return torch.randn(8, 6)
+    return torch.randn(8, 6).to(DEVICE)
 
 
 def sgd(model, lr=0.01):

@@ -3,7 +3,7 @@
 import torch
 
 from . import expects, healthy
-from .common import batch, loader, mlp, sgd
+from .common import DEVICE, batch, loader, mlp, sgd
 
 
 @expects("non-finite", origin="compiled")
@@ -21,9 +21,9 @@ def compiled_loop_with_graph_breaks():
 
     @torch.compile(backend="aot_eager")
     def train(batches):
-        (x,) = next(batches)
+        x = next(batches)[0].to(DEVICE)
         model(x).masked_fill(x[:, :1] > 1, -torch.inf).exp().sum().backward()
 
-    train(iter(loader(batch())))
+    train(iter(loader(torch.randn(8, 6))))
     optimizer.step()
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0

@@ -4,7 +4,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
 from . import expects, healthy
-from .common import batch, loader, mlp
+from .common import DEVICE, batch, loader, mlp
 
 RULE = "device-assert"
 
@@ -13,9 +13,9 @@ RULE = "device-assert"
 def void_pixel_shuffled_with_workers():
     masks = torch.randint(0, 5, (40, 8, 8))
     masks[29, 6, 3] = 255
-    model = nn.Conv2d(3, 5, 1)
+    model = nn.Conv2d(3, 5, 1).to(DEVICE)
     for x, y in loader(torch.randn(40, 3, 8, 8), masks.byte(), shuffle=True, num_workers=2):  # cause
-        F.cross_entropy(model(x), y.long())  # symptom
+        F.cross_entropy(model(x.to(DEVICE)), y.to(DEVICE).long())  # symptom
 
 
 @expects(RULE, checks="index", value=20, size=20, sample=13, position=[5])
@@ -23,10 +23,10 @@ def token_in_a_split_of_dicts_then_transposed():
     tokens = torch.randint(0, 20, (40, 8))
     tokens[13, 5] = 20
     parts = random_split([{"ids": row} for row in tokens], [32, 8])
-    table = nn.Embedding(20, 4)
+    table = nn.Embedding(20, 4).to(DEVICE)
     for part in parts:
         for item in DataLoader(part, batch_size=8, shuffle=True):  # cause
-            table(item["ids"].t().contiguous())  # symptom
+            table(item["ids"].to(DEVICE).t().contiguous())  # symptom
 
 
 @expects(RULE, origin="op", value=-1, size=4, sample=20, cause={"op": "sub"})
@@ -35,9 +35,9 @@ def labels_shifted_twice():
     labels[20] = 0
     model = mlp(4)
     for x, y in loader(torch.randn(32, 6), labels):
-        shifted = y - 1  # cause
+        shifted = y.to(DEVICE) - 1  # cause
         target = shifted.view(-1).to(torch.int32).long()
-        F.nll_loss(model(x), target)  # symptom
+        F.nll_loss(model(x.to(DEVICE)), target)  # symptom
 
 
 @expects(RULE, origin="op", value=4, sample=7)
@@ -50,13 +50,13 @@ def label_computed_by_the_data_set():
     labels = torch.zeros(16, dtype=torch.long)
     labels[7] = 3
     for x, y in DataLoader(OneBased(torch.randn(16, 6), labels), batch_size=4, shuffle=True):
-        F.cross_entropy(mlp(4)(x), y)
+        F.cross_entropy(mlp(4)(x.to(DEVICE)), y.to(DEVICE))
 
 
 @expects(RULE, origin="op", value=7, size=7, cause={"op": "arange"})
 def positions_past_the_table():
-    table = nn.Embedding(7, 4)
-    places = torch.arange(9)  # cause
+    table = nn.Embedding(7, 4).to(DEVICE)
+    places = torch.arange(9, device=DEVICE)  # cause
     table(places.unsqueeze(0).repeat(2, 1))  # symptom
 
 
@@ -66,27 +66,27 @@ def stray_label_without_a_loader():
     labels[19] = 9  # cause
     labels[2] = 1
     for start in range(0, 32, 8):
-        F.cross_entropy(mlp(4)(batch()), labels[torch.arange(start, start + 8)])  # symptom
+        F.cross_entropy(mlp(4)(batch()), labels[torch.arange(start, start + 8)].to(DEVICE))  # symptom
 
 
 @expects(RULE, value=-100, size=6, batch_row=1, position=[2])
 def ignored_label_used_to_gather():
-    real = torch.randint(0, 6, (8, 2))
-    padding = torch.zeros(8, 1, dtype=torch.long)
-    padding = padding.masked_fill(torch.arange(8).view(8, 1) == 1, -100)  # cause
+    real = torch.randint(0, 6, (8, 2)).to(DEVICE)
+    padding = torch.zeros(8, 1, dtype=torch.long, device=DEVICE)
+    padding = padding.masked_fill(torch.arange(8, device=DEVICE).view(8, 1) == 1, -100)  # cause
     batch().gather(1, torch.cat([real, padding], 1))  # symptom
 
 
 @expects(RULE, value=6, size=6)
 def subscript_on_the_second_axis():
-    rows = torch.tensor([7, -8])
-    columns = torch.tensor([-6, 6])  # cause
+    rows = torch.tensor([7, -8], device=DEVICE)
+    columns = torch.tensor([-6, 6], device=DEVICE)  # cause
     batch()[rows, columns]  # symptom
 
 
 @expects(RULE, checks="class", value=3, size=3)
 def one_hot_too_narrow():
-    classes = (torch.tensor([0.2, 1.0]) * 3).long()  # cause
+    classes = (torch.tensor([0.2, 1.0], device=DEVICE) * 3).long()  # cause
     F.one_hot(classes, 3)  # symptom
 
 
@@ -94,15 +94,15 @@ def one_hot_too_narrow():
 def raw_scores_into_bce():
     model = mlp()
     scores = model(10 * batch())  # cause
-    F.binary_cross_entropy(scores.view(-1), torch.ones(8))  # symptom
+    F.binary_cross_entropy(scores.view(-1), torch.ones(8, device=DEVICE))  # symptom
 
 
 @healthy
 def indices_that_only_look_wrong():
-    F.cross_entropy(batch(), torch.full((8,), -100).index_fill_(0, torch.tensor([0]), 1))
-    F.cross_entropy(batch(), torch.tensor([255, 0] * 4), ignore_index=255)
+    F.cross_entropy(batch(), torch.full((8,), -100).index_fill_(0, torch.tensor([0]), 1).to(DEVICE))
+    F.cross_entropy(batch(), torch.tensor([255, 0] * 4, device=DEVICE), ignore_index=255)
     F.cross_entropy(batch(), batch().softmax(1))
     batch()[torch.tensor([-1, -8])]
-    batch()[batch()[:, 0] > 0, torch.tensor([5])]
-    batch()[torch.empty(0, dtype=torch.long)]
+    batch()[batch()[:, 0] > 0, torch.tensor([5], device=DEVICE)]
+    batch()[torch.empty(0, dtype=torch.long, device=DEVICE)]
     assert len(list(TensorDataset(batch()))) == 8  # Ends with an IndexError.

@@ -9,14 +9,14 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from . import expects, healthy
-from .common import batch, loader, mlp, sgd
+from .common import DEVICE, batch, linear, loader, mlp, sgd
 
 RULE = "non-finite"
 
 
 @expects(RULE, harm="buffer", born="nan", poisoned=["model.1.running_mean", "model.1.running_var"])
 def batchnorm_poisoned_by_a_skipped_batch():
-    model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8))
+    model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8)).to(DEVICE)
     optimizer = sgd(model)
     for step in range(4):
         x = batch()
@@ -31,7 +31,7 @@ def batchnorm_poisoned_by_a_skipped_batch():
 
 @expects(RULE, harm="buffer", born="inf", poisoned=["model.running_var"], cause={"op": "batch_norm"})
 def running_variance_overflows_behind_finite_outputs():
-    model = nn.BatchNorm1d(6)
+    model = nn.BatchNorm1d(6).to(DEVICE)
     model(batch() * 1e20).sum().item()  # cause
 
 
@@ -43,15 +43,15 @@ def buffer_that_a_module_keeps_itself():
             self.scale = 0.9 * self.scale + 0.1 * spread
             return super().forward(x)
 
-    model = Tracker(1, 1)
-    model.register_buffer("scale", torch.ones(()))
+    model = Tracker(1, 1).to(DEVICE)
+    model.register_buffer("scale", torch.ones((), device=DEVICE))
     for rows in (4, 1, 4):
-        model(torch.randn(rows, 1)).sum().backward()
+        model(torch.randn(rows, 1).to(DEVICE)).sum().backward()
 
 
 @expects(RULE, harm="gradient", born="inf", value="nan", cause={"pass": "backward", "op": "sqrt"})
 def sqrt_at_zero():
-    model, x = nn.Linear(6, 4), batch()
+    model, x = linear(4), batch()
     optimizer = torch.optim.Adam(model.parameters())
     distance = (model(x) - model(x)).pow(2).sum(1).sqrt()  # cause
     distance.mean().backward()
@@ -60,7 +60,7 @@ def sqrt_at_zero():
 
 @expects(RULE, harm="parameter", poisoned=["model.weight", "model.bias"])
 def branch_that_where_did_not_pick_with_updates_through_data():
-    model = nn.Linear(6, 4)
+    model = linear(4)
     out = model(batch())
     root = out.sqrt()  # cause
     torch.where(out > 0, root, 0).sum().backward()
@@ -80,9 +80,9 @@ def overflow_beside_a_nan_that_is_discarded():
 
 @expects(RULE, harm="loss", cause={"op": "softmax"})
 def attention_row_fully_masked():
-    mask = torch.zeros(8, 6, dtype=torch.bool)
+    mask = torch.zeros(8, 6, dtype=torch.bool, device=DEVICE)
     mask[2] = True
-    scores = nn.Linear(6, 6)(batch()).masked_fill(mask, -math.inf)
+    scores = linear()(batch()).masked_fill(mask, -math.inf)
     attention = scores.softmax(1)  # cause
     attention.sum().backward()
 
@@ -92,7 +92,7 @@ def every_target_ignored():
     model = mlp(4)
     optimizer = sgd(model)
     for label in (0, -100, 1):
-        loss = F.cross_entropy(model(batch()), torch.full((8,), label))  # cause
+        loss = F.cross_entropy(model(batch()), torch.full((8,), label, device=DEVICE))  # cause
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -108,17 +108,17 @@ def adam_epsilon_vanishes_in_half():
 
 @expects(RULE, origin="growth", lr=0.9)
 def learning_rate_diverges():
-    model = nn.Sequential(nn.Linear(6, 16), nn.Linear(16, 1))
+    model = nn.Sequential(nn.Linear(6, 16), nn.Linear(16, 1)).to(DEVICE)
     optimizer = sgd(model, lr=0.9)
     for _ in range(40):
         optimizer.zero_grad()
-        F.mse_loss(model(batch()), torch.randn(8, 1)).backward()
+        F.mse_loss(model(batch()), torch.randn(8, 1).to(DEVICE)).backward()
         optimizer.step()  # cause
 
 
 @expects(RULE, origin="checkpoint", poisoned=["model.running_var"])
 def nan_arrives_with_a_checkpoint():
-    model, file = nn.BatchNorm1d(6), io.BytesIO()
+    model, file = nn.BatchNorm1d(6).to(DEVICE), io.BytesIO()
     torch.save({**model.state_dict(), "running_var": torch.full((6,), math.nan)}, file)
     model.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))  # cause
     model.num_batches_tracked.item()
@@ -130,7 +130,7 @@ def nan_sample_in_inference():
     model = mlp(3).eval()
     with torch.inference_mode():
         for (x,) in loader(rows, shuffle=True):  # cause
-            model(x).argmax(1)  # symptom
+            model(x.to(DEVICE)).argmax(1)  # symptom
 
 
 @expects(RULE, origin="op", sample=11)
@@ -146,23 +146,23 @@ def silent_clip_normalised_in_a_worker():
     model = mlp()
     optimizer = sgd(model)
     for x in DataLoader(Clips(), batch_size=4, shuffle=True, num_workers=1):
-        model(x).sum().backward()
+        model(x.to(DEVICE)).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
 
 
-@expects(RULE, origin="op", sample=18, on_device={"origin": "op"})
+@expects(RULE, origin="op", sample=18)
 def one_finite_sample_behind_it():
     rows = torch.rand(32, 6) + 0.1
     rows[18, 2] = -1
     model = mlp()
     for (x,) in loader(rows, shuffle=True):
-        model(x.log()).sum().backward()  # cause
+        model(x.to(DEVICE).log()).sum().backward()  # cause
 
 
 @expects(RULE, origin="input")
 def nan_from_python_data():
-    x = torch.tensor([[1.0, math.nan, 3, 4, 5, 6]])  # cause
+    x = torch.tensor([[1.0, math.nan, 3, 4, 5, 6]]).to(DEVICE)  # cause
     model = mlp()
     model(x.relu()).sum().backward()
 
@@ -170,7 +170,7 @@ def nan_from_python_data():
 @expects(RULE, origin="uninitialized")
 def weight_that_was_never_initialised():
     torch.use_deterministic_algorithms(True)  # Fills new memory with NaN.
-    weight = nn.Parameter(torch.empty(6, 2))  # cause
+    weight = nn.Parameter(torch.empty(6, 2, device=DEVICE))  # cause
     (batch() @ weight).sum().backward()
 
 
@@ -192,7 +192,7 @@ def custom_backward():
         def backward(ctx, gradient):
             return gradient / ctx.saved_tensors[0]  # cause
 
-    model = nn.Linear(6, 2)
+    model = linear(2)
     Root.apply(model(batch()) * 0).sum().backward()
     sgd(model).step()
 
@@ -218,13 +218,13 @@ def in_place_division_inside_a_module():
         def forward(self, x):
             return x.mul(0).div_(0.0)  # cause
 
-    model = nn.Sequential(nn.Linear(6, 6), Normalise())
+    model = nn.Sequential(nn.Linear(6, 6), Normalise()).to(DEVICE)
     model(batch()).sum().backward()
 
 
 @expects(RULE, harm="gradient", cause={"pass": "backward"})
 def infinite_gradient_spread_by_clipping():
-    model = nn.Sequential(*(nn.Linear(6, 6) for _ in range(8)))
+    model = nn.Sequential(*(nn.Linear(6, 6) for _ in range(8))).to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
     angle = (model(batch()) * 0 + 1).acos()  # cause
     angle.sum().backward()
@@ -243,7 +243,7 @@ def validation_that_keeps_gradients_on():
 
 @expects(RULE, harm="loss")
 def forward_overflow_under_a_scaler():
-    model, scaler = mlp(), torch.amp.GradScaler("cpu")
+    model, scaler = mlp(), torch.amp.GradScaler(DEVICE)
     optimizer = sgd(model)
     for size in (1, 1e6, 1):
         loss = (model(batch()).abs() * size + size).half().float().mean()  # cause
@@ -280,7 +280,7 @@ def step_that_the_loop_skips_after_backward():
 
 @expects(RULE, stalled=True, trained_steps=0, cause={"pass": "backward", "op": "sqrt"})
 def scaler_that_skips_every_step():
-    model, scaler = mlp(), torch.amp.GradScaler("cpu")
+    model, scaler = mlp(), torch.amp.GradScaler(DEVICE)
     optimizer = sgd(model)
     for _ in range(60):
         optimizer.zero_grad()
@@ -290,11 +290,11 @@ def scaler_that_skips_every_step():
         scaler.update()
 
 
-@expects(RULE, stalled=True, trained_steps=3, skipped_steps=9)
+@expects(RULE, stalled=True, trained_steps=8, skipped_steps=24)
 def loop_that_skips_most_steps():
     model = mlp()
     optimizer = sgd(model)
-    for step in range(12):
+    for step in range(32):
         optimizer.zero_grad()
         loss = model((batch().abs() - 9 * (step % 4 > 0)).sqrt()).sum()  # cause
         if torch.isfinite(loss):
@@ -307,18 +307,18 @@ def nan_sample_in_rows_picked_by_hand():
     rows = torch.tensor([[math.nan if (i, j) == (21, 4) else 1.0 for j in range(6)] for i in range(32)])
     model = mlp()
     for picked in torch.randperm(32).split(8):
-        model(rows[picked]).sum().backward()  # cause
+        model(rows[picked].to(DEVICE)).sum().backward()  # cause
 
 
 @healthy
 def causal_masks_and_a_scaler_that_backs_off():
-    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(6, 2, 8, batch_first=True), 1)
-    model.register_buffer("mask", torch.ones(5, 5).tril().log())
-    optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler("cpu", init_scale=2.0**24)
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(6, 2, 8, batch_first=True), 1).to(DEVICE)
+    model.register_buffer("mask", torch.ones(5, 5, device=DEVICE).tril().log())
+    optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler(DEVICE, init_scale=2.0**24)
     for _ in range(14):
         optimizer.zero_grad()
-        with torch.autocast("cpu", dtype=torch.float16):
-            loss = model(torch.randn(4, 5, 6), mask=model.mask)[..., 0].mean().half()
+        with torch.autocast(DEVICE, dtype=torch.float16):
+            loss = model(torch.randn(4, 5, 6).to(DEVICE), mask=model.mask)[..., 0].mean().half()
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()
@@ -337,9 +337,10 @@ def missing_values_are_replaced():
 
     rows = torch.randn(32, 6)
     rows[rows > 1] = math.nan
-    model, transform = Imputer(6, 6), nn.Dropout(0.1)
+    model, transform = Imputer(6, 6).to(DEVICE), nn.Dropout(0.1)
     optimizer = sgd(model)
     for (x,) in loader(rows, num_workers=1):
+        x = x.to(DEVICE)
         known = ~x.isnan()
         F.mse_loss(model(transform(x))[known], x[known]).backward()
         optimizer.step()
@@ -350,24 +351,27 @@ def missing_values_are_replaced():
 @healthy
 def infinities_that_are_meant():
     model = mlp(4)
-    model.transitions = nn.Parameter(torch.zeros(4))
+    model.transitions = nn.Parameter(torch.zeros(4, device=DEVICE))
     model.transitions.data[0] = -math.inf
-    model.register_buffer("lowest", torch.tensor(math.inf))
-    optimizer, best = sgd(model), torch.tensor(math.inf)
+    model.register_buffer("lowest", torch.tensor(math.inf, device=DEVICE))
+    optimizer, best = sgd(model), torch.tensor(math.inf, device=DEVICE)
     for _ in range(3):
         logits = model(batch()) + model.transitions
-        loss = logits.logsumexp(1).mean() + torch.zeros(3, requires_grad=True).norm()
+        loss = logits.logsumexp(1).mean() + torch.zeros(3, requires_grad=True, device=DEVICE).norm()
         best = torch.minimum(best, loss.detach())
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         model.lowest.copy_(torch.minimum(model.lowest, best))
-        f"{(loss * 1e4).exp().item()} {(torch.tensor(0.0) / 0).item()}"
+        f"{(loss * 1e4).exp().item()} {(torch.tensor(0.0, device=DEVICE) / 0).item()}"
 
 
 @healthy
 def scaler_with_a_fused_optimizer():
-    model, scaler = nn.Sequential(*(nn.Linear(6, 6) for _ in range(8))), torch.amp.GradScaler("cpu", 2.0**127)
+    model, scaler = (
+        nn.Sequential(*(nn.Linear(6, 6) for _ in range(8))).to(DEVICE),
+        torch.amp.GradScaler(DEVICE, 2.0**127),
+    )
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     for _ in range(12):
         optimizer.zero_grad(set_to_none=False)
@@ -379,8 +383,8 @@ def scaler_with_a_fused_optimizer():
 
 @healthy
 def observers_and_reused_scratch_space():
-    model = nn.Sequential(nn.Linear(6, 6), torch.ao.quantization.FakeQuantize(), nn.LazyLinear(2))
-    scratch = torch.full((8, 6), math.nan)
+    model = nn.Sequential(nn.Linear(6, 6), torch.ao.quantization.FakeQuantize(), nn.LazyLinear(2)).to(DEVICE)
+    scratch = torch.full((8, 6), math.nan, device=DEVICE)
     for _ in range(2):
         for row in range(8):
             scratch[row] = torch.randn(6)
@@ -400,16 +404,21 @@ def unusual_tensors_and_transforms():
     torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x)
     (gradient,) = torch.autograd.grad(model(x.requires_grad_()).sum(), x, create_graph=True)
     gradient.pow(2).sum().backward()
-    table = nn.Embedding(5, 3, sparse=True)
-    table(torch.tensor([1])).sum().backward()
-    torch.optim.SparseAdam(table.parameters()).step()
     mlp().to("meta")(torch.empty(2, 6, device="meta"))
-    torch.nested.nested_tensor([batch(), batch()[:3]], layout=torch.jagged).relu()
-    torch.nested.nested_tensor([batch(), batch()[:3]]).relu()
     torch.fft.fft(batch()).conj().imag.exp()
-    torch.quantize_per_tensor(batch(), 0.1, 0, torch.qint8).dequantize()
-    batch().to_mkldnn().to_dense().to(torch.float8_e4m3fn).float().expand(3, 8, 6).flip(0)[:0].sum()
+    batch().to(torch.float8_e4m3fn).float().expand(3, 8, 6).flip(0)[:0].sum()
     with torch.profiler.profile() as profile:
         optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
         optimizer.step(lambda: (loss := model(batch()).pow(2).mean(), loss.backward())[0])
     assert "aten::addmm" in {event.name for event in profile.events()}  # It runs inside `linear`.
+
+
+@healthy
+def unusual_layouts_on_the_host():
+    x, table = batch().cpu(), nn.Embedding(5, 3, sparse=True)
+    table(torch.tensor([1])).sum().backward()
+    torch.optim.SparseAdam(table.parameters()).step()
+    torch.nested.nested_tensor([x, x[:3]], layout=torch.jagged).relu()
+    torch.nested.nested_tensor([x, x[:3]]).relu()
+    torch.quantize_per_tensor(x, 0.1, 0, torch.qint8).dequantize()
+    x.to_mkldnn().to_dense().sum()

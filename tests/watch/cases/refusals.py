@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from . import expects, healthy
-from .common import batch, mlp, sgd
+from .common import DEVICE, batch, linear, mlp, sgd
 
 
 @expects("graph-reuse", carried=True)
 def state_carried_into_a_freed_graph():
-    cell, head, state = nn.RNNCell(6, 4), nn.Linear(4, 1), torch.zeros(8, 4)
+    cell, head, state = nn.RNNCell(6, 4).to(DEVICE), nn.Linear(4, 1).to(DEVICE), torch.zeros(8, 4, device=DEVICE)
     optimizer = sgd(head)
     for _ in range(2):
         state = cell(batch(), state)  # cause
@@ -22,7 +22,7 @@ def state_carried_into_a_freed_graph():
 @expects("no-grad-path", cut="op", cause={"op": "argmax"})
 def argmax_cuts_the_graph():
     guess = mlp(4)(batch()).argmax(1)  # cause
-    loss = F.mse_loss(guess.float(), torch.zeros(8))
+    loss = F.mse_loss(guess.float(), torch.zeros(8, device=DEVICE))
     loss.backward()  # symptom
 
 
@@ -42,19 +42,19 @@ def forward_under_no_grad():
 
 @expects("leaf-inplace", view=False)
 def update_outside_no_grad():
-    model = nn.Linear(6, 1)
+    model = linear(1)
     model(batch()).sum().backward()
     model.weight -= 0.1 * model.weight.grad  # cause
 
 
 @expects("invalid-op", shapes=[[8, 5], [8, 6], [8]])
 def wrong_width():
-    mlp()(torch.randn(8, 5))  # cause
+    mlp()(torch.randn(8, 5).to(DEVICE))  # cause
 
 
 @expects("invalid-op", cause={"op": "batch_norm"})
 def one_value_per_channel():
-    nn.BatchNorm1d(6)(torch.randn(1, 6))  # cause
+    nn.BatchNorm1d(6).to(DEVICE)(torch.randn(1, 6).to(DEVICE))  # cause
 
 
 @healthy

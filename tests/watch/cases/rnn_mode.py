@@ -2,7 +2,7 @@ import torch
 from torch import nn
 
 from . import expects, healthy
-from .common import sgd
+from .common import DEVICE, sgd
 
 RULE = "eval-rnn-backward"
 
@@ -17,12 +17,12 @@ class Reader(nn.Module):
 
 
 def sequence():
-    return torch.randn(5, 3, 6)
+    return torch.randn(5, 3, 6).to(DEVICE)
 
 
-@expects(RULE, intent="forgotten", predicted=True, cause={"step": 1})
+@expects(RULE, intent="forgotten", predicted=DEVICE == "cpu", cause={"step": 1})
 def left_in_eval_after_validation():
-    model = Reader()
+    model = Reader().to(DEVICE)
     optimizer = sgd(model)
     model.eval()
     model.train()
@@ -37,7 +37,7 @@ def left_in_eval_after_validation():
 
 @expects(RULE, intent="late-train")
 def train_called_after_the_forward():
-    rnn = nn.LSTM(6, 4)
+    rnn = nn.LSTM(6, 4).to(DEVICE)
     rnn.train(False)  # cause
     packed = nn.utils.rnn.pack_padded_sequence(sequence(), [5, 4, 2])
     out = rnn(packed)[0].data  # symptom
@@ -47,14 +47,14 @@ def train_called_after_the_forward():
 
 @expects(RULE, intent="freeze")
 def eval_used_to_freeze():
-    model = Reader()
+    model = Reader().to(DEVICE)
     model.rnn.eval()  # cause
     model(sequence()).sum().backward()
 
 
 @expects(RULE, intent="intended", eval_intended=True)
 def gradient_of_the_input():
-    model = Reader().requires_grad_(False)
+    model = Reader().to(DEVICE).requires_grad_(False)
     model.eval()  # cause
     x = sequence().requires_grad_()
     torch.autograd.grad(model(x).sum(), x)
@@ -62,7 +62,7 @@ def gradient_of_the_input():
 
 @healthy
 def eval_mode_that_backward_never_meets():
-    model = Reader()
+    model = Reader().to(DEVICE)
     loss = model(sequence()).sum()
     model.eval()
     loss.backward()
@@ -70,4 +70,4 @@ def eval_mode_that_backward_never_meets():
     model.head(model.rnn(sequence())[0].detach()).sum().backward()
     with torch.backends.cudnn.flags(enabled=False):
         model(sequence()).sum().backward()
-    nn.LSTMCell(6, 4).eval()(sequence()[0])[0].sum().backward()
+    nn.LSTMCell(6, 4).to(DEVICE).eval()(sequence()[0])[0].sum().backward()

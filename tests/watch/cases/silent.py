@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import expects, healthy
-from .common import batch, mlp, sgd
+from .common import DEVICE, batch, mlp, sgd
 
 
 def warns(rule, **evidence):
@@ -16,7 +16,7 @@ def warns(rule, **evidence):
 
 
 def labels():
-    return torch.randint(0, 4, (8,))
+    return torch.randint(0, 4, (8,)).to(DEVICE)
 
 
 def train(optimizer, loss):
@@ -31,7 +31,7 @@ def torchscript(name, model, *inputs):
 
 
 def with_dropout():
-    return nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.5), nn.Linear(8, 4))
+    return nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.5), nn.Linear(8, 4)).to(DEVICE)
 
 
 @warns("missing-zero-grad", tensor="model.0.weight", optimizer="optimizer")
@@ -81,7 +81,7 @@ def functional_dropout_that_is_not_told():
             return super().forward(F.dropout(x, 0.5))  # cause
 
     with torch.no_grad():
-        Net(6, 4).eval()(batch()).argmax(1)
+        Net(6, 4).to(DEVICE).eval()(batch()).argmax(1)
 
 
 @warns("eval-in-train-mode", ignores_mode=True)
@@ -91,18 +91,18 @@ def dropout_layer_made_in_forward():
             return super().forward(nn.Dropout()(x))  # cause
 
     with torch.no_grad():
-        Net(6, 4).eval()(batch()).argmax(1)
+        Net(6, 4).to(DEVICE).eval()(batch()).argmax(1)
 
 
 @healthy
 def generator_sampled_for_a_picture():
-    generator, noise = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6)), batch()
+    generator, noise = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6)).to(DEVICE), batch()
     optimizer = sgd(generator)
     for _ in range(3):
         train(optimizer, generator(batch()).pow(2).mean())
         with torch.no_grad():
             picture = generator(noise)
-        (picture - picture.min()).mul(255).byte().numpy()
+        (picture - picture.min()).mul(255).byte().cpu().numpy()
 
 
 @healthy
@@ -117,7 +117,7 @@ def hard_examples_mined_through_a_list():
 
 @healthy
 def model_traced_in_train_mode():
-    model = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4))
+    model = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4)).to(DEVICE)
     traced = torchscript("trace", model, batch())
     train(sgd(traced), traced(batch()).pow(2).mean())
 
@@ -151,27 +151,29 @@ def monte_carlo_dropout():
 
 @warns("broadcast-loss", shapes=[[8, 1], [8]], broadcast_shape=[8, 8])
 def column_against_flat_targets():
-    F.mse_loss(mlp()(batch()), torch.randn(8)).backward()  # cause
+    F.mse_loss(mlp()(batch()), torch.randn(8, device=DEVICE)).backward()  # cause
 
 
 @warns("broadcast-loss", shapes=[[8, 1], [8]], target_first=True)
 def residual_written_by_hand():
-    residual = torch.rand(8) / 10 - mlp()(batch()).sigmoid()  # cause
+    residual = torch.rand(8, device=DEVICE) / 10 - mlp()(batch()).sigmoid()  # cause
     residual.pow(2).mean().backward()
 
 
 @warns("broadcast-loss", shapes=[[8, 1], [8, 8]])
 def target_that_was_broadcast_before_the_loss():
-    target = torch.rand(8, 1) + 0.9 * mlp(4)(batch()).amax(1).detach()  # cause
+    target = torch.rand(8, 1, device=DEVICE) + 0.9 * mlp(4)(batch()).amax(1).detach()  # cause
     F.mse_loss(mlp()(batch()), target).backward()  # symptom
 
 
 @healthy
 def all_pairs_on_purpose():
-    F.smooth_l1_loss(mlp(4)(batch()).unsqueeze(2), torch.rand(8, 1, 4), reduction="none").mean().backward()
+    F.smooth_l1_loss(
+        mlp(4)(batch()).unsqueeze(2), torch.rand(8, 1, 4, device=DEVICE), reduction="none"
+    ).mean().backward()
     scores = mlp()(batch()).squeeze(1)
     (scores[:, None] - scores).relu().mean().backward()
-    (mlp()(batch()) - torch.linspace(0, 1, 8)).abs().min(1).values.mean().backward()
+    (mlp()(batch()) - torch.linspace(0, 1, 8, device=DEVICE)).abs().min(1).values.mean().backward()
 
 
 @warns("double-softmax", wants_logs=False)
@@ -189,19 +191,19 @@ def probabilities_into_nll_loss():
 @warns("double-softmax", wants_logs=True)
 def probabilities_into_a_weighted_nll_loss():
     probabilities = mlp(4)(batch()).softmax(1)  # cause
-    (F.nll_loss(probabilities, labels(), reduction="none") * torch.rand(8)).mean().backward()
+    (F.nll_loss(probabilities, labels(), reduction="none") * torch.rand(8, device=DEVICE)).mean().backward()
 
 
 @warns("double-softmax", wants_logs=True)
 def probabilities_into_kl_div():
     probabilities = mlp(4)(batch()).softmax(1)  # cause
-    F.kl_div(probabilities, torch.full((8, 4), 0.25), reduction="batchmean").backward()  # symptom
+    F.kl_div(probabilities, torch.full((8, 4), 0.25, device=DEVICE), reduction="batchmean").backward()  # symptom
 
 
 @warns("double-softmax", wants_logs=False)
 def sigmoid_into_bce_with_logits():
     probabilities = mlp()(batch()).sigmoid()  # cause
-    F.binary_cross_entropy_with_logits(probabilities, torch.rand(8, 1)).backward()  # symptom
+    F.binary_cross_entropy_with_logits(probabilities, torch.rand(8, 1, device=DEVICE)).backward()  # symptom
 
 
 @healthy
@@ -217,7 +219,7 @@ def probabilities_where_they_belong():
 
 @warns("untrained-parameter", parameters=["head.weight", "head.bias"], in_optimizer=False)
 def head_left_out_of_the_optimizer():
-    backbone, head = mlp(4), nn.Linear(4, 1)
+    backbone, head = mlp(4), nn.Linear(4, 1).to(DEVICE)
     optimizer = torch.optim.SGD(backbone.parameters(), lr=0.1)  # cause
     for _ in range(3):
         optimizer.zero_grad()
@@ -227,7 +229,7 @@ def head_left_out_of_the_optimizer():
 
 @healthy
 def head_updated_by_hand():
-    backbone, head = mlp(4), nn.Linear(4, 1)
+    backbone, head = mlp(4), nn.Linear(4, 1).to(DEVICE)
     optimizer = sgd(backbone)
     for _ in range(3):
         optimizer.zero_grad()
