@@ -22,6 +22,7 @@ Finding describe(Incident incident) {
   const auto shared = read_evidence<SharedEvidence>(incident.evidence);
   if (shared.ranks.size() > 1) wording.note("seen on ranks " + listing(shared.ranks, 8));
   wording.note(phrase("a repro is saved in {}", shared.repro));
+  wording.note(phrase("to repeat the step without the program, run: python {}", shared.replay));
 
   Finding finding{std::move(incident)};
   if (rule != nullptr) finding.severity = rule->severity(finding);

@@ -38,11 +38,12 @@ struct Finding : Incident {
 /// The evidence that any rule's finding may have.
 struct SharedEvidence {
   std::vector<std::int64_t> ranks;
-  std::string repro;
+  std::string repro, replay;
 
   void fields(auto&& field) {
     field("ranks", ranks, "Every rank that saw it");
     field("repro", repro, "What `--save-repro` wrote");
+    field("replay", replay, "Under `watch`: the script among that which repeats the failing step");
   }
 };
 

@@ -30,7 +30,7 @@ class TensorColumn : public Column {
     const Unobserved unobserved;
     const at::Tensor rows =
         at::from_blob(const_cast<std::int64_t*>(samples.data()), {std::ssize(samples)}, at::kLong);
-    const at::Tensor values = values_.index_select(0, rows).to(at::kDouble).contiguous();
+    const at::Tensor values = values_.index_select(0, rows.to(values_.device())).cpu().to(at::kDouble).contiguous();
     return {values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()};
   }
 
@@ -67,35 +67,35 @@ const Batch& Batches::note_loaded(const std::vector<NamedTensor>& tensors, std::
                                   Handle dataset, const CallSite& site) {
   for (const auto& [name, tensor] : tensors) {
     host_.history().record(host_.storages.info_of(tensor), Change::Loaded, site);
-    const Range range = range_of(tensor);
+    const Range range = tensor.is_cpu() ? range_of(tensor) : Range();
     host_.history().set_range(host_.last_write(tensor), range.low, range.high);
   }
   return remember({.site = site, .samples = std::move(samples), .dataset = dataset}, tensors);
 }
 
-const Batch* Batches::note_indexed(const Call& call) {
+void Batches::note_indexed(const Call& call) {
   const CallSite& site = call.site;
   if (!call.takes_rows || site.model != nullptr || site.pass != Pass::Forward || site.has(kFetching) ||
       call.results.size() != 1) {
-    return nullptr;
+    return;
   }
   const at::Tensor &whole = call.operands[0].tensor, &rows = call.operands[1].tensor;
   if (whole.requires_grad() || !rows.is_cpu() || rows.dim() != 1 || rows.scalar_type() != at::kLong ||
       rows.size(0) >= whole.size(0)) {
-    return nullptr;
+    return;
   }
   // Neither a table that labels look up, nor a selection from a batch. A split of the data is fine, though.
   const Write* source = behind(host_.last_write(whole));
   const bool is_split = source != nullptr && of(source)->whole &&
                         (source->id == host_.last_write(whole) || source->site.tick < site.tick);
-  if (behind(host_.last_write(rows)) != nullptr || (source != nullptr && !is_split)) return nullptr;
+  if (behind(host_.last_write(rows)) != nullptr || (source != nullptr && !is_split)) return;
 
   Batch batch{.site = site, .whole = WeakTensor(whole.getIntrusivePtr())};
   const auto indices = rows.accessor<std::int64_t, 1>();
   for (std::int64_t i = 0; i < rows.size(0); ++i)
     batch.samples.push_back((indices[i] + whole.size(0)) % whole.size(0));
   host_.history().mark_loaded(host_.last_write(call.results[0]));
-  return &remember(std::move(batch), {{"batch", call.results[0]}});
+  remember(std::move(batch), {{"batch", call.results[0]}});
 }
 
 const Batch* Batches::of(const Write* write) const {
@@ -115,9 +115,10 @@ const Write* Batches::behind(WriteId values) const {
   return host_.history().find_ancestor(values, is_batch, oldest->parts.front().write);
 }
 
-at::Tensor Batches::part_for(const Batch& batch, WriteId write) {
-  const at::Tensor tensor = lock(std::ranges::find(batch.parts, write, &Batch::Part::write)->tensor);
-  return is_plain(tensor) && tensor.is_cpu() ? tensor : at::Tensor();
+at::Tensor Batches::part_for(const Batch& batch, WriteId write) const {
+  const auto part = std::ranges::find(batch.parts, write, &Batch::Part::write);
+  const at::Tensor tensor = part != batch.parts.end() ? lock(part->tensor) : at::Tensor();
+  return is_plain(tensor) && host_.can_read(tensor) ? tensor : at::Tensor();
 }
 
 std::optional<Datum> Batches::sample_at(const Batch& batch, c10::IntArrayRef shape, std::int64_t flat) {
@@ -137,22 +138,26 @@ std::optional<Datum> Batches::datum_at(const Batch& batch, const at::Tensor& par
           ? lock(*batch.whole)
           : host_.program.ask<std::optional<at::Tensor>>("column_of", batch.dataset, batch.samples, part)
                 .value_or(at::Tensor());
-  if (is_plain(whole) && whole.is_cpu()) datum->column = std::make_shared<TensorColumn>(whole);
+  if (is_plain(whole) && host_.can_read(whole)) datum->column = std::make_shared<TensorColumn>(whole);
   return datum;
 }
 
-std::optional<Datum> Batches::datum_in_slice(const at::Tensor& slice, std::int64_t flat,
-                                             const CallSite& site) {
-  if (!slice.defined() || !slice.is_cpu() || !slice.is_view() || slice.dim() == 0) return std::nullopt;
-  const at::Tensor whole(slice._base());
-  if (whole.strides() != slice.strides() || whole.stride(0) == 0 || whole.size(0) <= slice.size(0) ||
-      whole.sizes().slice(1) != slice.sizes().slice(1)) {
+std::optional<Slice> Batches::slice_of(const at::Tensor& tensor) {
+  if (!tensor.is_view() || tensor.dim() == 0) return std::nullopt;
+  const at::TensorBase& whole = tensor._base();
+  if (whole.strides() != tensor.strides() || whole.stride(0) == 0 || whole.size(0) <= tensor.size(0) ||
+      whole.sizes().slice(1) != tensor.sizes().slice(1)) {
     return std::nullopt;
   }
-  const Shape place = coordinates(slice.sizes(), flat);
-  return Datum{site, (slice.storage_offset() - whole.storage_offset()) / whole.stride(0) + place[0],
-               Shape(place.begin() + 1, place.end()), element_at(slice, flat),
-               std::make_shared<TensorColumn>(whole)};
+  return Slice{WeakTensor(whole.getIntrusivePtr()),
+               (tensor.storage_offset() - whole.storage_offset()) / whole.stride(0)};
+}
+
+Datum Batches::datum_in(const Slice& slice, const Shape& place, double value, const CallSite& site) const {
+  Datum datum{site, slice.first_row + place[0], Shape(place.begin() + 1, place.end()), value};
+  if (const at::Tensor whole = lock(slice.whole); is_plain(whole) && host_.can_read(whole))
+    datum.column = std::make_shared<TensorColumn>(whole);
+  return datum;
 }
 
 }  // namespace culprit::probes::adapter

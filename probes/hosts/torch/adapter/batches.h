@@ -26,14 +26,20 @@ struct Batch {
   std::vector<NamedTensor> held() const;
 };
 
+/// Rows of a larger tensor, as in `data[start:end]`.
+struct Slice {
+  WeakTensor whole;
+  std::int64_t first_row = 0;
+};
+
 class Batches {
  public:
   explicit Batches(TorchHost& host) : host_(host) {}
 
   const Batch& note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
                            Handle dataset, const CallSite& site);
-  /// Null unless the finished call has taken rows of a data set.
-  const Batch* note_indexed(const Call& call);
+  /// Remembers the result of a finished call, if that has taken rows of a data set.
+  void note_indexed(const Call& call);
 
   /// Null if the write is no batch's, or the batch is forgotten.
   const Batch* of(const Write* write) const;
@@ -44,11 +50,11 @@ class Batches {
   static std::optional<Datum> sample_at(const Batch& batch, c10::IntArrayRef shape, std::int64_t flat);
   /// An element of the batch's own tensor, with its value and, where that can be found, its whole column.
   std::optional<Datum> datum_at(const Batch& batch, const at::Tensor& part, std::int64_t flat) const;
-  /// The same for an element of a slice, as in `data[start:end]`.
-  static std::optional<Datum> datum_in_slice(const at::Tensor& slice, std::int64_t flat,
-                                             const CallSite& site);
-  /// The tensor of one of the batch's writes, if it is still there and on the host.
-  static at::Tensor part_for(const Batch& batch, WriteId write);
+  /// Unset if it is no slice.
+  static std::optional<Slice> slice_of(const at::Tensor& tensor);
+  Datum datum_in(const Slice& slice, const Shape& place, double value, const CallSite& site) const;
+  /// The tensor of one of the batch's writes, if it is still there and can be read.
+  at::Tensor part_for(const Batch& batch, WriteId write) const;
 
  private:
   const Batch& remember(Batch batch, const std::vector<NamedTensor>& tensors);

@@ -1,18 +1,11 @@
 #include "bounds.h"
 
-#include <ATen/ops/full.h>
-#include <ATen/ops/stack.h>
-#include <c10/core/InferenceMode.h>
-
 #include <cfloat>
 
 #include "torch_host.h"
 
 namespace culprit::probes::adapter {
 namespace {
-
-constexpr std::int64_t kSlots = 1024;
-constexpr double kUnanswered = -0.5e300;
 
 using Kind = Bounds::Kind;
 
@@ -34,7 +27,7 @@ std::vector<Demand> subscripts(const at::Tensor& indexed, const c10::IValue& lis
   return demands;
 }
 
-std::vector<Demand> all_demands(Assertion assertion, c10::ArrayRef<const c10::IValue> arguments) {
+std::vector<Demand> all_demands(Assertion assertion, Arguments arguments) {
   const at::Tensor& first = arguments[0].toTensor();
   const auto tensor = [&](int i) -> const at::Tensor& { return arguments[i].toTensor(); };
   switch (assertion) {
@@ -60,23 +53,44 @@ std::vector<Demand> all_demands(Assertion assertion, c10::ArrayRef<const c10::IV
   return {};
 }
 
-/// How many values are out of bounds, where the first is, and what it is: three doubles on the values'
-/// device.
-at::Tensor find_offenders(const Demand& demand) {
+bool holds(const Bounds& bounds, Range range) { return range.low >= bounds.low && range.high <= bounds.high; }
+
+/// Looks through values on the host, which lack the axes that only repeat. False if all are within bounds.
+bool find_offender(const at::Tensor& on_host, Offender& offender) {
+  OutOfBounds& event = offender.event;
+  if (holds(event.bounds, range_of(on_host))) return false;
   const Unobserved unobserved;
-  const at::Tensor values = demand.values.reshape(-1).to(at::kDouble);
-  at::Tensor outside =
-      values.ge(demand.bounds.low).logical_and_(values.le(demand.bounds.high)).logical_not_();
-  if (demand.bounds.ignored) outside.logical_and_(values.ne(*demand.bounds.ignored));
-  const at::Tensor first = outside.to(at::kByte).argmax(0, /*keepdim=*/true);
-  return at::stack(
-      {outside.sum(at::kDouble), first.to(at::kDouble).squeeze(), values.gather(0, first).squeeze()});
+  const at::Tensor numbers = on_host.to(at::kDouble).contiguous();
+  const std::span values(numbers.const_data_ptr<double>(), numbers.numel());
+  const auto is_outside = [&](double value) { return !event.bounds.allows(value); };
+  const auto first = std::ranges::find_if(values, is_outside);
+  if (first == values.end()) return false;
+
+  event.value = *first;
+  event.place = coordinates(on_host.sizes(), first - values.begin());
+  event.in_batch =
+      std::ranges::count_if(values, is_outside) * (c10::multiply_integers(offender.shape) / on_host.numel());
+  event.largest = event.value;
+  for (const double value : values) {
+    if (is_outside(value)) event.largest = std::max(*event.largest, value);
+  }
+  if (!std::isfinite(*event.largest)) event.largest.reset();
+  if (event.bounds.high == DBL_MAX) event.bounds.high = HUGE_VAL;
+  return true;
+}
+
+/// The two values that decide whether all of a demand's are within bounds. It does not wait.
+at::Tensor deciding_values(const at::Tensor& values, const Bounds& bounds) {
+  const Unobserved unobserved;
+  if (!bounds.ignored) return extremes_of(values);
+  const at::Tensor once = without_repeats(values);
+  return extremes_of(once.masked_fill(once.eq(static_cast<std::int64_t>(*bounds.ignored)), bounds.low));
 }
 
 }  // namespace
 
-std::vector<Demand> demands_of(Assertion assertion, c10::ArrayRef<const c10::IValue> arguments) {
-  if (!is_plain(arguments[0].toTensor())) return {};
+std::vector<Demand> demands_of(Assertion assertion, Arguments arguments) {
+  if (assertion == Assertion::None || !is_plain(arguments[0].toTensor())) return {};
   std::vector<Demand> demands = all_demands(assertion, arguments);
   std::erase_if(demands, [](const Demand& demand) {
     const bool wants_reals = demand.bounds.kind == Kind::Probability;
@@ -86,66 +100,67 @@ std::vector<Demand> demands_of(Assertion assertion, c10::ArrayRef<const c10::IVa
   return demands;
 }
 
+bool are_met(const std::vector<Demand>& demands) {
+  return std::ranges::none_of(demands, [](const Demand& demand) {
+    Offender offender{.event = {.bounds = demand.bounds}, .storage = weak_storage_of(demand.values)};
+    return find_offender(deciding_values(demand.values, demand.bounds).cpu(), offender);
+  });
+}
+
 Offender BoundsChecks::suspect_in(const Call& call, const Demand& demand) const {
   const at::Tensor& values = demand.values;
   Offender offender{.event = {.site = call.site, .bounds = demand.bounds},
                     .storage = weak_storage_of(values),
                     .write = host_.last_write(values),
-                    .shape = values.sizes().vec()};
+                    .shape = values.sizes().vec(),
+                    .slice = Batches::slice_of(values)};
   offender.event.first_operand = host_.last_write(call.operands[0].tensor);
   offender.event.gradients_enabled = c10::GradMode::is_enabled();
-  if (values.is_cpu()) offender.values = values;
-  if (host_.saves_repros) offender.operands = named_operands(call);
+  if (host_.saves_repros) std::tie(offender.call, offender.values) = std::pair(&call, values);
   return offender;
 }
 
-bool BoundsChecks::report_if_found(Offender offender, const volatile double* answer) {
-  if (answer[0] == 0) return false;
-  OutOfBounds& event = offender.event;
-  event.in_batch = static_cast<std::int64_t>(answer[0]);
-  offender.flat = static_cast<std::int64_t>(answer[1]);
-  event.value = answer[2];
-  event.place = coordinates(offender.shape, offender.flat);
-  if (const Write* write = host_.history().at(offender.write); write != nullptr && std::isfinite(write->high))
-    event.largest = write->high;
-  if (event.bounds.high == DBL_MAX) event.bounds.high = HUGE_VAL;
-  report(host_, std::move(offender));
-  return true;
+void BoundsChecks::fetch(Offender suspect, const at::Tensor& values, bool is_awaited) {
+  const at::Tensor once = without_repeats(values);
+  const bool is_small = static_cast<std::int64_t>(once.nbytes()) <= Readback::kMostBytes;
+  const at::Tensor fetched = is_small ? once : deciding_values(values, suspect.event.bounds);
+  host_.readback.fetch(fetched, [this, suspect = std::move(suspect), is_small,
+                                 is_awaited](const at::Tensor& on_host) mutable {
+    if (has_asserted_ || !find_offender(on_host, suspect)) return;
+    if (!is_small) {
+      suspect.event.place.clear();
+      suspect.event.in_batch.reset();
+    }
+    if (!is_awaited) host_.lose_device();
+    report(host_, std::move(suspect));
+    host_.lose_device();
+    has_asserted_ = true;
+  });
+  if (is_awaited) host_.readback.wait();
 }
 
 void BoundsChecks::check_on_device(const Call& call, const std::vector<Demand>& demands) {
+  if (call.operands[0].tensor.is_cpu()) return;
   for (const Demand& demand : demands) {
-    // Subscripts may stay on the host while the tensor that they index does not.
-    if (on_host(demand.values) && on_host(call.operands[0].tensor)) continue;
+    if (host_.has_lost_device()) return;
+    const bool is_probability = demand.bounds.kind == Kind::Probability;
     Offender suspect = suspect_in(call, demand);
-    const Unobserved unobserved;
-    if (!answers_.defined()) {
-      const c10::InferenceMode writable_later(false);
-      const bool pinned = !call.operands[0].tensor.is_cpu();
-      answers_ = at::full({kSlots, 3}, kUnanswered, at::dtype(at::kDouble).pinned_memory(pinned));
+    if (!demand.values.is_cpu()) {
+      // A probability may be NaN, whose origin takes a replay.
+      fetch(std::move(suspect), demand.values, is_probability || host_.saves_repros || host_.monitor.is_exact());
+    } else if (find_offender(without_repeats(demand.values), suspect)) {  // Subscripts may stay on the host.
+      report(host_, std::move(suspect));
+      host_.lose_device();
     }
-    if (std::ssize(open_) == kSlots) return;
-    const std::int64_t slot = asked_++ % kSlots;
-    answers_[slot].fill_(kUnanswered).copy_(find_offenders(demand), /*non_blocking=*/true);
-    open_.push_back({std::move(suspect), slot, !call.operands[0].tensor.is_cpu()});
-  }
-}
-
-void BoundsChecks::poll() {
-  while (!open_.empty()) {
-    const volatile double* answer = answers_.const_data_ptr<double>() + 3 * open_.front().slot;
-    if (std::any_of(answer, answer + 3, [](double part) { return part == kUnanswered; })) return;
-    Offender offender = std::move(open_.front().offender);
-    host_.has_device_asserted |= answer[0] != 0 && open_.front().is_on_gpu;
-    open_.pop_front();
-    report_if_found(std::move(offender), answer);
   }
 }
 
 bool BoundsChecks::check_on_host(const Call& call, const std::vector<Demand>& demands) {
   return std::ranges::any_of(demands, [&](const Demand& demand) {
-    return demand.values.is_cpu() &&
-           report_if_found(suspect_in(call, demand), find_offenders(demand).const_data_ptr<double>());
+    Offender suspect = suspect_in(call, demand);
+    if (!demand.values.is_cpu() || !find_offender(without_repeats(demand.values), suspect)) return false;
+    report(host_, std::move(suspect));
+    return true;
   });
 }
 

@@ -14,26 +14,51 @@ struct Operand {
   bool is_read = true;
   bool is_written = false;
   bool is_statistic = false;  ///< A running statistic, which is written although no schema says so.
-  std::int64_t version = 0;   ///< Before the call.
+  bool is_parameter = false;
+  std::int64_t version = 0;  ///< Before the call.
 };
 
-struct Call {
+/// What is known of a call apart from its tensors.
+struct CallFacts {
   const Schema* schema = nullptr;
-  CallSite site;                            ///< In a backward pass, it names the forward op.
-  WriteId first_write = 0;                  ///< Its own writes are numbered from here.
-  c10::SmallVector<Operand, 6> operands;    ///< The plain tensors among the arguments.
-  c10::SmallVector<at::Tensor, 3> results;  ///< The plain tensors returned in memory of their own.
-  bool spells_non_finite = false;           ///< An argument is a literal infinity or NaN.
-  bool takes_rows = false;                  ///< It is `operands[0][operands[1]]`.
+  CallSite site;                   ///< In a backward pass, it names the forward op.
+  WriteId first_write = 0;         ///< Its own writes are numbered from here.
+  std::int64_t place = -1;         ///< On the tape, if it is there.
+  bool spells_non_finite = false;  ///< An argument is a literal infinity or NaN.
+  bool takes_rows = false;         ///< It is `operands[0][operands[1]]`.
+  bool reads_back = false;         ///< It hands values to the program, which waits for them.
+  bool lands_later = false;        ///< It copies from a device to the host, and does not wait.
   /// A step of one of PyTorch's optimizers, where only the parameters are worth following.
   bool is_bookkeeping = false;
 
   const Op& op() const { return *schema->op; }
 };
 
+struct Call : CallFacts {
+  c10::SmallVector<Operand, 6> operands;    ///< The plain tensors among the arguments.
+  c10::SmallVector<at::Tensor, 3> results;  ///< The plain tensors returned in memory of their own.
+  bool lacks_operands = false;              ///< A replay could not make all of them again.
+
+  /// Calls `visit(tensor, operand)` for what it made, with a null operand, and for what it wrote.
+  void for_each_output(const auto& visit) const {
+    for (const at::Tensor& result : results) visit(result, static_cast<const Operand*>(nullptr));
+    for (const Operand& operand : operands) {
+      if (operand.is_written || operand.is_statistic) visit(operand.tensor, &operand);
+    }
+  }
+};
+
 struct NamedTensor {
   std::string name;
   at::Tensor tensor;
+};
+
+/// What `--save-repro` writes for a finding.
+struct Repro {
+  std::vector<NamedTensor> tensors;
+  std::string script;  ///< The statements that lead to the fault, if they are known,
+  std::string fault;   ///< its op and line in words,
+  c10::DeviceType device = c10::kCPU;  ///< and where they compute.
 };
 
 /// The operands of a call, under the names that a repro gives them.

@@ -27,18 +27,25 @@ void before_backward(TorchHost& host, const Tensors& roots) {
     is_scaled |= write != nullptr && write->site.has(kScaler);
     infos.push_back(host.storages.info_of(root));
   }
+  host.monitor.before_backward(roots, is_scaled);
   host.sinks.before_backward(is_scaled);
   host.debugger.emit(Backward{graph.backward, infos});
   for (const at::Tensor& root : roots) {
-    if (is_plain(root)) host.taints.check_loss(root, graph.backward);
+    if (is_plain(root) && host.monitor.is_exact()) host.taints.check_loss(root, graph.backward);
   }
   graph.backward_start = host.history().now();
 }
 
 void after_backward(TorchHost& host) {
   if (TorchHost::in_backward()) return;
-  host.debugger.emit(GradientsAccumulated{host.graph.backward,
-                                          host.parameters.with_gradients_since(host.graph.backward_start)});
+  std::vector<Handle> handles;
+  std::vector<at::Tensor> gradients;
+  for (const at::Tensor& parameter : host.parameters.with_gradients_since(host.graph.backward_start)) {
+    handles.push_back(parameter.unsafeGetTensorImpl());
+    gradients.push_back(parameter.grad());
+  }
+  host.monitor.after_backward(gradients);
+  host.debugger.emit(GradientsAccumulated{host.graph.backward, handles});
 }
 
 void backward_failed(TorchHost& host, const Tensors& roots, const std::string& message) {
@@ -69,7 +76,7 @@ void note_step(TorchHost& host, const py::handle& optimizer) {
 }
 
 void note_scaler_step(TorchHost& host, const py::handle& scaler, const py::handle& optimizer) {
-  host.taints.catch_up();
+  host.monitor.after_scaler_step();
   if (!host.sinks.has_overflowed()) return;
   host.debugger.emit(
       OptimizerStep{.site = host.here(&op_named("step")), .optimizer = optimizer.ptr(), .skipped = true});
@@ -82,16 +89,16 @@ void note_batch(TorchHost& host, const std::vector<std::pair<std::string, at::Te
   for (const auto& [name, tensor] : parts) {
     if (is_plain(tensor)) tensors.push_back({name, tensor});
   }
-  if (in_worker) host.taints.catch_up();
+  host.monitor.before_batch();
   host.steps.note_forward(host.sites.current());
   const Batch& batch =
       host.batches.note_loaded(tensors, samples, dataset.ptr(), host.here(&op_named("DataLoader")));
+  if (!in_worker) return host.monitor.note_batch(batch, tensors);
   for (const auto& [name, tensor] : tensors) {
-    if (in_worker && host.taints.of(storage_of(tensor)) == nullptr) continue;
+    if (host.taints.of(storage_of(tensor)) == nullptr) continue;
     host.taints.check_batch(tensor, batch);
-    const Taint* taint = host.taints.of(storage_of(tensor));
-    if (in_worker && taint != nullptr && taint->origin->kind == Origin::Kind::Op)
-      host.sinks.leaves_process(*taint, batch.site);
+    const Taint& taint = *host.taints.of(storage_of(tensor));
+    if (taint.origin->kind == Origin::Kind::Op) host.sinks.leaves_process(taint, batch.site);
   }
 }
 
@@ -99,11 +106,14 @@ void note_mode(TorchHost& host, const py::handle& module, bool training) {
   host.switched_at[module.ptr()] = host.here(&op_named(training ? "train" : "eval"));
 }
 
+void settle(TorchHost& host) { host.monitor.settle(); }
+
 void release(TorchHost& host, const at::Tensor& tensor) { host.parameters.release(tensor); }
 
 /// `message` and `traceback` are those of the exception that ends the program, if one does.
 void finish(TorchHost& host, const std::optional<std::string>& message, const Traceback& traceback) {
-  host.guarded([&] { host.bounds.poll(); });
+  host.guarded([&] { host.has_lost_device() ? host.readback.drain() : host.readback.wait(); });
+  host.guarded([&] { settle(host); });
   host.guarded([&] {
     if (message) host.refusals.explain_death(*message, traceback);
   });
@@ -143,11 +153,15 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_batch", guarded(note_batch))
       .def("note_mode", guarded(note_mode))
       .def("release", guarded(release))
+      .def("before_capture", guarded(settle))
       .def("finish", finish)
       .def("pause", [](TorchHost& host, int change) { host.pauses += change; })
       .def("before_fork",
            [](TorchHost& host) {
              if (!TorchHost::Lock::is_held()) fork_lock.emplace(host);
            })
-      .def("after_fork", [](TorchHost& /*host*/) { fork_lock.reset(); });
+      .def("after_fork", [](TorchHost& host, bool in_child) {
+        if (in_child && fork_lock) host.monitor.abandon();
+        fork_lock.reset();
+      });
 }

@@ -1,23 +1,26 @@
 // The RecordFunction callbacks, which turn PyTorch's events into calls and show them to the host's parts.
 #include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include "torch_host.h"
 
 namespace culprit::probes::adapter {
 namespace {
 
-using Arguments = c10::ArrayRef<const c10::IValue>;
-
 class NodeSpan;
 
 struct ThreadState {
   int depth = 0;      ///< Of ops. Only the outermost is looked at.
-  int inner_ops = 0;  ///< Since the outermost began.
+  int inner_ops = 0;  ///< That were passed over.
+  /// Which of the ops inside the outermost may go on the tape.
+  enum class Taping : std::uint8_t { None, Kernels, Clones } taping = Taping::None;
   int backward_depth = 0;
   int optimizer_depth = 0;
   const NodeSpan* node = nullptr;
   NodeId last_node;  ///< Its gradients are summed and reshaped after it has ended.
 };
+
+using Taping = ThreadState::Taping;
 
 thread_local ThreadState this_thread;
 
@@ -39,7 +42,9 @@ class Span : public at::ObserverContext {
 /// In a backward pass, an op belongs to the forward line of its node, unless the user's own code called it.
 CallSite site_of(const Op* op) {
   CallSite site = host->here(op);
-  const bool is_backward = TorchHost::in_backward() || site.has(kAutograd);
+  // On a device's thread, what runs between and after the nodes has no Python beneath it.
+  const bool is_backward =
+      TorchHost::in_backward() || site.has(kAutograd) || torch::autograd::get_current_graph_task_id() != -1;
   if (this_thread.optimizer_depth > 0 && !c10::GradMode::is_enabled() &&
       (!is_backward || site.has(kOptimizer))) {
     site.pass = Pass::Update;
@@ -58,14 +63,6 @@ CallSite site_of(const Op* op) {
   }
   if (site.has(kCompiled)) host->last_compiled_site = site;
   return site;
-}
-
-void for_each_tensor(const c10::IValue& value, const auto& visit) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isList()) {
-    for (const c10::IValue& element : value.toListRef()) for_each_tensor(element, visit);
-  }
 }
 
 /// A Python number that PyTorch has made a tensor of.
@@ -150,10 +147,59 @@ class WrapperSpan final : public Span {
   Forward forward_;
 };
 
+/// PyTorch boxes the arguments of each op inside another, only for us to pass it over. While one of these
+/// lives it does not, if that saves time.
+class InnerOpsHidden {
+ public:
+  explicit InnerOpsHidden(const Schema& schema) : schema_(schema), before_(this_thread.inner_ops) {
+    constexpr int kWorthHiding = 4;
+    // A profiler wants them, though, and a collective may hand this thread's state to another.
+    if (schema.inner_ops >= kWorthHiding && !schema.op->has(kCollective) &&
+        at::getStepCallbacks(at::RecordScope::FUNCTION).callbacks_.size() == 1) {
+      hidden_.emplace();
+    }
+  }
+
+  void count() const { schema_.inner_ops = std::max(schema_.inner_ops, this_thread.inner_ops - before_); }
+
+ private:
+  const Schema& schema_;
+  int before_;
+  std::optional<at::DisableRecordFunctionGuard> hidden_;
+};
+
+/// An op that does its own arithmetic, on its way to the tape.
+class KernelSpan final : public Span {
+ public:
+  KernelSpan(const Schema& schema, Arguments arguments, c10::Device device) : outer_(this_thread.taping) {
+    if (!schema.keeps_values) kernel_ = host->tape.begin_kernel(schema, arguments, device);
+    // Autograd saves a copy of what an op overwrites, and backward will read that.
+    const bool may_clone = schema.written != 0 && c10::GradMode::is_enabled() && arguments[0].isTensor() &&
+                           outer_ == Taping::Kernels && !TorchHost::in_backward();
+    this_thread.taping = may_clone ? Taping::Clones : Taping::None;
+    if (!may_clone) hidden_.emplace(schema);
+  }
+  ~KernelSpan() override { this_thread.taping = outer_; }
+
+  void end(const at::RecordFunction& event) override {
+    if (hidden_) hidden_->count();
+    if (kernel_) host->tape.end_kernel(std::move(*kernel_), failed() ? nullptr : &event.outputs());
+  }
+
+ private:
+  Taping outer_;
+  std::optional<Tape::Kernel> kernel_;
+  std::optional<InnerOpsHidden> hidden_;
+};
+
 class OpSpan final : public Span {
  public:
   OpSpan() { ++this_thread.depth; }
-  ~OpSpan() override { --this_thread.depth; }
+  ~OpSpan() override {
+    kernel_.reset();
+    this_thread.taping = Taping::None;
+    --this_thread.depth;
+  }
 
   void begin(const Schema& schema, Arguments arguments) {
     call_.schema = &schema;
@@ -162,55 +208,52 @@ class OpSpan final : public Span {
     if (call_.op().has(kHasMode)) mode_ = schema.mode_in(arguments);
     collect_operands(arguments);
     if (this_thread.node != nullptr && !schema.is_view) this_thread.node->check_reads(call_);
-    host->bounds.poll();
-    host->taints.before(call_);
-    if (schema.assertion == Assertion::None) return;
-    demands_ = demands_of(schema.assertion, arguments);
-    host->bounds.check_on_device(call_, demands_);
-    call_.takes_rows = call_.op().is_among("index index_select") && call_.operands.size() == 2 &&
-                       selects_first_axis(arguments[1]);
-  }
+    call_.reads_back = call_.op().has(kInspects) && schema.returns_number;
+    is_non_blocking_ = schema.non_blocking >= 0 && arguments[schema.non_blocking].toBool();
+    host->readback.poll();
+    host->monitor.before(call_);
+    if (schema.assertion != Assertion::None) {
+      demands_ = demands_of(schema.assertion, arguments);
+      call_.takes_rows = call_.op().is_among("index index_select") && call_.operands.size() == 2 &&
+                         selects_first_axis(arguments[1]);
+      if (!demands_.empty()) host->bounds.check_on_device(call_, demands_);
+    }
 
-  /// PyTorch boxes the arguments of each op inside this one, only for us to pass it over. A profiler wants
-  /// them, though, and a collective may hand this thread's state to another.
-  void hide_inner_ops() {
-    constexpr int kWorthHiding = 4;
-    this_thread.inner_ops = 0;
-    if (call_.schema->inner_ops < kWorthHiding) return;
-    const bool is_only_observer = at::getStepCallbacks(at::RecordScope::FUNCTION).callbacks_.size() == 1;
-    if (is_only_observer && !call_.op().has(kCollective)) hidden_.emplace();
+    began_ = host->tape.now();
+    if (!host->monitor.tapes_kernels_of(call_)) return void(hidden_.emplace(schema));
+    this_thread.taping = Taping::Kernels;
+    const c10::Device device = device_in(arguments);
+    if (schema.is_kernel(device.type())) kernel_.emplace(schema, arguments, device);
   }
 
   void end(const at::RecordFunction& event) override {
+    if (hidden_) hidden_->count();
+    if (kernel_) kernel_->end(event);
     if (failed()) {
-      host->bounds.poll();
+      host->readback.poll();
       if (!host->bounds.check_on_host(call_, demands_)) host->refusals.note_failed_call(call_);
       return;
     }
-    call_.schema->inner_ops = std::max(call_.schema->inner_ops, this_thread.inner_ops);
     collect_results(event);
+    note_copy_to_host();
     host->storages.sweep();
     call_.first_write = host->history().now();
     record();
-    host->graph.claim_nodes(first_node_,
-                            {.site = call_.site, .begin = call_.first_write, .end = host->history().now()});
+    if (static_cast<std::int64_t>(at::sequence_number::peek()) != first_node_) {
+      host->graph.claim_nodes(first_node_,
+                              {.site = call_.site, .begin = call_.first_write, .end = host->history().now()});
+      host->monitor.note_graph_grew();
+    }
     if (call_.schema->written != 0) {
       host->in_place.note_writes(call_);
       host->steps.note_writes(call_);
     }
-    if (call_.is_bookkeeping) return host->taints.after(call_);
-
     if (call_.op().has(kAllocates) && call_.site.has(kConstructing))
       host->built_at[host->sites.under_construction()] = call_.site;
-    host->sinks.note_call(call_);
-    host->taints.after(call_);
-    if (const Batch* batch = host->batches.note_indexed(call_))
-      host->taints.check_batch(call_.results[0], *batch);
-    const bool has_read = reads_back();
-    // The program has just waited for the device itself, so reading our own results stalls nothing.
-    if (has_read && !on_host(call_.operands[0].tensor)) host->taints.catch_up();
-    if (has_read || call_.schema->written != 0)
-      host->sinks.sweep_state(!has_read || call_.site.module != nullptr);
+    host->batches.note_indexed(call_);
+    const bool returns_number = call_.reads_back && !event.outputs().empty() && event.outputs()[0].isDouble();
+    host->monitor.after(call_, began_,
+                        returns_number ? std::optional(event.outputs()[0].toDouble()) : std::nullopt);
   }
 
  private:
@@ -220,10 +263,13 @@ class OpSpan final : public Span {
     return first.isTensor() && first.toTensor().defined();
   }
 
-  bool reads_back() const {
-    if (call_.operands.empty()) return false;
-    if (call_.op().has(kInspects)) return call_.results.empty();
-    return !call_.operands[0].tensor.is_cpu() && !call_.results.empty() && call_.results[0].is_cpu();
+  /// A copy to the host is known only by its result.
+  void note_copy_to_host() {
+    const auto is_on_device = [](const Operand& operand) { return operand.is_read && !operand.tensor.is_cpu(); };
+    if (call_.schema->non_blocking < 0 || std::ranges::none_of(call_.operands, is_on_device)) return;
+    call_.for_each_output([&](const at::Tensor& tensor, const Operand* /*operand*/) {
+      if (tensor.is_cpu()) (is_non_blocking_ ? call_.lands_later : call_.reads_back) = true;
+    });
   }
 
   void note_number(double number, std::size_t place) {
@@ -245,7 +291,7 @@ class OpSpan final : public Span {
             mode_.updates_statistics && (i == schema.statistics || i == schema.statistics + 1);
         call_.operands.push_back({tensor, (schema.unread >> i & 1) == 0,
                                   (schema.written >> i & 1) != 0 && !is_statistic, is_statistic,
-                                  version_of(tensor)});
+                                  is_parameter(tensor), version_of(tensor)});
       });
     }
   }
@@ -315,7 +361,8 @@ class OpSpan final : public Span {
     const bool holds_garbage = call_.op().has(kAllocates);
     if (tensor.is_floating_point() && !holds_garbage) return;
     const WriteId write = host->last_write(tensor);
-    const Range range = holds_garbage ? Range() : range_of(tensor);
+    const bool can_read = tensor.is_cpu() ? !call_.lands_later : host->monitor.is_exact() && host->can_read(tensor);
+    const Range range = holds_garbage || !can_read ? Range() : range_of(tensor);
     host->history().set_range(write, range.low, range.high);
     // Labels and uninitialised weights are made once, at the start, and can do harm long after.
     const CallSite& site = call_.site;
@@ -329,7 +376,10 @@ class OpSpan final : public Span {
   Mode mode_;
   std::int64_t first_node_ = at::sequence_number::peek();
   std::vector<Demand> demands_;
-  std::optional<at::DisableRecordFunctionGuard> hidden_;
+  std::int64_t began_ = 0;
+  bool is_non_blocking_ = false;
+  std::optional<InnerOpsHidden> hidden_;
+  std::optional<KernelSpan> kernel_;  ///< If it is one itself.
 };
 
 /// Subclasses with a __torch_dispatch__, and functorch's wrappers, call ops again on the tensors inside.
@@ -365,16 +415,23 @@ void open_span(const at::RecordFunction& event, std::unique_ptr<Span>& span) {
     span = std::make_unique<WrapperSpan>(schema->op, at::sequence_number::peek());
   } else {
     span = std::make_unique<OpSpan>();
-    auto& op = static_cast<OpSpan&>(*span);
-    op.begin(*schema, event.inputs());
-    op.hide_inner_ops();
+    static_cast<OpSpan&>(*span).begin(*schema, event.inputs());
   }
+}
+
+void open_inner_span(const at::RecordFunction& event, std::unique_ptr<Span>& span) {
+  const Schema* schema = event.scope() == at::RecordScope::FUNCTION ? host->schemas.of(event) : nullptr;
+  if (schema == nullptr || (this_thread.taping == Taping::Clones && schema->op->stem != "clone")) return;
+  const c10::Device device = device_in(event.inputs());
+  if (schema->is_kernel(device.type())) span = std::make_unique<KernelSpan>(*schema, event.inputs(), device);
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
   std::unique_ptr<Span> span;
   if (this_thread.depth == 0) {
     host->guarded([&] { open_span(event, span); });
+  } else if (this_thread.taping != Taping::None) {
+    host->guarded([&] { open_inner_span(event, span); });
   } else {
     ++this_thread.inner_ops;
   }

@@ -49,15 +49,17 @@ std::optional<Datum> find_datum(TorchHost& host, const Offender& offender, const
   const Batch* batch = host.batches.of(loaded);
   if (batch == nullptr) return std::nullopt;
   const Unobserved unobserved;
-  const at::Tensor part = Batches::part_for(*batch, loaded->id);
+  const at::Tensor part = host.batches.part_for(*batch, loaded->id);
   if (part.defined() && holds_value) {
     // The op may have had it reshaped or shifted.
     const at::Tensor places = part.reshape(-1).eq(offender.event.value).nonzero();
     if (places.numel() != 0) return host.batches.datum_at(*batch, part, places[0].item<std::int64_t>());
   }
+  if (offender.event.place.size() != offender.shape.size()) return std::nullopt;
+  const std::int64_t flat = flat_index(offender.shape, offender.event.place);
   if (part.defined() && !part.is_floating_point() && part.sizes() == offender.shape)
-    return host.batches.datum_at(*batch, part, offender.flat);
-  return Batches::sample_at(*batch, offender.shape, offender.flat);
+    return host.batches.datum_at(*batch, part, flat);
+  return Batches::sample_at(*batch, offender.shape, flat);
 }
 
 }  // namespace
@@ -74,8 +76,8 @@ void report(TorchHost& host, Offender offender) {
   if (const Write* first = trail.first) {
     const bool is_before_loop =
         first->site.model == nullptr && first->site.tick == 0 && first->change != Change::Loaded;
-    if (!event.datum && is_before_loop)
-      event.datum = Batches::datum_in_slice(offender.values, offender.flat, first->site);
+    if (!event.datum && is_before_loop && offender.slice && !event.place.empty())
+      event.datum = host.batches.datum_in(*offender.slice, event.place, event.value, first->site);
     // What made the data set is no cause, unless it is its own code for each sample, or a shift by hand.
     const bool has_loader = trail.loaded != nullptr && trail.loaded->op == nullptr;
     const bool is_batched = trail.loaded != nullptr || (event.datum && loaded == nullptr);
@@ -88,14 +90,14 @@ void report(TorchHost& host, Offender offender) {
       event.source = (has_loader ? trail.loaded : first)->site;
     }
   }
-  host.repro = std::move(offender.operands);
-  if (const Batch* batch = host.saves_repros ? host.batches.of(loaded) : nullptr)
-    std::ranges::copy(batch->held(), std::back_inserter(host.repro));
-  std::erase_if(host.repro, [](const NamedTensor& named) {
-    return !named.tensor.is_cpu();
-  });  // A device's memory is lost.
+  if (offender.call != nullptr) {
+    host.repro = host.scripts.leading_to(*offender.call, offender.values, event.bounds);
+    std::ranges::copy(named_operands(*offender.call), std::back_inserter(host.repro.tensors));
+    if (const Batch* batch = host.batches.of(loaded))
+      std::ranges::copy(batch->held(), std::back_inserter(host.repro.tensors));
+  }
   host.debugger.emit(event);
-  host.repro.clear();
+  host.repro = {};
 }
 
 }  // namespace culprit::probes::adapter

@@ -1,8 +1,7 @@
 // Follows a value that is out of bounds back to the op or the sample that it came from.
 #pragma once
 
-#include "call.h"
-#include "probes/core/events.h"
+#include "batches.h"
 
 namespace culprit::probes::adapter {
 
@@ -12,9 +11,10 @@ struct Offender {
   WeakStorage storage;
   WriteId write = kNoWrite;
   Shape shape;
-  std::int64_t flat = 0;
-  at::Tensor values;  ///< Only on the host.
-  std::vector<NamedTensor> operands;
+  std::optional<Slice> slice;
+  // If a repro is wanted. The check then ends before the call does.
+  const Call* call = nullptr;
+  at::Tensor values;
 };
 
 void report(TorchHost& host, Offender offender);

@@ -45,34 +45,36 @@ const Write* last_unchecked_write(const History& history, WriteId last) {
 
 }  // namespace
 
-std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Tensor* result) {
+std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Tensor& result) {
   auto origin = std::make_shared<Origin>(
       Origin{.site = call.site, .first_write = call.first_write, .is_deliberate = call.spells_non_finite});
   if (call.op().has(kImports)) origin->kind = Origin::Kind::Input;
   if (call.site.has(kCompiled)) origin->kind = Origin::Kind::Compiled;
-  if (result == nullptr || origin->is_deliberate) return origin;
+  if (origin->is_deliberate || call.lands_later) return origin;
 
   const Unobserved unobserved;
-  const std::int64_t flat = first_non_finite(*result);
+  const std::int64_t flat = first_non_finite(result);
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
-    if (operand.is_written || !operand.is_read || !is_real(tensor) || !on_host(tensor)) continue;
-    if (origin->operands.size() < kMostOperands) origin->operands.push_back(summarize(tensor, *result, flat));
+    if (operand.is_written || !operand.is_read || !is_real(tensor)) continue;
+    if (origin->operands.size() < kMostOperands) origin->operands.push_back(summarize(tensor, result, flat));
   }
   if (host.saves_repros) {
-    for (const auto& [name, tensor] : named_operands(call)) origin->kept.push_back({name, tensor.clone()});
+    origin->repro = host.scripts.leading_to(call, result);
+    for (const auto& [name, tensor] : named_operands(call))
+      origin->repro.tensors.push_back({name, tensor.to(at::kCPU, /*non_blocking=*/false, /*copy=*/true)});
   }
-  if (const Batch* batch = host.batches.of(host.batches.behind(host.last_write(*result)))) {
-    origin->datum = lone_sample(*batch, *result, flat);
-    if (host.saves_repros) std::ranges::copy(batch->held(), std::back_inserter(origin->kept));
+  if (const Batch* batch = host.batches.of(host.batches.behind(host.last_write(result)))) {
+    origin->datum = lone_sample(*batch, result, flat);
+    if (host.saves_repros) std::ranges::copy(batch->held(), std::back_inserter(origin->repro.tensors));
   }
   return origin;
 }
 
-std::shared_ptr<Origin> with_surviving_sample(const std::shared_ptr<Origin>& origin,
+std::shared_ptr<Origin> with_surviving_sample(TorchHost& host, const std::shared_ptr<Origin>& origin,
                                               const at::Tensor& result) {
   if (origin->kind != Origin::Kind::Sample || origin->birth != 0) return origin;
-  const at::Tensor part = Batches::part_for(*origin->batch, origin->first_write);
+  const at::Tensor part = host.batches.part_for(*origin->batch, origin->first_write);
   if (!part.defined() || part.dim() == 0 || result.dim() == 0 || result.size(0) != part.size(0))
     return origin;
   const Unobserved unobserved;
@@ -97,6 +99,10 @@ std::shared_ptr<Origin> untracked_origin(TorchHost& host, WriteId last, const Ca
   const Write* write = last_unchecked_write(host.history(), last);
   if (write != nullptr && write->change == Change::Exchanged) return from(Kind::Rank, write->site);
   if (write != nullptr && write->site.has(kLoading)) return from(Kind::Checkpoint, write->site);
+  // An op whose result was neither checked nor replayed may have made them, or only passed them on.
+  const bool is_unchecked = write != nullptr && write->op != nullptr && !std::isfinite(write->high) &&
+                            !write->has(kAllocates | kImports) && !write->site.has(kCompiled);
+  if (is_unchecked && !host.last_compiled_site) return from(Kind::Unknown, write->site);
   if (host.last_compiled_site) return from(Kind::Compiled, *host.last_compiled_site);
   if (write != nullptr && write->has(kAllocates) && write->op->is_among("*empty*"))
     return from(Kind::Uninitialized, write->site);

@@ -19,7 +19,7 @@ struct Origin {
   std::optional<Datum> datum;
   std::optional<Batch> batch;  ///< If it came with one: that, and its place in the tensor of `first_write`.
   std::int64_t flat = 0;
-  std::vector<NamedTensor> kept;
+  Repro repro;
   std::int64_t birth = 0;      ///< As in NonFinite. It is 0 until a value from here reaches a sink.
   bool was_inspected = false;  ///< The loop has asked about such a value.
 };
@@ -37,12 +37,12 @@ struct Taint {
   WriteId write = kNoWrite;
 };
 
-/// An origin at a call whose inputs were finite. With `result`, on the host, it also describes the operands.
-std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Tensor* result);
+/// An origin at a call whose inputs were finite.
+std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Tensor& result);
 
 /// The same origin, unless it names a sample whose row of `result` is clean, while another's is spoiled there
 /// and in the batch. So a missing value that was filled in is not blamed for one that was not.
-std::shared_ptr<Origin> with_surviving_sample(const std::shared_ptr<Origin>& origin,
+std::shared_ptr<Origin> with_surviving_sample(TorchHost& host, const std::shared_ptr<Origin>& origin,
                                               const at::Tensor& result);
 
 /// The origin of non-finite values that no op was seen to make, found by `reader` after the write `last`.

@@ -43,22 +43,23 @@ std::vector<at::Tensor> Parameters::alive() const {
   return tensors;
 }
 
-std::vector<Handle> Parameters::with_gradients_since(WriteId start) {
+std::vector<at::Tensor> Parameters::with_gradients_since(WriteId start) {
   // A dead parameter keeps its address, or the rules would take the next tensor there for it.
   std::erase_if(known_, [](const auto& entry) {
     return !entry.second.is_module_parameter.value_or(false) && entry.second.tensor.expired();
   });
-  std::vector<std::pair<std::int64_t, Handle>> found;
+  std::vector<std::pair<std::int64_t, at::Tensor>> found;
   for (auto& [handle, known] : known_) {
     const at::Tensor tensor = lock(known.tensor);
     if (!tensor.defined() || !is_plain(tensor.grad()) || host_.last_write(tensor.grad()) < start) continue;
     if (!known.is_module_parameter) known.is_module_parameter = host_.program.is_parameter(tensor);
-    if (*known.is_module_parameter) found.emplace_back(known.order, handle);
+    if (*known.is_module_parameter) found.emplace_back(known.order, tensor);
   }
-  std::ranges::sort(found);
-  std::vector<Handle> handles;
-  std::ranges::transform(found, std::back_inserter(handles), [](const auto& entry) { return entry.second; });
-  return handles;
+  std::ranges::sort(found, {}, [](const auto& entry) { return entry.first; });
+  std::vector<at::Tensor> in_order;
+  in_order.reserve(found.size());
+  for (auto& [order, tensor] : found) in_order.push_back(std::move(tensor));
+  return in_order;
 }
 
 }  // namespace culprit::probes::adapter

@@ -22,7 +22,7 @@ class Parameters {
   std::optional<ParameterState> state_of(Handle parameter);
   std::vector<at::Tensor> alive() const;
   /// The nn.Parameters whose `.grad` has been made or written since then.
-  std::vector<Handle> with_gradients_since(WriteId start);
+  std::vector<at::Tensor> with_gradients_since(WriteId start);
 
  private:
   struct Known {

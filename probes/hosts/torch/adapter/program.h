@@ -12,6 +12,17 @@ namespace culprit::probes::adapter {
 
 namespace py = pybind11;
 
+/// Lets the program's other threads run during a wait.
+class WithoutGil {
+ public:
+  WithoutGil() {
+    if (PyGILState_Check() != 0) released_.emplace();
+  }
+
+ private:
+  std::optional<py::gil_scoped_release> released_;
+};
+
 class Program {
  public:
   Program(py::object records, py::object names) : records_(records.release()), names_(names.release()) {}

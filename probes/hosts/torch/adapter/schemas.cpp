@@ -8,8 +8,8 @@ namespace culprit::probes::adapter {
 namespace {
 
 constexpr std::pair<Assertion, std::string_view> kAssertions[] = {
-    {Assertion::Classes, "cross_entropy_loss nll_loss nll_loss2d nll_loss_nd"},
-    {Assertion::Table, "embedding embedding_bag"},
+    {Assertion::Classes, "cross_entropy_loss nll_loss nll_loss2d nll_loss_nd nll_loss_forward nll_loss2d_forward"},
+    {Assertion::Table, "embedding embedding_bag embedding_bag_forward_only"},
     {Assertion::AlongDim, "index_select gather scatter scatter_add scatter_reduce index_add index_copy"},
     {Assertion::Subscripts, "index index_put index_put_impl"},
     {Assertion::Flat, "take put"},
@@ -21,6 +21,44 @@ constexpr std::pair<Assertion, std::string_view> kAssertions[] = {
 /// Their schemas call them writes.
 constexpr std::string_view kChangeNoValue = "detach requires_grad record_stream retain_grad";
 
+constexpr std::string_view kScratch[] = {"dropout_state", "noise", "reserve", "workspace"};
+
+struct Backend {
+  c10::DeviceType device;
+  c10::DispatchKey kernel, autocast;
+};
+
+constexpr Backend kBackends[] = {
+    {c10::kCPU, c10::DispatchKey::CPU, c10::DispatchKey::AutocastCPU},
+    {c10::kCUDA, c10::DispatchKey::CUDA, c10::DispatchKey::AutocastCUDA},
+    {c10::kXPU, c10::DispatchKey::XPU, c10::DispatchKey::AutocastXPU},
+    {c10::kPrivateUse1, c10::DispatchKey::PrivateUse1, c10::DispatchKey::AutocastPrivateUse1},
+};
+
+constexpr std::uint32_t bit_of(c10::DeviceType device) { return 1U << static_cast<int>(device); }
+
+void read_dispatch_table(const c10::FunctionSchema& given, Schema& schema) {
+  if (!given.name().starts_with("aten::")) return;
+  schema.handle = c10::Dispatcher::singleton().findSchema(given.operator_name());
+  if (!schema.handle) return;
+  const c10::OperatorHandle& handle = *schema.handle;
+  schema.is_random = handle.hasTag(at::Tag::nondeterministic_seeded);
+  schema.keeps_values =
+      schema.is_view || (handle.hasTag(at::Tag::inplace_view) && !schema.op->is_among("resize resize_as"));
+  for (const Backend& backend : kBackends) {
+    if (handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+        !handle.hasKernelForDispatchKey(backend.kernel)) {
+      schema.composite_on |= bit_of(backend.device);
+    }
+    if (handle.hasKernelForDispatchKey(backend.autocast)) schema.autocast_on |= bit_of(backend.device);
+  }
+}
+
+/// A collective's schema does not tell what it only receives into, which holds anything until then.
+bool is_received(const Op& op, const std::string& argument) {
+  return op.has(kCollective) && (argument.starts_with("out") || op.is_among("*recv* *wait* *broadcast*"));
+}
+
 Schema read_schema(const c10::FunctionSchema& given) {
   const std::string& name = given.name();
   const Op& op = op_named(name.substr(name.starts_with("aten::") ? 6 : 0));
@@ -30,23 +68,48 @@ Schema read_schema(const c10::FunctionSchema& given) {
   }
   schema.is_view = !given.is_mutable() && !given.returns().empty() &&
                    given.returns()[0].alias_info() != nullptr && !op.has(kCopies);
+  schema.returns_number = given.returns().size() == 1 && given.returns()[0].type() != c10::TensorType::get();
   schema.returns_new = op.has(kImports) || op.name.starts_with("_foreach");
   for (const c10::Argument& argument : given.arguments()) {
     const std::size_t place = schema.arguments.size();
     if (place == 64) break;
     const bool is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
     if (is_written && !op.is_among(kChangeNoValue)) schema.written |= std::uint64_t{1} << place;
-    if (argument.is_out() || !op.reads(place)) schema.unread |= std::uint64_t{1} << place;
     const std::string& role = schema.arguments.emplace_back(argument.name());
+    if (argument.is_out() || !op.reads(place) || is_received(op, role))
+      schema.unread |= std::uint64_t{1} << place;
+    if (role.starts_with("running_") || std::ranges::count(kScratch, role) != 0)
+      schema.scratch |= std::uint64_t{1} << place;
+    if (role == "non_blocking") schema.non_blocking = static_cast<int>(place);
     if (role == "running_mean" && op.has(kKeepsStatistics)) schema.statistics = static_cast<int>(place);
     schema.is_learning |= role == "weight" || role == "params" || role == "target";
   }
+  read_dispatch_table(given, schema);
   return schema;
 }
 
 }  // namespace
 
-Mode Schema::mode_in(c10::ArrayRef<const c10::IValue> values) const {
+c10::Device device_in(Arguments arguments) {
+  c10::Device device(c10::kCPU);
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isDevice()) device = argument.toDevice();
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      if (!tensor.is_cpu()) device = tensor.device();
+    });
+    if (!device.is_cpu()) break;
+  }
+  return device;
+}
+
+bool Schema::is_kernel(c10::DeviceType device) const {
+  if (!handle || (composite_on & bit_of(device)) != 0) return false;
+  if ((autocast_on & bit_of(device)) == 0) return true;
+  return c10::impl::tls_is_dispatch_key_excluded(
+      std::ranges::find(kBackends, device, &Backend::device)->autocast);
+}
+
+Mode Schema::mode_in(Arguments values) const {
   return mode_of(*op, [&](std::string_view name) -> std::optional<double> {
     const std::size_t place = std::ranges::find(arguments, name) - arguments.begin();
     if (place >= values.size() || values[place].isNone()) return std::nullopt;

@@ -1,12 +1,14 @@
 // What only PyTorch's schema tells of an operator. What it means is in probes/core/op.h.
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <map>
 
 #include "probes/core/op.h"
+#include "values.h"
 
 namespace culprit::probes::adapter {
 
@@ -30,14 +32,29 @@ struct Schema {
   Assertion assertion = Assertion::None;
   std::uint64_t written = 0;  ///< A bit for each argument that the op writes,
   std::uint64_t unread = 0;   ///< and for each whose values it does not read.
+  std::uint64_t scratch = 0;  ///< And for each that it may write although its schema does not say so.
   int statistics = -1;        ///< Where the running mean is; the variance follows it.
+  int non_blocking = -1;      ///< Where that flag is.
   bool returns_new = false;   ///< Known to. Any other op may return an input, whatever its schema says.
   bool is_learning = false;   ///< A layer with weights, or a loss.
   bool is_view = false;       ///< Reads no value.
+  bool keeps_values = false;  ///< A view, or a change of shape in place.
+  bool is_random = false;
+  bool returns_number = false;
   mutable int inner_ops = 0;  ///< The most that one call was seen to run.
 
-  Mode mode_in(c10::ArrayRef<const c10::IValue> values) const;
+  std::optional<c10::OperatorHandle> handle;  ///< Only for ATen's own, since others may do anything.
+  /// The devices on which it only calls other ops, and those on which autocast wraps it. A bit for each type.
+  std::uint32_t composite_on = 0, autocast_on = 0;
+
+  Mode mode_in(Arguments values) const;
+  /// Whether a call does its own arithmetic, beneath autocast, so that all that backward needs is in its
+  /// arguments and results.
+  bool is_kernel(c10::DeviceType device) const;
 };
+
+/// Where a call computes.
+c10::Device device_in(Arguments arguments);
 
 class Schemas {
  public:

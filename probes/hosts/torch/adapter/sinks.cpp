@@ -19,6 +19,7 @@ bool may_be_state(const Taint& taint) {
 }  // namespace
 
 NonFinite Sinks::event_for(const Taint& taint, Use use, std::optional<Sink> sink, const CallSite& symptom) {
+  ++events_;
   Origin& origin = *taint.origin;
   if (origin.birth == 0) origin.birth = ++births_;
   // Each worker of a DataLoader has addresses of its own, and they all must give one name.
@@ -33,7 +34,7 @@ NonFinite Sinks::event_for(const Taint& taint, Use use, std::optional<Sink> sink
       // The rules may ask again when the tensors and their names are gone.
       .trace = [&host = host_, taint, sink, symptom, known = std::make_shared<std::optional<NanTrace>>()] {
         if (!*known) *known = trace_of(host, taint, sink, symptom);
-        host.repro = taint.origin->kept;
+        host.repro = taint.origin->repro;
         return **known;
       }};
 }
@@ -58,7 +59,7 @@ void Sinks::note_call(const Call& call) {
   const Handle model = call.site.model;
   if (model == nullptr || call.site.pass != Pass::Forward) return;
   if (models_.count(model) == 0) {
-    if (!call.schema->is_learning && std::ranges::none_of(call.operands, is_parameter, &Operand::tensor))
+    if (!call.schema->is_learning && std::ranges::none_of(call.operands, &Operand::is_parameter))
       return;
     models_.insert(model);
   }
@@ -138,7 +139,7 @@ void Sinks::in_state(const Taint& taint) {
 }
 
 bool Sinks::set_off_assert(StorageId storage, const CallSite& site) {
-  if (kTreatCpuAsDevice) host_.taints.catch_up();
+  host_.monitor.sound_alarm();
   const Taint* taint = host_.taints.of(storage);
   if (taint != nullptr) host_.debugger.emit(event_for(*taint, Use::Final, Sink::Assert, site));
   return taint != nullptr || host_.taints.has_stopped();

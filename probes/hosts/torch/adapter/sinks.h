@@ -26,6 +26,11 @@ class Sinks {
   /// `only_written`, also for results that a module has since assigned to a buffer.
   void sweep_state(bool only_written);
 
+  /// How many times a value has come to a sink.
+  std::int64_t events() const { return events_; }
+  /// Whether no such value waits for the rest of its step.
+  bool is_idle() const { return !in_step_ && !inspected_ && !overflow_; }
+
   void before_backward(bool is_scaled);
   void after_update();
   /// Whether a GradScaler has met tainted gradients, and so will skip the step.
@@ -44,7 +49,7 @@ class Sinks {
   TorchHost& host_;
   ska::flat_hash_set<Handle> models_;
   Handle last_model_ = nullptr;
-  std::int64_t births_ = 0;
+  std::int64_t births_ = 0, events_ = 0;
   std::shared_ptr<Origin> in_step_;  ///< The origin that the rules know to be in this training step.
   /// A loss or a gradient that the loop has asked about. It skips the step if a forward is the next to come.
   std::optional<NonFinite> inspected_;

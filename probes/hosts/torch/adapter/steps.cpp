@@ -24,7 +24,7 @@ void Steps::note_writes(const Call& call) {
   if (call.site.model != nullptr && call.site.pass != Pass::Update) return;
   has_updated_ = std::ranges::any_of(call.operands, [&](const Operand& operand) {
     return operand.is_written &&
-           (is_parameter(operand.tensor) || host_.storages.of(operand.tensor).is_parameter);
+           (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
   });
   // Updates by hand loop over the parameters, and that is no new round.
   if (has_updated_) lines_.erase(last_line_);
@@ -32,7 +32,6 @@ void Steps::note_writes(const Call& call) {
 }
 
 void Steps::settle() {
-  host_.taints.catch_up();
   host_.sinks.sweep_state(false);
   // A fused optimizer is called also when its GradScaler has told it to change nothing.
   if (std::exchange(has_updated_, false) && !host_.sinks.has_overflowed()) {

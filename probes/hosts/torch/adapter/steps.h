@@ -22,7 +22,7 @@ class Steps {
   void at_exit();
 
  private:
-  /// Waits for the devices, and tells the rules of an update, if there has been one.
+  /// Tells the rules of an update, if there has been one.
   void settle();
 
   TorchHost& host_;

@@ -13,6 +13,7 @@ class Storages {
   struct Entry {
     WeakStorage pin;
     WriteId last_write = kNoWrite;
+    std::int64_t slot = -1;  ///< On the tape.
     bool is_classified = false, is_parameter = false;
     double initial = NAN;  ///< A parameter's largest magnitude when it was first measured.
   };

@@ -5,7 +5,6 @@
 namespace culprit::probes::adapter {
 namespace {
 
-constexpr std::size_t kJournalLength = 4096;
 constexpr std::size_t kFewOperands = 8;
 constexpr std::size_t kMaxDead = 64;
 
@@ -17,63 +16,43 @@ bool shares_first_fault(const at::Tensor& operand, const at::Tensor& result) {
   return !std::isfinite(operand.reshape(-1)[first_non_finite(result)].item<double>());
 }
 
-bool uses_device(const Call& call) {
-  return std::ranges::any_of(call.operands, [](const Operand& operand) { return !on_host(operand.tensor); });
-}
-
 }  // namespace
 
-void Taints::forget_dead_taints() {
+void Taints::forget_dead() {
   erase_where(taints_, [](const Taint& taint) { return taint.storage.expired(); });
   sweep_at_ = kMaxDead + 2 * taints_.size();
 }
 
-Taints::Check Taints::check_of(const at::Tensor& tensor, Role role, Reading reading) {
-  if (!on_host(tensor) && role != Role::Sent && (role != Role::Found || fills_storage(tensor))) {
-    followed_.emplace(storage_of(tensor), weak_storage_of(tensor));
-  }
-  return {weak_storage_of(tensor),
-          host_.last_write(tensor),
-          std::move(reading),
-          role,
-          fills_storage(tensor),
-          tensor.requires_grad(),
-          tensor.numel() == 1,
-          tensor.scalar_type(),
-          on_host(tensor) ? tensor : at::Tensor()};
-}
-
 /// Of the tainted inputs, the one most likely to have spoiled a result: a value like the result's before an
 /// unlike one, an accident before a mask, and the older before the newer.
-const Taint* Taints::parent_of(const Entry& entry, const Check& check) const {
+const Taint* Taints::parent_of(const Call& call, const Sources& sources, const Check& check) const {
   std::vector<const Taint*> suspects;
-  for (const WeakStorage& source : entry.sources) {
-    if (const Taint* taint = of(source._unsafe_get_target())) suspects.push_back(taint);
+  for (const StorageId source : sources) {
+    if (const Taint* taint = of(source)) suspects.push_back(taint);
   }
   if (suspects.empty()) return nullptr;
   // An op on lists treats each of their tensors apart.
-  const Taint* own = of(check.storage._unsafe_get_target());
-  if (entry.sources.size() > kFewOperands && std::ranges::count(suspects, own) != 0) return own;
+  const Taint* own = of(storage_of(check.tensor));
+  if (sources.size() > kFewOperands && std::ranges::count(suspects, own) != 0) return own;
   const bool disputed =
-      entry.call.operands.size() <= kFewOperands &&
+      call.operands.size() <= kFewOperands &&
       std::ranges::any_of(suspects, [&](auto* other) { return other->origin != suspects[0]->origin; });
   const auto rank = [&](const Taint* taint) {
-    const bool elsewhere =
-        disputed && check.tensor.defined() && std::ranges::any_of(entry.call.operands, [&](auto& operand) {
-          return storage_of(operand.tensor) == taint->storage._unsafe_get_target() &&
-                 !shares_first_fault(operand.tensor, check.tensor);
-        });
-    return std::tuple(elsewhere, std::isnan(taint->value) != std::isnan(check.reading.value()),
+    const bool elsewhere = disputed && std::ranges::any_of(call.operands, [&](auto& operand) {
+                             return storage_of(operand.tensor) == taint->storage._unsafe_get_target() &&
+                                    !shares_first_fault(operand.tensor, check.tensor);
+                           });
+    return std::tuple(elsewhere, std::isnan(taint->value) != std::isnan(check.value),
                       taint->origin->is_deliberate, taint->origin->first_write);
   };
   return *std::ranges::min_element(suspects, {}, rank);
 }
 
 /// Values also come by ways that no operand shows.
-const Taint* Taints::unseen_parent_of(const Entry& entry, const Check& check) const {
-  const CallSite& site = entry.call.site;
+const Taint* Taints::unseen_parent_of(const Call& call, const Check& check) const {
+  const CallSite& site = call.site;
   // As a Python number.
-  if (entry.call.spells_non_finite && std::isnan(check.reading.value()) && last_number_ &&
+  if (call.spells_non_finite && std::isnan(check.value) && last_number_ &&
       last_number_->site.tick == site.tick) {
     return &*last_number_;
   }
@@ -88,58 +67,77 @@ const Taint* Taints::unseen_parent_of(const Entry& entry, const Check& check) co
   return result;
 }
 
-Taint Taints::new_taint(const Entry& entry, const Check& check) const {
-  const double value = check.reading.value();
-  const Call& call = entry.call;
-  Taint taint{.storage = check.storage,
-              .value = value,
+std::shared_ptr<Origin> Taints::new_origin(const Call& call, const Check& check) const {
+  if (!check.only_looks() && !call.lacks_operands) return born_in(host_, call, check.tensor);
+  const bool may_have_node = check.role == Role::Found || check.role == Role::Loss;
+  const Forward* forward = may_have_node ? host_.graph.forward_of(check.tensor) : nullptr;
+  if (forward == nullptr || !forward->site.has(kCompiled))
+    return untracked_origin(host_, host_.last_write(check.tensor), call.site);
+  return std::make_shared<Origin>(
+      Origin{.kind = Origin::Kind::Compiled, .site = forward->site, .first_write = forward->begin});
+}
+
+Taint Taints::new_taint(const Call& call, const Sources& sources, const Check& check) const {
+  const at::Tensor& tensor = check.tensor;
+  Taint taint{.storage = weak_storage_of(tensor),
+              .value = check.value,
               .site = call.site,
-              .needs_gradient = check.needs_gradient,
-              .is_scalar = check.is_scalar,
-              .write = check.write};
+              .is_scalar = tensor.numel() == 1,
+              .write = host_.last_write(tensor)};
+  // A replay's tensors need no gradients, so the history has to tell.
+  const Write* write = host_.history().at(taint.write);
+  taint.needs_gradient = tensor.requires_grad() || (write != nullptr && write->needs_gradient);
   taint.is_written =
       check.role == Role::Written || check.role == Role::Parameter || check.role == Role::Statistic;
-  const Taint* parent = parent_of(entry, check);
-  if (parent == nullptr) parent = unseen_parent_of(entry, check);
-  const bool turns_to_nan = parent != nullptr && std::isnan(value) && !std::isnan(parent->value);
+  const Taint* parent = parent_of(call, sources, check);
+  if (parent == nullptr) parent = unseen_parent_of(call, check);
+  const bool turns_to_nan = parent != nullptr && std::isnan(check.value) && !std::isnan(parent->value);
   // The -inf of a mask is as it should be. The fault lies with the op that cannot cope with it.
   const bool trips_on_mask = turns_to_nan && parent->origin->is_deliberate && parent->origin->value < 0;
   if (parent != nullptr && !trips_on_mask) {
-    taint.origin =
-        check.tensor.defined() ? with_surviving_sample(parent->origin, check.tensor) : parent->origin;
+    taint.origin = call.lands_later ? parent->origin : with_surviving_sample(host_, parent->origin, tensor);
     taint.became_nan = turns_to_nan ? call.site : parent->became_nan;
     return taint;
   }
-  std::shared_ptr<Origin> origin = entry.origin;
-  if (!origin && check.only_looks()) origin = untracked_origin(host_, check.write, call.site);
-  if (!origin) origin = born_in(host_, call, check.tensor.defined() ? &check.tensor : nullptr);
-  origin->value = value;
-  origin->dtype = check.dtype;
-  if (trips_on_mask) origin->mask = parent->origin->site;
-  taint.origin = origin;
+  taint.origin = new_origin(call, check);
+  taint.origin->value = check.value;
+  taint.origin->dtype = tensor.scalar_type();
+  if (trips_on_mask) taint.origin->mask = parent->origin->site;
   return taint;
 }
 
-void Taints::note_magnitude(StorageId storage, WriteId write, double magnitude, Role role) {
+void Taints::note_magnitude(StorageId storage, WriteId write, double magnitude) {
   host_.history().set_range(write, -magnitude, magnitude);
-  Storages::Entry* parameter = role == Role::Parameter ? host_.storages.find(storage) : nullptr;
-  if (parameter != nullptr && std::isnan(parameter->initial)) parameter->initial = magnitude;
+  Storages::Entry* entry = host_.storages.find(storage);
+  if (entry != nullptr && entry->is_parameter && std::isnan(entry->initial)) entry->initial = magnitude;
 }
 
-void Taints::apply(const Entry& entry, const Check& check) {
-  const StorageId storage = check.storage._unsafe_get_target();
-  const CallSite& site = entry.call.site;
-  const double value = check.reading.value();
-  if (std::isfinite(value)) {
-    if (check.fills_storage) taints_.erase(storage);
-    if (!check.only_looks() && check.role != Role::Statistic)
-      note_magnitude(storage, check.write, value, check.role);
+void Taints::note_finite(StorageId storage, WriteId write, double magnitude) {
+  if (const Taint* taint = of(storage); taint != nullptr && taint->write <= write) taints_.erase(storage);
+  note_magnitude(storage, write, magnitude);
+}
+
+void Taints::transfer(StorageId from, const c10::Storage& to) {
+  if (from == to.unsafeGetStorageImpl()) return;
+  std::optional<Taint> taint = of(from) != nullptr ? std::optional(*of(from)) : std::nullopt;
+  taints_.erase(to.unsafeGetStorageImpl());
+  if (!taint) return;
+  taint->storage = to.getWeakStorageImpl();
+  taints_.emplace(to.unsafeGetStorageImpl(), std::move(*taint));
+}
+
+void Taints::apply(const Call& call, const Sources& sources, const Check& check) {
+  const StorageId storage = storage_of(check.tensor);
+  const CallSite& site = call.site;
+  if (std::isfinite(check.value)) {
+    if (fills_storage(check.tensor)) taints_.erase(storage);
+    if (!check.only_looks()) note_magnitude(storage, host_.last_write(check.tensor), check.value);
     return;
   }
   const Taint* old = of(storage);
-  const bool got_worse = old == nullptr || (std::isnan(value) && !std::isnan(old->value));
+  const bool got_worse = old == nullptr || (std::isnan(check.value) && !std::isnan(old->value));
   if (old == nullptr || !check.only_looks()) {
-    Taint taint = new_taint(entry, check);
+    Taint taint = new_taint(call, sources, check);
     taint.is_swept = !got_worse && old->is_swept;
     taints_.erase(storage);
     taints_.emplace(storage, std::move(taint));
@@ -151,116 +149,87 @@ void Taints::apply(const Entry& entry, const Check& check) {
   if (got_worse && (is_state || (taint.is_written && site.has(kLoading)))) host_.sinks.in_state(taint);
 }
 
-void Taints::apply(const Entry& entry) {
-  if (has_stopped_) return;
-  for (const WeakStorage& source : entry.sources) {
-    const Taint* taint = of(source._unsafe_get_target());
-    if (taint == nullptr) continue;
-    if (entry.call.op().has(kInspects) && taint->is_scalar && std::isnan(taint->value)) last_number_ = *taint;
-    host_.sinks.note_read(*taint, entry.call.site);
-  }
-  for (const Check& check : entry.checks) apply(entry, check);
-  if (taints_.size() > sweep_at_ && journal_.empty()) forget_dead_taints();
-}
-
-void Taints::submit(Entry entry) {
-  const auto is_ready = [](const Check& check) { return check.reading.is_ready(); };
-  if (journal_.empty() && std::ranges::all_of(entry.checks, is_ready)) return apply(entry);
-  if (host_.saves_repros && !entry.origin && !entry.call.operands.empty()) {
-    entry.origin = born_in(host_, entry.call, nullptr);
-    entry.origin->kept = named_operands(entry.call);
-  }
-  entry.call.operands.clear();
-  entry.call.results.clear();
-  for (Check& check : entry.checks) check.tensor.reset();
-  journal_.push_back(std::move(entry));
-  if (journal_.size() >= kJournalLength) catch_up();
-}
-
 /// Checks a tensor that the program has in hand, as opposed to one that an op has just made.
 void Taints::look_at(const at::Tensor& tensor, Role role, const CallSite& site) {
-  if (!is_real(tensor)) return;
-  Entry entry{.call = {.site = site}, .checks = {check_of(tensor, role, Reading(tensor))}};
-  const Forward* forward = role == Role::Sent ? nullptr : host_.graph.forward_of(tensor);
-  if (forward != nullptr && forward->site.has(kCompiled)) {
-    entry.origin = std::make_shared<Origin>(
-        Origin{.kind = Origin::Kind::Compiled, .site = forward->site, .first_write = forward->begin});
-  }
-  submit(std::move(entry));
+  if (is_real(tensor)) apply({{.site = site}}, {}, {tensor, role, worst_value(tensor)});
 }
 
-/// The real tensors whose values an op uses. Of an optimizer's, which has state that goes unchecked, these
-/// are the gradients and whatever is known to be tainted.
-void Taints::for_each_input(const Call& call, const auto& visit) const {
-  for (const Operand& operand : call.operands) {
-    const at::Tensor& tensor = operand.tensor;
-    if (!operand.is_read || !is_real(tensor)) continue;
-    if (!call.is_bookkeeping || is_parameter(tensor) || of(storage_of(tensor)) != nullptr) {
-      visit(tensor, operand.is_written || operand.is_statistic);
-    }
-    if (call.is_bookkeeping && is_parameter(tensor) && is_plain(tensor.grad())) visit(tensor.grad(), false);
-  }
-}
-
-/// On the host the operands are still there, so one can see which of them are really non-finite.
-std::vector<WeakStorage> Taints::find_sources(const Call& call, bool has_bad_result) {
-  std::vector<WeakStorage> sources;
-  for_each_input(call, [&](const at::Tensor& tensor, bool is_overwritten) {
+/// The inputs that are non-finite, or were until the op overwrote them. Of an optimizer's, which has state that
+/// goes unchecked, only the parameters, their gradients and whatever is known to be tainted count.
+Taints::Sources Taints::find_sources(const Call& call, bool has_bad_result) {
+  Sources sources;
+  const auto consider = [&](const at::Tensor& tensor, bool is_overwritten) {
     const bool is_tainted = of(storage_of(tensor)) != nullptr;
-    if (on_host(tensor) && !is_overwritten) {
+    if (!is_overwritten) {
       if ((!is_tainted && !has_bad_result) || std::isfinite(worst_value(tensor))) return;
       if (!is_tainted) look_at(tensor, Role::Found, call.site);
     }
-    sources.push_back(weak_storage_of(tensor));
-  });
+    sources.push_back(storage_of(tensor));
+  };
+  for (const Operand& operand : call.operands) {
+    const at::Tensor& tensor = operand.tensor;
+    if (!operand.is_read || !is_real(tensor)) continue;
+    if (!call.is_bookkeeping || operand.is_parameter || of(storage_of(tensor)) != nullptr)
+      consider(tensor, operand.is_written || operand.is_statistic);
+    if (call.is_bookkeeping && operand.is_parameter && is_plain(tensor.grad())) consider(tensor.grad(), false);
+  }
   return sources;
 }
 
 void Taints::before(const Call& call) {
-  if (has_stopped_ || call.op().has(kAllocates)) return;
-  if (call.op().has(kCollective)) {
-    for (const Operand& operand : call.operands) {
+  if (has_stopped_ || !call.op().has(kCollective)) return;
+  for (const Operand& operand : call.operands) {
+    // What is only received into may still be sent, as by a broadcast's root, but then its taint is known.
+    if (operand.is_read || (of(storage_of(operand.tensor)) != nullptr && call.op().is_among("*broadcast*")))
       look_at(operand.tensor, Role::Sent, call.site);
-      followed_.erase(storage_of(operand.tensor));
-    }
-  } else if (!call.schema->is_view && !call.op().has(kImports) && uses_device(call)) {
-    for_each_input(call, [&](const at::Tensor& tensor, bool) {
-      if (!on_host(tensor) && followed_.count(storage_of(tensor)) == 0)
-        look_at(tensor, Role::Found, call.site);
-    });
   }
 }
 
-void Taints::after(const Call& call) {
-  if (has_stopped_ || call.op().has(kCollective | kAllocates)) return;
-
-  const bool is_blind = !journal_.empty() || uses_device(call);  // Taints may be yet to come.
+void Taints::check_outputs(const Call& call) {
   const bool follows_taint =
       !taints_.empty() && std::ranges::any_of(call.operands, [&](const Operand& operand) {
         return of(storage_of(operand.tensor)) != nullptr;
       });
-  const bool checks_all = follows_taint || (!call.is_bookkeeping && (is_blind || !call.op().has(kBounded)));
+  const bool checks_all = follows_taint || (!call.is_bookkeeping && !call.op().has(kBounded));
   std::vector<Check> checks;
   bool has_bad_result = false;
-  const auto check = [&](const at::Tensor& tensor, Role role) {
+  call.for_each_output([&](const at::Tensor& tensor, const Operand* operand) {
+    Role role = Role::Made;
+    if (operand != nullptr) role = operand->is_parameter ? Role::Parameter : Role::Written;
+    if (operand != nullptr && operand->is_statistic) role = Role::Statistic;
     if (!is_real(tensor) || (!checks_all && role != Role::Parameter)) return;
-    Reading reading(tensor);
-    has_bad_result |= !std::isfinite(reading.value());
-    if (!reading.is_ready() || !std::isfinite(reading.value()) || follows_taint) {
-      checks.push_back(check_of(tensor, role, std::move(reading)));
-    } else if (role != Role::Statistic) {
-      note_magnitude(storage_of(tensor), host_.last_write(tensor), reading.value(), role);
-    }
-  };
-  for (const at::Tensor& result : call.results) check(result, Role::Made);
-  for (const Operand& operand : call.operands) {
-    if (operand.is_statistic) check(operand.tensor, Role::Statistic);
-    if (operand.is_written)
-      check(operand.tensor, is_parameter(operand.tensor) ? Role::Parameter : Role::Written);
+    // Until a copy has landed, only its source can tell what it will hold.
+    const at::Tensor& values = call.lands_later ? call.operands.back().tensor : tensor;
+    const double value = is_real(values) ? worst_value(values) : 0;
+    has_bad_result |= !std::isfinite(value);
+    checks.push_back({tensor, role, value});
+  });
+  const Sources sources = has_bad_result || follows_taint ? find_sources(call, has_bad_result) : Sources();
+  for (const StorageId source : sources) {
+    const Taint* taint = of(source);
+    if (taint == nullptr) continue;
+    if (call.op().has(kInspects) && taint->is_scalar && std::isnan(taint->value)) last_number_ = *taint;
+    host_.sinks.note_read(*taint, call.site);
   }
-  const bool may_read_taint = follows_taint || (is_blind && !call.is_bookkeeping && !call.schema->is_view);
-  if (checks.empty() && !may_read_taint) return;
-  submit({call, find_sources(call, has_bad_result), std::move(checks)});
+  for (const Check& check : checks) apply(call, sources, check);
+}
+
+void Taints::after(const Call& call) {
+  if (has_stopped_ || call.op().has(kCollective | kAllocates)) return;
+  check_outputs(call);
+  if (taints_.empty() || call.is_bookkeeping) return;
+  if (call.takes_rows && !call.results.empty() && of(storage_of(call.results[0])) != nullptr) {
+    const Write* write = host_.history().at(host_.last_write(call.results[0]));
+    if (const Batch* batch = host_.batches.of(write)) check_batch(call.results[0], *batch);
+  }
+  if (call.reads_back || call.schema->written != 0)
+    host_.sinks.sweep_state(!call.reads_back || call.site.module != nullptr);
+  if (taints_.size() > sweep_at_) forget_dead();
+}
+
+void Taints::check_found(const at::Tensor& tensor) {
+  const Write* write = host_.history().at(host_.last_write(tensor));
+  if (!has_stopped_) look_at(tensor, Role::Found, write != nullptr ? write->site : host_.here(nullptr));
 }
 
 void Taints::check_loss(const at::Tensor& loss, const CallSite& site) {
@@ -268,13 +237,10 @@ void Taints::check_loss(const at::Tensor& loss, const CallSite& site) {
 }
 
 void Taints::check_batch(const at::Tensor& tensor, const Batch& batch) {
-  if (has_stopped_ || !is_real(tensor) || !tensor.is_cpu()) return;
-  // What an op has taken from a larger tensor has just been checked as its result.
-  if (batch.whole && on_host(tensor) ? of(storage_of(tensor)) == nullptr : std::isfinite(worst_value(tensor)))
-    return;
-  catch_up();
-  const StorageId storage = storage_of(tensor);
+  if (has_stopped_ || !is_real(tensor)) return;
   const double value = worst_value(tensor);
+  if (std::isfinite(value)) return;
+  const StorageId storage = storage_of(tensor);
   const WriteId write = host_.last_write(tensor);
   Origin origin{.kind = Origin::Kind::Sample,
                 .site = batch.site,
@@ -291,32 +257,16 @@ void Taints::check_batch(const at::Tensor& tensor, const Batch& batch) {
   origin.batch = batch;
   origin.flat = first_non_finite(tensor);
   origin.datum = Batches::sample_at(batch, tensor.sizes(), origin.flat);
-  if (host_.saves_repros) std::ranges::copy(batch.held(), std::back_inserter(origin.kept));
+  if (host_.saves_repros) {
+    if (origin.repro.script.empty()) origin.repro = host_.scripts.showing(tensor, batch.site);
+    std::ranges::copy(batch.held(), std::back_inserter(origin.repro.tensors));
+  }
   taints_.erase(storage);
   taints_.emplace(storage, Taint{.storage = weak_storage_of(tensor),
                                  .origin = std::make_shared<Origin>(std::move(origin)),
                                  .value = value,
                                  .site = batch.site,
                                  .write = write});
-}
-
-void Taints::catch_up() {
-  if (!journal_.empty()) {
-    const std::deque<Entry> journal = [&] {
-      std::deque<Entry> entries = std::exchange(journal_, {});
-      std::vector<Reading*> readings;
-      for (Entry& entry : entries) {
-        for (Check& check : entry.checks) readings.push_back(&check.reading);
-      }
-      Reading::collect(readings);
-      return entries;
-    }();
-    // The journal's storages are mostly dead by now, and their taints must last until it is through.
-    sweep_at_ = SIZE_MAX;
-    for (const Entry& entry : journal) apply(entry);
-    erase_where(followed_, [](const WeakStorage& storage) { return storage.expired(); });
-  }
-  forget_dead_taints();
 }
 
 const Taint* Taints::of(StorageId storage) const {

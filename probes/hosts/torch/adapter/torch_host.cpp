@@ -24,16 +24,23 @@ std::optional<CallSite> site_for(const std::unordered_map<Handle, CallSite>& sit
 
 }  // namespace
 
+bool is_device_error(const std::exception& error) {
+  const std::string_view message = error.what();
+  const auto says = [&](const char* words) { return message.find(words) != std::string_view::npos; };
+  return (says("CUDA error") || says("device-side assert")) && !says("out of memory");
+}
+
 TorchHost::TorchHost(Program program, Sites sites, bool saves_repros)
     : saves_repros(saves_repros),
       program(program),
       sites(std::move(sites)),
-      debugger(*this, all_rules(), kHistoryLength) {}
+      debugger(*this, all_rules(), kHistoryLength) {
+  tape.copies_all = saves_repros;
+}
 
 TorchHost::Lock::Lock(TorchHost& host) : host_(host) {
   if (!host.mutex_.try_lock()) {
-    std::optional<py::gil_scoped_release> released;
-    if (PyGILState_Check() != 0) released.emplace();
+    const WithoutGil without_gil;
     host.mutex_.lock();
   }
   holds_lock = true;
@@ -45,6 +52,23 @@ TorchHost::Lock::~Lock() {
 }
 
 bool TorchHost::Lock::is_held() { return holds_lock; }
+
+void TorchHost::lose_device() {
+  has_lost_device_ = true;
+  taints.stop();
+}
+
+void TorchHost::recover_from(const std::exception& error) noexcept {
+  if (!is_device_error(error)) return report_internal_error(error);
+  // The program will meet the same error. A check of ours that has landed may know its cause.
+  lose_device();
+  try {
+    readback.drain();
+    program.forget_answers();
+  } catch (const std::exception& another) {
+    report_internal_error(another);
+  }
+}
 
 void TorchHost::report_internal_error(const std::exception& error) noexcept {
   try {
@@ -79,13 +103,16 @@ void TorchHost::take(const Verdict& verdict) {
   const Unobserved unobserved;
   const std::string incident = incident_text(verdict);
   std::map<std::string, at::Tensor> kept;
-  for (auto& [name, tensor] : std::exchange(repro, {})) kept[name] = std::move(tensor);
-  program.record("write_incident", kKinds[static_cast<int>(verdict.standing)], verdict.key, incident, kept);
+  const Repro saved = std::exchange(repro, {});
+  for (const auto& [name, tensor] : saved.tensors) kept[name] = tensor;
+  const py::gil_scoped_acquire gil;
+  program.record("write_incident", kKinds[static_cast<int>(verdict.standing)], verdict.key, incident, kept,
+ std::tuple(py::bytes(saved.script), py::bytes(saved.fault), py::bytes(c10::DeviceTypeName(saved.device, /*lower_case=*/true))));
 }
 
 std::optional<CallSite> TorchHost::mode_set_at(Handle module) { return site_for(switched_at, module); }
 
-bool TorchHost::is_on_gpu() const { return std::ranges::any_of(parameters.alive(), &at::Tensor::is_cuda); }
+bool TorchHost::is_on_gpu() const { return !std::ranges::all_of(parameters.alive(), &at::Tensor::is_cpu); }
 
 Site TorchHost::describe(const CallSite& call) {
   Site site{.op = call.op != nullptr ? call.op->name : "", .pass = name_of(call.pass), .step = call.step};
@@ -101,13 +128,12 @@ Site TorchHost::describe(const CallSite& call) {
   return site;
 }
 
-std::string TorchHost::tensor_name(Handle storage) {
+std::map<Handle, std::string> TorchHost::tensor_names() {
+  std::map<Handle, std::string> names;
   for (const char* listing : {"state", "gradients", "tensor_variables"}) {
-    for (const auto& [name, tensor] : program.named_tensors(listing)) {
-      if (storage_of(tensor) == storage) return name;
-    }
+    for (const auto& [name, tensor] : program.named_tensors(listing)) names.emplace(storage_of(tensor), name);
   }
-  return {};
+  return names;
 }
 
 std::string TorchHost::optimizer_name(Handle optimizer) {
@@ -132,13 +158,12 @@ std::optional<std::int64_t> TorchHost::module_size(Handle module, std::string_vi
 
 std::vector<std::string> TorchHost::poisoned() {
   std::vector<std::string> names;
-  if (has_device_asserted) return names;  // Its memory is lost.
   for (const auto& [name, tensor] : program.named_tensors("state")) {
     // A mask was never finite.
     const Taint* taint = taints.of(storage_of(tensor));
-    if (!is_real(tensor) || (taint != nullptr && taint->origin->is_deliberate && !taint->is_written))
+    if (!is_real(tensor) || !can_read(tensor) || (taint != nullptr && taint->origin->is_deliberate && !taint->is_written))
       continue;
-    if (!std::isfinite(Reading(tensor).wait())) names.push_back(name);
+    if (!std::isfinite(worst_value(tensor))) names.push_back(name);
   }
   // From here on every op would be tainted, and no rule listens.
   if (!names.empty()) taints.stop();

@@ -7,10 +7,13 @@
 #include "batches.h"
 #include "bounds.h"
 #include "in_place.h"
+#include "nan_monitor.h"
 #include "parameters.h"
 #include "probes/core/debugger.h"
 #include "program.h"
+#include "readback.h"
 #include "refusals.h"
+#include "replay_script.h"
 #include "sinks.h"
 #include "sites.h"
 #include "steps.h"
@@ -18,6 +21,9 @@
 #include "taints.h"
 
 namespace culprit::probes::adapter {
+
+/// Whether it says that a device has failed for good, which no fault of ours would.
+bool is_device_error(const std::exception& error);
 
 class TorchHost final : public Host {
  public:
@@ -48,7 +54,7 @@ class TorchHost final : public Host {
       work();
       program.forget_answers();
     } catch (const std::exception& error) {
-      report_internal_error(error);
+      recover_from(error);
     }
   }
 
@@ -63,16 +69,23 @@ class TorchHost final : public Host {
   /// The last write to a plain tensor's storage. One is recorded if no op was seen to make it.
   WriteId last_write(const at::Tensor& tensor);
   History& history() { return debugger.history; }
-  std::string tensor_name(Handle storage) override;
+  /// By storage.
+  std::map<Handle, std::string> tensor_names();
+  std::string tensor_name(Handle storage) override { return tensor_names()[storage]; }
+  Site describe(const CallSite& site) override;
+
+  /// Ends all work on devices, after an assert or another error that they do not recover from.
+  void lose_device();
+  bool has_lost_device() const { return has_lost_device_; }
+  bool can_read(const at::Tensor& tensor) const { return tensor.is_cpu() || !has_lost_device_; }
 
   /// While this is above 0, no event is looked at. A CUDA graph that is being captured must not get our ops.
   std::atomic<int> pauses = 0;
   const bool saves_repros;
-  std::vector<NamedTensor> repro;  ///< The tensors to save with the next verdict.
+  Repro repro;  ///< To save with the next verdict.
   /// The last call into a region of torch.compile, whose kernels cannot be seen.
   std::optional<CallSite> last_compiled_site;
   std::unordered_map<Handle, CallSite> built_at, switched_at;  ///< By module.
-  bool has_device_asserted = false;
 
   Program program;
   Sites sites;
@@ -88,6 +101,10 @@ class TorchHost final : public Host {
   Taints taints{*this};
   Sinks sinks{*this};
   Debugger debugger;
+  Readback readback;
+  Tape tape{storages, debugger.history};
+  NanMonitor monitor{*this};
+  ReplayScripts scripts{*this};
 
  private:
   void take(const Verdict& verdict) override;
@@ -96,19 +113,19 @@ class TorchHost final : public Host {
   }
   std::optional<CallSite> mode_set_at(Handle module) override;
   bool is_on_gpu() const override;
-  Site describe(const CallSite& site) override;
   std::string optimizer_name(Handle optimizer) override;
   Handle module_at(std::string_view path) override;
   std::optional<ModuleState> module(Handle module) override;
   std::optional<std::int64_t> module_size(Handle module, std::string_view argument) override;
   std::vector<std::string> poisoned() override;
 
+  void recover_from(const std::exception& error) noexcept;
   /// Tells the supervisor, once, that something went unchecked through a fault of ours. What a signal handler
   /// raised while our Python was running belongs to the program, which gets it at its next instruction.
   void report_internal_error(const std::exception& error) noexcept;
 
   std::mutex mutex_;
-  bool has_reported_error_ = false;
+  bool has_reported_error_ = false, has_lost_device_ = false;
 };
 
 }  // namespace culprit::probes::adapter

@@ -50,10 +50,10 @@ NanTrace::Series series_of(TorchHost& host, const Write& last, std::optional<dou
 
 std::optional<NanTrace::Peaks> peaks_of(TorchHost& host, const Write& loaded) {
   const Batch* batch = host.batches.of(&loaded);
-  const at::Tensor part = batch != nullptr ? Batches::part_for(*batch, loaded.id) : at::Tensor();
+  const at::Tensor part = batch != nullptr ? host.batches.part_for(*batch, loaded.id) : at::Tensor();
   if (!part.defined() || !is_real(part) || part.dim() == 0) return std::nullopt;
   const at::Tensor sizes = part.abs().nan_to_num(0, 0, 0).reshape({part.size(0), -1});
-  const at::Tensor peaks = sizes.amax(1).to(at::kDouble);
+  const at::Tensor peaks = sizes.amax(1).cpu().to(at::kDouble);
   const std::optional<Datum> largest =
       host.batches.datum_at(*batch, part, sizes.argmax().item<std::int64_t>());
   if (!largest) return std::nullopt;
@@ -103,7 +103,7 @@ NanTrace trace_of(TorchHost& host, const Taint& taint, std::optional<NanTrace::S
   // Data with missing values is common, so its column is looked for only now, and kept for when the batch is
   // gone.
   if (origin.kind == Origin::Kind::Sample) {
-    const at::Tensor part = Batches::part_for(*origin.batch, origin.first_write);
+    const at::Tensor part = host.batches.part_for(*origin.batch, origin.first_write);
     if (part.defined()) origin.datum = host.batches.datum_at(*origin.batch, part, origin.flat);
   }
   NanTrace trace{.origin = origin.kind,

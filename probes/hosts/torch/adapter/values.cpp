@@ -1,8 +1,8 @@
 #include "values.h"
 
 #include <ATen/TensorIterator.h>
-#include <ATen/ops/stack.h>
-#include <c10/core/StreamGuard.h>
+#include <ATen/ops/aminmax.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/DynamicTypes.h>
 
@@ -67,10 +67,17 @@ double worst_of(const at::Tensor& tensor) {
   return positive ? magnitude : -magnitude;
 }
 
-double worst_between(double low, double high) {
+double worst_among(Range range) {
+  const auto [low, high] = range;
   if (std::isnan(low) || std::isnan(high)) return NAN;
   if (std::isinf(high) && high > 0) return high;
   return std::isinf(low) ? low : std::max(-low, high);
+}
+
+Range range_on_device(const at::Tensor& tensor) {
+  const Unobserved unobserved;
+  const at::Tensor extremes = extremes_of(tensor).cpu().to(at::kDouble);
+  return {extremes.const_data_ptr<double>()[0], extremes.const_data_ptr<double>()[1]};
 }
 
 template <class Integer>
@@ -88,7 +95,7 @@ bool is_plain(const at::Tensor& tensor) {
                                            Key::FuncTorchGradWrapper, Key::Batched, Key::ZeroTensor,
                                            Key::NestedTensor});
   return tensor.defined() && tensor.key_set().has(Key::Dense) && !tensor.key_set().has_any(kWrappers) &&
-         (tensor.is_cpu() || tensor.is_cuda() || tensor.is_xpu()) && tensor.has_storage() &&
+         (tensor.is_cpu() || tensor.is_cuda() || tensor.is_xpu() || tensor.is_privateuseone()) && tensor.has_storage() &&
          tensor.storage().nbytes() != 0 && tensor.storage().data() != nullptr;
 }
 
@@ -115,9 +122,45 @@ std::int64_t version_of(const at::Tensor& tensor) {
 
 std::string dtype_name(at::ScalarType dtype) { return torch::getTHPDtype(dtype)->name; }
 
-bool on_host(const at::Tensor& tensor) { return tensor.is_cpu() && !kTreatCpuAsDevice; }
+at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype, c10::IntArrayRef sizes,
+                     c10::IntArrayRef strides, std::int64_t offset) {
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(dtype, at::kStrided, storage.device()));
+  at::Tensor tensor =
+      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, c10::scalarTypeToTypeMeta(dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return tensor;
+}
+
+at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype) {
+  const auto count = static_cast<std::int64_t>(storage.nbytes() / c10::elementSize(dtype));
+  return tensor_on(std::move(storage), dtype, {count}, {1}, 0);
+}
+
+at::Tensor without_repeats(const at::Tensor& tensor) {
+  c10::DimVector sizes(tensor.sizes());
+  for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.stride(axis) == 0) sizes[axis] = 1;
+  }
+  return tensor_on(tensor.storage(), tensor.scalar_type(), sizes, tensor.strides(), tensor.storage_offset());
+}
+
+c10::Stream current_stream(c10::Device device) {
+  return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+}
+
+at::Tensor extremes_of(const at::Tensor& tensor) {
+  const Unobserved unobserved;
+  at::Tensor values = without_repeats(tensor);
+  // aminmax would first copy what is not in row-major order.
+  if (values.is_non_overlapping_and_dense()) values = values.as_strided({values.numel()}, {1});
+  const at::Tensor extremes = values.new_empty({2});
+  at::Tensor low = extremes[0], high = extremes[1];
+  at::aminmax_out(low, high, values);
+  return extremes;
+}
 
 double worst_value(const at::Tensor& tensor) {
+  if (!tensor.is_cpu()) return worst_among(range_on_device(tensor));
   switch (tensor.scalar_type()) {
     case at::kDouble: return worst_of<double, std::int64_t>(tensor);
     case at::kHalf: return worst_of<c10::Half, std::int16_t>(tensor);
@@ -134,56 +177,25 @@ double literal_value(const at::Tensor& tensor) {
   return is_real(tensor) ? worst_value(tensor) : 1;
 }
 
-Reading::Reading(const at::Tensor& tensor) {
-  if (on_host(tensor)) {
-    value_ = worst_value(tensor);
-    return;
-  }
-  const Unobserved unobserved;
-  std::tie(low_, high_) = tensor.aminmax();
-  stream_ = c10::impl::getDeviceGuardImpl(tensor.device().type())->getStream(tensor.device());
-}
-
-void Reading::collect(std::span<Reading* const> readings) {
-  const Unobserved unobserved;
-  for (const Reading* first : readings) {
-    if (first->is_ready()) continue;
-    std::vector<Reading*> alike;
-    std::vector<at::Tensor> extremes;
-    for (Reading* reading : readings) {
-      if (reading->stream_ != first->stream_ || reading->low_.dtype() != first->low_.dtype()) continue;
-      alike.push_back(reading);
-      extremes.insert(extremes.end(), {reading->low_, reading->high_});
-    }
-    const c10::StreamGuard stream(*first->stream_);
-    const at::Tensor host = at::stack(extremes).cpu().to(at::kDouble);
-    const double* pair = host.const_data_ptr<double>();
-    for (Reading* reading : alike) {
-      *reading = Reading(worst_between(pair[0], pair[1]));
-      pair += 2;
-    }
-  }
-}
-
-double Reading::wait() {
-  collect(std::array{this});
-  return value_;
-}
-
 Range range_of(const at::Tensor& tensor) {
-  if (!tensor.is_cpu() || tensor.numel() == 0 || !tensor.is_non_overlapping_and_dense()) return {};
-  switch (tensor.scalar_type()) {
-    case at::kLong: return range_among<std::int64_t>(tensor);
-    case at::kInt: return range_among<std::int32_t>(tensor);
-    case at::kBool: return {0, 1};
-    default: return {};
-  }
+  const at::ScalarType dtype = tensor.scalar_type();
+  if (dtype == at::kBool) return {0, 1};
+  if ((dtype != at::kLong && dtype != at::kInt) || tensor.numel() == 0) return {};
+  if (!tensor.is_cpu()) return range_on_device(tensor);
+  if (!tensor.is_non_overlapping_and_dense()) return {};
+  return dtype == at::kLong ? range_among<std::int64_t>(tensor) : range_among<std::int32_t>(tensor);
 }
 
 std::vector<std::int64_t> coordinates(c10::IntArrayRef shape, std::int64_t flat) {
   std::vector<std::int64_t> place(shape.size());
   for (std::size_t axis = shape.size(); axis-- > 0; flat /= shape[axis]) place[axis] = flat % shape[axis];
   return place;
+}
+
+std::int64_t flat_index(c10::IntArrayRef shape, c10::IntArrayRef coordinates) {
+  std::int64_t flat = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + coordinates[axis];
+  return flat;
 }
 
 double element_at(const at::Tensor& tensor, std::int64_t flat) {

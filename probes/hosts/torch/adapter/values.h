@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/Stream.h>
@@ -35,6 +36,16 @@ bool is_plain(const at::Tensor& tensor);
 /// Floating-point, of 16 bits or more, and not empty.
 bool is_real(const at::Tensor& tensor);
 
+using Arguments = c10::ArrayRef<const c10::IValue>;
+
+void for_each_tensor(const c10::IValue& value, const auto& visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor());
+  } else if (value.isList() && !value.isIntList()) {
+    for (const c10::IValue& element : value.toListRef()) for_each_tensor(element, visit);
+  }
+}
+
 bool is_parameter(const at::Tensor& tensor);
 bool fills_storage(const at::Tensor& tensor);
 StorageId storage_of(const at::Tensor& tensor);
@@ -43,39 +54,27 @@ WeakStorage weak_storage_of(const at::Tensor& tensor);
 std::int64_t version_of(const at::Tensor& tensor);
 std::string dtype_name(at::ScalarType dtype);
 
-/// Sends CPU tensors down the path of device tensors, so that it can be tested without a device.
-inline const bool kTreatCpuAsDevice = std::getenv("CULPRIT_WATCH_AS_DEVICE") != nullptr;
+/// A tensor over any memory, made without an op.
+at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype, c10::IntArrayRef sizes,
+                     c10::IntArrayRef strides, std::int64_t offset);
+/// All of a storage, as one row.
+at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype);
+/// Each element once: a tensor without the axes that `expand` gave it.
+at::Tensor without_repeats(const at::Tensor& tensor);
 
-/// Whether the values can be read now, with no wait for a device.
-bool on_host(const at::Tensor& tensor);
+c10::Stream current_stream(c10::Device device);
 
-/// The worst value of a real tensor on the host: NaN, else an infinity, else the largest magnitude.
+// The functions that read values wait if those are on a device.
+
+/// The worst value of a real tensor: NaN, else an infinity, else the largest magnitude.
 double worst_value(const at::Tensor& tensor);
+/// The smallest and the largest value, on the tensor's device. It copies no dense tensor, and does not wait.
+at::Tensor extremes_of(const at::Tensor& tensor);
 
 /// A Python number that PyTorch has made a tensor of. Of other dtypes it tells only whether it is finite.
 double literal_value(const at::Tensor& tensor);
 
-/// The worst value of a real tensor, which a device may still be working out.
-class Reading {
- public:
-  /// Does not wait.
-  explicit Reading(const at::Tensor& tensor);
-  explicit Reading(double known) : value_(known) {}
-
-  /// Waits once for each stream and dtype among the readings.
-  static void collect(std::span<Reading* const> readings);
-
-  bool is_ready() const { return !stream_; }
-  double value() const { return value_; }
-  double wait();
-
- private:
-  double value_ = 0;
-  std::optional<c10::Stream> stream_;
-  at::Tensor low_, high_;
-};
-
-/// Encloses the values of a tensor. It is unbounded unless they are integers on the host.
+/// Encloses the values of a tensor. It is unbounded unless they are integers.
 struct Range {
   double low = -HUGE_VAL, high = HUGE_VAL;
 
@@ -86,9 +85,10 @@ Range range_of(const at::Tensor& tensor);
 
 /// The coordinates of the element that is `flat`-th in row-major order.
 std::vector<std::int64_t> coordinates(c10::IntArrayRef shape, std::int64_t flat);
+std::int64_t flat_index(c10::IntArrayRef shape, c10::IntArrayRef coordinates);
 
-/// These two are for a tensor on the host. The second gives the place of the first NaN, else of an infinity.
 double element_at(const at::Tensor& tensor, std::int64_t flat);
+/// The place of the first NaN, else of an infinity.
 std::int64_t first_non_finite(const at::Tensor& tensor);
 
 /// While one lives, our own ops go unseen by autograd, autocast, dispatch modes and profilers.

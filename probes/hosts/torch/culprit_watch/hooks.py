@@ -18,7 +18,7 @@ from typing import Any, Callable
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import Subset, dataloader, get_worker_info
-from torch.utils.data._utils import fetch
+from torch.utils.data._utils import fetch, pin_memory
 
 from . import names
 
@@ -34,7 +34,11 @@ def install(host: Any) -> None:
     watch_modes(host)
     watch_captures(host)
     watch_exit(host)
-    os.register_at_fork(before=host.before_fork, after_in_parent=host.after_fork, after_in_child=host.after_fork)
+    os.register_at_fork(
+        before=host.before_fork,
+        after_in_parent=functools.partial(host.after_fork, False),
+        after_in_child=functools.partial(host.after_fork, True),
+    )
 
 
 def around(owner: Any, name: str) -> Callable[[Function], None]:
@@ -135,6 +139,12 @@ def watch_loaders(host: Any) -> None:
             note(batch, fetcher.dataset, indices, True)
         return batch
 
+    # That thread only copies batches, and its ops would queue behind the training thread's for our lock.
+    @around(pin_memory, "_pin_memory_loop")
+    def pin_batches(original: Function, *args: Any, **kwargs: Any) -> None:
+        torch.autograd._enable_record_function(False)
+        original(*args, **kwargs)
+
     hide_from_compiler(note, tensors_in, samples_of)
 
 
@@ -166,15 +176,19 @@ def watch_modes(host: Any) -> None:
 
 
 def watch_captures(host: Any) -> None:
-    @around(torch.cuda.CUDAGraph, "capture_begin")
     def capture_begin(original: Function, *args: Any, **kwargs: Any) -> None:
+        host.before_capture()
         original(*args, **kwargs)
         host.pause(1)
 
-    @around(torch.cuda.CUDAGraph, "capture_end")
     def capture_end(original: Function, *args: Any, **kwargs: Any) -> None:
         host.pause(-1)
         original(*args, **kwargs)
+
+    graphs = (torch.cuda.CUDAGraph, getattr(getattr(torch, "accelerator", None), "Graph", None))
+    for graph in filter(None, graphs):
+        around(graph, "capture_begin")(capture_begin)
+        around(graph, "capture_end")(capture_end)
 
 
 def watch_exit(host: Any) -> None:

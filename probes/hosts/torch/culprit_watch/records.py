@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
 import linecache
 import os
 import re
-import struct
 import threading
 import time
 from pathlib import Path
@@ -16,26 +14,14 @@ from typing import Any, Callable
 
 import torch
 
+from . import repros
+
 FOLDER = os.environ["CULPRIT_WATCH_DIR"]
 REPRO_FOLDER = os.environ.get("CULPRIT_WATCH_REPRO", "")
-PRIVATE = 0o600
 known_rank = int(os.environ["RANK"]) if os.environ.get("RANK", "").isdecimal() else None
 
 # The adapter switches torch.compile off while it calls us.
 set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
-
-SAFETENSORS_DTYPES = {
-    torch.float64: "F64",
-    torch.float32: "F32",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.int64: "I64",
-    torch.int32: "I32",
-    torch.int16: "I16",
-    torch.int8: "I8",
-    torch.uint8: "U8",
-    torch.bool: "BOOL",
-}
 
 
 class Log:
@@ -74,13 +60,13 @@ class Log:
                     if not self.is_inherited:
                         return number
                     os.close(number)
-        number = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, PRIVATE)
+        number = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, repros.PRIVATE)
         self.file, self.is_inherited = (number, os.fstat(number)), False
         return number
 
 
 log = Log()
-saved: set[Path] = set()
+saved: dict[str, dict[str, str]] = {}  # The evidence that names a finding's files, by their name.
 
 # By kind of record. Each is called with the record's fields.
 listeners: dict[str, Callable[..., None]] = {}
@@ -97,21 +83,28 @@ def write_progress(steps: int) -> None:
     write("progress", steps=steps)
 
 
-def write_incident(kind: str, key: str, text: str, kept: dict[str, torch.Tensor]) -> None:
+def write_incident(kind: str, key: str, text: str, tensors: dict[str, torch.Tensor], script: tuple[bytes, ...]) -> None:
+    """`script` holds the statements of a replay, the words for its fault, and its device."""
     incident = json.loads(text)
     for site in (incident["cause"], incident["symptom"], *incident["chain"]):
         site["rank"] = rank()
     name = re.sub(r"\W+", "-", f"{incident['rule']}-line-{incident['cause'].get('line', 0)}-{os.getpid()}")
-    path = Path(REPRO_FOLDER, f"{name}.safetensors")
-    if kept and kind != "lead":
+    if tensors and kind != "lead" and name not in saved:
         try:
-            save_tensors(kept, path)
-            saved.add(path)
+            saved[name] = save_repro(name, tensors, *(part.decode(errors="replace") for part in script))
         except (OSError, RuntimeError) as error:
-            write("trouble", reason=f"cannot save {path}: {error}")
-    if path in saved:
-        incident["evidence"]["repro"] = str(path)
+            write("trouble", reason=f"cannot save {name} in {REPRO_FOLDER}: {error}")
+    incident["evidence"].update(saved.get(name, {}))
     write(kind, key=key or None, incident=incident)
+
+
+def save_repro(name: str, tensors: dict[str, torch.Tensor], statements: str, fault: str, device: str) -> dict[str, str]:
+    paths = {"repro": Path(REPRO_FOLDER, f"{name}.safetensors")}
+    repros.save_tensors(tensors, paths["repro"])
+    if statements:
+        paths["replay"] = Path(REPRO_FOLDER, f"{name}.py")
+        repros.save_script(statements, fault, device, paths["replay"])
+    return {field: str(path) for field, path in paths.items()}
 
 
 def rank() -> int | None:
@@ -136,21 +129,3 @@ def place(characters: list[int], line: int, begin: int, end: int) -> tuple[bytes
         return os.fsencode(file), source, 0, 0
     column, end_column = (len(source[:at].decode(errors="ignore")) + 1 for at in (begin, end if end >= 0 else None))
     return os.fsencode(file), source, column, end_column
-
-
-def save_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
-    """Writes safetensors directly, since the program's environment need not have that package or NumPy."""
-    header: dict[str, Any] = {}
-    data = bytearray()
-    for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].element_size()):
-        if tensor.dtype in SAFETENSORS_DTYPES:
-            host = tensor.detach().cpu().resolve_neg().contiguous()
-            offsets = [len(data), len(data) + host.nbytes]
-            header[name] = {"dtype": SAFETENSORS_DTYPES[host.dtype], "shape": host.shape, "data_offsets": offsets}
-            data += ctypes.string_at(host.data_ptr(), host.nbytes)
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    partial = path.with_suffix(".partial")
-    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, PRIVATE)) as file:
-        file.write(struct.pack("<Q", len(text)) + text + data)
-    partial.replace(path)

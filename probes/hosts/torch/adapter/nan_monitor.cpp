@@ -1,0 +1,319 @@
+#include "nan_monitor.h"
+
+#include <c10/core/StreamGuard.h>
+
+#include "replay.h"
+#include "torch_host.h"
+
+namespace culprit::probes::adapter {
+namespace {
+
+/// A stretch without updates ends between two calls of a model after this many ops,
+constexpr std::int64_t kEnoughCalls = 2048;
+/// and anywhere after this many, which is as far as the history reaches.
+constexpr std::int64_t kMostCalls = 1 << 16;
+constexpr int kMostBatches = 3;
+/// Each takes two launches. A loss shows what the further ones hold, since they need a gradient.
+constexpr int kMostOutputsRead = 2;
+/// Where a replay had gaps, the fault may come again and be caught in the act.
+constexpr int kStretchesAfterGap = 16;
+
+}  // namespace
+
+bool NanMonitor::tapes_kernels_of(const CallFacts& call) const {
+  if (host_.taints.has_stopped() || call.site.has(kCompiled) || call.op().has(kCollective)) return false;
+  return host_.tape.copies_all || (!checks(call) && !call.is_bookkeeping);
+}
+
+bool NanMonitor::ends_stretch(const Call& call) const {
+  const CallSite& site = call.site;
+  if (site.has(kCompiled)) return false;  // A CUDA graph may be warming up, and would find our memory.
+  if (calls_ >= kMostCalls) return true;
+  if (site.pass == Pass::Backward) return false;
+  if (site.model != nullptr && site.pass == Pass::Forward)
+    return last_model_ == nullptr && calls_ >= kEnoughCalls && !has_open_graph_;
+  if (!has_used_weights_) return false;
+  return site.pass == Pass::Update || std::ranges::any_of(call.operands, [&](const Operand& operand) {
+           return operand.is_written && (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
+         });
+}
+
+void NanMonitor::before(const Call& call) {
+  if (host_.taints.has_stopped()) return;
+  if (ends_stretch(call)) settle();
+  ++calls_;
+  last_model_ = call.site.model;
+  has_used_weights_ |= call.site.model != nullptr && call.site.pass == Pass::Forward;
+  if (!checks(call) && !call.site.has(kCompiled)) {
+    if (call.site.pass == Pass::Forward) read_operands(call);
+    heed_alarms();
+  }
+  if (checks(call)) host_.taints.before(call);
+}
+
+bool NanMonitor::is_unread_output(const Operand& operand, const Call& reader) {
+  const at::Tensor& tensor = operand.tensor;
+  const Write* write = host_.history().at(host_.storages.of(tensor).last_write);
+  if (write != nullptr && std::isfinite(write->high)) return false;
+  const bool is_compiled = write == nullptr || write->change == Change::Found
+                               ? host_.last_compiled_site && !operand.is_parameter
+                               : write->site.has(kCompiled);
+  const bool is_models = write != nullptr && write->site.model != nullptr && write->site.pass == Pass::Forward;
+  if (!is_compiled && !is_models) return false;
+  if (!tensor.requires_grad() || reader.op().has(kDetaches) || !c10::GradMode::is_enabled()) return true;
+  // What goes on into a loss shows there, or in the gradients.
+  if (reader.schema->is_view || reader.op().has(kLoss | kCopies)) return false;
+  return tensor.is_cpu() || outputs_read_++ < kMostOutputsRead;
+}
+
+/// Reads what may be a sink, and what could not be told from a sink later.
+void NanMonitor::read_operands(const Call& call) {
+  const bool inspects = call.op().has(kInspects) && !call.reads_back;
+  if (call.site.model != nullptr && !inspects && call.schema->written == 0) return;
+  for (const Operand& operand : call.operands) {
+    const at::Tensor& tensor = operand.tensor;
+    if (!is_real(tensor)) continue;
+    if (operand.is_written) check_batches(storage_of(tensor));
+    if (!operand.is_read) continue;
+    const Tape::Slot* slot = host_.tape.find(tensor);
+    if (slot != nullptr && slot->was_checked) continue;
+    if (inspects) {
+      read(tensor, /*only_nan=*/false);
+    } else if (call.site.model == nullptr && !call.op().has(kInspects) && is_unread_output(operand, call)) {
+      read(tensor, /*only_nan=*/true);
+    }
+  }
+}
+
+void NanMonitor::read(const at::Tensor& tensor, bool only_nan) {
+  Tape& tape = host_.tape;
+  const bool is_whole = fills_storage(tensor);
+  const WriteId write = host_.last_write(tensor);
+  const auto note = [=, this, storage = storage_of(tensor), place = tape.add_reading(tensor)](double magnitude) {
+    host_.tape.set_reading(place, magnitude);
+    if (std::isfinite(magnitude) ? is_whole : std::isnan(magnitude) || !only_nan)
+      note_magnitude(storage, write, magnitude);
+  };
+  Tape::Slot& slot = tape.slot_for(tensor);
+  slot.was_checked |= is_whole;
+  slot.needs_check &= !is_whole;
+  if (tensor.is_cpu()) return note(worst_value(tensor));
+  host_.readback.fetch(magnitudes_of(tensor),
+                       [note](const at::Tensor& magnitude) { note(worst_value(magnitude)); });
+}
+
+void NanMonitor::note_magnitude(StorageId storage, WriteId id, double magnitude) {
+  if (std::isfinite(magnitude)) return host_.taints.note_finite(storage, id, magnitude);
+  const Write* write = host_.history().at(id);
+  if (const Taint* known = host_.taints.of(storage);
+      known != nullptr && (std::isnan(known->value) || !std::isnan(magnitude)) &&
+      (known->write == id || known->origin->is_deliberate)) {
+    return;
+  }
+  const Kind kind = write != nullptr
+                        ? Kind(line_at(write->site), write->site.op, write->elements, std::isnan(magnitude))
+                        : Kind();
+  if (harmless_.contains(kind)) return;
+  on_trial_.insert(kind);
+  has_alarm_ = true;
+}
+
+void NanMonitor::after(Call& call, std::int64_t began, std::optional<double> number) {
+  if (host_.taints.has_stopped()) return;
+  host_.sinks.note_call(call);
+  if (checks(call)) {
+    if (host_.tape.copies_all) host_.tape.add_call(call, began);
+    return host_.taints.after(call);
+  }
+  const bool reads_reals = !call.operands.empty() && is_real(call.operands[0].tensor);
+  const bool has_effect = !call.results.empty() || call.schema->written != 0 || call.op().has(kCollective);
+  const bool was_read = reads_reals && call.site.model == nullptr && call.site.pass == Pass::Forward;
+  if (!has_effect && !was_read && !(reads_reals && call.reads_back)) return;
+
+  if (number && reads_reals && !std::isfinite(*number)) {
+    const at::Tensor& scalar = call.operands[0].tensor;
+    note_magnitude(storage_of(scalar), host_.last_write(scalar), *number);
+  }
+  // On the host, a check costs little enough to make up for what a replay could not do.
+  const bool can_repeat = host_.tape.add_call(call, began);
+  if ((!can_repeat || call.reads_back) && !call.op().has(kCollective | kAllocates) && !call.lands_later) {
+    call.for_each_output([&](const at::Tensor& tensor, const Operand* operand) {
+      if (!tensor.is_cpu() || !is_real(tensor)) return;
+      if (call.is_bookkeeping && (operand == nullptr || !operand->is_parameter)) return;
+      const double magnitude = worst_value(tensor);
+      if (!fills_storage(tensor) && std::isfinite(magnitude)) return;
+      host_.tape.slot_for(tensor).needs_check = false;
+      note_magnitude(storage_of(tensor), host_.last_write(tensor), magnitude);
+    });
+  }
+  if (call.reads_back) host_.readback.poll();
+  if (!call.site.has(kCompiled)) heed_alarms();
+}
+
+void NanMonitor::before_batch() {
+  if (!host_.taints.has_stopped() && has_used_weights_ && (!has_open_graph_ || batches_ >= kMostBatches))
+    settle();
+}
+
+void NanMonitor::note_batch(const Batch& batch, const std::vector<NamedTensor>& tensors) {
+  if (host_.taints.has_stopped()) return;
+  ++batches_;
+  if (std::ssize(unchecked_batches_) == kMostBatches) unchecked_batches_.erase(unchecked_batches_.begin());
+  UncheckedBatch& unchecked = unchecked_batches_.emplace_back(batch);
+  for (const NamedTensor& named : tensors) {
+    if (!is_real(named.tensor)) continue;
+    if (is_exact() || host_.taints.of(storage_of(named.tensor)) != nullptr) {
+      host_.taints.check_batch(named.tensor, batch);
+    } else {
+      unchecked.tensors.push_back(named);
+    }
+  }
+}
+
+void NanMonitor::check_batches(StorageId only) {
+  for (auto& [batch, tensors] : unchecked_batches_) {
+    std::erase_if(tensors, [&, &batch = batch](const NamedTensor& named) {
+      if (only != nullptr && storage_of(named.tensor) != only) return false;
+      host_.taints.check_batch(named.tensor, batch);
+      return true;
+    });
+  }
+}
+
+void NanMonitor::before_backward(const std::vector<at::Tensor>& roots, bool is_scaled) {
+  if (host_.taints.has_stopped()) return;
+  has_used_weights_ = true;
+  if (is_exact()) return;
+  for (const at::Tensor& root : roots) {
+    if (!is_plain(root) || !is_real(root)) continue;
+    read(root, /*only_nan=*/false);
+  }
+  const std::size_t readings = host_.tape.entries().size();
+  host_.readback.wait();
+  // A loss is a sink, whatever else was made at its line.
+  for (std::size_t i = readings; i-- > 0;) {
+    const auto* reading = std::get_if<Tape::Reading>(&host_.tape.entries()[i]);
+    if (reading == nullptr) break;
+    has_alarm_ |= !std::isfinite(reading->magnitude.value_or(0));
+  }
+  heed_alarms();
+  if (!is_exact()) host_.tape.add_backward(is_scaled);
+}
+
+void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients) {
+  if (host_.taints.has_stopped() || gradients.empty()) return;
+  has_gradients_ = true;
+  has_open_graph_ = false;
+  gradients_.clear();
+  for (const at::Tensor& gradient : gradients) {
+    if (is_exact()) {
+      gradients_.push_back(weak_storage_of(gradient));
+    } else if (const Write* write = host_.history().at(host_.last_write(gradient));
+               write == nullptr || !std::isfinite(write->high)) {
+      host_.tape.slot_for(gradient).needs_check = true;
+    }
+  }
+}
+
+void NanMonitor::after_scaler_step() {
+  if (has_gradients_ && !is_exact()) settle();
+}
+
+void NanMonitor::read_leftovers() {
+  struct Group {
+    c10::Stream stream;
+    std::vector<at::Tensor> tensors;
+    std::vector<std::pair<StorageId, WriteId>> values;
+  };
+  std::vector<Group> groups;
+  for (const Tape::Slot& slot : host_.tape.slots()) {
+    if (!slot.needs_check || !c10::isFloatingType(slot.dtype)) continue;
+    const c10::Storage storage = host_.tape.original_of(slot);
+    const at::Tensor tensor = storage ? tensor_on(storage, slot.dtype) : at::Tensor();
+    if (!storage || !is_real(tensor)) continue;
+    if (tensor.is_cpu()) {
+      note_magnitude(slot.original, host_.last_write(tensor), worst_value(tensor));
+      continue;
+    }
+    auto group = std::ranges::find_if(groups, [&](const Group& each) {
+      return each.stream == slot.stream && each.tensors[0].dtype() == tensor.dtype() &&
+             std::ssize(each.tensors) * tensor.element_size() < Readback::kMostBytes;
+    });
+    if (group == groups.end()) group = groups.insert(group, {slot.stream});
+    group->tensors.push_back(tensor);
+    group->values.emplace_back(slot.original, host_.last_write(tensor));
+  }
+  for (Group& group : groups) {
+    const c10::StreamGuard where_they_were_written(group.stream);
+    host_.readback.fetch(magnitudes_of(group.tensors), [this, values = std::move(group.values)](
+                                                           const at::Tensor& on_host) {
+      const Unobserved unobserved;
+      const at::Tensor magnitudes = on_host.to(at::kDouble);
+      for (std::size_t i = 0; i < values.size(); ++i)
+        note_magnitude(values[i].first, values[i].second, std::abs(magnitudes.const_data_ptr<double>()[i]));
+    });
+  }
+  host_.readback.wait();
+}
+
+void NanMonitor::heed_alarms() {
+  if (has_alarm_) sound_alarm();
+}
+
+void NanMonitor::sound_alarm() {
+  if (is_exact() || host_.taints.has_stopped()) return;
+  // From here on the replay's ops, and the program's, are checked as they run.
+  exact_stretches_ = 1;
+  host_.readback.wait();
+  has_alarm_ = false;
+  events_before_trial_ = host_.sinks.events();
+  check_batches();
+  if (!replay(host_, host_.tape)) exact_stretches_ = kStretchesAfterGap;
+  host_.sinks.sweep_state(/*only_written=*/false);
+  if (!host_.saves_repros) host_.tape.clear();
+  host_.tape.copies_all = host_.saves_repros;
+}
+
+void NanMonitor::settle() {
+  if (host_.taints.has_stopped()) return;
+  if (!is_exact()) {
+    read_leftovers();
+    heed_alarms();
+  } else {
+    const bool has_bad_gradient = std::ranges::any_of(gradients_, [&](const WeakStorage& gradient) {
+      return !gradient.expired() && host_.taints.of(gradient._unsafe_get_target()) != nullptr;
+    });
+    if (exact_stretches_ > 1 || (host_.sinks.is_idle() && !has_bad_gradient)) --exact_stretches_;
+    if (!is_exact() && host_.sinks.events() == events_before_trial_) harmless_.merge(on_trial_);
+    if (!is_exact()) on_trial_.clear();
+  }
+  begin_stretch();
+}
+
+void NanMonitor::begin_stretch() {
+  // A loop may have fetched the next batch already.
+  std::erase_if(unchecked_batches_, [&](const UncheckedBatch& unchecked) {
+    return std::ranges::all_of(unchecked.tensors,
+                               [&](const NamedTensor& named) { return host_.tape.find(named.tensor) != nullptr; });
+  });
+  host_.tape.clear();
+  host_.tape.copies_all = host_.saves_repros && is_exact();
+  host_.scripts.forget_inputs();
+  host_.taints.forget_dead();
+  calls_ = batches_ = outputs_read_ = 0;
+  has_used_weights_ = has_gradients_ = has_open_graph_ = false;
+}
+
+void NanMonitor::abandon() {
+  host_.readback.abandon();
+  host_.tape.abandon();
+  for (UncheckedBatch& unchecked : unchecked_batches_) {
+    for (NamedTensor& named : unchecked.tensors) named.tensor.unsafeReleaseTensorImpl();
+  }
+  unchecked_batches_.clear();
+  has_alarm_ = false;
+  exact_stretches_ = kFirstStretches;
+  begin_stretch();
+}
+
+}  // namespace culprit::probes::adapter

@@ -1,0 +1,79 @@
+#include "readback.h"
+
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
+#include <c10/util/strides.h>
+
+#include "program.h"
+
+namespace culprit::probes::adapter {
+namespace {
+
+constexpr std::int64_t kSlabBytes = 8 * Readback::kMostBytes, kAlignment = 16;
+/// Fills a place until its copy lands. A value that really consists of it is handed over at the next wait.
+constexpr unsigned char kUnlanded = 0x80;
+
+}  // namespace
+
+bool Readback::Copy::has_landed() const {
+  const auto* first = static_cast<const volatile unsigned char*>(on_host.const_data_ptr());
+  const std::int64_t size = on_host.element_size();
+  for (const volatile unsigned char* end = first + on_host.nbytes(); end != first; end -= size) {
+    if (std::all_of(end - size, end, [](unsigned char byte) { return byte == kUnlanded; })) return false;
+  }
+  return true;
+}
+
+void Readback::fetch(const at::Tensor& values, Receiver receiver) {
+  const Unobserved unobserved;
+  if (!slab_) slab_ = at::empty({kSlabBytes}, at::dtype(at::kByte).pinned_memory(true)).storage();
+  const auto bytes = static_cast<std::int64_t>(values.nbytes());
+  if (used_ + bytes > kSlabBytes) wait();
+  if (queue_.empty()) used_ = 0;
+
+  const at::Tensor on_host = tensor_on(slab_, values.scalar_type(), values.sizes(),
+                                       c10::contiguous_strides(values.sizes()), used_ / values.element_size());
+  std::memset(on_host.mutable_data_ptr(), kUnlanded, bytes);
+  used_ += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  on_host.copy_(values, /*non_blocking=*/true);
+  queue_.push_back({on_host, current_stream(values.device()), std::move(receiver)});
+}
+
+void Readback::deliver(bool has_waited) {
+  while (!queue_.empty() && (has_waited || queue_.front().has_landed())) {
+    const Copy copy = std::move(queue_.front());
+    queue_.pop_front();
+    copy.receiver(copy.on_host);
+  }
+}
+
+void Readback::wait() {
+  poll();
+  std::vector<c10::Stream> waited;
+  for (const Copy& copy : queue_) {
+    if (std::ranges::count(waited, copy.stream) != 0) continue;
+    const WithoutGil without_gil;
+    waited.emplace_back(copy.stream).synchronize();
+  }
+  deliver(/*has_waited=*/true);
+}
+
+void Readback::drain() {
+  std::erase_if(queue_, [](const Copy& copy) { return !copy.has_landed(); });
+  poll();
+}
+
+void Readback::abandon() {
+  static_cast<void>(new Readback(std::exchange(*this, {})));  // NOLINT: freeing it would call the device.
+}
+
+at::Tensor magnitudes_of(at::TensorList tensors) {
+  const Unobserved unobserved;
+  if (tensors.size() > 1) return at::stack(at::_foreach_norm(tensors, HUGE_VAL));
+  if (tensors[0].numel() == 1) return tensors[0].reshape({1});
+  return at::linalg_vector_norm(without_repeats(tensors[0]), HUGE_VAL).reshape({1});
+}
+
+}  // namespace culprit::probes::adapter

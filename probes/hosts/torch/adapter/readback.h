@@ -1,0 +1,50 @@
+// Brings values from a device to the host without a wait. They land in pinned memory, which stays readable
+// after an assert has ruined the device's context.
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "values.h"
+
+namespace culprit::probes::adapter {
+
+class Readback {
+ public:
+  static constexpr std::int64_t kMostBytes = 1 << 19;  ///< Of one fetch.
+  using Receiver = std::function<void(const at::Tensor& on_host)>;
+
+  /// Queues a copy on the current stream. The receiver's tensor is contiguous, and lasts for its call only.
+  void fetch(const at::Tensor& values, Receiver receiver);
+  /// Hands over what has landed. It makes no call to a device.
+  void poll() {
+    if (!queue_.empty()) deliver(/*has_waited=*/false);
+  }
+  /// Hands over everything, after a wait if some has not landed.
+  void wait();
+  /// For a device that will run nothing more: hands over what has landed, and forgets the rest.
+  void drain();
+  /// For a forked child, to which the queue and its memory belong no longer.
+  void abandon();
+
+ private:
+  struct Copy {
+    at::Tensor on_host;
+    c10::Stream stream;
+    Receiver receiver;
+
+    bool has_landed() const;
+  };
+
+  void deliver(bool has_waited);
+
+  c10::Storage slab_;  ///< Made once, since pinned memory cannot be freed after an assert.
+  std::int64_t used_ = 0;
+  std::deque<Copy> queue_;
+};
+
+/// The largest magnitude in each of some dense tensors of one dtype and device, or NaN where there is one.
+/// It takes a few launches however many they are, and does not wait.
+at::Tensor magnitudes_of(at::TensorList tensors);
+
+}  // namespace culprit::probes::adapter
