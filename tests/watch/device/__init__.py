@@ -9,11 +9,12 @@ import dataclasses
 from collections.abc import Iterator
 
 import torch
+from torch.utils.backend_registration import generate_methods_for_privateuse1_backend
 
 from . import module, native
 
-torch._register_device_module("sim", module)
-torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+torch._register_device_module("sim", module)  # type: ignore[no-untyped-call]
+generate_methods_for_privateuse1_backend(for_storage=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,5 +48,5 @@ def set_rng_state(state: torch.Tensor, device: object = None) -> None:
 
 def __getattr__(name: str) -> bool:
     if name == "_initialized":  # Checkpointing saves the random state only if this is set.
-        return is_initialized()
+        return bool(is_initialized())
     raise AttributeError(name)

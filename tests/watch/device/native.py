@@ -2,11 +2,11 @@
 
 import ctypes
 
-import torch
+from torch.utils.backend_registration import rename_privateuse1_backend
 
 from . import build
 
-torch.utils.rename_privateuse1_backend("sim")
+rename_privateuse1_backend("sim")
 _library = ctypes.CDLL(str(build.library()))
 
 counters = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_int64))(("sim_counters", _library))()
