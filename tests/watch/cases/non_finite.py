@@ -163,7 +163,7 @@ def one_finite_sample_behind_it():
 @expects(RULE, origin="input")
 def nan_from_python_data():
     x = torch.tensor([[1.0, math.nan, 3, 4, 5, 6]]).to(DEVICE)  # cause
-    model = mlp()
+    model = mlp(2)  # To sum an output of one element is to inspect it, as a loop that skips the step does.
     model(x.relu()).sum().backward()
 
 
