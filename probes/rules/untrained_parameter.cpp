@@ -14,7 +14,7 @@ struct Evidence {
   void fields(auto&& field) {
     field("parameters", parameters, "Those that get gradients and never change");
     field("optimizer", optimizer,
-          "The optimizer that holds the first of them, or else the first that was made");
+          "The optimizer that holds the first of them, or else the rest of their model");
     field("in_optimizer", in_optimizer, "It holds them, but never steps");
   }
   Severity severity() const { return Severity::Warning; }
@@ -34,10 +34,13 @@ class Listener : public Detector {
   }
 
   void on(const GradientsAccumulated& event) {
+    const auto held = std::ranges::find_if(event.parameters, [&](Handle each) { return holders_.contains(each); });
     for (const Handle parameter : event.parameters) {
       const std::optional<ParameterState> state =
           seen_.insert(parameter).second ? host.parameter(parameter) : std::nullopt;
-      if (state) waiting_.push_back({parameter, state->value, event.site});
+      if (!state) continue;
+      waiting_.push_back(
+          {parameter, state->value, event.site, held != event.parameters.end() ? holders_[*held] : nullptr});
     }
     if (++backwards_ == kLongWait) look_again([](const Waiting& /*each*/) { return true; });
   }
@@ -90,6 +93,7 @@ class Listener : public Detector {
     Handle parameter;
     WriteId value;
     CallSite backward;
+    Handle neighbour;  ///< The optimizer of another parameter of that backward, if there is one.
     int steps_missed = 0;
     bool is_named = false;
     bool is_fixed = false;  ///< In eval mode and in no optimizer, as a teacher is on purpose.
@@ -98,7 +102,8 @@ class Listener : public Detector {
 
   Handle optimizer_for(const Waiting& waiting) const {
     const auto holder = holders_.find(waiting.parameter);
-    return holder != holders_.end() ? holder->second : first_optimizer_;
+    if (holder != holders_.end()) return holder->second;
+    return waiting.neighbour != nullptr ? waiting.neighbour : first_optimizer_;
   }
 
   /// Forgets those that have changed. The suspects among the rest are named now, since a script's objects

@@ -151,7 +151,9 @@ Wording from_origin(const Fault<Evidence>& fault, const std::string& value) {
                    "watch every node, with one shared --dir, to find the rank where it began");
     case Origin::Unknown: break;
   }
-  return plain(value + " of unknown origin appeared", "first seen here", "");
+  Wording wording = plain(value + " of unknown origin appeared", "first seen here", "");
+  wording.note("the trail breaks here: it was made at this point or earlier, by work that could not be run again");
+  return wording;
 }
 
 void note_skips(const Evidence& evidence, Wording& wording) {

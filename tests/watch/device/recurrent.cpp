@@ -1,6 +1,8 @@
 // Recurrent layers are composed of cells here, but refuse what cuDNN refuses: backward after eval mode.
 
 #include <ATen/Context.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/utils/lambda_post_hook.h>
 #include <torch/library.h>
 
 #include "host.h"
@@ -16,9 +18,11 @@ void run_recurrent(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (is_training || !at::globalContext().userEnabledCuDNN()) return;
   for (const at::Tensor& result : tensors_in(torch::jit::last(*stack, schema.returns().size()))) {
     if (!result.requires_grad()) continue;
-    result.register_hook([](const at::Tensor&) {
-      TORCH_CHECK(false, "cudnn RNN backward can only be called in training mode");
-    });
+    // After the node has begun, since cuDNN refuses from inside its own.
+    result.grad_fn()->add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(
+        [](const auto& /*outputs*/, const auto& /*inputs*/) -> torch::autograd::variable_list {
+          TORCH_CHECK(false, "cudnn RNN backward can only be called in training mode");
+        }));
   }
 }
 

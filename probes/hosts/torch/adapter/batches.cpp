@@ -30,7 +30,8 @@ class TensorColumn : public Column {
     const Unobserved unobserved;
     const at::Tensor rows =
         at::from_blob(const_cast<std::int64_t*>(samples.data()), {std::ssize(samples)}, at::kLong);
-    const at::Tensor values = values_.index_select(0, rows.to(values_.device())).cpu().to(at::kDouble).contiguous();
+    const at::Tensor values =
+        values_.index_select(0, rows.to(values_.device())).cpu().to(at::kDouble).contiguous();
     return {values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()};
   }
 

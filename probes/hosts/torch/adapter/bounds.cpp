@@ -124,18 +124,18 @@ void BoundsChecks::fetch(Offender suspect, const at::Tensor& values, bool is_awa
   const at::Tensor once = without_repeats(values);
   const bool is_small = static_cast<std::int64_t>(once.nbytes()) <= Readback::kMostBytes;
   const at::Tensor fetched = is_small ? once : deciding_values(values, suspect.event.bounds);
-  host_.readback.fetch(fetched, [this, suspect = std::move(suspect), is_small,
-                                 is_awaited](const at::Tensor& on_host) mutable {
-    if (has_asserted_ || !find_offender(on_host, suspect)) return;
-    if (!is_small) {
-      suspect.event.place.clear();
-      suspect.event.in_batch.reset();
-    }
-    if (!is_awaited) host_.lose_device();
-    report(host_, std::move(suspect));
-    host_.lose_device();
-    has_asserted_ = true;
-  });
+  host_.readback.fetch(
+      fetched, [this, suspect = std::move(suspect), is_small, is_awaited](const at::Tensor& on_host) mutable {
+        if (has_asserted_ || !find_offender(on_host, suspect)) return;
+        if (!is_small) {
+          suspect.event.place.clear();
+          suspect.event.in_batch.reset();
+        }
+        if (!is_awaited) host_.lose_device();
+        report(host_, std::move(suspect));
+        host_.lose_device();
+        has_asserted_ = true;
+      });
   if (is_awaited) host_.readback.wait();
 }
 
@@ -147,7 +147,8 @@ void BoundsChecks::check_on_device(const Call& call, const std::vector<Demand>& 
     Offender suspect = suspect_in(call, demand);
     if (!demand.values.is_cpu()) {
       // A probability may be NaN, whose origin takes a replay.
-      fetch(std::move(suspect), demand.values, is_probability || host_.saves_repros || host_.monitor.is_exact());
+      fetch(std::move(suspect), demand.values,
+            is_probability || host_.saves_repros || host_.monitor.is_exact());
     } else if (find_offender(without_repeats(demand.values), suspect)) {  // Subscripts may stay on the host.
       report(host_, std::move(suspect));
       host_.lose_device();

@@ -56,8 +56,8 @@ struct NamedTensor {
 /// What `--save-repro` writes for a finding.
 struct Repro {
   std::vector<NamedTensor> tensors;
-  std::string script;  ///< The statements that lead to the fault, if they are known,
-  std::string fault;   ///< its op and line in words,
+  std::string script;                  ///< The statements that lead to the fault, if they are known,
+  std::string fault;                   ///< its op and line in words,
   c10::DeviceType device = c10::kCPU;  ///< and where they compute.
 };
 

@@ -63,12 +63,15 @@ std::vector<Handle> handles_in(TorchHost& host, const py::handle& group) {
 }
 
 void note_group(TorchHost& host, const py::handle& optimizer, const py::handle& group) {
+  host.stepped.erase(optimizer.ptr());
   host.debugger.emit(ParametersAssigned{host.here(nullptr), optimizer.ptr(), handles_in(host, group)});
 }
 
 void note_step(TorchHost& host, const py::handle& optimizer) {
   // An optimizer may wrap another, or call the step of its base class.
   if (TorchHost::optimizer_depth() > 1) return;
+  // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
+  if (host.stepped.insert(optimizer.ptr()).second) host.monitor.settle();
   std::vector<Handle> parameters;
   for (const py::handle group : optimizer.attr("param_groups"))
     std::ranges::copy(handles_in(host, group), std::back_inserter(parameters));
@@ -153,7 +156,7 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_batch", guarded(note_batch))
       .def("note_mode", guarded(note_mode))
       .def("release", guarded(release))
-      .def("before_capture", guarded(settle))
+      .def("settle", guarded(settle))
       .def("finish", finish)
       .def("pause", [](TorchHost& host, int change) { host.pauses += change; })
       .def("before_fork",

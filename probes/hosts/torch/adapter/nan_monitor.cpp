@@ -31,10 +31,11 @@ bool NanMonitor::ends_stretch(const Call& call) const {
   if (calls_ >= kMostCalls) return true;
   if (site.pass == Pass::Backward) return false;
   if (site.model != nullptr && site.pass == Pass::Forward)
-    return last_model_ == nullptr && calls_ >= kEnoughCalls && !has_open_graph_;
+    return last_model_ == nullptr && !has_open_graph_ && (has_gradients_ || calls_ >= kEnoughCalls);
   if (!has_used_weights_) return false;
   return site.pass == Pass::Update || std::ranges::any_of(call.operands, [&](const Operand& operand) {
-           return operand.is_written && (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
+           return operand.is_written &&
+                  (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
          });
 }
 
@@ -46,6 +47,9 @@ void NanMonitor::before(const Call& call) {
   has_used_weights_ |= call.site.model != nullptr && call.site.pass == Pass::Forward;
   if (!checks(call) && !call.site.has(kCompiled)) {
     if (call.site.pass == Pass::Forward) read_operands(call);
+    // The program is about to wait anyway, and may be about to end.
+    if (call.reads_back && call.site.model == nullptr && !has_gradients_ && host_.tape.has_unread_state)
+      read_leftovers(/*only_state=*/true);
     heed_alarms();
   }
   if (checks(call)) host_.taints.before(call);
@@ -58,7 +62,8 @@ bool NanMonitor::is_unread_output(const Operand& operand, const Call& reader) {
   const bool is_compiled = write == nullptr || write->change == Change::Found
                                ? host_.last_compiled_site && !operand.is_parameter
                                : write->site.has(kCompiled);
-  const bool is_models = write != nullptr && write->site.model != nullptr && write->site.pass == Pass::Forward;
+  const bool is_models =
+      write != nullptr && write->site.model != nullptr && write->site.pass == Pass::Forward;
   if (!is_compiled && !is_models) return false;
   if (!tensor.requires_grad() || reader.op().has(kDetaches) || !c10::GradMode::is_enabled()) return true;
   // What goes on into a loss shows there, or in the gradients.
@@ -89,7 +94,8 @@ void NanMonitor::read(const at::Tensor& tensor, bool only_nan) {
   Tape& tape = host_.tape;
   const bool is_whole = fills_storage(tensor);
   const WriteId write = host_.last_write(tensor);
-  const auto note = [=, this, storage = storage_of(tensor), place = tape.add_reading(tensor)](double magnitude) {
+  const auto note = [=, this, storage = storage_of(tensor),
+                     place = tape.add_reading(tensor)](double magnitude) {
     host_.tape.set_reading(place, magnitude);
     if (std::isfinite(magnitude) ? is_whole : std::isnan(magnitude) || !only_nan)
       note_magnitude(storage, write, magnitude);
@@ -105,9 +111,9 @@ void NanMonitor::read(const at::Tensor& tensor, bool only_nan) {
 void NanMonitor::note_magnitude(StorageId storage, WriteId id, double magnitude) {
   if (std::isfinite(magnitude)) return host_.taints.note_finite(storage, id, magnitude);
   const Write* write = host_.history().at(id);
-  if (const Taint* known = host_.taints.of(storage);
-      known != nullptr && (std::isnan(known->value) || !std::isnan(magnitude)) &&
-      (known->write == id || known->origin->is_deliberate)) {
+  if (const Taint* known = host_.taints.of(storage); known != nullptr &&
+                                                     (std::isnan(known->value) || !std::isnan(magnitude)) &&
+                                                     (known->write == id || known->origin->is_deliberate)) {
     return;
   }
   const Kind kind = write != nullptr
@@ -219,15 +225,17 @@ void NanMonitor::after_scaler_step() {
   if (has_gradients_ && !is_exact()) settle();
 }
 
-void NanMonitor::read_leftovers() {
+void NanMonitor::read_leftovers(bool only_state) {
+  host_.tape.has_unread_state = false;
   struct Group {
     c10::Stream stream;
     std::vector<at::Tensor> tensors;
     std::vector<std::pair<StorageId, WriteId>> values;
   };
   std::vector<Group> groups;
-  for (const Tape::Slot& slot : host_.tape.slots()) {
-    if (!slot.needs_check || !c10::isFloatingType(slot.dtype)) continue;
+  for (Tape::Slot& slot : host_.tape.slots()) {
+    if (only_state && !slot.is_state) continue;
+    if (!std::exchange(slot.needs_check, false) || !c10::isFloatingType(slot.dtype)) continue;
     const c10::Storage storage = host_.tape.original_of(slot);
     const at::Tensor tensor = storage ? tensor_on(storage, slot.dtype) : at::Tensor();
     if (!storage || !is_real(tensor)) continue;
@@ -253,7 +261,6 @@ void NanMonitor::read_leftovers() {
         note_magnitude(values[i].first, values[i].second, std::abs(magnitudes.const_data_ptr<double>()[i]));
     });
   }
-  host_.readback.wait();
 }
 
 void NanMonitor::heed_alarms() {
@@ -277,7 +284,8 @@ void NanMonitor::sound_alarm() {
 void NanMonitor::settle() {
   if (host_.taints.has_stopped()) return;
   if (!is_exact()) {
-    read_leftovers();
+    read_leftovers(/*only_state=*/false);
+    host_.readback.wait();
     heed_alarms();
   } else {
     const bool has_bad_gradient = std::ranges::any_of(gradients_, [&](const WeakStorage& gradient) {
@@ -293,8 +301,9 @@ void NanMonitor::settle() {
 void NanMonitor::begin_stretch() {
   // A loop may have fetched the next batch already.
   std::erase_if(unchecked_batches_, [&](const UncheckedBatch& unchecked) {
-    return std::ranges::all_of(unchecked.tensors,
-                               [&](const NamedTensor& named) { return host_.tape.find(named.tensor) != nullptr; });
+    return std::ranges::all_of(unchecked.tensors, [&](const NamedTensor& named) {
+      return host_.tape.find(named.tensor) != nullptr;
+    });
   });
   host_.tape.clear();
   host_.tape.copies_all = host_.saves_repros && is_exact();

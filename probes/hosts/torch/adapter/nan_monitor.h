@@ -1,7 +1,7 @@
 // Decides how closely values are watched. Checking each op is exact, but reads every result a second time and
-// waits for a device after each. So only the first steps go that way. Later ones are taped, and only what they
-// leave behind is read: outputs, the loss before backward(), and gradients and state before the update. A
-// value there that is not finite is an alarm. The tape is then replayed with every op checked, while the
+// waits for a device after each. So only the first steps go that way. Later ones are taped, and only what
+// they leave behind is read: outputs, the loss before backward(), and gradients and state before the update.
+// A value there that is not finite is an alarm. The tape is then replayed with every op checked, while the
 // weights are still the step's own, and the rest of that step and the next are checked op by op.
 #pragma once
 
@@ -44,7 +44,8 @@ class NanMonitor {
   void abandon();
 
  private:
-  /// What tells one kind of non-finite value from another: the line, op and size of its write, and NaN or not.
+  /// What tells one kind of non-finite value from another: the line, op and size of its write, and NaN or
+  /// not.
   using Kind = std::tuple<Handle, const Op*, std::int64_t, bool>;
 
   struct UncheckedBatch {
@@ -56,7 +57,7 @@ class NanMonitor {
   void read_operands(const Call& call);
   bool is_unread_output(const Operand& operand, const Call& reader);
   void read(const at::Tensor& tensor, bool only_nan);
-  void read_leftovers();
+  void read_leftovers(bool only_state);
   void note_magnitude(StorageId storage, WriteId write, double magnitude);
   void check_batches(StorageId only = nullptr);
   void heed_alarms();

@@ -265,14 +265,17 @@ class OpSpan final : public Span {
 
   /// A copy to the host is known only by its result.
   void note_copy_to_host() {
-    const auto is_on_device = [](const Operand& operand) { return operand.is_read && !operand.tensor.is_cpu(); };
+    const auto is_on_device = [](const Operand& operand) {
+      return operand.is_read && !operand.tensor.is_cpu();
+    };
     if (call_.schema->non_blocking < 0 || std::ranges::none_of(call_.operands, is_on_device)) return;
     call_.for_each_output([&](const at::Tensor& tensor, const Operand* /*operand*/) {
       if (tensor.is_cpu()) (is_non_blocking_ ? call_.lands_later : call_.reads_back) = true;
     });
   }
 
-  void note_number(double number, std::size_t place) {
+  void note_number(double number, std::size_t place, bool is_value) {
+    if (is_value) literals_.include({number, number});
     call_.spells_non_finite |= !std::isfinite(number);
     if (place == 1) scalar_ = number;
   }
@@ -280,11 +283,12 @@ class OpSpan final : public Span {
   void collect_operands(Arguments arguments) {
     const Schema& schema = *call_.schema;
     for (std::size_t i = 0; i < std::min<std::size_t>(arguments.size(), 64); ++i) {
-      if (arguments[i].isDouble() || arguments[i].isInt()) note_number(arguments[i].toScalar().toDouble(), i);
+      if (arguments[i].isDouble() || arguments[i].isInt())
+        note_number(arguments[i].toScalar().toDouble(), i, (schema.numbers >> i & 1) != 0);
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
         if (!is_plain(tensor)) return;
         if (is_literal(call_.op(), tensor)) {
-          if (!call_.is_bookkeeping && !tensor.is_complex()) note_number(literal_value(tensor), i);
+          if (!call_.is_bookkeeping && !tensor.is_complex()) note_number(literal_value(tensor), i, true);
           if (!call_.op().has(kImports)) return;
         }
         const bool is_statistic =
@@ -356,13 +360,40 @@ class OpSpan final : public Span {
     }
   }
 
+  /// What only copies values, or fills them in, stays within what it was given.
+  Range inferred_range(WriteId id) const {
+    const History& history = host->history();
+    const Write* write = history.at(id);
+    if (write == nullptr || !write->has(kCopies | kSelects | kFills)) return {};
+    Range range = write->op->is_among("*zeros* *ones* *pad*") ? Range{0, 1} : literals_;
+    range.include(literals_);
+    const std::vector<WriteId> sources = history.sources_of(*write);
+    auto source = sources.begin();
+    for (const Operand& operand : call_.operands) {
+      if (!operand.is_read || source == sources.end()) continue;
+      const Write* earlier = history.at(*source++);
+      if (operand.tensor.scalar_type() == at::kBool && call_.operands.size() > 1) continue;  // A mask.
+      if (operand.tensor.is_cpu() && !operand.is_written) {
+        range.include(range_of(operand.tensor));
+      } else if (earlier != nullptr && earlier->change != Change::PartlyWritten) {
+        range.include({earlier->low, earlier->high});
+      } else {
+        return {};
+      }
+      if (write->has(kSelects)) break;
+    }
+    return range.low <= range.high ? range : Range();
+  }
+
   /// The range of integers tells which op took one out of bounds.
   void note_integers(const at::Tensor& tensor) const {
     const bool holds_garbage = call_.op().has(kAllocates);
     if (tensor.is_floating_point() && !holds_garbage) return;
     const WriteId write = host->last_write(tensor);
-    const bool can_read = tensor.is_cpu() ? !call_.lands_later : host->monitor.is_exact() && host->can_read(tensor);
-    const Range range = holds_garbage || !can_read ? Range() : range_of(tensor);
+    const bool can_read =
+        tensor.is_cpu() ? !call_.lands_later : host->monitor.is_exact() && host->can_read(tensor);
+    Range range;
+    if (!holds_garbage) range = can_read ? range_of(tensor) : inferred_range(write);
     host->history().set_range(write, range.low, range.high);
     // Labels and uninitialised weights are made once, at the start, and can do harm long after.
     const CallSite& site = call_.site;
@@ -373,6 +404,7 @@ class OpSpan final : public Span {
   Call call_;
   at::Tensor view_;  ///< A result that shares an operand's memory, where that is of interest.
   std::optional<double> scalar_;
+  Range literals_{HUGE_VAL, -HUGE_VAL};  ///< Of the numbers that it computes with.
   Mode mode_;
   std::int64_t first_node_ = at::sequence_number::peek();
   std::vector<Demand> demands_;

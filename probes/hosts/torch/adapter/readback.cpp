@@ -33,8 +33,9 @@ void Readback::fetch(const at::Tensor& values, Receiver receiver) {
   if (used_ + bytes > kSlabBytes) wait();
   if (queue_.empty()) used_ = 0;
 
-  const at::Tensor on_host = tensor_on(slab_, values.scalar_type(), values.sizes(),
-                                       c10::contiguous_strides(values.sizes()), used_ / values.element_size());
+  const at::Tensor on_host =
+      tensor_on(slab_, values.scalar_type(), values.sizes(), c10::contiguous_strides(values.sizes()),
+                used_ / values.element_size());
   std::memset(on_host.mutable_data_ptr(), kUnlanded, bytes);
   used_ += (bytes + kAlignment - 1) / kAlignment * kAlignment;
   on_host.copy_(values, /*non_blocking=*/true);

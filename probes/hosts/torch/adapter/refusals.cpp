@@ -63,8 +63,8 @@ void Refusals::explain_death(const std::string& message, const Traceback& traceb
   const auto* line = static_cast<const Line*>(raised_at_.line);
   if (line == nullptr || std::ranges::count(traceback, std::pair(line->file, line->number)) == 0) return;
   // These come from the machine or from an earlier kernel, whatever op they surface in.
-  for (const char* foreign :
-       {"CUDA", "cuDNN", "CUBLAS", "out of memory", "allocate memory", "DataLoader worker"}) {
+  for (const char* foreign : {"CUDA", "device-side assert", "cuDNN", "CUBLAS", "out of memory",
+                              "allocate memory", "DataLoader worker"}) {
     if (says(message, foreign)) return;
   }
 

@@ -115,9 +115,9 @@ class Replay {
 
     Memory& memory = memory_of(view);
     if (!view.is_read && (!memory.storage || memory.is_garbage)) {
-      memory.is_guess = !memory.storage && c10::multiply_integers(tape_.sizes_of(view)) *
-                                                   c10::elementSize(view.dtype) !=
-                                               tape_.slots()[view.slot].bytes;
+      memory.is_guess =
+          !memory.storage && c10::multiply_integers(tape_.sizes_of(view)) * c10::elementSize(view.dtype) !=
+                                 tape_.slots()[view.slot].bytes;
       memory.storage = blank_for(tape_.slots()[view.slot]);
       memory.is_garbage = false;
     }
@@ -157,7 +157,8 @@ class Replay {
     const Schema& schema = *kernel.schema;
     try {
       std::optional<torch::jit::Stack> stack = stack_for(kernel);
-      if (!stack || !are_met(demands_of(schema.assertion, Arguments(stack->data(), stack->size())))) return std::nullopt;
+      if (!stack || !are_met(demands_of(schema.assertion, Arguments(stack->data(), stack->size()))))
+        return std::nullopt;
       const at::Tensor state =
           kernel.generator.defined() ? exchange_state(kernel.generator, kernel.random_state) : at::Tensor();
       const auto restore = c10::make_scope_exit([&] {
@@ -234,7 +235,8 @@ class Replay {
   /// Settles which values stand for one of a call's outputs. False if it is unknown how they came about.
   bool settle_output(const View& view, const Tape::Called& called) {
     if (view.is_unseen) lose(view);
-    const c10::Storage original = is_last_write(view) ? tape_.original_of(tape_.slots()[view.slot]) : c10::Storage();
+    const c10::Storage original =
+        is_last_write(view) ? tape_.original_of(tape_.slots()[view.slot]) : c10::Storage();
     const at::Tensor ours = tensor_of(view), theirs = view_on(original, view);
     if (!theirs.defined()) return true;
     const bool agree = ours.defined() && is_finite(ours) == is_finite(theirs);
@@ -261,7 +263,8 @@ class Replay {
     for (const View& view : follows() ? tape_.views(called.operands) : std::span<const View>()) {
       const at::Tensor tensor = tensor_with_history(view);
       if (tensor.defined()) {
-        call.operands.push_back({tensor, view.is_read, view.is_written, view.is_statistic, view.is_parameter});
+        call.operands.push_back(
+            {tensor, view.is_read, view.is_written, view.is_statistic, view.is_parameter});
       } else if (view.is_read && !view.is_written && c10::isFloatingType(view.dtype)) {
         call.lacks_operands |= !is_known_finite(view.write);
       }

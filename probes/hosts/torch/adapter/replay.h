@@ -9,8 +9,8 @@ namespace culprit::probes::adapter {
 /// could not be repeated, or came out differently.
 bool replay(TorchHost& host, const Tape& tape);
 
-/// The values that a slot had when the tape began, or the best guess at them. Null if there are none. It is the
-/// program's own memory if nothing has written that since.
+/// The values that a slot had when the tape began, or the best guess at them. Null if there are none. It is
+/// the program's own memory if nothing has written that since.
 c10::Storage first_values_of(TorchHost& host, const Tape& tape, const Tape::Slot& slot);
 
 }  // namespace culprit::probes::adapter

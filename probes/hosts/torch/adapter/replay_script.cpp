@@ -59,7 +59,8 @@ std::string place_of(const Site& site) {
 std::string fault_at(TorchHost& host, const CallSite& call) {
   const Site site = host.describe(call);
   const std::size_t indent = std::min(site.source.find_first_not_of(" \t"), site.source.size());
-  return mask_secrets(c10::str(place_of(site), ", in step ", call.step, "\n    ", site.source.substr(indent)));
+  return mask_secrets(
+      c10::str(place_of(site), ", in step ", call.step, "\n    ", site.source.substr(indent)));
 }
 
 /// How a slot's values are laid out in the script's tensor for it.
@@ -156,7 +157,9 @@ class ReplayScripts::Writer {
       if (called != nullptr) site_ = &called->facts.site;
       const auto* kernel = std::get_if<Tape::Kernel>(&tape_.entries()[place]);
       if (kernel == nullptr) continue;
-      const auto is_needed = [&](const Tape::View& view) { return view.is_written && needed_.contains(view.slot); };
+      const auto is_needed = [&](const Tape::View& view) {
+        return view.is_written && needed_.contains(view.slot);
+      };
       if (std::ranges::none_of(tape_.views(kernel->inputs), is_needed) &&
           std::ranges::none_of(tape_.views(kernel->outputs), is_needed)) {
         continue;
@@ -174,7 +177,8 @@ class ReplayScripts::Writer {
   }
 
   std::string key_for(const std::string& name) {
-    std::string key = with_only(name, [](unsigned char letter) { return std::isalnum(letter) || letter == '.'; });
+    std::string key =
+        with_only(name, [](unsigned char letter) { return std::isalnum(letter) || letter == '.'; });
     if (key.empty() || std::ranges::count(repro_.tensors, key, &NamedTensor::name) != 0)
       key += (key.empty() ? "input." : ".") + std::to_string(repro_.tensors.size());
     return key;
@@ -188,8 +192,8 @@ class ReplayScripts::Writer {
     for (const Tape::View* view : input.views) {
       is_expressible_ &= view->dtype == first.dtype;
       begin = std::min(begin, view->offset);
-      end = std::max<std::int64_t>(end, at::detail::computeStorageNbytes(tape_.sizes_of(*view),
-                                                                         tape_.strides_of(*view), 1, view->offset));
+      end = std::max<std::int64_t>(end, at::detail::computeStorageNbytes(
+                                            tape_.sizes_of(*view), tape_.strides_of(*view), 1, view->offset));
     }
     at::Tensor& values = scripts_.inputs_[{index, input.written_at, begin, end}];
     if (!values.defined()) {
@@ -203,7 +207,8 @@ class ReplayScripts::Writer {
     if (c10::multiply_integers(tape_.sizes_of(first)) == end - begin && first.offset == begin) {
       Shape axes(first.rank);
       std::iota(axes.begin(), axes.end(), 0);
-      std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return tape_.strides_of(first)[axis]; });
+      std::ranges::stable_sort(axes, std::greater(),
+                               [&](auto axis) { return tape_.strides_of(first)[axis]; });
       sizes.clear();
       for (const std::int64_t axis : axes) sizes.push_back(tape_.sizes_of(first)[axis]);
     }
@@ -264,7 +269,8 @@ class ReplayScripts::Writer {
     if (kernel.generator.defined()) {
       const std::string key = key_for("random");
       repro_.tensors.push_back({key, kernel.random_state});
-      script += c10::str("set_random_state(", python_device(kernel.generator.device()), ", host[\"", key, "\"])\n");
+      script +=
+          c10::str("set_random_state(", python_device(kernel.generator.device()), ", host[\"", key, "\"])\n");
     }
     const std::string call = c10::str("aten.", kernel.schema->op->name, "(", arguments_text(kernel), ")");
     const std::span<const Tape::View> outputs = tape_.views(kernel.outputs);
@@ -272,7 +278,8 @@ class ReplayScripts::Writer {
     for (const Tape::View& view : outputs) {
       names.push_back(view.slot >= 0 ? "t" + std::to_string(++results_) : "_");
       if (view.slot >= 0)
-        variables_[view.slot] = {names.back(), tape_.sizes_of(view).vec(), tape_.strides_of(view).vec(), view.offset};
+        variables_[view.slot] = {names.back(), tape_.sizes_of(view).vec(), tape_.strides_of(view).vec(),
+                                 view.offset};
     }
     const auto& returns = kernel.schema->handle->schema().returns();
     if (std::ranges::count(names, "_") == std::ssize(names)) {
@@ -318,7 +325,8 @@ Repro ReplayScripts::leading_to(const Call& call, const at::Tensor& operand, con
   const std::string check =
       c10::str("expect_within({}, ", python_number(bounds.low), ", ", python_number(bounds.high),
                bounds.ignored ? ", ignored=" + python_number(*bounds.ignored) : "", ")");
-  return Writer(*this).write(place, tape.views(tape.stretches_of(tape.entries()[place])[0])[0], check, call.site);
+  return Writer(*this).write(place, tape.views(tape.stretches_of(tape.entries()[place])[0])[0], check,
+                             call.site);
 }
 
 Repro ReplayScripts::showing(const at::Tensor& batch, const CallSite& site) {

@@ -8,7 +8,8 @@ namespace culprit::probes::adapter {
 namespace {
 
 constexpr std::pair<Assertion, std::string_view> kAssertions[] = {
-    {Assertion::Classes, "cross_entropy_loss nll_loss nll_loss2d nll_loss_nd nll_loss_forward nll_loss2d_forward"},
+    {Assertion::Classes,
+     "cross_entropy_loss nll_loss nll_loss2d nll_loss_nd nll_loss_forward nll_loss2d_forward"},
     {Assertion::Table, "embedding embedding_bag embedding_bag_forward_only"},
     {Assertion::AlongDim, "index_select gather scatter scatter_add scatter_reduce index_add index_copy"},
     {Assertion::Subscripts, "index index_put index_put_impl"},
@@ -80,6 +81,7 @@ Schema read_schema(const c10::FunctionSchema& given) {
       schema.unread |= std::uint64_t{1} << place;
     if (role.starts_with("running_") || std::ranges::count(kScratch, role) != 0)
       schema.scratch |= std::uint64_t{1} << place;
+    if (argument.type()->kind() == c10::TypeKind::NumberType) schema.numbers |= std::uint64_t{1} << place;
     if (role == "non_blocking") schema.non_blocking = static_cast<int>(place);
     if (role == "running_mean" && op.has(kKeepsStatistics)) schema.statistics = static_cast<int>(place);
     schema.is_learning |= role == "weight" || role == "params" || role == "target";

@@ -32,6 +32,7 @@ struct Schema {
   Assertion assertion = Assertion::None;
   std::uint64_t written = 0;  ///< A bit for each argument that the op writes,
   std::uint64_t unread = 0;   ///< and for each whose values it does not read.
+  std::uint64_t numbers = 0;  ///< For each that is a number to compute with.
   std::uint64_t scratch = 0;  ///< And for each that it may write although its schema does not say so.
   int statistics = -1;        ///< Where the running mean is; the variance follows it.
   int non_blocking = -1;      ///< Where that flag is.

@@ -59,8 +59,7 @@ void Sinks::note_call(const Call& call) {
   const Handle model = call.site.model;
   if (model == nullptr || call.site.pass != Pass::Forward) return;
   if (models_.count(model) == 0) {
-    if (!call.schema->is_learning && std::ranges::none_of(call.operands, &Operand::is_parameter))
-      return;
+    if (!call.schema->is_learning && std::ranges::none_of(call.operands, &Operand::is_parameter)) return;
     models_.insert(model);
   }
   if (!call.op().has(kLayer)) return;
@@ -71,7 +70,8 @@ void Sinks::note_call(const Call& call) {
   if (in_step_ && std::exchange(in_step_->was_inspected, false)) std::exchange(in_step_, nullptr)->birth = 0;
 }
 
-void Sinks::note_read(const Taint& taint, const CallSite& reader) {
+void Sinks::note_read(const Taint& taint, const Call& call) {
+  const CallSite& reader = call.site;
   if (reader.op->has(kUnscales)) {
     if (!overflow_) overflow_ = event_for(taint, Use::Overflowed, Sink::Gradient, reader);
     return;
@@ -83,7 +83,9 @@ void Sinks::note_read(const Taint& taint, const CallSite& reader) {
       output.site = taint.origin->site;
     if (reader.model != output.site.model && is_output(output)) in_output(output);
   }
-  if (reader.op->has(kInspects) || (taint.is_scalar && taint.origin == in_step_))
+  const bool compares = !call.results.empty() && call.results[0].scalar_type() == at::kBool;
+  if (reader.op->has(kInspects) ||
+      ((compares || call.reads_back) && taint.is_scalar && taint.origin == in_step_))
     note_inspection(taint, reader);
 }
 

@@ -14,7 +14,7 @@ class Sinks {
   /// Learns which modules are models. A transform or a metric is a module too, and may well return NaN.
   void note_call(const Call& call);
   /// An op read tainted values. Outside the module that made them, they are its output.
-  void note_read(const Taint& taint, const CallSite& reader);
+  void note_read(const Taint& taint, const Call& call);
   void in_loss(const Taint& taint, const CallSite& backward);
   /// A parameter or buffer that was finite is so no longer.
   void in_state(const Taint& taint);

@@ -19,12 +19,13 @@ void Steps::note_forward(const CallSite& site) {
 }
 
 void Steps::note_writes(const Call& call) {
-  if (!has_gradients_ || has_updated_ || call.site.pass == Pass::Backward || call.site.has(kLoading)) return;
+  if (!has_gradients_ || has_updated_ || call.site.pass == Pass::Backward || call.site.has(kLoading) ||
+      call.site.has(kConstructing))
+    return;
   // A module may write its own weights, as an embedding with max_norm does.
   if (call.site.model != nullptr && call.site.pass != Pass::Update) return;
   has_updated_ = std::ranges::any_of(call.operands, [&](const Operand& operand) {
-    return operand.is_written &&
-           (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
+    return operand.is_written && (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
   });
   // Updates by hand loop over the parameters, and that is no new round.
   if (has_updated_) lines_.erase(last_line_);

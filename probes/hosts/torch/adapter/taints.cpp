@@ -154,8 +154,8 @@ void Taints::look_at(const at::Tensor& tensor, Role role, const CallSite& site) 
   if (is_real(tensor)) apply({{.site = site}}, {}, {tensor, role, worst_value(tensor)});
 }
 
-/// The inputs that are non-finite, or were until the op overwrote them. Of an optimizer's, which has state that
-/// goes unchecked, only the parameters, their gradients and whatever is known to be tainted count.
+/// The inputs that are non-finite, or were until the op overwrote them. Of an optimizer's, which has state
+/// that goes unchecked, only the parameters, their gradients and whatever is known to be tainted count.
 Taints::Sources Taints::find_sources(const Call& call, bool has_bad_result) {
   Sources sources;
   const auto consider = [&](const at::Tensor& tensor, bool is_overwritten) {
@@ -171,7 +171,8 @@ Taints::Sources Taints::find_sources(const Call& call, bool has_bad_result) {
     if (!operand.is_read || !is_real(tensor)) continue;
     if (!call.is_bookkeeping || operand.is_parameter || of(storage_of(tensor)) != nullptr)
       consider(tensor, operand.is_written || operand.is_statistic);
-    if (call.is_bookkeeping && operand.is_parameter && is_plain(tensor.grad())) consider(tensor.grad(), false);
+    if (call.is_bookkeeping && operand.is_parameter && is_plain(tensor.grad()))
+      consider(tensor.grad(), false);
   }
   return sources;
 }
@@ -209,7 +210,7 @@ void Taints::check_outputs(const Call& call) {
     const Taint* taint = of(source);
     if (taint == nullptr) continue;
     if (call.op().has(kInspects) && taint->is_scalar && std::isnan(taint->value)) last_number_ = *taint;
-    host_.sinks.note_read(*taint, call.site);
+    host_.sinks.note_read(*taint, call);
   }
   for (const Check& check : checks) apply(call, sources, check);
 }

@@ -1,5 +1,5 @@
-// Checks what each op makes, and follows NaN and infinities from storage to storage. The ops are the program's,
-// or a replay's. It waits for every value that is on a device.
+// Checks what each op makes, and follows NaN and infinities from storage to storage. The ops are the
+// program's, or a replay's. It waits for every value that is on a device.
 #pragma once
 
 #include <c10/util/flat_hash_map.h>

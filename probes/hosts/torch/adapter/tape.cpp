@@ -88,6 +88,7 @@ Tape::View& Tape::add_view(const at::Tensor& tensor, Index slot) {
 }
 
 void Tape::hold(Slot& slot, const at::Tensor& tensor) {
+  if (slot.kept) return;
   const Storages::Entry& entry = storages_.of(tensor);
   // What no op made on a device may be a CUDA graph's, which counts the references to its memory.
   if (!tensor.is_cpu()) {
@@ -107,7 +108,7 @@ void Tape::before_first_write(Slot& slot, const at::Tensor& tensor, const View& 
   // Other state that is only updated, such as a sum or a gradient, is too frequent to copy.
   const bool is_worth_a_copy = (is_input || slot.is_read) && !view.is_statistic && !view.is_parameter &&
                                (tensor.is_cpu() || copies_ < kMostCopies);
-  slot.kept = {};
+  hold(slot, tensor);  // State that is spoiled has to be found, also if the program then drops it.
   if (!slot.is_read && !view.is_read && fills_storage(tensor)) {
     slot.start = Start::Unneeded;
   } else if ((is_worth_a_copy || copies_all) && copied_ + slot.bytes <= kMostCopied) {
@@ -208,7 +209,8 @@ void Tape::end_kernel(Kernel kernel, const std::vector<c10::IValue>* outputs) {
     if (!allocates) note_write(slots_[view.slot], view, kernel.is_blind);
   }
   kernel.outputs.begin = static_cast<Index>(views_.size());
-  for (const c10::IValue& output : outputs != nullptr ? std::span(*outputs) : std::span<const c10::IValue>()) {
+  for (const c10::IValue& output :
+       outputs != nullptr ? std::span(*outputs) : std::span<const c10::IValue>()) {
     for_each_tensor(output, [&](const at::Tensor& tensor) {
       const std::size_t known = slots_.size();
       const Index index = is_plain(tensor) ? index_of(tensor) : kAbsent;
@@ -229,6 +231,8 @@ void Tape::end_kernel(Kernel kernel, const std::vector<c10::IValue>* outputs) {
 bool Tape::add_call(Call& call, std::int64_t began) {
   bool can_repeat = true;
   const auto add = [&](const at::Tensor& tensor, const Operand* operand) {
+    // Python has filled it unseen, so from here on it is an input.
+    if (call.op().has(kImports) && operand != nullptr) storages_.of(tensor).slot = -1;
     const std::size_t known = slots_.size();
     View& view = add_view(tensor, index_of(tensor));
     Slot& slot = slots_[view.slot];
@@ -239,18 +243,21 @@ bool Tape::add_call(Call& call, std::int64_t began) {
     view.is_written = operand == nullptr || operand->is_written;
     const bool is_exchanged = call.op().has(kCollective);
     if (call.op().has(kImports)) {
-      if (!slot.kept && slot.start == Start::Unchanged) hold(slot, tensor);
+      if (operand != nullptr) hold(slot, tensor);
       slot.needs_check = true;
     } else if (((view.is_written || view.is_statistic) && !call.schema->keeps_values) || is_exchanged) {
       view.is_unseen = slot.written_at < 0 || first_entry_ + slot.written_at < began;
       if (operand == nullptr && slots_.size() > known) slot.start = Start::Made;
       if (slot.start == Start::Unchanged) {
         slot.start = Start::Guessed;
-        slot.kept = {};
+        hold(slot, tensor);
       }
       const bool is_garbage = slot.is_garbage && !is_exchanged;
       note_write(slot, view, slot.is_blind || view.is_unseen);
       slot.is_garbage = is_garbage;
+      slot.is_state |=
+          view.is_parameter || view.is_statistic || (operand != nullptr && call.site.has(kLoading));
+      has_unread_state |= slot.is_state;
       // These may not have been written yet, and a compiled region's memory may be a CUDA graph's.
       slot.needs_check = !is_garbage && !is_exchanged && !call.lands_later && !call.site.has(kCompiled) &&
                          !call.op().has(kAllocates);

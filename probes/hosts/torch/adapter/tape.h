@@ -14,7 +14,8 @@ namespace culprit::probes::adapter {
 class Tape {
  public:
   using Index = std::int32_t;
-  static constexpr Index kAbsent = -1, kEmpty = -2;  ///< In place of a slot: None, and a tensor of no elements.
+  static constexpr Index kAbsent = -1,
+                         kEmpty = -2;  ///< In place of a slot: None, and a tensor of no elements.
 
   struct Stretch {
     Index begin = 0, end = 0;
@@ -38,8 +39,9 @@ class Tape {
     at::ScalarType dtype = at::kByte;
     Start start = Start::Unchanged;
     bool is_read = false;
-    bool is_garbage = false;  ///< Allocated, and not seen to be written.
-    bool is_blind = false;    ///< A replay cannot repeat its last write.
+    bool is_state = false;                          ///< A weight or a statistic that has been written.
+    bool is_garbage = false;                        ///< Allocated, and not seen to be written.
+    bool is_blind = false;                          ///< A replay cannot repeat its last write.
     bool needs_check = false, was_checked = false;  ///< Of its last write.
   };
 
@@ -110,7 +112,9 @@ class Tape {
   bool add_call(Call& call, std::int64_t began);
   /// Gives the reading's place.
   Index add_reading(const at::Tensor& tensor);
-  void set_reading(Index place, double magnitude) { std::get<Reading>(entries_[place]).magnitude = magnitude; }
+  void set_reading(Index place, double magnitude) {
+    std::get<Reading>(entries_[place]).magnitude = magnitude;
+  }
   void add_backward(bool is_scaled) { entries_.emplace_back(BackwardBegan{is_scaled}); }
 
   /// Null if the tape has not met it.
@@ -120,7 +124,8 @@ class Tape {
   c10::Storage original_of(const Slot& slot) const;
 
   const std::vector<Entry>& entries() const { return entries_; }
-  const std::vector<Slot>& slots() const { return slots_; }
+  std::span<const Slot> slots() const { return slots_; }
+  std::span<Slot> slots() { return slots_; }
   std::span<const View> views(Stretch stretch) const { return part_of(views_, stretch); }
   std::span<const Argument> arguments(Stretch stretch) const { return part_of(arguments_, stretch); }
   c10::IntArrayRef sizes_of(const View& view) const { return {numbers_.data() + view.shape, view.rank}; }
@@ -130,6 +135,7 @@ class Tape {
 
   /// Whether to copy everything before it is overwritten, whatever that costs.
   bool copies_all = false;
+  bool has_unread_state = false;
 
  private:
   template <class T>

@@ -107,7 +107,8 @@ void TorchHost::take(const Verdict& verdict) {
   for (const auto& [name, tensor] : saved.tensors) kept[name] = tensor;
   const py::gil_scoped_acquire gil;
   program.record("write_incident", kKinds[static_cast<int>(verdict.standing)], verdict.key, incident, kept,
- std::tuple(py::bytes(saved.script), py::bytes(saved.fault), py::bytes(c10::DeviceTypeName(saved.device, /*lower_case=*/true))));
+                 std::tuple(py::bytes(saved.script), py::bytes(saved.fault),
+                            py::bytes(c10::DeviceTypeName(saved.device, /*lower_case=*/true))));
 }
 
 std::optional<CallSite> TorchHost::mode_set_at(Handle module) { return site_for(switched_at, module); }
@@ -161,7 +162,8 @@ std::vector<std::string> TorchHost::poisoned() {
   for (const auto& [name, tensor] : program.named_tensors("state")) {
     // A mask was never finite.
     const Taint* taint = taints.of(storage_of(tensor));
-    if (!is_real(tensor) || !can_read(tensor) || (taint != nullptr && taint->origin->is_deliberate && !taint->is_written))
+    if (!is_real(tensor) || !can_read(tensor) ||
+        (taint != nullptr && taint->origin->is_deliberate && !taint->is_written))
       continue;
     if (!std::isfinite(worst_value(tensor))) names.push_back(name);
   }

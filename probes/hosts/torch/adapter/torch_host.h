@@ -86,6 +86,7 @@ class TorchHost final : public Host {
   /// The last call into a region of torch.compile, whose kernels cannot be seen.
   std::optional<CallSite> last_compiled_site;
   std::unordered_map<Handle, CallSite> built_at, switched_at;  ///< By module.
+  std::set<Handle> stepped;                                    ///< The optimizers that have.
 
   Program program;
   Sites sites;

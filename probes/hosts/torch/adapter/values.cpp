@@ -95,8 +95,8 @@ bool is_plain(const at::Tensor& tensor) {
                                            Key::FuncTorchGradWrapper, Key::Batched, Key::ZeroTensor,
                                            Key::NestedTensor});
   return tensor.defined() && tensor.key_set().has(Key::Dense) && !tensor.key_set().has_any(kWrappers) &&
-         (tensor.is_cpu() || tensor.is_cuda() || tensor.is_xpu() || tensor.is_privateuseone()) && tensor.has_storage() &&
-         tensor.storage().nbytes() != 0 && tensor.storage().data() != nullptr;
+         (tensor.is_cpu() || tensor.is_cuda() || tensor.is_xpu() || tensor.is_privateuseone()) &&
+         tensor.has_storage() && tensor.storage().nbytes() != 0 && tensor.storage().data() != nullptr;
 }
 
 bool is_real(const at::Tensor& tensor) {

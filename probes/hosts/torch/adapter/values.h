@@ -79,6 +79,7 @@ struct Range {
   double low = -HUGE_VAL, high = HUGE_VAL;
 
   bool holds(double value) const { return !(value < low || value > high); }
+  void include(Range other) { *this = {std::min(low, other.low), std::max(high, other.high)}; }
 };
 
 Range range_of(const at::Tensor& tensor);

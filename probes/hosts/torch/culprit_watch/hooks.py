@@ -32,6 +32,7 @@ def install(host: Any) -> None:
     watch_optimizers(host)
     watch_loaders(host)
     watch_modes(host)
+    watch_checkpoints(host)
     watch_captures(host)
     watch_exit(host)
     os.register_at_fork(
@@ -175,9 +176,16 @@ def watch_modes(host: Any) -> None:
         return original(rnn, mode)
 
 
+def watch_checkpoints(host: Any) -> None:
+    @around(torch, "save")
+    def save(original: Function, *args: Any, **kwargs: Any) -> Any:
+        host.settle()  # The last update has not been read yet, and the program may end after this.
+        return original(*args, **kwargs)
+
+
 def watch_captures(host: Any) -> None:
     def capture_begin(original: Function, *args: Any, **kwargs: Any) -> None:
-        host.before_capture()
+        host.settle()
         original(*args, **kwargs)
         host.pause(1)
 
