@@ -14,7 +14,8 @@ void before_backward(TorchHost& host, const Tensors& roots) {
   // A checkpointed block runs a backward of its own, from values that are no loss.
   if (TorchHost::in_backward()) return;
   Graph& graph = host.graph;
-  graph.backward = host.here(&op_named("backward"), Pass::Backward);
+  static const Op& backward = op_named("backward");
+  graph.backward = host.here(&backward, Pass::Backward);
   ++graph.backward_count;
   graph.failed_node.reset();
   host.steps.before_backward();
@@ -54,29 +55,11 @@ void backward_failed(TorchHost& host, const Tensors& roots, const std::string& m
   host.refusals.note_failed_backward(message, roots);
 }
 
-std::vector<Handle> handles_in(TorchHost& host, const py::handle& group) {
-  std::vector<Handle> handles;
-  for (const py::handle parameter : group["params"]) {
-    handles.push_back(host.parameters.add(parameter.cast<at::Tensor>()));
-  }
-  return handles;
-}
-
 void note_group(TorchHost& host, const py::handle& optimizer, const py::handle& group) {
-  host.stepped.erase(optimizer.ptr());
-  host.debugger.emit(ParametersAssigned{host.here(nullptr), optimizer.ptr(), handles_in(host, group)});
+  host.optimizers.note_group(optimizer, group);
 }
 
-void note_step(TorchHost& host, const py::handle& optimizer) {
-  // An optimizer may wrap another, or call the step of its base class.
-  if (TorchHost::optimizer_depth() > 1) return;
-  // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
-  if (host.stepped.insert(optimizer.ptr()).second) host.monitor.settle();
-  std::vector<Handle> parameters;
-  for (const py::handle group : optimizer.attr("param_groups"))
-    std::ranges::copy(handles_in(host, group), std::back_inserter(parameters));
-  host.debugger.emit(OptimizerStep{host.here(&op_named("step"), Pass::Update), optimizer.ptr(), parameters});
-}
+void note_step(TorchHost& host, const py::handle& optimizer) { host.optimizers.note_step(optimizer); }
 
 void note_scaler_step(TorchHost& host, const py::handle& scaler, const py::handle& optimizer) {
   host.monitor.after_scaler_step();

@@ -142,8 +142,8 @@ class Replay {
         tensors.push_back(tensor->defined() || argument.kind != Kind::OptionalTensors ? c10::IValue(*tensor)
                                                                                       : c10::IValue());
       }
-      if (argument.kind == Kind::Value) {
-        stack.push_back(argument.value);
+      if (argument.is_value()) {
+        stack.push_back(tape_.value_of(argument));
       } else {
         stack.push_back(argument.kind == Kind::Tensor ? tensors.get(0) : c10::IValue(tensors));
       }

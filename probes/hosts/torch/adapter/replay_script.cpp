@@ -63,6 +63,8 @@ std::string fault_at(TorchHost& host, const CallSite& call) {
       c10::str(place_of(site), ", in step ", call.step, "\n    ", site.source.substr(indent)));
 }
 
+}  // namespace
+
 /// How a slot's values are laid out in the script's tensor for it.
 struct Variable {
   std::string text;
@@ -72,8 +74,8 @@ struct Variable {
 };
 
 /// The plainest expression for a view of a variable.
-std::string view_text(const Variable& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
-                      std::int64_t offset) {
+static std::string view_text(const Variable& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                             std::int64_t offset) {
   if (offset == base.offset && c10::multiply_integers(sizes) == c10::multiply_integers(base.sizes)) {
     Shape axes;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
@@ -94,8 +96,6 @@ std::string view_text(const Variable& base, c10::IntArrayRef sizes, c10::IntArra
   return c10::str(base.text, ".as_strided(", sizes, ", ", strides, ", ",
                   offset - (base.is_cut_out ? base.offset : 0), ")");
 }
-
-}  // namespace
 
 class ReplayScripts::Writer {
  public:
@@ -243,7 +243,7 @@ class ReplayScripts::Writer {
       std::vector<std::string> tensors(argument.tensors);
       for (std::string& tensor : tensors) tensor = text_of(*view++);
       std::string text = c10::Join(", ", tensors);
-      if (argument.kind == Kind::Value) text = python_value(argument.value, declared->real_type());
+      if (argument.is_value()) text = python_value(tape_.value_of(argument), declared->real_type());
       if (argument.kind == Kind::Tensors || argument.kind == Kind::OptionalTensors) text = "[" + text + "]";
       const std::optional<c10::IValue>& usual = declared->default_value();
       const bool is_usual = usual && text == python_value(*usual, declared->real_type());

@@ -70,6 +70,7 @@ Schema read_schema(const c10::FunctionSchema& given) {
   schema.is_view = !given.is_mutable() && !given.returns().empty() &&
                    given.returns()[0].alias_info() != nullptr && !op.has(kCopies);
   schema.returns_number = given.returns().size() == 1 && given.returns()[0].type() != c10::TensorType::get();
+  schema.is_label = name.starts_with("profiler::");
   schema.returns_new = op.has(kImports) || op.name.starts_with("_foreach");
   for (const c10::Argument& argument : given.arguments()) {
     const std::size_t place = schema.arguments.size();
@@ -77,7 +78,9 @@ Schema read_schema(const c10::FunctionSchema& given) {
     const bool is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
     if (is_written && !op.is_among(kChangeNoValue)) schema.written |= std::uint64_t{1} << place;
     const std::string& role = schema.arguments.emplace_back(argument.name());
-    if (argument.is_out() || !op.reads(place) || is_received(op, role))
+    // In place, these only draw. Their other forms read probabilities or a mean.
+    const bool is_drawn = place == 0 && is_written && op.is_among("bernoulli cauchy geometric log_normal");
+    if (argument.is_out() || is_drawn || !op.reads(place) || is_received(op, role))
       schema.unread |= std::uint64_t{1} << place;
     if (role.starts_with("running_") || std::ranges::count(kScratch, role) != 0)
       schema.scratch |= std::uint64_t{1} << place;
@@ -123,11 +126,13 @@ Mode Schema::mode_in(Arguments values) const {
 const Schema* Schemas::of(const at::RecordFunction& event) {
   const char* name = event.name();
   const auto known = by_address_.find(name);
-  if (known != by_address_.end() && known->second->full_name == name) return known->second;
+  // ATen's operators last for good. Another's name may have been freed, and its address used again.
+  if (known != by_address_.end() && (known->second->handle || known->second->full_name == name)) return known->second;
   const auto given = event.operator_schema();
   if (!given) return nullptr;
   Schema& schema = by_name_[given->name() + "." + given->overload_name()];
   schema = read_schema(*given);
+  if (schema.is_view && schema.handle && schema.composite_on == 0) views_[place_of(name)] = name;
   return by_address_[name] = &schema;
 }
 

@@ -40,6 +40,7 @@ struct Schema {
   bool is_learning = false;   ///< A layer with weights, or a loss.
   bool is_view = false;       ///< Reads no value.
   bool keeps_values = false;  ///< A view, or a change of shape in place.
+  bool is_label = false;  ///< It only opens or closes a region for profilers.
   bool is_random = false;
   bool returns_number = false;
   mutable int inner_ops = 0;  ///< The most that one call was seen to run.
@@ -61,8 +62,14 @@ class Schemas {
  public:
   /// Null for an event that is no operator: a custom Function, or a labelled region.
   const Schema* of(const at::RecordFunction& event);
+  /// Whether an event is known to be an op that only makes a view. This one needs no lock.
+  bool is_known_view(const char* name) const { return views_[place_of(name)].load(std::memory_order_relaxed) == name; }
 
  private:
+  static constexpr std::size_t kViews = 509;
+  static std::size_t place_of(const char* name) { return reinterpret_cast<std::uintptr_t>(name) % kViews; }
+
+  std::array<std::atomic<const char*>, kViews> views_{};
   ska::flat_hash_map<const char*, const Schema*> by_address_;  ///< Each schema owns the text of its name.
   std::map<std::string, Schema> by_name_;
 };

@@ -2,16 +2,12 @@
 
 namespace culprit::probes::adapter {
 
-Storages::Entry* Storages::find(Handle storage) {
-  const auto found = entries_.find(storage);
-  return found != entries_.end() ? &found->second : nullptr;
-}
-
-Storages::Entry& Storages::of(const at::Tensor& tensor) {
-  Entry* known = find(storage_of(tensor));
-  return known != nullptr
-             ? *known
-             : entries_.emplace(storage_of(tensor), Entry{weak_storage_of(tensor)}).first->second;
+Storages::Entry& Storages::add(const at::Tensor& tensor) {
+  if (unused_.empty()) unused_.push_back(&entries_.emplace_back());
+  Entry* entry = young_.emplace_back(unused_.back());
+  unused_.pop_back();
+  entry->pin = weak_storage_of(tensor);
+  return *(by_storage_[storage_of(tensor)] = entry);
 }
 
 TensorInfo Storages::info_of(const at::Tensor& tensor) {
@@ -26,10 +22,22 @@ TensorInfo Storages::info_of(const at::Tensor& tensor) {
 }
 
 void Storages::sweep() {
-  if (entries_.size() < sweep_at_) return;
-  std::erase_if(entries_, [](const auto& entry) { return entry.second.pin.expired(); });
+  constexpr std::size_t kSweepsToGrowOld = 1024;
+  if (young_.size() < sweep_at_) return;
+  const auto forget_if_dead = [&](Entry* entry) {
+    if (!entry->pin.expired()) return false;
+    by_storage_.erase(entry->pin._unsafe_get_target());
+    *unused_.emplace_back(entry) = {};
+    return true;
+  };
+  std::erase_if(young_, forget_if_dead);
+  if (++sweeps_ % kSweepsToGrowOld == 0) {
+    std::erase_if(old_, forget_if_dead);
+    old_.insert(old_.end(), young_.begin(), young_.end());
+    young_.clear();
+  }
   // Soon, since pins of the dead split the free memory that the next tensors would reuse.
-  sweep_at_ = entries_.size() + entries_.size() / 8 + 4;
+  sweep_at_ = young_.size() + young_.size() / 8 + 4;
 }
 
 }  // namespace culprit::probes::adapter

@@ -2,7 +2,9 @@
 // new tensor can never be taken for a dead one.
 #pragma once
 
-#include <unordered_map>
+#include <c10/util/flat_hash_map.h>
+
+#include <deque>
 
 #include "call.h"
 
@@ -11,7 +13,7 @@ namespace culprit::probes::adapter {
 class Storages {
  public:
   struct Entry {
-    WeakStorage pin;
+    WeakStorage pin{c10::intrusive_ptr<c10::StorageImpl>()};
     WriteId last_write = kNoWrite;
     std::int64_t slot = -1;  ///< On the tape.
     bool is_classified = false, is_parameter = false;
@@ -19,14 +21,26 @@ class Storages {
   };
 
   /// References last until the next sweep().
-  Entry& of(const at::Tensor& tensor);
-  Entry* find(Handle storage);
+  Entry& of(const at::Tensor& tensor) {
+    Entry* known = find(storage_of(tensor));
+    return known != nullptr ? *known : add(tensor);
+  }
+  Entry* find(Handle storage) {
+    const auto found = by_storage_.find(storage);
+    return found != by_storage_.end() ? found->second : nullptr;
+  }
   TensorInfo info_of(const at::Tensor& tensor);
   /// Forgets the dead, if there may be many.
   void sweep();
 
  private:
-  std::unordered_map<Handle, Entry> entries_;
+  Entry& add(const at::Tensor& tensor);
+
+  ska::flat_hash_map<Handle, Entry*> by_storage_;
+  /// Entries are reused, since small blocks of ours among the program's tensors split the memory that those free.
+  std::deque<Entry> entries_;
+  std::vector<Entry*> young_, old_, unused_;  ///< The old have outlived many sweeps, and are seldom looked at.
+  std::size_t sweeps_ = 0;
   std::size_t sweep_at_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "tape.h"
 
 #include <ATen/Context.h>
+#include <ATen/ScalarOps.h>
 
 namespace culprit::probes::adapter {
 namespace {
@@ -15,7 +16,7 @@ constexpr std::size_t kMostCopied = std::size_t{256} << 20;
 using Start = Tape::Slot::Start;
 
 bool is_list_of_tensors(const c10::IValue& value) {
-  return value.isList() && !value.isIntList() && (value.isTensorList() || value.isOptionalTensorList());
+  return value.isList() && !is_list_of_integers(value) && (value.isTensorList() || value.isOptionalTensorList());
 }
 
 at::Generator generator_in(Arguments arguments, c10::Device device) {
@@ -156,6 +157,28 @@ void Tape::add_input(Kernel& kernel, const at::Tensor& tensor, std::size_t argum
   }
 }
 
+void Tape::add_value(const c10::IValue& value) {
+  Argument& argument = arguments_.emplace_back();
+  if (is_list_of_integers(value)) {
+    argument.kind = Argument::Kind::Integers;
+    argument.integers.begin = static_cast<Index>(numbers_.size());
+    for (const c10::IValue& integer : value.toListRef()) numbers_.push_back(integer.toInt());
+    argument.integers.end = static_cast<Index>(numbers_.size());
+  } else if (value.isTensor() && value.toTensor().scalar_type() == at::kDouble) {
+    argument = {.kind = Argument::Kind::WrappedNumber, .value = literal_value(value.toTensor())};
+  } else {
+    argument.value = value;
+  }
+}
+
+c10::IValue Tape::value_of(const Argument& argument) const {
+  if (argument.kind == Argument::Kind::WrappedNumber)
+    return at::native::wrapped_scalar_tensor(argument.value.toScalar());
+  if (argument.kind != Argument::Kind::Integers) return argument.value;
+  const std::span integers = part_of(numbers_, argument.integers);
+  return c10::IntArrayRef(integers.data(), integers.size());
+}
+
 Tape::Kernel Tape::begin_kernel(const Schema& schema, Arguments arguments, c10::Device device) {
   Kernel kernel{.schema = &schema, .began = now()};
   kernel.arguments.begin = static_cast<Index>(arguments_.size());
@@ -173,7 +196,7 @@ Tape::Kernel Tape::begin_kernel(const Schema& schema, Arguments arguments, c10::
       for (const c10::IValue& element : value.toListRef())
         add_input(kernel, element.isTensor() ? element.toTensor() : at::Tensor(), i, false);
     } else {
-      arguments_.push_back({.value = value});
+      add_value(value);
     }
   }
   kernel.arguments.end = static_cast<Index>(arguments_.size());

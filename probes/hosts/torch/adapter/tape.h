@@ -58,12 +58,17 @@ class Tape {
     bool is_unseen = false;  ///< A call wrote it, and none of its kernels did.
   };
 
+  /// Lists and wrapped numbers are copied out. Held, their small blocks would split the memory that the step
+  /// frees.
   struct Argument {
-    enum class Kind : std::uint8_t { Value, Tensor, Tensors, OptionalTensors };
+    enum class Kind : std::uint8_t { Value, WrappedNumber, Integers, Tensor, Tensors, OptionalTensors };
 
     Kind kind = Kind::Value;
     Index tensors = 0;  ///< How many of its kernel's inputs it takes.
+    Stretch integers;
     c10::IValue value;
+
+    bool is_value() const { return kind < Kind::Tensor; }
   };
 
   struct Kernel {
@@ -130,6 +135,8 @@ class Tape {
   std::span<const Argument> arguments(Stretch stretch) const { return part_of(arguments_, stretch); }
   c10::IntArrayRef sizes_of(const View& view) const { return {numbers_.data() + view.shape, view.rank}; }
   c10::IntArrayRef strides_of(const View& view) const { return {sizes_of(view).end(), view.rank}; }
+  /// Of an argument that takes none of the inputs.
+  c10::IValue value_of(const Argument& argument) const;
   /// All that an entry reads or writes.
   std::array<Stretch, 2> stretches_of(const Entry& entry) const;
 
@@ -146,6 +153,7 @@ class Tape {
   Index index_of(const at::Tensor& tensor);
   View& add_view(const at::Tensor& tensor, Index slot);
   void add_input(Kernel& kernel, const at::Tensor& tensor, std::size_t argument, bool is_statistic);
+  void add_value(const c10::IValue& value);
   void hold(Slot& slot, const at::Tensor& tensor);
   void before_first_write(Slot& slot, const at::Tensor& tensor, const View& view);
   void note_write(Slot& slot, const View& view, bool is_blind);

@@ -8,6 +8,7 @@
 #include "bounds.h"
 #include "in_place.h"
 #include "nan_monitor.h"
+#include "optimizers.h"
 #include "parameters.h"
 #include "probes/core/debugger.h"
 #include "program.h"
@@ -60,9 +61,10 @@ class TorchHost final : public Host {
 
   /// Has PyTorch show every op to this host from now on.
   void observe();
-  /// Whether this thread is inside a backward pass, and inside how many optimizers' steps.
+  /// Whether this thread is inside a backward pass.
   static bool in_backward();
-  static int optimizer_depth();
+  /// False if a profiler, say, wants to see this thread's ops too.
+  static bool is_only_observer();
 
   /// The calling thread's site, now.
   CallSite here(const Op* op, Pass pass = Pass::Forward);
@@ -86,7 +88,6 @@ class TorchHost final : public Host {
   /// The last call into a region of torch.compile, whose kernels cannot be seen.
   std::optional<CallSite> last_compiled_site;
   std::unordered_map<Handle, CallSite> built_at, switched_at;  ///< By module.
-  std::set<Handle> stepped;                                    ///< The optimizers that have.
 
   Program program;
   Sites sites;
@@ -95,6 +96,7 @@ class TorchHost final : public Host {
   Graph graph;
   Steps steps{*this};
   Parameters parameters{*this};
+  Optimizers optimizers{*this};
   Batches batches{*this};
   BoundsChecks bounds{*this};
   InPlaceWrites in_place{*this};

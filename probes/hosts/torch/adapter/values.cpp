@@ -21,7 +21,7 @@ namespace culprit::probes::adapter {
 namespace {
 
 /// Below this, starting PyTorch's threads costs more than they save.
-constexpr std::int64_t kParallelElements = 1 << 17;
+constexpr std::int64_t kParallelElements = 1 << 20;
 
 /// Without its sign bit, a float sorts like an integer, with infinity above every number and NaN above that.
 template <class Bits>
@@ -94,9 +94,13 @@ bool is_plain(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kWrappers({Key::Python, Key::Functionalize, Key::FuncTorchBatched,
                                            Key::FuncTorchGradWrapper, Key::Batched, Key::ZeroTensor,
                                            Key::NestedTensor});
-  return tensor.defined() && tensor.key_set().has(Key::Dense) && !tensor.key_set().has_any(kWrappers) &&
-         (tensor.is_cpu() || tensor.is_cuda() || tensor.is_xpu() || tensor.is_privateuseone()) &&
-         tensor.has_storage() && tensor.storage().nbytes() != 0 && tensor.storage().data() != nullptr;
+  const c10::DispatchKeySet keys = tensor.key_set();
+  if (!keys.has(Key::Dense) || keys.has_any(kWrappers)) return false;
+  const c10::StorageImpl* storage = storage_of(tensor);
+  if (storage == nullptr || tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) return false;
+  const c10::DeviceType type = storage->device_type();
+  return (type == c10::kCPU || type == c10::kCUDA || type == c10::kXPU || type == c10::kPrivateUse1) &&
+         storage->nbytes() != 0 && storage->data() != nullptr;
 }
 
 bool is_real(const at::Tensor& tensor) {
@@ -110,8 +114,6 @@ bool is_parameter(const at::Tensor& tensor) {
 bool fills_storage(const at::Tensor& tensor) {
   return tensor.nbytes() == tensor.storage().nbytes() && tensor.is_non_overlapping_and_dense();
 }
-
-StorageId storage_of(const at::Tensor& tensor) { return tensor.storage().unsafeGetStorageImpl(); }
 
 WeakStorage weak_storage_of(const at::Tensor& tensor) { return tensor.storage().getWeakStorageImpl(); }
 

@@ -38,17 +38,24 @@ bool is_real(const at::Tensor& tensor);
 
 using Arguments = c10::ArrayRef<const c10::IValue>;
 
+/// Cheaper than IValue's own test, and false if it is empty.
+inline bool is_list_of_integers(const c10::IValue& value) {
+  return value.isList() && !value.toListRef().empty() && value.toListRef().front().isInt();
+}
+
 void for_each_tensor(const c10::IValue& value, const auto& visit) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isList() && !value.isIntList()) {
+  } else if (value.isList() && !is_list_of_integers(value)) {
     for (const c10::IValue& element : value.toListRef()) for_each_tensor(element, visit);
   }
 }
 
 bool is_parameter(const at::Tensor& tensor);
 bool fills_storage(const at::Tensor& tensor);
-StorageId storage_of(const at::Tensor& tensor);
+inline StorageId storage_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
 WeakStorage weak_storage_of(const at::Tensor& tensor);
 /// Zero for an inference tensor, which has no counter.
 std::int64_t version_of(const at::Tensor& tensor);

@@ -1,0 +1,68 @@
+// Tells the rules of optimizers and their steps.
+//
+// Most ops of a small step are an optimizer's bookkeeping, and all that matters of those is which parameters
+// they write. So once a step() is known to end in nothing else, that part runs unobserved, and counts as one
+// call.
+#pragma once
+
+#include <set>
+
+#include "program.h"
+#include "sites.h"
+
+namespace culprit::probes::adapter {
+
+class Optimizers {
+ public:
+  /// One step() that is running, on one thread.
+  class Step {
+   public:
+    Step(Optimizers& optimizers, std::string_view name);
+    Step(const Step&) = delete;
+    Step& operator=(const Step&) = delete;
+    ~Step();
+
+    /// The calling thread's innermost, or null.
+    static Step* current();
+    bool is_outermost() const { return outer_ == nullptr; }
+
+    /// After each op that it runs.
+    void note_call(const Call& call);
+    void observe_again() { unobserved_.reset(); }
+
+   private:
+    friend Optimizers;
+
+    Optimizers& optimizers_;
+    Step* outer_;
+    std::size_t name_;
+    std::optional<CallSite> bookkeeping_;  ///< Where that began.
+    const Schema* writer_ = nullptr;       ///< The first op of it to write a parameter.
+    bool does_more_ = false;               ///< Another op has come since.
+    std::optional<at::DisableRecordFunctionGuard> unobserved_;
+  };
+
+  explicit Optimizers(TorchHost& host) : host_(host) {}
+
+  void note_group(const py::handle& optimizer, const py::handle& group);
+  /// At the end of the calling thread's step.
+  void note_step(const py::handle& optimizer);
+
+ private:
+  /// What the steps of one class of optimizer, called from one line, have been seen to do.
+  struct Habit {
+    const Schema* writer = nullptr;
+    int plain_steps = 0;
+    bool does_more = false;
+  };
+
+  Habit& habit_of(const Step& step) { return habits_[{step.name_, line_at(*step.bookkeeping_)}]; }
+  void record_unobserved(const Step& step, const std::vector<at::Tensor>& parameters);
+  std::vector<Handle> handles_of(const std::vector<at::Tensor>& parameters);
+
+  TorchHost& host_;
+  std::map<std::pair<std::size_t, Handle>, Habit> habits_;
+  std::set<Handle> stepped_;
+};
+
+}  // namespace culprit::probes::adapter
