@@ -24,6 +24,13 @@ struct BackendInfo {
   std::vector<std::pair<std::string, std::string>> libraries;  ///< Name and version.
 };
 
+/// Work that is a library's to do, and that a slower portable kernel did instead.
+struct Fallback {
+  std::string work;   ///< "convolution"
+  std::string input;  ///< The first for which it happened: "float32 [8, 3, 32, 32]".
+  std::string reason;
+};
+
 /// A device: its memory and its kernels. Work runs in the order given and repeats bit for bit.
 class Backend {
  public:
@@ -52,6 +59,8 @@ class Backend {
   virtual std::optional<RangeViolation> take_range_violation() = 0;
   /// Whether a kernel has met a non-finite value since the last call. Waits for the device.
   virtual bool take_non_finite_flag() = 0;
+  /// Those since the last call, once for each kind of work and reason.
+  virtual std::vector<Fallback> take_fallbacks() { return {}; }
 };
 
 /// `threads` = 0 uses every core that the process may run on.

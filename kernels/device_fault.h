@@ -15,6 +15,7 @@ inline constexpr std::string_view kRangeCheckKernel = "culprit_check_range";
 /// What a kernel did to cause this CUDA error, if it is one that kills the context. Otherwise empty.
 constexpr std::string_view describe_fault(int error) {
   switch (error) {
+    case 226: return "contained fault in peer memory or hardware";
     case 700: return "illegal address";
     case 702: return "launch timeout";
     case kDeviceAssert: return "device-side assert";
@@ -24,6 +25,7 @@ constexpr std::string_view describe_fault(int error) {
     case 717: return "invalid address space";
     case 718: return "invalid program counter";
     case 719: return "launch failure";
+    case 721: return "tensor memory leak";
     default: return {};
   }
 }

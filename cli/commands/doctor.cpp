@@ -59,6 +59,11 @@ bool show_comparison(const probes::KernelFamily& family, kernels::Backend& gpu, 
   return failures.empty();
 }
 
+bool show_check(std::string_view name, const std::optional<std::string>& failure) {
+  row(name, failure ? "FAILED: " + *failure : "ok");
+  return !failure;
+}
+
 class Doctor : public Command {
   Usage usage() override {
     return {"doctor",
@@ -99,9 +104,8 @@ class Doctor : public Command {
       passed &= show_comparison(family, *gpu, cpu);
       if (gpu->has_trapped()) return false;
     }
-    const std::optional<std::string> failure = probes::check_flags(*gpu);
-    row("range and NaN checks", failure ? "FAILED: " + *failure : "ok");
-    return passed && !failure;
+    passed &= show_check("3x3 convolution in cuDNN", probes::check_library_convolution(*gpu));
+    return show_check("range and NaN checks", probes::check_flags(*gpu)) && passed;
   }
 
   bool quick_ = false;

@@ -66,4 +66,12 @@ std::unique_ptr<probes::ProbedBackend> open_device(const DeviceOptions& options,
   }
 }
 
+void report_fallbacks(kernels::Backend& backend, probes::Report& report) {
+  for (const kernels::Fallback& fallback : backend.take_fallbacks()) {
+    log_warning(probes::describe(fallback));
+    report.environment["fallbacks"].push_back(
+        {{"work", fallback.work}, {"input", fallback.input}, {"reason", fallback.reason}});
+  }
+}
+
 }  // namespace culprit::cli

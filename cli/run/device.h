@@ -19,4 +19,7 @@ struct DeviceOptions {
 std::unique_ptr<probes::ProbedBackend> open_device(const DeviceOptions& options, bool with_cupti,
                                                    probes::Timeline* timeline = nullptr);
 
+/// Warns of the work that has left cuDNN since the last call, and lists it under `environment.fallbacks`.
+void report_fallbacks(kernels::Backend& backend, probes::Report& report);
+
 }  // namespace culprit::cli

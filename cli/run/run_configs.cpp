@@ -10,6 +10,7 @@
 #include "cli/console/signals.h"
 #include "cli/report/printable.h"
 #include "cli/report/text_diff.h"
+#include "cli/run/device.h"
 #include "engine/config/edit.h"
 #include "probes/report/masking.h"
 
@@ -151,6 +152,8 @@ Report run_config(const engine::Config& config, kernels::Backend& backend, const
                         .on_print = print,
                         .interrupt = &catch_interrupts()});
   if (options.steps) report.environment["step_limit"] = *options.steps;
+  bar.clear();
+  report_fallbacks(backend, report);
   probes::apply_ignores(ignores, report);
   add_edits(config, report);
   return report;

@@ -17,14 +17,15 @@ class CudaBackend final : public Backend {
   CudaBackend(const GpuSurvey& found, const GpuOptions& options)
       : info_{"cuda", found.devices.front().name, found.libraries},
         wait_after_launch_(options.wait_after_launch),
-        // Under unified addressing, which CUDA 13 always has, pinned memory has one address on both sides.
         queue_{.backend = *this,
                .stream = stream_,
-               .flags = new (flag_memory_) Flags,
-               .first_offender = static_cast<unsigned long long*>(static_cast<void*>(offender_memory_)),
+               .flags = static_cast<Flags*>(static_cast<void*>(flag_memory_)),
+               // Not a share of what is free, or a replay might choose another algorithm.
+               .workspace_limit = found.devices.front().memory / 8,
                .tf32 = options.tf32,
                .native_bfloat16 = found.devices.front().capability >= kFirstWithBfloat16} {
     forget_offender();
+    lower_non_finite_flag();
   }
 
   /// Queued work uses memory that the members own.
@@ -46,7 +47,7 @@ class CudaBackend final : public Backend {
   void launch(const Kernel& kernel) override {
     if (const auto* range = std::get_if<CheckRange>(&kernel)) {
       // A finding that nobody took must not pass for this check's.
-      if (checked_ && take_flag(queue_.flags->out_of_range)) forget_offender();
+      if (checked_) forget_offender();
       checked_ = range->in;
     }
     if (!std::visit([&](const auto& alternative) { return run_in_library(alternative); }, kernel)) {
@@ -61,11 +62,12 @@ class CudaBackend final : public Backend {
 
   std::optional<RangeViolation> take_range_violation() override {
     const Array checked = std::exchange(checked_, {});
-    if (!take_flag(queue_.flags->out_of_range)) return std::nullopt;
+    const unsigned long long offender = read(&queue_.flags->first_offender);
+    if (offender == Flags::kNoOffender) return std::nullopt;
 
-    std::int64_t index = 0;
-    download(&index, queue_.first_offender, sizeof index);
     forget_offender();
+    const auto index = static_cast<std::int64_t>(offender);
+    const Grid grid = Grid::of_items(checked.numel());
     const std::size_t size = size_of(checked.dtype);
     std::uint64_t element = 0;
     download(&element, static_cast<const char*>(checked.data) + portable::View(checked).offset(index) * size,
@@ -73,11 +75,17 @@ class CudaBackend final : public Backend {
     return RangeViolation{.index = index,
                           .value = load_element(&element, checked.dtype, 0),
                           .kernel = std::string(kRangeCheckKernel),
-                          .block = Grid(checked.numel()).block_of(index),
-                          .thread = Grid::thread_of(index)};
+                          .block = grid.block_of(index),
+                          .thread = grid.thread_of(index)};
   }
 
-  bool take_non_finite_flag() override { return take_flag(queue_.flags->non_finite); }
+  bool take_non_finite_flag() override {
+    if (read(&queue_.flags->non_finite) == 0) return false;
+    lower_non_finite_flag();
+    return true;
+  }
+
+  std::vector<Fallback> take_fallbacks() override { return cudnn_.take_fallbacks(); }
 
  private:
   template <class AnyKernel>
@@ -89,22 +97,26 @@ class CudaBackend final : public Backend {
 
   void wait() { check(cudaStreamSynchronize(stream_)); }
 
-  bool take_flag(int& flag) {
-    wait();
-    return std::exchange(flag, 0) != 0;
+  template <class T>
+  T read(const T* on_device) {
+    T value{};
+    download(&value, on_device, sizeof value);
+    return value;
   }
 
-  void forget_offender() {
-    check(cudaMemsetAsync(queue_.first_offender, 0xff, sizeof *queue_.first_offender, stream_));
+  template <class T>
+  void set_bytes(T* on_device, int byte) {
+    check(cudaMemsetAsync(on_device, byte, sizeof(T), stream_));
   }
+  void forget_offender() { set_bytes(&queue_.flags->first_offender, 0xff); }
+  void lower_non_finite_flag() { set_bytes(&queue_.flags->non_finite, 0); }
 
   BackendInfo info_;
   bool wait_after_launch_;
   Stream stream_{cudaStreamCreateWithFlags, cudaStreamNonBlocking};
   Pool pool_{stream_};
   Uploader uploader_{stream_};
-  PinnedMemory flag_memory_{cudaHostAlloc, sizeof(Flags), cudaHostAllocMapped};
-  DeviceMemory offender_memory_{cudaMalloc, sizeof(unsigned long long)};
+  DeviceMemory flag_memory_{cudaMalloc, sizeof(Flags)};
   Queue queue_;
   Cublas cublas_{queue_};
   Cudnn cudnn_{queue_};

@@ -7,6 +7,7 @@
 #include "kernels/bytes.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/device_fault.h"
+#include "kernels/gpu.h"
 
 namespace culprit::kernels::cuda {
 namespace {
@@ -52,6 +53,19 @@ void check(cublasStatus_t result, Caller where) {
   fail(fmt::format("cuBLAS: {}", cublasGetStatusString(result)), where);
 }
 
+bool means_broken_cudnn(cudnnStatus_t result) {
+  switch (result) {
+    case CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH:
+    case CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED:
+    case CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER:
+    case CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART:
+    case CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH:
+    case CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING:
+    case CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE: return true;
+    default: return false;
+  }
+}
+
 void check(cudnnStatus_t result, Caller where) {
   if (result == CUDNN_STATUS_SUCCESS) return;
   char detail[512] = {};
@@ -59,6 +73,9 @@ void check(cudnnStatus_t result, Caller where) {
   throw_if_trapped();
   if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
     throw OutOfDeviceMemory("cuDNN's own needs");
+  if (means_broken_cudnn(result)) {
+    throw GpuUnavailable(fmt::format("cuDNN does not work here: {} {}", cudnnGetErrorString(result), detail));
+  }
   fail(fmt::format("cuDNN: {} {}", cudnnGetErrorString(result), detail), where);
 }
 

@@ -30,8 +30,11 @@ struct Caller {
   int line;
 };
 
-/// Throws DeviceFault if a kernel has trapped, OutOfDeviceMemory, or std::runtime_error with the call's
-/// place.
+/// Whether the fault is in the installation. Most of these are in the category NOT_SUPPORTED.
+bool means_broken_cudnn(cudnnStatus_t result);
+
+/// Throws DeviceFault if a kernel has trapped, OutOfDeviceMemory, GpuUnavailable for a broken cuDNN, or
+/// std::runtime_error with the call's place.
 void check(cudaError_t result, Caller where = Caller());
 void check(cublasStatus_t result, Caller where = Caller());
 void check(cudnnStatus_t result, Caller where = Caller());

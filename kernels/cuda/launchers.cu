@@ -7,7 +7,7 @@
 
 namespace culprit::kernels::cuda {
 
-constexpr int kWarpThreads = 32;
+constexpr int kWarpThreads = Grid::kWarpThreads;
 constexpr int kMostWarps = Grid::kBlockThreads / kWarpThreads;
 
 /// A block of whole warps that shares one row. Every member must reach each fold.
@@ -62,11 +62,10 @@ __global__ void __launch_bounds__(Grid::kBlockThreads)
 /// Named as kRangeCheckKernel says, which is how the launch probe knows it.
 extern "C" __global__ void __launch_bounds__(Grid::kBlockThreads)
     culprit_check_range(Index count, const __grid_constant__ portable::OutOfRange out_of_range,
-                        unsigned long long* first_offender, Flags* flags) {
+                        Flags* flags) {
   for (Index i = first_item(); i < count; i += item_stride()) {
     if (!out_of_range(i)) continue;
-    atomicMin(first_offender, static_cast<unsigned long long>(i));
-    flags->out_of_range = 1;
+    atomicMin(&flags->first_offender, static_cast<unsigned long long>(i));
     return;
   }
 }
@@ -78,6 +77,7 @@ struct Ascending {
 class Device {
  public:
   using Team = cuda::Team;
+  static constexpr bool kManyThreads = true;
 
   explicit Device(const Queue& queue) : queue_(queue) {}
 
@@ -87,23 +87,22 @@ class Device {
   template <class Body>
   void for_each(Index count, Index /*cost*/, const Body& body) {
     if (count == 0) return;
-    cuda::for_each<<<Grid(count).blocks, Grid::kBlockThreads, 0, queue_.stream>>>(count, body);
+    const Grid grid = Grid::of_items(count);
+    cuda::for_each<<<grid.blocks, grid.threads, 0, queue_.stream>>>(count, body);
     check_launch(cudaGetLastError());
   }
 
   template <class Body>
   void for_each_row(Index rows, Index width, const Body& body) {
     if (rows == 0) return;
-    constexpr Index kWorkOfAWarp = 512;
-    const Index warps = std::clamp<Index>(width / kWorkOfAWarp, 1, kMostWarps);
-    cuda::for_each_row<<<std::min(rows, Grid::kMostBlocks), warps * kWarpThreads, 0, queue_.stream>>>(rows,
-                                                                                                      body);
+    const Grid grid = Grid::of_rows(rows, width);
+    cuda::for_each_row<<<grid.blocks, grid.threads, 0, queue_.stream>>>(rows, body);
     check_launch(cudaGetLastError());
   }
 
   void check_range(Index count, const portable::OutOfRange& out_of_range) {
-    culprit_check_range<<<Grid(count).blocks, Grid::kBlockThreads, 0, queue_.stream>>>(
-        count, out_of_range, queue_.first_offender, queue_.flags);
+    const Grid grid = Grid::of_items(count);
+    culprit_check_range<<<grid.blocks, grid.threads, 0, queue_.stream>>>(count, out_of_range, queue_.flags);
     check_launch(cudaGetLastError());
   }
 

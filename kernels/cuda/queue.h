@@ -6,11 +6,12 @@
 
 namespace culprit::kernels::cuda {
 
-/// What kernels tell the host. It lies in host memory that the device can write, so a wait is all it
-/// takes to read it.
+/// What kernels tell the host. It lies on the device, where any number of threads may write it cheaply.
 struct Flags {
-  int non_finite = 0;
-  int out_of_range = 0;
+  static constexpr unsigned long long kNoOffender = ~0ULL;
+
+  unsigned long long first_offender;  ///< The lowest index that a CheckRange has rejected.
+  int non_finite;
 };
 
 /// Where a launch goes, and what it may use there.
@@ -18,8 +19,7 @@ struct Queue {
   Backend& backend;  ///< For scratch memory and nested launches.
   cudaStream_t stream;
   Flags* flags;
-  /// The lowest index that a CheckRange has rejected. On the device, as the bus has no atomic minimum.
-  unsigned long long* first_offender;
+  std::size_t workspace_limit;  ///< For one call into a library.
   bool tf32;
   bool native_bfloat16;
 
@@ -29,18 +29,28 @@ struct Queue {
   }
 };
 
-/// The shape of a launch whose threads stride over the items: thread t takes t, t + threads, and so on.
+/// The shape of a launch.
 struct Grid {
+  static constexpr std::int64_t kWarpThreads = 32;
   static constexpr std::int64_t kBlockThreads = 256;
   static constexpr std::int64_t kMostBlocks = 1 << 16;
 
-  explicit Grid(std::int64_t items)
-      : blocks(std::clamp<std::int64_t>((items + kBlockThreads - 1) / kBlockThreads, 1, kMostBlocks)) {}
+  /// The threads stride over the items: thread t takes t, t + threads, and so on.
+  static Grid of_items(std::int64_t items) {
+    return {std::clamp<std::int64_t>((items + kBlockThreads - 1) / kBlockThreads, 1, kMostBlocks),
+            kBlockThreads};
+  }
+  /// A block of whole warps for each row.
+  static Grid of_rows(std::int64_t rows, std::int64_t width) {
+    constexpr std::int64_t kWorkOfAWarp = 512;
+    return {std::min(rows, kMostBlocks),
+            kWarpThreads * std::clamp<std::int64_t>(width / kWorkOfAWarp, 1, kBlockThreads / kWarpThreads)};
+  }
 
-  std::int64_t block_of(std::int64_t item) const { return item / kBlockThreads % blocks; }
-  static std::int64_t thread_of(std::int64_t item) { return item % kBlockThreads; }
+  std::int64_t block_of(std::int64_t item) const { return item / threads % blocks; }
+  std::int64_t thread_of(std::int64_t item) const { return item % threads; }
 
-  std::int64_t blocks;
+  std::int64_t blocks, threads;
 };
 
 /// Runs any kernel of the table with our own device code. It is all that nvcc compiles.

@@ -41,6 +41,12 @@ std::string why_unfit(const GpuDevice& device) {
   int has_pools = 0;
   check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, 0));
   if (has_pools == 0) return fmt::format("{} does not support CUDA's memory pools", device.name);
+  // The builds of cuDNN 9 for CUDA 12 and 13 have the same file names.
+  if (const auto built_for = static_cast<int>(cudnnGetCudartVersion());
+      built_for / 1000 != CUDART_VERSION / 1000) {
+    return fmt::format("the cuDNN on the library path is for CUDA {}, and culprit needs one for CUDA {}",
+                       cuda_version(built_for), CUDART_VERSION / 1000);
+  }
   // cuDNN loads its parts on first use, so a broken installation would otherwise show only in mid-run.
   for (const auto load_part : {cudnnOpsVersionCheck, cudnnCnnVersionCheck, cudnnAdvVersionCheck}) {
     if (const cudnnStatus_t result = load_part(); result != CUDNN_STATUS_SUCCESS) {

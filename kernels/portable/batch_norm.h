@@ -7,11 +7,12 @@ namespace culprit::kernels::portable {
 
 /// A Staging that also knows the matrix's shape.
 struct ChannelStaging : Staging {
-  ChannelStaging(Backend& backend, const Array& in)
-      : Staging(backend),
+  template <class Device>
+  ChannelStaging(Device& device, const Array& in)
+      : Staging(device.backend()),
         channels(in.shape[1]),
         rows(in.numel() / greatest<Index>(channels, 1)),
-        columns(1, rows, channels) {}
+        columns(device, 1, rows, channels) {}
 
   template <class T>
   Array vector(const T* values) const {
@@ -83,7 +84,7 @@ template <class Device>
 void run(Device& device, const BatchNorm& kernel) {
   if (kernel.in.shape[1] == 0) return;
   with_float_type(kernel.in.dtype, [&]<class T>(T) {
-    ChannelStaging staging(device.backend(), kernel.in);
+    ChannelStaging staging(device, kernel.in);
     const Columns& columns = staging.columns;
     const Index channels = staging.channels, rows = staging.rows;
     const T* in = staging.read<T>(with_last(kernel.in, 1));
@@ -100,10 +101,9 @@ void run(Device& device, const BatchNorm& kernel) {
         ChannelStatistics<T>{mean, inverse_std, scale, kernel.weight, kernel.running_mean, kernel.running_var,
                              static_cast<T>(kernel.momentum), static_cast<T>(kernel.eps),
                              static_cast<T>(rows / (rows - 1.)), training});
-    device.for_each_row(
-        columns.tasks(), columns.task_size(),
-        BatchNormBody<T>{columns, staging.write<T>(with_last(kernel.out, 1)), in, staging.tiled(mean),
-                         staging.tiled(scale), staging.tiled(staging.read_or<T>(kernel.bias, channels, 0))});
+    columns.launch(device, BatchNormBody<T>{columns, staging.write<T>(with_last(kernel.out, 1)), in,
+                                            staging.tiled(mean), staging.tiled(scale),
+                                            staging.tiled(staging.read_or<T>(kernel.bias, channels, 0))});
     staging.finish();
   });
 }
@@ -145,7 +145,7 @@ template <class Device>
 void run(Device& device, const BatchNormBackward& kernel) {
   if (kernel.in.shape[1] == 0) return;
   with_float_type(kernel.in.dtype, [&]<class T>(T) {
-    ChannelStaging staging(device.backend(), kernel.in);
+    ChannelStaging staging(device, kernel.in);
     const Columns& columns = staging.columns;
     const Index channels = staging.channels, rows = staging.rows;
     const Array grad_out = staging.input(with_last(kernel.grad_out, 1), kDType<T>);
@@ -162,10 +162,9 @@ void run(Device& device, const BatchNormBackward& kernel) {
     const Array grad_in = with_last(kernel.grad_in, 1);
     if (!kernel.training)
       return device.backend().launch(Map{MapOp::Mul, grad_in, grad_out, staging.vector(scale)});
-    device.for_each_row(
-        columns.tasks(), columns.task_size(),
-        BatchNormBackwardBody<T>{columns, staging.write<T>(grad_in), g, in, mean, staging.tiled(offset),
-                                 staging.tiled(slope), staging.tiled(scale)});
+    columns.launch(
+        device, BatchNormBackwardBody<T>{columns, staging.write<T>(grad_in), g, in, mean,
+                                         staging.tiled(offset), staging.tiled(slope), staging.tiled(scale)});
     staging.finish();
   });
 }

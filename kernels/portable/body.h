@@ -5,6 +5,7 @@
 //   non_finite_flag()                an int* in which bodies store 1
 //   for_each(count, cost, body)      calls body(i); `cost` is the rough number of operations in one call
 //   for_each_row(rows, width, body)  calls body(row, team); a row's loops cover about `width` elements
+//   kManyThreads                     true on a GPU, and may be left out elsewhere
 //
 // A team shares the loops within a row: vector lanes on a CPU, threads on a GPU. It offers what Solo does.
 #pragma once

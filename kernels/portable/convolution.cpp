@@ -15,7 +15,8 @@ ConvShape::ConvShape(const Array& in, const Array& out, const Array& weight, con
       batch(in.shape[0]),
       in_channels(in.shape[1]),
       out_channels(out.shape[1]),
-      group_inputs(in_channels / geometry.groups),
-      group_outputs(out_channels / geometry.groups) {}
+      groups(geometry.groups),
+      group_inputs(in_channels / groups),
+      group_outputs(out_channels / groups) {}
 
 }  // namespace culprit::kernels::portable

@@ -17,11 +17,13 @@ Index rows_to_join(Index rows, Index width) {
 Columns::Columns(Index matrices, Index rows, Index width, bool join_rows)
     : matrices(matrices), size(rows * width), width(greatest<Index>(width, 1)) {
   pitch = this->width * (join_rows ? rows_to_join(rows, this->width) : 1);
-  const Index lines = ceil_div(size, pitch);
-  band_lines = std::clamp<Index>(ceil_div(lines, 16), 32, 1024);
-  bands = greatest<Index>(1, ceil_div(lines, band_lines));
-  band_lines = ceil_div(lines, bands);
   strips = ceil_div(pitch, kStrip);
+  split(ceil_div(lines(), std::clamp<Index>(ceil_div(lines(), 16), 32, 1024)));
+}
+
+void Columns::split(Index most_bands) {
+  band_lines = ceil_div(lines(), greatest<Index>(most_bands, 1));
+  bands = band_lines > 0 ? ceil_div(lines(), band_lines) : 1;
 }
 
 }  // namespace culprit::kernels::portable

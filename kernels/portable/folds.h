@@ -1,8 +1,9 @@
 // Folding a long run of elements, or the columns of a matrix. Both go in two stages, whose split depends on
-// the shape alone, so the result is the same for any number of threads.
+// the shape and the kind of device alone, so the result is the same for any number of threads.
 #pragma once
 
 #include "kernels/portable/formulas.h"
+#include "kernels/portable/spread.h"
 #include "kernels/portable/staging.h"
 #include "kernels/portable/view.h"
 
@@ -56,19 +57,30 @@ struct FinishFold {
   Index count, width;
   double divisor;
 
-  CULPRIT_BODY void operator()(Index i) const {
+  template <class Team>
+  CULPRIT_BODY void operator()(Index i, Team& team) const {
     const T* column = partials + i / width * count * width + i % width;
-    Wide<T> total = Op::template kIdentity<Wide<T>>;
-    for (Index n = 0; n < count; ++n) total = Op{}(total, Wide<T>(column[n * width]));
-    divisor == 1 ? out.set(i, total) : out.set(i, total / divisor);
+    const Wide<T> total = team.fold(
+        count, Op::template kIdentity<Wide<T>>, [&](Index n) { return Wide<T>(column[n * width]); }, Op{});
+    if (team.leads()) divisor == 1 ? out.set(i, total) : out.set(i, total / divisor);
+  }
+
+  template <class Device>
+  void launch(Device& device, Index results) const {
+    if constexpr (ManyThreads<Device>) {
+      if (count >= 32) return device.for_each_row(results, 4 * count, *this);
+    }
+    device.for_each(results, 8 + count, Alone<FinishFold>{*this});
   }
 };
 
 /// An element of a matrix, as a term of a fold or a body of Columns sees it.
 struct Cell {
   Index element;  ///< Its row-major index.
-  Index line;     ///< Its row, if the rows were not joined.
-  Index column;   ///< Its place in a line, for arrays from Columns::tiled().
+  Index line;     ///< Its run, or its row if the rows were not joined.
+  Index column;   ///< Its place in that line, as in arrays from Columns::tiled().
+
+  CULPRIT_BODY Cell operator+(Index i) const { return {element + i, line, column + i}; }
 };
 
 template <class T, class Op, class Term>
@@ -79,13 +91,11 @@ struct FoldRuns {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index task, Team& team) const {
-    const Index skipped = task % pieces * piece_length, first = task / pieces * length + skipped;
+    const Index run = task / pieces, skipped = task % pieces * piece_length;
+    const Cell first{run * length + skipped, run, skipped};
     const T total = team.fold(
         least(piece_length, length - skipped), Op::template kIdentity<T>,
-        [&](Index i) {
-          return term(Cell{first + i, 0, 0});
-        },
-        Op{});
+        [&](Index i) { return term(first + i); }, Op{});
     if (team.leads()) partials[task] = total;
   }
 };
@@ -99,7 +109,7 @@ void fold_runs(Device& device, const Array& out, Index length, Term term, double
   T* partials = staging.scratch<T>(runs * pieces);
   device.for_each_row(runs * pieces, least(length, piece_length),
                       FoldRuns<T, Op, Term>{partials, term, length, pieces, piece_length});
-  device.for_each(runs, 8 + pieces, FinishFold<T, Op>{out, partials, pieces, 1, divisor});
+  FinishFold<T, Op>{out, partials, pieces, 1, divisor}.launch(device, runs);
 }
 
 /// Splits row-major matrices into tasks that a team walks line by line, each member keeping to its columns.
@@ -108,10 +118,18 @@ void fold_runs(Device& device, const Array& out, Index length, Term term, double
 struct Columns {
   static constexpr Index kStrip = 1024;
 
-  Columns(Index matrices, Index rows, Index width, bool join_rows = true);
+  template <class Device>
+  Columns(const Device& /*device*/, Index matrices, Index rows, Index width, bool join_rows = true)
+      : Columns(matrices, rows, width, join_rows) {
+    split(greatest(bands, pieces_for<Device>(matrices * pitch, lines(), 16)));
+  }
 
-  Index tasks() const { return matrices * bands * strips; }
-  Index task_size() const { return band_lines * least(pitch, kStrip); }
+  /// Calls body(task, team) for each task.
+  template <class Device, class Body>
+  void launch(Device& device, const Body& body) const {
+    const Index strip = least(pitch, kStrip);
+    spread_rows(device, matrices * bands * strips, strip, band_lines * strip, body);
+  }
 
   /// A vector [width] repeated to the length of a line.
   template <class T>
@@ -119,20 +137,31 @@ struct Columns {
     return staging.read<T>(broadcast(vector, {pitch / width, width}));
   }
 
+  /// Calls f(count, first cell) for each line of a task.
+  template <class F>
+  CULPRIT_BODY void each_line(Index task, F f) const {
+    const Index left = task % strips * kStrip, band = task / strips % bands, matrix = task / strips / bands;
+    const Index count = strip_width(task);
+    for (Index line = band * band_lines; line < (band + 1) * band_lines; ++line) {
+      const Index start = line * pitch + left;
+      f(least(count, size - start), Cell{matrix * size + start, line, left});
+    }
+  }
   /// Calls f(cell) for each element of a task.
   template <class Team, class F>
   CULPRIT_BODY void each(Index task, Team& team, F f) const {
-    const Index left = task % strips * kStrip, band = task / strips % bands, matrix = task / strips / bands;
-    for (Index line = band * band_lines; line < (band + 1) * band_lines; ++line) {
-      const Index start = line * pitch + left, first = matrix * size + start;
-      team.each(least(strip_width(task), size - start), [&](Index i) { f(Cell{first + i, line, left + i}); });
-    }
+    each_line(task, [&](Index count, Cell first) { team.each(count, [&](Index i) { f(first + i); }); });
   }
   CULPRIT_BODY Index strip_width(Index task) const { return least(kStrip, pitch - task % strips * kStrip); }
 
   Index matrices, size, width;
   Index pitch;  ///< The length of a line.
   Index band_lines, bands, strips;
+
+ private:
+  Columns(Index matrices, Index rows, Index width, bool join_rows);
+  Index lines() const { return ceil_div(size, pitch); }
+  void split(Index most_bands);
 };
 
 template <class T, class Op, class Term>
@@ -143,10 +172,14 @@ struct FoldColumns {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index task, Team& team) const {
-    T* totals = partials + task / columns.strips * columns.pitch;
-    T* own = totals + task % columns.strips * Columns::kStrip;
-    team.each(columns.strip_width(task), [&](Index i) { own[i] = Op::template kIdentity<T>; });
-    columns.each(task, team, [&](Cell cell) { totals[cell.column] = Op{}(totals[cell.column], term(cell)); });
+    T* totals = partials + task / columns.strips * columns.pitch + task % columns.strips * Columns::kStrip;
+    const Index n = columns.strip_width(task);
+    team.each(n, [&](Index i) { totals[i] = Op::template kIdentity<T>; });
+    accumulate(team, totals, n, [&](auto step) {
+      columns.each_line(task, [&](Index count, Cell first) {
+        step(count, [&](T total, Index i) { return Op{}(total, term(first + i)); });
+      });
+    });
   }
 };
 
@@ -156,10 +189,9 @@ void fold_columns(Device& device, const Array& out, const Columns& columns, Term
   if (out.numel() == 0) return;
   Staging staging(device.backend());
   T* partials = staging.scratch<T>(columns.matrices * columns.bands * columns.pitch);
-  device.for_each_row(columns.tasks(), columns.task_size(),
-                      FoldColumns<T, Op, Term>{partials, term, columns});
+  columns.launch(device, FoldColumns<T, Op, Term>{partials, term, columns});
   const Index count = columns.bands * columns.pitch / columns.width;
-  device.for_each(out.numel(), 8 + count, FinishFold<T, Op>{out, partials, count, columns.width, divisor});
+  FinishFold<T, Op>{out, partials, count, columns.width, divisor}.launch(device, out.numel());
 }
 
 template <class T>

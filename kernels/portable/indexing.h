@@ -103,13 +103,64 @@ struct ScatterBody {
   }
 };
 
+/// The place in the table that each row goes to, or -1.
+struct FindDestinations {
+  Index* destinations;
+  Lookup lookup;
+  Index skipped;
+
+  CULPRIT_BODY void operator()(Index row) const {
+    const Index index = lookup.chosen(row);
+    destinations[row] = index == skipped ? -1 : index < 0 ? index + lookup.size : index;
+  }
+};
+
+/// Each line's rows are sorted by destination. The first of those that share one takes them all, in order.
+template <class T, class Op>
+struct SortedScatterBody {
+  Lookup lookup;
+  const Index *destinations, *order;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index first, Team& team) const {
+    const Index line = first - first % lookup.length, destination = destinations[first];
+    if (destination < 0 || (first > line && destinations[first - 1] == destination)) return;
+    const T* plain = lookup.plain_rows.address<T>(line);
+    accumulate(team, lookup.table_row<T>(line, destination), lookup.width, [&](auto step) {
+      for (Index next = first; next < line + lookup.length && destinations[next] == destination; ++next) {
+        const T* from = plain + order[next] * lookup.plain_stride;
+        step(lookup.width, [&](T total, Index i) { return Op{}(total, from[i]); });
+      }
+    });
+  }
+};
+
+/// For few long lines, such as the one of an embedding's gradient, which would leave a GPU idle.
+template <class T, class Op, class Device>
+void scatter_sorted(Device& device, const Lookup& lookup, Index skipped) {
+  Staging staging(device.backend());
+  const Index rows = lookup.rows;
+  Index *destinations = staging.scratch<Index>(3 * rows), *sorted = destinations + rows,
+        *order = sorted + rows;
+  device.for_each(rows, 16, FindDestinations{destinations, lookup, skipped});
+  const Dims shape{rows / lookup.length, lookup.length};
+  device.backend().launch(
+      Sort{array_of(sorted, shape), array_of(order, shape), array_of(destinations, shape), 1});
+  spread_rows(device, rows, lookup.width, lookup.width + 32, SortedScatterBody<T, Op>{lookup, sorted, order});
+}
+
 template <class Device>
 void run(Device& device, const Scatter& kernel) {
   if (kernel.source.numel() == 0) return;
   const auto scatter = [&]<class T, class Op>(T, Op, const Array& out, const Array& source) {
     const Lookup lookup(out, source, kernel.index, kernel.axis);
     const Index skipped = kernel.skipped.value_or(std::numeric_limits<Index>::max());
-    lookup.launch(device, lookup.rows / lookup.length, lookup.length, ScatterBody<T, Op>{lookup, skipped});
+    const Index lines = lookup.rows / lookup.length;
+    if constexpr (ManyThreads<Device>) {
+      if (lookup.length >= 128 && lines * least<Index>(lookup.width, 256) < kBusyThreads / 8)
+        return scatter_sorted<T, Op>(device, lookup, skipped);
+    }
+    lookup.launch(device, lines, lookup.length, ScatterBody<T, Op>{lookup, skipped});
   };
   if (kernel.op == ScatterOp::Assign) {
     return with_word(kernel.out.dtype,

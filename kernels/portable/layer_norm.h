@@ -78,7 +78,7 @@ void run(Device& device, const LayerNormBackward& kernel) {
     Staging staging(device.backend());
     const NormalizedProduct<T> saved{staging.read<T>(kernel.grad_out), staging.read<T>(kernel.in),
                                      staging.read<T>(kernel.mean), staging.read<T>(kernel.inverse_std)};
-    const Columns columns(1, rows, n, /*join_rows=*/false);
+    const Columns columns(device, 1, rows, n, /*join_rows=*/false);
     if (kernel.grad_weight) fold_columns<T, Plus>(device, kernel.grad_weight, columns, saved);
     if (kernel.grad_bias)
       fold_columns<T, Plus>(device, kernel.grad_bias, columns, Elements<T>{saved.grad_out});

@@ -1,7 +1,8 @@
 // Images are staged channels-last, and a team shares the channels. A forward task is a line of the output.
-// A backward task is a whole sample, since its windows may overlap.
+// A backward task that writes through its windows is a whole sample, since they may overlap.
 #pragma once
 
+#include "kernels/portable/spread.h"
 #include "kernels/portable/staging.h"
 #include "kernels/portable/windows.h"
 
@@ -97,13 +98,15 @@ void run(Device& device, const MaxPool& kernel) {
     Staging staging(device.backend());
     std::int32_t* indices = kernel.indices ? staging.write<std::int32_t>(with_last(kernel.indices, 1))
                                            : staging.scratch<std::int32_t>(kernel.out.numel());
-    device.for_each_row(shape.lines(), shape.line_cost(),
-                        MaxPoolBody<T>{shape, staging.write<T>(with_last(kernel.out, 1)), indices,
-                                       staging.read<T>(with_last(kernel.in, 1))});
+    spread_rows(device, shape.lines(), shape.channels, shape.line_cost(),
+                MaxPoolBody<T>{shape, staging.write<T>(with_last(kernel.out, 1)), indices,
+                               staging.read<T>(with_last(kernel.in, 1))});
     staging.finish();
   });
 }
 
+/// One thread takes a sample, and sends each gradient to its winner. With many, a task is a pixel of the
+/// input, which looks for itself among the winners of the windows over it. Both add in the same order.
 template <class T>
 struct MaxPoolBackwardBody {
   PoolShape shape;
@@ -111,31 +114,41 @@ struct MaxPoolBackwardBody {
   const T* grad_out;
   const std::int32_t* indices;
 
-  template <class Team>
+  template <OneThread Team>
   CULPRIT_BODY void operator()(Index sample, Team& team) const {
     T* sums = grad_in + sample * shape.in_size();
-    // Members keep to their channels, but one thread can clear the sample in one go.
-    const Index run = OneThread<Team> ? shape.in_size() : shape.channels;
-    for (Index first = 0; first < shape.in_size(); first += run)
-      team.each(run, [&](Index i) { sums[first + i] = 0; });
-
+    team.each(shape.in_size(), [&](Index i) { sums[i] = 0; });
     const Index size = shape.windows.out_pixels() * shape.channels;
     for (Index first = sample * size; first < (sample + 1) * size; first += shape.channels) {
       team.each(shape.channels,
                 [&](Index c) { sums[indices[first + c] * shape.channels + c] += grad_out[first + c]; });
     }
   }
+
+  CULPRIT_BODY void operator()(Index task, Member& member) const {
+    const Windows& windows = shape.windows;
+    const Index sample = task / windows.in_pixels(), pixel = task % windows.in_pixels();
+    member.each(shape.channels, [&](Index c) {
+      T total = 0;
+      windows.each_window_over(pixel, [&](Index /*tap*/, Index place) {
+        const Index i = (sample * windows.out_pixels() + place) * shape.channels + c;
+        if (indices[i] == pixel) total += grad_out[i];
+      });
+      grad_in[task * shape.channels + c] = total;
+    });
+  }
 };
 
 template <class Device>
 void run(Device& device, const MaxPoolBackward& kernel) {
   const PoolShape shape(kernel.grad_in, kernel.grad_out, kernel.window);
+  const Index tasks = shape.batch * (ManyThreads<Device> ? shape.windows.in_pixels() : 1);
   with_float_type(kernel.grad_in.dtype, [&]<class T>(T) {
     Staging staging(device.backend());
-    device.for_each_row(shape.batch, 2 * shape.in_size(),
-                        MaxPoolBackwardBody<T>{shape, staging.write<T>(with_last(kernel.grad_in, 1)),
-                                               staging.read<T>(with_last(kernel.grad_out, 1)),
-                                               staging.read<std::int32_t>(with_last(kernel.indices, 1))});
+    spread_rows(device, tasks, shape.channels, 2 * shape.in_size(),
+                MaxPoolBackwardBody<T>{shape, staging.write<T>(with_last(kernel.grad_in, 1)),
+                                       staging.read<T>(with_last(kernel.grad_out, 1)),
+                                       staging.read<std::int32_t>(with_last(kernel.indices, 1))});
     staging.finish();
   });
 }
@@ -187,11 +200,11 @@ void run(Device& device, const AvgPool& kernel) {
   const PoolShape shape(backward ? kernel.out : kernel.in, backward ? kernel.in : kernel.out, window);
   with_float_type(kernel.out.dtype, [&]<class T>(T) {
     Staging staging(device.backend());
-    device.for_each_row(backward ? shape.batch : shape.lines(),
-                        shape.line_cost() * (backward ? shape.windows.out_lines() : 1),
-                        AvgPoolBody<T>{shape, staging.write_zeros<T>(with_last(kernel.out, 1)),
-                                       staging.read<T>(with_last(kernel.in, 1)), kernel.divisor,
-                                       kernel.count_padding, backward});
+    spread_rows(device, backward ? shape.batch : shape.lines(), shape.channels,
+                shape.line_cost() * (backward ? shape.windows.out_lines() : 1),
+                AvgPoolBody<T>{shape, staging.write_zeros<T>(with_last(kernel.out, 1)),
+                               staging.read<T>(with_last(kernel.in, 1)), kernel.divisor, kernel.count_padding,
+                               backward});
     staging.finish();
   });
 }

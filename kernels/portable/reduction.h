@@ -45,7 +45,8 @@ void run(Device& device, const Reduce& kernel) {
     const T* in = staging.read<T>(plan.in);
     const auto fold = [&]<class Op>(Op, auto term) {
       if (plan.inner == 1) return fold_runs<T, Op>(device, plan.out, plan.length, term, kernel.divisor);
-      fold_columns<T, Op>(device, plan.out, {plan.outer, plan.length, plan.inner}, term, kernel.divisor);
+      fold_columns<T, Op>(device, plan.out, {device, plan.outer, plan.length, plan.inner}, term,
+                          kernel.divisor);
     };
     if (kernel.op == ReduceOp::SumSquares) return fold(Plus{}, Squares<T>{in});
     with_fold(kernel.op, [&](auto op) { fold(op, Elements<T>{in}); });
@@ -73,6 +74,28 @@ struct ArgReduceBody {
   }
 };
 
+/// An element's place if it is its line's extreme, which is NaN if any element is.
+template <class T>
+struct PlaceOfExtreme {
+  const T *in, *extremes;
+  CULPRIT_BODY Index operator()(Cell cell) const {
+    const T value = in[cell.element];
+    return value == extremes[cell.line] || value != value ? cell.column : Smaller::kIdentity<Index>;
+  }
+};
+
+/// Two folds, which many threads can share: one finds the extreme, and one its first place.
+template <class T, class Device>
+void arg_reduce_by_folds(Device& device, const ArgReduce& kernel, const T* in) {
+  Staging staging(device.backend());
+  const Index lines = kernel.indices.numel(), length = kernel.in.shape[kernel.axis];
+  const T* extremes = staging.scratch<T>(lines);
+  device.backend().launch(Reduce{kernel.largest ? ReduceOp::Max : ReduceOp::Min,
+                                 array_of(extremes, {lines, 1}), array_of(in, {lines, length})});
+  fold_runs<Index, Smaller>(device, kernel.indices, length, PlaceOfExtreme<T>{in, extremes}, 1);
+  if (kernel.values) device.backend().launch(Gather{kernel.values, kernel.in, kernel.indices, kernel.axis});
+}
+
 template <class Device>
 void run(Device& device, const ArgReduce& kernel) {
   const Index length = kernel.in.shape[kernel.axis];
@@ -80,39 +103,61 @@ void run(Device& device, const ArgReduce& kernel) {
   with_number_type(kernel.in.dtype, [&]<class T>(T) {
     Staging staging(device.backend());
     const T* in = staging.read<T>(with_last(kernel.in, kernel.axis));
+    if constexpr (ManyThreads<Device>) {
+      if (length >= 128) return arg_reduce_by_folds(device, kernel, in);
+    }
     device.for_each(kernel.indices.numel(), 8 + 2 * length,
                     ArgReduceBody<T>{kernel.values, kernel.indices, in, length, kernel.largest});
   });
 }
 
-template <class T, class Op>
+/// A task is a line, or with kSplits a piece of one, whose total starts from that of the pieces before it.
+template <class T, class Op, bool kSplits>
 struct CumulateBody {
-  T* out;
+  T* out;  ///< Null to find only each piece's own total.
+  Wide<T>* totals;
   const T* in;
-  Index length;
+  Index length, pieces;
   bool reverse;
 
-  CULPRIT_BODY void operator()(Index row) const {
-    Wide<T> total = Op::template kIdentity<Wide<T>>;
-    for (Index n = 0; n < length; ++n) {
+  CULPRIT_BODY void operator()(Index task) const {
+    const Index row = kSplits ? task / pieces : task, piece = kSplits ? task % pieces : 0;
+    const Index steps = kSplits ? ceil_div(length, pieces) : length;
+    const bool writes = !kSplits || out != nullptr;
+    Wide<T> total = writes && piece > 0 ? totals[task - 1] : Op::template kIdentity<Wide<T>>;
+    for (Index n = piece * steps, end = least(n + steps, length); n < end; ++n) {
       const Index i = row * length + (reverse ? length - 1 - n : n);
       total = Op{}(total, Wide<T>(in[i]));
-      out[i] = static_cast<T>(total);
+      if (writes) out[i] = static_cast<T>(total);
     }
+    if (!writes) totals[task] = total;
   }
 };
 
 template <class Device>
 void run(Device& device, const Cumulate& kernel) {
   if (kernel.in.numel() == 0) return;
-  const Index length = kernel.in.shape[kernel.axis];
+  const Index length = kernel.in.shape[kernel.axis], rows = kernel.in.numel() / length;
   with_number_type(std::max(kernel.in.dtype, kernel.out.dtype), [&]<class T>(T) {
+    // A piece's product may overflow where the running one, after a zero, does not. That would make a NaN.
+    const bool splits = length >= 128 && (kernel.op != ReduceOp::Prod || std::is_integral_v<T>);
+    const Index pieces = splits ? pieces_for<Device>(rows, length, 16) : 1;
     Staging staging(device.backend());
     T* out = staging.write<T>(with_last(kernel.out, kernel.axis));
     const T* in = staging.read<T>(with_last(kernel.in, kernel.axis));
+    Wide<T>* totals = pieces > 1 ? staging.scratch<Wide<T>>(rows * pieces) : nullptr;
     with_fold(kernel.op, [&]<class Op>(Op) {
-      device.for_each(kernel.in.numel() / length, 4 * length,
-                      CumulateBody<T, Op>{out, in, length, kernel.reverse});
+      const auto scan = [&](T* to) {
+        device.for_each(
+            rows * pieces, 4 * length / pieces,
+            CumulateBody<T, Op, ManyThreads<Device>>{to, totals, in, length, pieces, kernel.reverse});
+      };
+      if (pieces > 1) {
+        scan(nullptr);
+        const Array by_row = array_of(totals, {rows, pieces});
+        device.backend().launch(Cumulate{kernel.op, by_row, by_row, 1});
+      }
+      scan(out);
     });
     staging.finish();
   });

@@ -27,9 +27,21 @@ struct WindowAxis {
     while (taps.last >= in) taps.last -= dilation;
     return {least(taps.first, in - 1), greatest(taps.last, least(taps.first, in - 1))};
   }
+  /// The first and last outputs whose windows span input `i`. There may be none.
+  CULPRIT_BODY Taps over(Index i) const {
+    if (adaptive) return {i * out / in, ceil_div((i + 1) * out, in) - 1};
+    const Index latest = i + padding, earliest = latest - (size - 1) * dilation;
+    if (latest < 0) return {0, -1};
+    return {ceil_div(greatest<Index>(earliest, 0), stride), least(latest / stride, out - 1)};
+  }
+  /// Which element of the window of output `o` input `i` is, or -1 if dilation steps over it.
+  CULPRIT_BODY Index tap_at(Index o, Index i) const {
+    const Index distance = i - start(o);
+    return dilation == 1 ? distance : distance % dilation == 0 ? distance / dilation : -1;
+  }
 };
 
-/// A pixel of the output.
+/// A pixel, of the output unless it is said otherwise.
 struct Spot {
   Index z, y, x;
 };
@@ -65,6 +77,36 @@ struct Windows {
           f(tap++, line_inside && w >= 0 && w < x.in ? (d * y.in + h) * x.in + w : -1);
         }
       }
+    }
+  }
+
+  /// Calls f(tap, place) for each window that spans a pixel of the input, in row-major order. The place is
+  /// in the output's plane, and the tap is -1 if dilation steps over the pixel.
+  template <class F>
+  CULPRIT_BODY void each_window_over(Index pixel, F f) const {
+    const Spot at{pixel / x.in / y.in, pixel / x.in % y.in, pixel % x.in};
+    const Taps depth = z.over(at.z), height = y.over(at.y), width = x.over(at.x);
+    for (Index d = depth.first; d <= depth.last; ++d) {
+      for (Index h = height.first; h <= height.last; ++h) {
+        const Index plane = z.tap_at(d, at.z), line = y.tap_at(h, at.y);
+        for (Index w = width.first; w <= width.last; ++w) {
+          const Index column = x.tap_at(w, at.x);
+          const bool hit = plane >= 0 && line >= 0 && column >= 0;
+          f(hit ? (plane * y.size + line) * x.size + column : -1, (d * y.out + h) * x.out + w);
+        }
+      }
+    }
+  }
+
+  /// Calls f(place in the output's plane, pixel) for each window of the given line of the output that has
+  /// this tap inside the input.
+  template <class F>
+  CULPRIT_BODY void each_use_of_tap(Index tap, Index line, F f) const {
+    const Index d = z.start(line / y.out) + tap / x.size / y.size * z.dilation;
+    const Index h = y.start(line % y.out) + tap / x.size % y.size * y.dilation;
+    if (d < 0 || d >= z.in || h < 0 || h >= y.in) return;
+    for (Index o = 0, w = x.start(0) + tap % x.size * x.dilation; o < x.out && w < x.in; ++o, w += x.stride) {
+      if (w >= 0) f(line * x.out + o, (d * y.in + h) * x.in + w);
     }
   }
 

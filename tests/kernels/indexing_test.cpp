@@ -39,6 +39,17 @@ TEST_CASE("moving whole rows gives what moving elements does") {
   });
 }
 
+TEST_CASE("Scatter keeps its order along long lines, with negative and skipped indices") {
+  const ScatterOp op = GENERATE(ScatterOp::Assign, ScatterOp::Add, ScatterOp::Max);
+  const Dims index_shape = GENERATE(Dims{1, 300, 1}, Dims{2, 300, 9});
+  expect_agreement([&](Bench& bench) {
+    const Array table = bench.random({2, 40, 9});
+    bench.run(Scatter{op, table, bench.random({2, 300, 9}), bench.random(index_shape, -30, 30, DType::Int64),
+                      1, 3});
+    return std::vector{table};
+  });
+}
+
 TEST_CASE("Nonzero and SearchSorted") {
   Bench bench(DType::Float32, Strides::Reversed);
   const Array out = bench.blank({1, 3}, DType::Int64);

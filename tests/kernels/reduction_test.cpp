@@ -84,6 +84,44 @@ TEST_CASE("Cumulate runs either way") {
   CHECK(values_of(out) == Values{2, 2, 12, 4, 30, 6});
 }
 
+TEST_CASE("ArgReduce keeps those rules along a long axis") {
+  constexpr std::int64_t kLength = 9000;
+  Bench bench;
+  const Array in = bench.random({3, kLength}), values = bench.blank({3, 1});
+  const Array indices = bench.blank({3, 1}, DType::Int64);
+  const bool largest = GENERATE(true, false);
+  const double extreme = largest ? 7 : -7;
+  for (const std::int64_t place : {std::int64_t{5000}, kLength - 1, kLength + 3, 3 * kLength - 1})
+    set(in, place, extreme);
+  for (const std::int64_t place : {kLength + 4100, kLength + 8500}) set(in, place, kNaN);
+  bench.run(ArgReduce{values, indices, in, 1, largest});
+  expect_close(values_of(values), {extreme, kNaN, extreme});
+  CHECK(values_of(indices) == Values{5000, 4100, kLength - 1});
+}
+
+TEST_CASE("Cumulate carries its total along a long axis") {
+  const ReduceOp op = GENERATE(Sum, Max);
+  const bool reverse = GENERATE(false, true);
+  Bench bench;
+  const Array in = bench.random({5003, 2}), out = bench.blank(in.shape);
+  bench.run(Cumulate{op, out, in, 0, reverse});
+  Values expected = values_of(in);
+  if (reverse) std::ranges::reverse(expected);
+  for (std::size_t i = 2; i < expected.size(); ++i)
+    expected[i] = op == Sum ? expected[i - 2] + expected[i] : std::max(expected[i - 2], expected[i]);
+  if (reverse) std::ranges::reverse(expected);
+  CHECK(values_of(out) == expected);
+}
+
+TEST_CASE("a running product stays zero, however large the factors after it") {
+  Bench bench;
+  Values factors(1000, 1e30);
+  factors[0] = 0;
+  const Array out = bench.blank({1000});
+  bench.run(Cumulate{Prod, out, bench.of({1000}, factors), 0});
+  CHECK(values_of(out) == Values(1000, 0));
+}
+
 TEST_CASE("Sort orders long lines as a stable comparison sort does") {
   const DType dtype = GENERATE(DType::Float32, DType::Float64, DType::Int64);
   const bool descending = GENERATE(false, true);

@@ -59,6 +59,7 @@ TEST_CASE("fast convolutions agree with the reference") {
       {{2, 3, 11}, {5, 3, 4}, {2, 5, 11}, {{1}, {1}, {1}}},
       {{2, 3, 4}, {5, 3, 2}, {2, 5, 9}, {{1}, {3}, {1}}},
       {{1, 2, 4, 5, 5}, {3, 2, 2, 3, 3}, {1, 3, 3, 3, 2}, {{1, 2, 2}, {0, 1, 0}, {1, 1, 1}}},
+      {{2, 4, 5, 6, 7}, {6, 2, 2, 3, 2}, {2, 6, 3, 2, 3}, {{2, 1, 3}, {1, 1, 2}, {2, 3, 2}, 2}},
       {{0, 2, 4}, {3, 2, 2}, {0, 3, 3}, {{1}, {0}, {1}}},
   }));
   CAPTURE(to_string(shapes.in), to_string(shapes.weight));
@@ -112,6 +113,8 @@ TEST_CASE("pooling agrees with the reference, and its gradient is its transpose"
   const auto [window, pooled] =
       GENERATE(table<PoolWindow, Dims>({{{{2, 2}, {2, 2}, {0, 0}, {1, 1}}, {2, 19, 3, 2}},
                                         {{{3, 3}, {2, 1}, {1, 1}, {1, 1}}, {2, 19, 3, 5}},
+                                        {{{2, 2}, {3, 1}, {1, 0}, {2, 3}}, {2, 19, 2, 2}},
+                                        {{.adaptive = true}, {2, 19, 7, 8}},
                                         {{.adaptive = true}, {2, 19, 1, 1}},
                                         {{.adaptive = true}, {2, 19, 4, 2}}}));
   expect_agreement([window = window, pooled = pooled](Bench& bench) {

@@ -8,10 +8,14 @@ namespace {
 
 constexpr auto kMode = CUDNN_BATCHNORM_SPATIAL;
 
-/// Images only, and of no more samples than PyTorch trusts cuDNN with.
-bool suits_cudnn(const Array& in) {
-  constexpr std::int64_t kMostSamples = 65535;
-  return fits_cudnn(in.shape) && in.shape[0] <= kMostSamples && extent(in.shape, 2, in.rank()) > 1;
+Refusal why_unsuited(const auto& kernel) {
+  constexpr std::int64_t kMostSamples = 65535;  // As many as PyTorch trusts cuDNN with.
+  const Dims& shape = kernel.in.shape;
+  if (!kernel.training) return "it is in eval mode";
+  if (!fits_cudnn(shape)) return kUncountable;
+  if (extent(shape, 2, shape.size()) == 1) return "it has one value for each sample and channel";
+  if (shape[0] > kMostSamples) return "it has more than 65,535 samples";
+  return kernel.eps < CUDNN_BN_MIN_EPSILON ? "its eps is too small for cuDNN" : Refusal();
 }
 
 struct Layouts {
@@ -30,12 +34,9 @@ struct Layouts {
 
 }  // namespace
 
-bool Cudnn::run(const BatchNorm& kernel) {
-  const bool both_or_neither =
-      static_cast<bool>(kernel.running_mean) == static_cast<bool>(kernel.running_var);
-  if (!kernel.training || !both_or_neither || kernel.eps < CUDNN_BN_MIN_EPSILON || !suits_cudnn(kernel.in)) {
-    return false;
-  }
+Refusal Cudnn::attempt(const BatchNorm& kernel) {
+  if (const Refusal refusal = why_unsuited(kernel); !refusal.empty()) return refusal;
+  if (!kernel.running_mean != !kernel.running_var) return "it has only one running statistic";
   const Layouts layouts(kernel.in);
   Operands operands(queue_.backend, layouts.dtype);
   const Array in = operands.input(with_last(kernel.in, 1));
@@ -50,14 +51,14 @@ bool Cudnn::run(const BatchNorm& kernel) {
           handle_, kMode, Scalar(1, layouts.dtype), Scalar(0, layouts.dtype), layouts.image, in.data,
           layouts.image, out.data, layouts.per_channel, weight.data, bias.data, kernel.momentum,
           running_mean.data, running_var.data, kernel.eps, mean.data, inverse_std.data))) {
-    return false;
+    return kDeclined;
   }
   operands.finish();
-  return true;
+  return {};
 }
 
-bool Cudnn::run(const BatchNormBackward& kernel) {
-  if (!kernel.training || kernel.eps < CUDNN_BN_MIN_EPSILON || !suits_cudnn(kernel.in)) return false;
+Refusal Cudnn::attempt(const BatchNormBackward& kernel) {
+  if (const Refusal refusal = why_unsuited(kernel); !refusal.empty()) return refusal;
   const Layouts layouts(kernel.in);
   Operands operands(queue_.backend, layouts.dtype);
   const Array in = operands.input(with_last(kernel.in, 1));
@@ -73,10 +74,10 @@ bool Cudnn::run(const BatchNormBackward& kernel) {
                                                  layouts.image, grad_out.data, layouts.image, grad_in.data,
                                                  layouts.per_channel, weight.data, grad_weight.data,
                                                  grad_bias.data, kernel.eps, mean.data, inverse_std.data))) {
-    return false;
+    return kDeclined;
   }
   operands.finish();
-  return true;
+  return {};
 }
 
 }  // namespace culprit::kernels::cuda

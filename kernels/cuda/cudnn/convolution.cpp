@@ -1,17 +1,15 @@
 #include "kernels/portable/convolution.h"
 
+#include "kernels/cuda/cudnn/algorithms.h"
 #include "kernels/cuda/cudnn/cudnn.h"
 #include "kernels/cuda/cudnn/operands.h"
 #include "kernels/cuda/scalar.h"
+#include "kernels/gpu.h"
 
 namespace culprit::kernels::cuda {
 namespace {
 
-// These repeat bit for bit. They are also plain sums of products, whereas an FFT or Winograd's method
-// would spread one NaN over outputs that do not depend on it.
-constexpr auto kForward = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-constexpr auto kBackwardData = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
-constexpr auto kBackwardWeights = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
+constexpr Refusal kIndescribable = "cuDNN cannot describe its dtype, size or padding";
 
 /// cuDNN pads both ends alike. This is the input's shape once the zeros that only its far ends need are part
 /// of it, or nothing if no such shape gives this output.
@@ -27,16 +25,20 @@ std::optional<Dims> extended_shape(Dims in, const Dims& out, const Dims& weight,
   return in;
 }
 
+template <class Algorithm>
+Refusal why_none(const Choice<Algorithm>& choice) {
+  return choice.over_limit ? "cuDNN wants more than an eighth of the GPU's memory as workspace" : kDeclined;
+}
+
 }  // namespace
 
-struct ConvPlan {
+struct ConvPlan : ConvDescriptors {
   ConvPlan(DType type, cudnnTensorFormat_t format, bool tf32, const Dims& in_shape, const Dims& out_shape,
            const Dims& weight_shape, const ConvGeometry& geometry)
-      : dtype(type),
+      : ConvDescriptors{describe_image(type, in_shape, format), describe_image(type, out_shape, format)},
+        dtype(type),
         channels_last(format == CUDNN_TENSOR_NHWC),
-        extended(in_shape),
-        in(describe_image(type, in_shape, format)),
-        out(describe_image(type, out_shape, format)) {
+        extended(in_shape) {
     if (channels_last) std::rotate(extended.begin() + 1, extended.begin() + 2, extended.end());
     const std::vector<int> sizes = image_shape(weight_shape);
     const int rank = static_cast<int>(sizes.size());
@@ -57,25 +59,13 @@ struct ConvPlan {
     if (bias) backend.launch(Map{MapOp::Add, by_pixel, by_pixel, bias});
   }
 
-  /// The workspace of one direction, which is asked for on first use.
-  struct Workspace {
-    std::optional<bool> usable;
-    std::size_t bytes = 0;
-
-    bool prepare(auto query) {
-      if (!usable) usable = supported(query(&bytes));
-      return *usable;
-    }
-  };
-
   DType dtype;
   bool channels_last;
   Dims extended;  ///< The input's shape for cuDNN, arranged.
-  TensorDescriptor in, out;
-  Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> weight{cudnnCreateFilterDescriptor};
-  Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> convolution{
-      cudnnCreateConvolutionDescriptor};
-  Workspace forward, backward_data, backward_weights;
+  // Each is chosen on first use.
+  std::optional<Choice<cudnnConvolutionFwdAlgo_t>> forward;
+  std::optional<Choice<cudnnConvolutionBwdDataAlgo_t>> backward_data;
+  std::optional<Choice<cudnnConvolutionBwdFilterAlgo_t>> backward_weights;
 };
 
 ConvPlan* Cudnn::plan_for(const Array& in, const Array& out, const Array& weight,
@@ -94,75 +84,84 @@ ConvPlan* Cudnn::plan_for(const Array& in, const Array& out, const Array& weight
   });
 }
 
-bool Cudnn::convolve(const Conv& kernel, cudnnTensorFormat_t format) {
+void Cudnn::require_convolutions() {
+  const Array image = contiguous_array(nullptr, DType::Float32, {2, 8, 8, 8});
+  const Array weight = contiguous_array(nullptr, DType::Float32, {8, 8, 3, 3});
+  ConvPlan& plan = *plan_for(image, image, weight, {{1, 1}, {1, 1}, {1, 1}}, CUDNN_TENSOR_NCHW);
+  if (!plan.forward) plan.forward = choose_forward(handle_, plan, queue_.workspace_limit);
+  if (plan.forward->algorithm) return;
+  throw GpuUnavailable("cuDNN does not work here: it declines even a 3x3 convolution in float32");
+}
+
+Refusal Cudnn::attempt(const Conv& kernel, cudnnTensorFormat_t format) {
   ConvPlan* plan = plan_for(kernel.in, kernel.out, kernel.weight, kernel.geometry, format);
-  const auto query = [&](std::size_t* bytes) {
-    return cudnnGetConvolutionForwardWorkspaceSize(handle_, plan->in, plan->weight, plan->convolution,
-                                                   plan->out, kForward, bytes);
-  };
-  if (plan == nullptr || !plan->forward.prepare(query)) return false;
+  if (plan == nullptr) return kIndescribable;
+  if (!plan->forward) plan->forward = choose_forward(handle_, *plan, queue_.workspace_limit);
+  const auto choice = *plan->forward;
+  if (!choice.algorithm) return why_none(choice);
 
   Operands operands(queue_.backend, plan->dtype);
   const Array in = operands.input(plan->arranged(kernel.in), plan->extended);
   const Array weight = operands.input(plan->arranged(kernel.weight));
   const Array out = operands.output(plan->arranged(kernel.out));
-  const std::size_t bytes = plan->forward.bytes;
+  const std::size_t bytes = choice.workspace;
   if (!supported(cudnnConvolutionForward(handle_, Scalar(1, plan->dtype), plan->in, in.data, plan->weight,
-                                         weight.data, plan->convolution, kForward, operands.bytes(bytes).data,
-                                         bytes, Scalar(0, plan->dtype), plan->out, out.data))) {
-    return false;
+                                         weight.data, plan->convolution, *choice.algorithm,
+                                         operands.bytes(bytes).data, bytes, Scalar(0, plan->dtype), plan->out,
+                                         out.data))) {
+    return kDeclined;
   }
   plan->add_bias(queue_.backend, out, kernel.bias);
   operands.finish();
-  return true;
+  return {};
 }
 
-bool Cudnn::convolve(const ConvBackwardData& kernel, cudnnTensorFormat_t format) {
+Refusal Cudnn::attempt(const ConvBackwardData& kernel, cudnnTensorFormat_t format) {
   ConvPlan* plan = plan_for(kernel.grad_in, kernel.grad_out, kernel.weight, kernel.geometry, format);
-  const auto query = [&](std::size_t* bytes) {
-    return cudnnGetConvolutionBackwardDataWorkspaceSize(handle_, plan->weight, plan->out, plan->convolution,
-                                                        plan->in, kBackwardData, bytes);
-  };
-  if (plan == nullptr || !plan->backward_data.prepare(query)) return false;
+  if (plan == nullptr) return kIndescribable;
+  if (!plan->backward_data)
+    plan->backward_data = choose_backward_data(handle_, *plan, queue_.workspace_limit);
+  const auto choice = *plan->backward_data;
+  if (!choice.algorithm) return why_none(choice);
 
   Operands operands(queue_.backend, plan->dtype);
   const Array weight = operands.input(plan->arranged(kernel.weight));
   const Array grad_out = operands.input(plan->arranged(kernel.grad_out));
   const Array grad_in = operands.output(plan->arranged(kernel.grad_in), plan->extended);
-  const std::size_t bytes = plan->backward_data.bytes;
+  const std::size_t bytes = choice.workspace;
   if (!supported(cudnnConvolutionBackwardData(handle_, Scalar(1, plan->dtype), plan->weight, weight.data,
-                                              plan->out, grad_out.data, plan->convolution, kBackwardData,
+                                              plan->out, grad_out.data, plan->convolution, *choice.algorithm,
                                               operands.bytes(bytes).data, bytes, Scalar(0, plan->dtype),
                                               plan->in, grad_in.data))) {
-    return false;
+    return kDeclined;
   }
   plan->add_bias(queue_.backend, grad_in, kernel.bias);
   operands.finish();
-  return true;
+  return {};
 }
 
-bool Cudnn::convolve(const ConvBackwardWeights& kernel, cudnnTensorFormat_t format) {
+Refusal Cudnn::attempt(const ConvBackwardWeights& kernel, cudnnTensorFormat_t format) {
   ConvPlan* plan = plan_for(kernel.in, kernel.grad_out, kernel.grad_weight, kernel.geometry, format);
-  const auto query = [&](std::size_t* bytes) {
-    return cudnnGetConvolutionBackwardFilterWorkspaceSize(handle_, plan->in, plan->out, plan->convolution,
-                                                          plan->weight, kBackwardWeights, bytes);
-  };
-  if (plan == nullptr || !plan->backward_weights.prepare(query)) return false;
+  if (plan == nullptr) return kIndescribable;
+  if (!plan->backward_weights)
+    plan->backward_weights = choose_backward_weights(handle_, *plan, queue_.workspace_limit);
+  const auto choice = *plan->backward_weights;
+  if (!choice.algorithm) return why_none(choice);
 
   Operands operands(queue_.backend, plan->dtype);
   const Array in = operands.input(plan->arranged(kernel.in), plan->extended);
   const Array grad_out = operands.input(plan->arranged(kernel.grad_out));
   const Array grad_weight = operands.output(plan->arranged(kernel.grad_weight));
-  const std::size_t bytes = plan->backward_weights.bytes;
+  const std::size_t bytes = choice.workspace;
   if (!supported(cudnnConvolutionBackwardFilter(handle_, Scalar(1, plan->dtype), plan->in, in.data, plan->out,
-                                                grad_out.data, plan->convolution, kBackwardWeights,
+                                                grad_out.data, plan->convolution, *choice.algorithm,
                                                 operands.bytes(bytes).data, bytes, Scalar(0, plan->dtype),
                                                 plan->weight, grad_weight.data))) {
-    return false;
+    return kDeclined;
   }
   portable::reduce_to_bias(queue_.backend, kernel);
   operands.finish();
-  return true;
+  return {};
 }
 
 }  // namespace culprit::kernels::cuda

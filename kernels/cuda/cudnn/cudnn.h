@@ -10,22 +10,36 @@ namespace culprit::kernels::cuda {
 struct ConvPlan;
 struct RnnPlan;
 
-/// The kernels that cuDNN serves. Each `run` returns false, with its outputs still to be written, for a
-/// case that cuDNN lacks or would answer differently from the CPU; our own kernel then takes it.
+/// Why cuDNN has not done some work, whose outputs are then still to be written. Empty if it has.
+using Refusal = std::string_view;
+
+inline constexpr Refusal kDeclined = "cuDNN declines this shape";
+inline constexpr Refusal kUncountable = "an array is empty, or too large for cuDNN";
+
+/// The kernels that cuDNN serves. Each `run` returns false, and notes a Fallback, for a case that cuDNN lacks
+/// or would answer differently from the CPU; our own kernel then takes it. A broken cuDNN throws.
 ///
-/// Max pooling is always such a case: cuDNN gives no indices, from which our backward works.
+/// Max pooling is not among them: cuDNN gives no indices, from which our backward works.
 class Cudnn {
  public:
   explicit Cudnn(const Queue& queue);
 
-  bool run(const Conv& kernel) { return convolve_in_any_format(kernel); }
-  bool run(const ConvBackwardData& kernel) { return convolve_in_any_format(kernel); }
-  bool run(const ConvBackwardWeights& kernel) { return convolve_in_any_format(kernel); }
-  bool run(const AvgPool& kernel);
-  bool run(const BatchNorm& kernel);
-  bool run(const BatchNormBackward& kernel);
-  bool run(const Rnn& kernel);
-  bool run(const RnnBackward& kernel);
+  bool run(const Conv& kernel) { return served("convolution", kernel.in, in_any_format(kernel)); }
+  bool run(const ConvBackwardData& kernel) {
+    return served("a convolution's input gradient", kernel.grad_in, in_any_format(kernel));
+  }
+  bool run(const ConvBackwardWeights& kernel) {
+    return served("a convolution's weight gradient", kernel.in, in_any_format(kernel));
+  }
+  bool run(const AvgPool& kernel) { return served("average pooling", kernel.in, attempt(kernel)); }
+  bool run(const BatchNorm& kernel) { return served("batch norm", kernel.in, attempt(kernel)); }
+  bool run(const BatchNormBackward& kernel) { return served("batch norm", kernel.in, attempt(kernel)); }
+  bool run(const Rnn& kernel) { return served("a recurrent layer", kernel.layer.in, attempt(kernel)); }
+  bool run(const RnnBackward& kernel) {
+    return served("a recurrent layer", kernel.layer.in, attempt(kernel));
+  }
+
+  std::vector<Fallback> take_fallbacks() { return std::exchange(fallbacks_, {}); }
 
   /// 0 if cuDNN would not run such a layer.
   std::size_t reserve_bytes(const RnnLayer& layer);
@@ -50,13 +64,26 @@ class Cudnn {
     std::map<Key, std::shared_ptr<Plan>> plans_;
   };
 
+  bool served(std::string_view work, const Array& in, Refusal refusal);
+
+  Refusal attempt(const AvgPool& kernel);
+  Refusal attempt(const BatchNorm& kernel);
+  Refusal attempt(const BatchNormBackward& kernel);
+  Refusal attempt(const Rnn& kernel);
+  Refusal attempt(const RnnBackward& kernel);
+
   /// Channels-last is how the engine keeps images, but cuDNN covers more cases channels-first.
-  bool convolve_in_any_format(const auto& kernel) {
-    return convolve(kernel, CUDNN_TENSOR_NHWC) || convolve(kernel, CUDNN_TENSOR_NCHW);
+  Refusal in_any_format(const auto& kernel) {
+    if (attempt(kernel, CUDNN_TENSOR_NHWC).empty()) return {};
+    const Refusal refusal = attempt(kernel, CUDNN_TENSOR_NCHW);
+    if (refusal == kDeclined) require_convolutions();
+    return refusal;
   }
-  bool convolve(const Conv& kernel, cudnnTensorFormat_t format);
-  bool convolve(const ConvBackwardData& kernel, cudnnTensorFormat_t format);
-  bool convolve(const ConvBackwardWeights& kernel, cudnnTensorFormat_t format);
+  Refusal attempt(const Conv& kernel, cudnnTensorFormat_t format);
+  Refusal attempt(const ConvBackwardData& kernel, cudnnTensorFormat_t format);
+  Refusal attempt(const ConvBackwardWeights& kernel, cudnnTensorFormat_t format);
+  /// Throws GpuUnavailable if cuDNN declines even the commonest convolution.
+  void require_convolutions();
 
   ConvPlan* plan_for(const Array& in, const Array& out, const Array& weight, const ConvGeometry& geometry,
                      cudnnTensorFormat_t format);
@@ -67,6 +94,7 @@ class Cudnn {
   DropoutDescriptor no_dropout_{cudnnCreateDropoutDescriptor};
   Plans<ConvPlan> convolutions_;
   Plans<RnnPlan> rnns_;
+  std::vector<Fallback> fallbacks_;
 };
 
 }  // namespace culprit::kernels::cuda

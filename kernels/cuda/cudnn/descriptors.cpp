@@ -35,7 +35,8 @@ bool fits_cudnn(const Dims& shape) {
 }
 
 bool supported(cudnnStatus_t result, Caller where) {
-  if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED) return false;
+  if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED && !means_broken_cudnn(result))
+    return false;
   check(result, where);
   return true;
 }

@@ -25,14 +25,14 @@ std::optional<PoolWindow> regular_window(PoolWindow window, const Dims& original
 
 }  // namespace
 
-bool Cudnn::run(const AvgPool& kernel) {
+Refusal Cudnn::attempt(const AvgPool& kernel) {
   const Dims& original = (kernel.backward ? kernel.out : kernel.in).shape;
   const Dims& pooled = (kernel.backward ? kernel.in : kernel.out).shape;
-  if (!is_floating(kernel.in.dtype) || kernel.divisor != 0 || !fits_cudnn(original) || !fits_cudnn(pooled)) {
-    return false;
-  }
+  if (!is_floating(kernel.in.dtype)) return "its values are integers";
+  if (kernel.divisor != 0) return "it has a divisor_override";
+  if (!fits_cudnn(original) || !fits_cudnn(pooled)) return kUncountable;
   const std::optional<PoolWindow> window = regular_window(kernel.window, original, pooled);
-  if (!window) return false;
+  if (!window) return "its windows are uneven, or overhang the edge";
 
   const Owned<cudnnPoolingDescriptor_t, cudnnDestroyPoolingDescriptor> pooling(cudnnCreatePoolingDescriptor);
   const std::vector<int> size = spatial_values(window->size, 1);
@@ -55,9 +55,9 @@ bool Cudnn::run(const AvgPool& kernel) {
       kernel.backward ? cudnnPoolingBackward(handle_, pooling, one, in_layout, in, in_layout, in, out_layout,
                                              operands.scratch(original).data, zero, out_layout, out)
                       : cudnnPoolingForward(handle_, pooling, one, in_layout, in, zero, out_layout, out);
-  if (!supported(result)) return false;
+  if (!supported(result)) return kDeclined;
   operands.finish();
-  return true;
+  return {};
 }
 
 }  // namespace culprit::kernels::cuda

@@ -15,12 +15,18 @@ RnnDataDescriptor describe_sequence(DType dtype, int steps, int batch, int width
   return descriptor;
 }
 
-bool suits_cudnn(const RnnLayer& layer) {
+Refusal why_unsuited(const RnnLayer& layer) {
   constexpr std::int64_t kMostSteps = 65535;
   const Dims& in = layer.in.shape;
-  // cuDNN's ReLU may swallow a NaN.
-  return layer.cell != RnnCell::Relu && in[0] <= kMostSteps && fits_cudnn(in) &&
-         fits_cudnn({in[0], in[1], layer.weight_hh.shape[0]});
+  if (layer.cell == RnnCell::Relu) return "cuDNN's ReLU may swallow a NaN";
+  if (in[0] > kMostSteps) return "it has more than 65,535 steps";
+  return fits_cudnn(in) && fits_cudnn({in[0], in[1], layer.weight_hh.shape[0]}) ? Refusal() : kUncountable;
+}
+
+/// Of a layer that has no plan, or has lengths.
+Refusal why_refused(const RnnLayer& layer) {
+  if (layer.lengths) return "its sequences are packed";
+  return why_unsuited(layer).empty() ? kDeclined : why_unsuited(layer);
 }
 
 cudnnRNNMode_t mode_of(RnnCell cell) {
@@ -128,7 +134,7 @@ struct RnnPlan {
 };
 
 RnnPlan* Cudnn::plan_for(const RnnLayer& layer) {
-  if (!suits_cudnn(layer)) return nullptr;
+  if (!why_unsuited(layer).empty()) return nullptr;
   const Dims& in = layer.in.shape;
   const std::int64_t width = layer.weight_hh.shape[0];
   const Plans<RnnPlan>::Key key = {static_cast<std::int64_t>(layer.cell),
@@ -155,10 +161,10 @@ std::size_t Cudnn::reserve_bytes(const RnnLayer& layer) {
 // The backward reads the reserve that the forward wrote, so both must make the same choice of kernel.
 // Neither takes `lengths`, which cuDNN wants on the host, where getting them would cost a wait.
 
-bool Cudnn::run(const Rnn& kernel) {
+Refusal Cudnn::attempt(const Rnn& kernel) {
   const RnnLayer& layer = kernel.layer;
   const RnnPlan* plan = layer.lengths ? nullptr : plan_for(layer);
-  if (plan == nullptr) return false;
+  if (plan == nullptr) return why_refused(layer);
 
   Sequences operands(queue_.backend, plan->dtype, layer);
   const Array weights = plan->pack_weights(handle_, queue_.backend, operands, layer);
@@ -171,13 +177,13 @@ bool Cudnn::run(const Rnn& kernel) {
                         operands.bytes(plan->work_bytes).data, plan->reserve_bytes, kernel.reserve.data));
   operands.write(kernel.out, out);
   operands.finish();
-  return true;
+  return {};
 }
 
-bool Cudnn::run(const RnnBackward& kernel) {
+Refusal Cudnn::attempt(const RnnBackward& kernel) {
   const RnnLayer& layer = kernel.layer;
   const RnnPlan* plan = layer.lengths ? nullptr : plan_for(layer);
-  if (plan == nullptr) return false;
+  if (plan == nullptr) return why_refused(layer);
 
   Backend& backend = queue_.backend;
   Sequences operands(backend, plan->dtype, layer);
@@ -204,7 +210,7 @@ bool Cudnn::run(const RnnBackward& kernel) {
   operands.write(kernel.grad_in, grad_in);
   operands.finish();
   if (!kernel.grad_weight_ih && !kernel.grad_weight_hh && !kernel.grad_bias_ih && !kernel.grad_bias_hh)
-    return true;
+    return {};
 
   const Array gradients = plan->weight_space(operands);
   check(cudnnRNNBackwardWeights_v8(handle_, plan->rnn, CUDNN_WGRAD_MODE_ADD, nullptr, plan->in, in.data,
@@ -215,7 +221,7 @@ bool Cudnn::run(const RnnBackward& kernel) {
       gradients, [&](const Array& ours, const Array& theirs) {
         backend.launch(Copy{ours, theirs});
       });
-  return true;
+  return {};
 }
 
 }  // namespace culprit::kernels::cuda

@@ -54,17 +54,24 @@ CUresult drain() {
   return state.sticky = state.unnoticed;
 }
 
+CUfunction handle_of(const char* kernel) { return reinterpret_cast<CUfunction>(const_cast<char*>(kernel)); }
+
 /// Reading it crashes, as reading the name of anything but a kernel's launch may.
 const char* const kGarbage = reinterpret_cast<const char*>(1);  // NOLINT(performance-no-int-to-ptr)
 
 }  // namespace
+
+std::vector<std::int64_t>* dry_run = nullptr;
 
 void start() {
   state = {};
   if (const char* path = std::getenv("CUDA_INJECTION64_PATH")) {
     reinterpret_cast<int (*)()>(dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
   }
-  const std::string cubin = read_bytes(beside_tests("../tests/cubins/traps_sm_75.cubin"));  // Also from bin/.
+  Dl_info self{};
+  dladdr(&state, &self);
+  const std::string cubin =
+      read_bytes(std::filesystem::path(self.dli_fname).parent_path() / "../cubins/traps_sm_75.cubin");
   if (cubin.empty()) std::abort();
   CUpti_ModuleResourceData module{.cubinSize = cubin.size(), .pCubin = cubin.data()};
   const CUpti_ResourceData resource{.resourceDescriptor = &module};
@@ -72,13 +79,13 @@ void start() {
 }
 
 void launch(const char* kernel, CUresult outcome, CUstream stream) {
-  const cuLaunchKernel_params parameters{.hStream = stream};
+  const cuLaunchKernel_params parameters{.f = handle_of(kernel), .hStream = stream};
   call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &parameters, kernel, [&] { return enqueue(kernel, outcome); });
 }
 
 void launch_per_thread(const char* kernel) {
   const CUlaunchConfig config{};
-  const cuLaunchKernelEx_ptsz_params parameters{.config = &config};
+  const cuLaunchKernelEx_ptsz_params parameters{.config = &config, .f = handle_of(kernel)};
   call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz, &parameters, kernel,
        [&] { return enqueue(kernel, CUDA_SUCCESS); });
 }

@@ -12,6 +12,7 @@ namespace culprit::testing::driver {
 /// Starts afresh, loads the injection library if one is named, and then the fixtures' module.
 void start();
 
+/// The address of the name serves as the kernel's handle.
 void launch(const char* kernel, CUresult outcome = CUDA_SUCCESS, CUstream stream = nullptr);
 /// Through cuLaunchKernelEx, in a program whose default stream is per thread.
 void launch_per_thread(const char* kernel);
@@ -20,6 +21,9 @@ void begin_capture(CUstream stream);
 CUresult end_capture(CUstream stream);
 void launch_graph(CUresult outcome);
 CUresult wait_for_context();
+
+/// While this is set, the simulated GPU does not run culprit's own kernels, and adds each one's blocks to it.
+extern std::vector<std::int64_t>* dry_run;
 
 /// The trap that a wait has noticed, if any.
 CUresult sticky_error();

@@ -26,18 +26,18 @@ Array culprit::testing::simulator::array_of(cudnnTensorDescriptor_t descriptor, 
   return {const_cast<void*>(data), dtype_of(type), {shape, shape + rank}, {strides, strides + rank}};
 }
 
+void culprit::testing::simulator::require_shape(cudnnTensorDescriptor_t descriptor, const int* shape) {
+  const Dims given = array_of(descriptor, nullptr).shape;
+  require(given.size() >= 4 && std::equal(given.begin(), given.end(), shape), "an output has cuDNN's shape");
+}
+
 namespace {
 
-constexpr std::size_t kWorkspace = 100;
+constexpr std::string_view kFirstThatSuits = "the algorithm is the first that is plain, repeats and fits";
 
 void require_plain_blend(const void* alpha, const void* beta, cudnnTensorDescriptor_t result) {
   const DType dtype = array_of(result, nullptr).dtype;
   require(scalar_at(alpha, dtype) == 1 && scalar_at(beta, dtype) == 0, "a result is overwritten");
-}
-
-void require_shape(cudnnTensorDescriptor_t descriptor, const int* shape) {
-  const Dims given = array_of(descriptor, nullptr).shape;
-  require(given.size() >= 4 && std::equal(given.begin(), given.end(), shape), "an output has cuDNN's shape");
 }
 
 Array filter_of(cudnnFilterDescriptor_t descriptor, const void* data) {
@@ -59,19 +59,6 @@ ConvGeometry geometry_of(cudnnConvolutionDescriptor_t descriptor) {
   succeed(cudnnGetConvolutionGroupCount(descriptor, &groups));
   require(mode == CUDNN_CROSS_CORRELATION && arithmetic != CUDNN_DATA_HALF, "a convolution is PyTorch's");
   return {{stride, stride + axes}, {padding, padding + axes}, {dilation, dilation + axes}, groups};
-}
-
-/// With three spatial axes it declines channels-last memory and float64, to test the module's ways round.
-cudnnStatus_t plan_convolution(cudnnTensorDescriptor_t in, cudnnFilterDescriptor_t filter,
-                               cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t out,
-                               size_t* workspace) {
-  const Array image = array_of(in, nullptr);
-  int shape[kMaxRank];
-  succeed(cudnnGetConvolutionNdForwardOutputDim(convolution, in, filter, image.rank(), shape));
-  require_shape(out, shape);
-  *workspace = kWorkspace;
-  const bool declined = image.rank() == 5 && (image.dtype == DType::Float64 || !is_contiguous(image));
-  return declined ? CUDNN_STATUS_NOT_SUPPORTED_LAYOUT : CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t convolve(const Kernel& kernel, size_t workspace) {
@@ -107,36 +94,13 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t /*handle*/, cudaStream_t /*stream*/) 
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, cudnnTensorDescriptor_t x,
-                                                      cudnnFilterDescriptor_t w,
-                                                      cudnnConvolutionDescriptor_t convolution,
-                                                      cudnnTensorDescriptor_t y, cudnnConvolutionFwdAlgo_t,
-                                                      size_t* bytes) {
-  return plan_convolution(x, w, convolution, y, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, cudnnFilterDescriptor_t w,
-                                                           cudnnTensorDescriptor_t dy,
-                                                           cudnnConvolutionDescriptor_t convolution,
-                                                           cudnnTensorDescriptor_t dx,
-                                                           cudnnConvolutionBwdDataAlgo_t, size_t* bytes) {
-  return plan_convolution(dx, w, convolution, dy, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, cudnnTensorDescriptor_t x,
-                                                             cudnnTensorDescriptor_t dy,
-                                                             cudnnConvolutionDescriptor_t convolution,
-                                                             cudnnFilterDescriptor_t dw,
-                                                             cudnnConvolutionBwdFilterAlgo_t, size_t* bytes) {
-  return plan_convolution(x, dw, convolution, dy, bytes);
-}
-
 cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t, const void* alpha, cudnnTensorDescriptor_t x_layout,
                                       const void* x, cudnnFilterDescriptor_t w_layout, const void* w,
-                                      cudnnConvolutionDescriptor_t convolution, cudnnConvolutionFwdAlgo_t,
-                                      void*, size_t workspace, const void* beta,
-                                      cudnnTensorDescriptor_t y_layout, void* y) {
+                                      cudnnConvolutionDescriptor_t convolution,
+                                      cudnnConvolutionFwdAlgo_t algorithm, void*, size_t workspace,
+                                      const void* beta, cudnnTensorDescriptor_t y_layout, void* y) {
   require_plain_blend(alpha, beta, y_layout);
+  require(algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, kFirstThatSuits);
   return convolve(
       Conv{
           array_of(y_layout, y), array_of(x_layout, x), filter_of(w_layout, w), {}, geometry_of(convolution)},
@@ -146,9 +110,10 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t, const void* alpha, cudnnTen
 cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t, const void* alpha, cudnnFilterDescriptor_t w_layout,
                                            const void* w, cudnnTensorDescriptor_t dy_layout, const void* dy,
                                            cudnnConvolutionDescriptor_t convolution,
-                                           cudnnConvolutionBwdDataAlgo_t, void*, size_t workspace,
+                                           cudnnConvolutionBwdDataAlgo_t algorithm, void*, size_t workspace,
                                            const void* beta, cudnnTensorDescriptor_t dx_layout, void* dx) {
   require_plain_blend(alpha, beta, dx_layout);
+  require(algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, kFirstThatSuits);
   return convolve(ConvBackwardData{array_of(dx_layout, dx),
                                    array_of(dy_layout, dy),
                                    filter_of(w_layout, w),
@@ -161,9 +126,11 @@ cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t, const void* alpha,
                                              cudnnTensorDescriptor_t x_layout, const void* x,
                                              cudnnTensorDescriptor_t dy_layout, const void* dy,
                                              cudnnConvolutionDescriptor_t convolution,
-                                             cudnnConvolutionBwdFilterAlgo_t, void*, size_t workspace,
-                                             const void* beta, cudnnFilterDescriptor_t dw_layout, void* dw) {
+                                             cudnnConvolutionBwdFilterAlgo_t algorithm, void*,
+                                             size_t workspace, const void* beta,
+                                             cudnnFilterDescriptor_t dw_layout, void* dw) {
   require_plain_blend(alpha, beta, x_layout);
+  require(algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, kFirstThatSuits);
   return convolve(ConvBackwardWeights{filter_of(dw_layout, dw),
                                       {},
                                       array_of(dy_layout, dy),

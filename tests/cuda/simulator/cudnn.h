@@ -7,8 +7,11 @@
 
 namespace culprit::testing::simulator {
 
+inline constexpr std::size_t kWorkspace = 100;
+
 void succeed(cudnnStatus_t result);
 kernels::DType dtype_of(cudnnDataType_t type);
 kernels::Array array_of(cudnnTensorDescriptor_t descriptor, const void* data);
+void require_shape(cudnnTensorDescriptor_t descriptor, const int* shape);
 
 }  // namespace culprit::testing::simulator

@@ -4,6 +4,7 @@
 // have read the manuals right, nor anything about timing.
 //
 // FAKE_GPU_FAULT spoils the third matrix product and those after it: `assert`, `address`, or `wrong`.
+// FAKE_CUDNN_FAULT is one of those listed in cudnn_algorithms.cpp.
 #pragma once
 
 #include <cuda_runtime_api.h>

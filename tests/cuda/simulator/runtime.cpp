@@ -175,11 +175,9 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 // What the module sets aside at its start stays outside the arena, whose every page makes a launch slower.
 cudaError_t cudaMalloc(void** memory, size_t bytes) { return cudaMallocHost(memory, bytes); }
 cudaError_t cudaFree(void* memory) { return cudaFreeHost(memory); }
-cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
-  return cudaMallocHost(memory, bytes);
-}
 cudaError_t cudaMallocHost(void** memory, size_t bytes) {
   *memory = std::malloc(bytes);
+  std::memset(*memory, 0x55, std::min(bytes, kAlignment));  // Flags must not count on zeros.
   return cudaSuccess;
 }
 cudaError_t cudaFreeHost(void* memory) {

@@ -141,6 +141,7 @@ class Probed final : public ProbedBackend {
     const Span span(timeline_, "read the flags");
     return catching_traps([&] { return inner_->take_non_finite_flag(); });
   }
+  std::vector<kernels::Fallback> take_fallbacks() override { return inner_->take_fallbacks(); }
 
  private:
   void subscribe(cupti::Sync sync) {
@@ -160,6 +161,8 @@ class Probed final : public ProbedBackend {
     } catch (const kernels::DeviceFault& fault) {
       trapped_ = true;
       throw explain(fault, sole_suspect);
+    } catch (const kernels::GpuUnavailable& error) {
+      throw InputError(error.what(), "see `culprit doctor`, or use --device cpu");
     }
   }
 
@@ -206,6 +209,11 @@ std::unique_ptr<ProbedBackend> open_probed_cpu(int threads, const std::string& w
 
 std::unique_ptr<ProbedBackend> open_probed_gpu(const GpuProbeOptions& options, Timeline* timeline) {
   return std::make_unique<Probed>(options, timeline);
+}
+
+std::string describe(const kernels::Fallback& fallback) {
+  return fmt::format("{} on {} ran in a portable kernel, not in cuDNN: {}", fallback.work, fallback.input,
+                     fallback.reason);
 }
 
 const std::string& kernel_name(const kernels::Kernel& kernel) {

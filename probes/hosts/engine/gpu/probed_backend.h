@@ -46,6 +46,9 @@ std::unique_ptr<ProbedBackend> open_probed_cpu(int threads, const std::string& w
 /// Goes on without CUPTI if that cannot be had. Throws kernels::GpuUnavailable.
 std::unique_ptr<ProbedBackend> open_probed_gpu(const GpuProbeOptions& options, Timeline* timeline);
 
+/// A sentence without its full stop.
+std::string describe(const kernels::Fallback& fallback);
+
 /// "MatMul"
 const std::string& kernel_name(const kernels::Kernel& kernel);
 

@@ -7,6 +7,7 @@
 #include "engine/lang/examples.h"
 #include "engine/ops/op.h"
 #include "kernels/portable/staging.h"
+#include "probes/hosts/engine/gpu/probed_backend.h"
 
 namespace culprit::probes {
 namespace {
@@ -56,6 +57,8 @@ std::optional<std::string> difference(const ExampleOutcome& got, const ExampleOu
   return std::nullopt;
 }
 
+constexpr std::string_view kPlainConvolution = "F.conv2d(x_2x8x9x9, w_16x8x3x3, b_16, padding=1)";
+
 // Two steps on a layer, so that the second one reads the optimizer's state.
 #define CULPRIT_TWO_STEPS(optimizer, options)                                          \
   "net = nn.Linear(4, 3); opt = optim." #optimizer "(net.parameters(), lr=0.1" options \
@@ -67,7 +70,7 @@ std::optional<std::string> difference(const ExampleOutcome& got, const ExampleOu
 std::vector<KernelFamily> core_families() {
   const std::vector<std::string_view> products = {"F.linear(x_33x70, w_20x70, b_20)",
                                                   "x_2x5x3x8.transpose(1, 2) @ y_2x5x3x8.permute(0, 2, 3, 1)",
-                                                  "F.conv2d(x_2x8x9x9, w_16x8x3x3, b_16, padding=1)"};
+                                                  kPlainConvolution};
   return {
       {"elementwise",
        {"(x_70x40 * y_40 + p_70x1.log()).tanh()", "torch.where(m, x, torch.arange(4.0)).t().contiguous()",
@@ -129,6 +132,19 @@ std::vector<std::string> compare_backends(const KernelFamily& family, kernels::B
     if (failure) failures.push_back(fmt::format("{}: {}", example, *failure));
   }
   return failures;
+}
+
+std::optional<std::string> check_library_convolution(kernels::Backend& tested) {
+  tested.take_fallbacks();
+  try {
+    engine::ops::run_example(kPlainConvolution,
+                             engine::ops::example_operands(kPlainConvolution, DType::Float32), tested);
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  const std::vector<kernels::Fallback> fallbacks = tested.take_fallbacks();
+  if (fallbacks.empty()) return std::nullopt;
+  return describe(fallbacks.front());
 }
 
 std::optional<std::string> check_flags(kernels::Backend& tested) {

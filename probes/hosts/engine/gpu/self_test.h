@@ -20,6 +20,9 @@ KernelFamily all_ops_family();
 std::vector<std::string> compare_backends(const KernelFamily& family, kernels::Backend& tested,
                                           kernels::Backend& reference);
 
+/// What is wrong, if any pass of a 3x3 convolution in float32 falls back to a portable kernel.
+std::optional<std::string> check_library_convolution(kernels::Backend& tested);
+
 /// What is wrong, if the backend does not report a bad index and a NaN that are planted for it.
 std::optional<std::string> check_flags(kernels::Backend& tested);
 
