@@ -24,8 +24,9 @@ endif()
 if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
   set(CULPRIT_HAS_CUDA ON)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "The CUDA compiler")
-  # Machine code for two generations. The driver compiles their PTX for those between and after them.
-  set(CMAKE_CUDA_ARCHITECTURES 75 90 CACHE STRING "The GPUs to build for")
+  # Machine code for 8.0 also runs on 8.6 and 8.9, the RTX 30 and 40 series. For other GPUs the driver compiles
+  # PTX, which must be older than they are: that of 12.0 would not do for a B200.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 120-real CACHE STRING "The GPUs to build for")
   enable_language(CUDA)
   # CMake 3.25 does not know that nvcc speaks C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
