@@ -1,6 +1,8 @@
 """Choosing a device, doctor, traps and traces, on the simulated GPU of tests/cuda/simulator."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from conftest import EXECUTABLE, HEALTHY_STEP, culprit, read_report, write_confi
 
 FAKES = EXECUTABLE.parents[1] / "tests/fakes"
 BAD_LABEL_STEP = ["loss = F.cross_entropy(model(x), (y[:, 0] * 0 + step).long())", "loss.backward()"]
+PLAIN_CONVOLUTION = ["nn.Conv2d(2, 2, 3)(torch.ones(1, 2, 5, 5)).sum().backward()"]
 
 
 @pytest.fixture
@@ -65,6 +68,44 @@ def test_auto_does_not_trust_a_faulty_gpu(gpu, fault):
     assert "failed its self-test" in done.stderr
 
 
+@pytest.mark.parametrize("fault", ["3005", "3006", "3007", "3008", "3009", "engines", "declines", "cuda12"])
+def test_a_broken_cudnn_does_not_pass_for_a_declined_shape(gpu, fault):
+    gpu.setenv("FAKE_CUDNN_FAULT", fault)
+    report, _ = run("--device", "cuda", step=PLAIN_CONVOLUTION, status=2)
+    assert ("is for CUDA 12.9" if fault == "cuda12" else "cuDNN does not work here") in report["error"]["message"]
+    assert "fallbacks" not in report["environment"]
+
+
+def test_doctor_requires_that_a_plain_convolution_runs_in_cudnn(gpu):
+    gpu.setenv("FAKE_CUDNN_FAULT", "greedy")
+    [failure] = [line for line in culprit("doctor", "--quick", status=1).stdout.splitlines() if "FAILED" in line]
+    assert "3x3 convolution in cuDNN" in failure
+    assert "workspace" in failure
+
+
+@pytest.mark.parametrize(
+    ("step", "work", "reason"),
+    [
+        (["w = torch.ones(1, 1, 2, 2, 2).double()", "F.conv3d(w, w)"], "convolution", "cuDNN declines this shape"),
+        (["nn.BatchNorm2d(2).eval()(torch.ones(2, 2, 3, 3))"], "batch norm", "it is in eval mode"),
+        (["F.adaptive_avg_pool1d(torch.ones(1, 1, 5), 3)"], "average pooling", "its windows are uneven"),
+        (["nn.RNN(2, 2, nonlinearity='relu')(torch.ones(3, 1, 2))"], "a recurrent layer", "cuDNN's ReLU"),
+    ],
+)
+def test_a_fall_back_from_cudnn_is_reported_once(gpu, step, work, reason):
+    report, done = run("--device", "cuda", step=step + HEALTHY_STEP)
+    [fallback] = report["environment"]["fallbacks"]
+    assert fallback["work"] == work
+    assert fallback["reason"].startswith(reason)
+    assert done.stderr.count(f"warning: {work} on {fallback['input']} ran in a portable kernel") == 1
+
+
+def test_a_convolution_in_cudnn_is_no_fall_back(gpu):
+    report, done = run("--device", "cuda", step=PLAIN_CONVOLUTION + HEALTHY_STEP)
+    assert "fallbacks" not in report["environment"]
+    assert "portable" not in done.stderr
+
+
 def test_every_op_agrees_with_the_cpu(gpu):
     assert "every op" in culprit("doctor").stdout
 
@@ -116,6 +157,24 @@ def test_a_full_gpu_is_an_error_that_names_the_op(gpu, line, words):
     _, done = run("--device", "cuda", step=[line], status=2)
     assert words in done.stdout + done.stderr
     assert line in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("module", "noticed_in"), [("torch", "wait_for_device"), ("os", "launch_as_graph")])
+def test_the_launch_probe_knows_the_real_adapter(gpu, module, noticed_in):
+    """Only beside it is a graph not waited for."""
+    gpu.delenv("LD_LIBRARY_PATH")
+    gpu.setenv("CULPRIT_CACHE_DIR", str(EXECUTABLE.parents[1] / "adapters"))
+    # The make-believe CUPTI must come before PyTorch's, and lacks the profiler's calls.
+    script = (
+        f"import ctypes, os, sys; library = ctypes.CDLL({str(FAKES.parent / 'libfake_extension.so')!r}); "
+        f"sys.setdlopenflags(os.RTLD_LAZY); import {module}; "
+        "library.extension_start(); library.extension_launch_as_graph(True); library.extension_wait()"
+    )
+    # With no time limit, since the adapter may have to be compiled.
+    subprocess.run([EXECUTABLE, "watch", "--json", "report.json", "--", sys.executable, "-c", script], check=False)
+    [finding] = read_report()["findings"]
+    assert finding["cause"]["kernel"] == "a CUDA graph"
+    assert finding["symptom"]["op"].endswith(noticed_in)
 
 
 def test_a_trace_on_the_cpu_has_steps_and_ops():

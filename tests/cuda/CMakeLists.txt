@@ -1,6 +1,8 @@
 # Tests that need the CUDA toolkit. Those tagged [gpu] also need a device, and are skipped without one.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fakes)
+# So that they find the fakes when they are carried to another machine.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 # add_cuda_tests(FOLDER LIBRARY...) builds test_cuda_FOLDER.
 function(add_cuda_tests folder)
@@ -43,12 +45,24 @@ foreach(prefix "" fake_)
   target_link_libraries(${prefix}trap_program PRIVATE ${prefix}traps)
   add_executable(${prefix}trap_in_run fixtures/trap_in_run.cpp)
   target_link_libraries(${prefix}trap_in_run PRIVATE ${prefix}traps culprit_probes)
+  add_library(${prefix}extension MODULE fixtures/extension.cpp)
+  target_link_libraries(${prefix}extension PRIVATE ${prefix}traps)
+  set_target_properties(${prefix}extension PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
+
+# The probe knows PyTorch by the name of the library that launches, so that frame must stay too.
+add_library(fake_torch SHARED fakes/torch.cpp)
+set_target_properties(fake_torch PROPERTIES OUTPUT_NAME torch_cuda CXX_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/torch)
+target_compile_options(fake_torch PRIVATE -O0)
+target_link_libraries(fake_torch PRIVATE fake_driver)
+add_executable(fake_torch_program fakes/torch_program.cpp)
+target_link_libraries(fake_torch_program PRIVATE fake_torch fake_traps)
 
 add_cuda_tests(cupti culprit_call_site fake_driver)
 add_cuda_tests(traps nlohmann_json::nlohmann_json)
 add_dependencies(test_cuda_traps culprit_cuda culprit_inject simulated_cuda
-  trap_program fake_trap_program trap_in_run fake_trap_in_run)
+  trap_program fake_trap_program trap_in_run fake_trap_in_run fake_torch_program)
 
 file(GLOB sources CONFIGURE_DEPENDS simulator/*.cpp)
 add_library(simulated_cuda MODULE ${sources})
@@ -56,6 +70,9 @@ target_link_libraries(simulated_cuda PRIVATE culprit_cuda_host fake_driver)
 
 add_cuda_tests(module culprit_kernels)
 add_dependencies(test_cuda_module culprit_cuda simulated_cuda)
+
+add_cuda_tests(simulated culprit_kernels fake_driver)
+add_dependencies(test_cuda_simulated simulated_cuda)
 
 add_test(NAME "cuda/kernels: on a simulated GPU" COMMAND ${CMAKE_COMMAND} -E env CULPRIT_TEST_DEVICE=cuda
   CULPRIT_CUDA_MODULE=$<TARGET_FILE:simulated_cuda> $<TARGET_FILE:test_kernels>)

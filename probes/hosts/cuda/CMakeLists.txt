@@ -2,6 +2,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(culprit_cupti STATIC ${sources})
 target_link_libraries(culprit_cupti PUBLIC culprit_rules PRIVATE ${CMAKE_DL_LIBS})
+# It runs in every launch of a watched program.
+target_compile_options(culprit_cupti PRIVATE -O2)
 
 if(NOT CULPRIT_HAS_CUPTI)
   target_sources(culprit_cupti PRIVATE binding/absent.cpp)
@@ -16,7 +18,7 @@ set_source_files_properties(binding/library.cpp PROPERTIES COMPILE_DEFINITIONS
   "CULPRIT_CUPTI_FOLDER=\"${folder}\";CULPRIT_CUPTI_SONAME=\"libcupti.so.${CUDAToolkit_VERSION_MAJOR}\"")
 
 # libbacktrace comes with GCC.
-add_library(culprit_call_site STATIC inject/call_site.cpp)
+add_library(culprit_call_site STATIC inject/call_site.cpp inject/launcher.cpp)
 target_link_libraries(culprit_call_site PUBLIC culprit_cupti PRIVATE backtrace)
 
 add_library(culprit_inject MODULE inject/inject.cpp)

@@ -1,17 +1,19 @@
 // Which launch killed the context? CUDA reports a trap at whatever call comes next, so this keeps the
-// launches that may still be running, and asks for a wait after each one that can assert. It makes no
-// CUDA call itself: subscription.h feeds it.
+// launches that may still be running, and asks for a wait after each one that can assert, unless the PyTorch
+// adapter has checked its bounds. It makes no CUDA call itself: subscription.h feeds it.
 #pragma once
 
 #include <any>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
-#include <unordered_map>
 #include <vector>
+
+#include "probes/hosts/cuda/kernel_catalog.h"
 
 namespace culprit::probes::cupti {
 
@@ -32,6 +34,12 @@ struct Launch {
   std::any origin;  ///< Whatever the caller wants back if this launch turns out to be a suspect.
 };
 
+/// Who makes a launch.
+struct Launcher {
+  bool is_pytorch = false;   ///< PyTorch's own libraries, and not an extension or a compiled model.
+  bool has_adapter = false;  ///< The PyTorch adapter is attached in this process.
+};
+
 struct Trap {
   int error = 0;
   std::vector<Launch> suspects;  ///< Oldest first.
@@ -47,7 +55,19 @@ class LaunchProbe {
 
   static constexpr std::size_t kRemembered = 256;
 
-  explicit LaunchProbe(Sync sync);
+  /// Beside the adapter, inductor's kernels get one wait for this many launches, and may save so many up.
+  static constexpr int kLaunchesForAWait = 256;
+  static constexpr int kMostSavedWaits = 256;
+
+  struct Start {
+    Moment moment = 0;
+    /// The caller should wait for the stream first, or an earlier launch's assert might pass for this one's.
+    bool wait_first = false;
+  };
+
+  /// `find_launcher` is called at a kernel's first launch, on that thread, and may be slow.
+  explicit LaunchProbe(
+      Sync sync, std::function<Launcher()> find_launcher = [] { return Launcher(); });
 
   void on_module(std::string_view cubin);
 
@@ -55,7 +75,8 @@ class LaunchProbe {
   void on_capture_end(const Stream& stream);
 
   /// Before the driver sees the launch, since another thread may notice its trap before it returns.
-  Moment on_launch(Launch launch);
+  /// A graph has a null handle and an empty name.
+  Start on_launch(const void* handle, const char* name, const Stream& stream, std::any origin = {});
   /// After the driver has taken it. True if the caller should now wait for its stream.
   bool on_queued(Moment launch);
   void on_refused(Moment launch);
@@ -69,22 +90,37 @@ class LaunchProbe {
   std::optional<Trap> on_fault(int error, Moment during = 0);
 
  private:
-  struct Running {
-    Launch launch;
-    Moment started = 0;
-    Moment queued = 0;
-    bool follows_forgotten = false;  ///< Older launches on its stream were dropped to make room.
-    bool forgotten_can_assert = false;
+  /// That a launch has failed an assert.
+  enum class Odds : std::uint8_t {
+    None,
+    Remote,  ///< It can, but is not waited for, and so may well have ended long ago.
+    Real
   };
 
-  bool can_assert(const std::string& kernel) const;
+  struct Running {
+    KernelCatalog::Entry kernel;
+    Stream stream;
+    std::any origin;
+    Moment started = 0;
+    Moment queued = 0;
+    bool waited_for = false;
+    bool follows_forgotten = false;  ///< Older launches on its stream were dropped to make room.
+    Odds forgotten_odds = Odds::None;
+  };
+
+  bool is_left_to_adapter(const KnownKernel& kernel) const;
+  bool is_rationed(const KnownKernel& kernel) const;
+  bool deserves_wait(const KnownKernel& kernel) const;
+  Odds odds_of(const Running& entry) const;
   void forget_oldest();
 
   const Sync sync_;
+  const std::function<Launcher()> find_launcher_;
   std::mutex mutex_;
   Moment clock_ = 0;
-  /// By the hash of the name, as a framework has very many long ones. A collision costs a wait at most.
-  std::unordered_map<std::size_t, bool> can_assert_;
+  KernelCatalog catalog_;
+  bool has_adapter_ = false;
+  int saved_launches_ = kMostSavedWaits * kLaunchesForAWait;
   std::deque<Running> running_;
   std::vector<Stream> capturing_;
   bool trapped_ = false;

@@ -24,6 +24,8 @@ class Listener {
 
   /// On the launching thread. The result becomes the launch's origin.
   virtual std::any on_launch(std::uint32_t /*correlation*/) { return {}; }
+  /// On the launching thread, at a kernel's first launch.
+  virtual Launcher find_launcher() { return {}; }
   /// Around each of the probe's own waits, during which the driver prints the text of a failed assert.
   virtual void before_wait() {}
   virtual void after_wait() {}

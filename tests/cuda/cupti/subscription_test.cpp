@@ -65,6 +65,25 @@ TEST_CASE("the program's own waits narrow the suspects") {
   CHECK(session.traps.at(0).suspects.at(0).kernel == "wild_write");
 }
 
+TEST_CASE("calls that stay on the host do not reach the probe") {
+  Session session;
+  CUresult result = CUDA_ERROR_ASSERT;
+  const CUpti_CallbackData exit{.callbackSite = CUPTI_API_EXIT, .functionReturnValue = &result};
+  emit_callback(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent, &exit);
+  CHECK(session.traps.empty());
+  emit_callback(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuEventQuery, &exit);
+  CHECK(session.traps.size() == 1);
+}
+
+TEST_CASE("every error that ruins the context is a trap") {
+  const CUresult error =
+      GENERATE(CUDA_ERROR_CONTAINED, CUDA_ERROR_TENSOR_MEMORY_LEAK, CUDA_ERROR_LAUNCH_FAILED);
+  Session session;
+  driver::launch("harmless", error);
+  driver::wait_for_context();
+  CHECK(session.traps.at(0).error == error);
+}
+
 TEST_CASE("a second subscriber is told who has CUPTI") {
   Session session;
   CHECK_THROWS_WITH(subscribe(session, Sync::Asserts), "CUPTI is in use by a profiler");

@@ -10,7 +10,7 @@ struct State {
   CUpti_CallbackFunc callback = nullptr;
   void* user_data = nullptr;
   std::set<CUpti_CallbackDomain> domains;
-  std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> callbacks;
+  std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> callbacks, disabled;
 
   std::set<CUpti_ActivityKind> kinds;
   CUpti_TimestampCallbackFunc clock = nullptr;
@@ -22,6 +22,7 @@ struct State {
 }  // namespace
 
 void culprit::testing::emit_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  if (state.disabled.contains({domain, id})) return;
   if (state.domains.contains(domain) || state.callbacks.contains({domain, id})) {
     state.callback(state.user_data, domain, id, data);
   }
@@ -64,9 +65,9 @@ CUptiResult cuptiEnableDomain(std::uint32_t /*enable*/, CUpti_SubscriberHandle /
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiEnableCallback(std::uint32_t /*enable*/, CUpti_SubscriberHandle /*subscriber*/,
+CUptiResult cuptiEnableCallback(std::uint32_t enable, CUpti_SubscriberHandle /*subscriber*/,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  state.callbacks.emplace(domain, id);
+  (enable != 0 ? state.callbacks : state.disabled).emplace(domain, id);
   return CUPTI_SUCCESS;
 }
 

@@ -62,6 +62,16 @@ void check_illegal_address(const std::string& program) {
   CHECK(exact["cause"].at("op") == "culprit::testing::launch_wild_write");
 }
 
+/// The steps that load two libraries with the names of the adapter and its rules.
+std::string load_adapter(const Scratch& scratch) {
+  std::string steps;
+  for (const char* name : {"libculprit_rules.so", "adapter-0123.so"}) {
+    std::filesystem::copy_file(beside_tests("fakes/torch/libtorch_cuda.so"), scratch.folder() / name);
+    steps += shell_word(scratch.folder() / name) + " ";
+  }
+  return steps;
+}
+
 void check_injection(const std::string& program) {
   SECTION("a healthy program") { check_healthy(program); }
   SECTION("an assert") { check_assert(program); }
@@ -77,6 +87,27 @@ TEST_CASE("injection into a program on a GPU", "[gpu]") {
     return skip_for_lack_of_gpu("CUDA does not start");
   }
   check_injection("trap_program");
+}
+
+TEST_CASE("beside the adapter, only an extension's kernel is waited for") {
+  const Scratch scratch;
+  const std::string adapter = load_adapter(scratch), step = "torch-pass torch-pass graph-pass ";
+  const auto waits = [](const std::string& steps, const std::string& settings = "") {
+    return watch("fake_torch_program", steps, settings).program.output;
+  };
+  CHECK(waits(step) == "3 waits\n");
+  CHECK(waits(adapter + step) == "0 waits\n");
+  CHECK(waits(adapter + step, "CULPRIT_SYNC=all") == "3 waits\n");
+  CHECK(waits(adapter + step, "CUDA_LAUNCH_BLOCKING=1") == "3 waits\n");
+  CHECK(waits(adapter + "extension-pass extension-pass") == "2 waits\n");
+
+  const Json caught = watch("fake_torch_program", adapter + step + "extension-fail torch-pass").incident();
+  CHECK(caught["evidence"]["exact"] == true);
+  CHECK(caught["cause"].at("op") == "culprit::testing::launch_asserting");
+
+  // The extension's launch only notices it.
+  const Json late = watch("fake_torch_program", adapter + "torch-fail extension-pass").incident();
+  CHECK(late["cause"] == Json{{"kernel", "asserting"}});
 }
 
 TEST_CASE("injection says so when another tool has CUPTI") {

@@ -14,12 +14,16 @@ Stream stream_of(const CUpti_CallbackData& data, CUstream given, CUstream by_def
 template <class Parameters>
 DriverCall on_stream(Kind kind, const CUpti_CallbackData& data, CUstream by_default) {
   const auto& parameters = *static_cast<const Parameters*>(data.functionParams);
+  CUstream stream = nullptr;
   if constexpr (requires { parameters.config; }) {
     if (parameters.config == nullptr) return {};
-    return {kind, stream_of(data, parameters.config->hStream, by_default)};
-  } else {
-    return {kind, stream_of(data, parameters.hStream, by_default)};
+    stream = parameters.config->hStream;
+  } else if constexpr (requires { parameters.hStream; }) {
+    stream = parameters.hStream;
   }
+  DriverCall call{kind, stream_of(data, stream, by_default)};
+  if constexpr (requires { parameters.f; }) call.function = parameters.f;
+  return call;
 }
 
 }  // namespace
@@ -44,8 +48,9 @@ DriverCall decode(CUpti_CallbackId id, const CUpti_CallbackData& data) {
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchGridAsync:
       return on_stream<cuLaunchGridAsync_params>(Kind::Kernel, data, CU_STREAM_LEGACY);
     case CUPTI_DRIVER_TRACE_CBID_cuLaunch:
+      return on_stream<cuLaunch_params>(Kind::Kernel, data, CU_STREAM_LEGACY);
     case CUPTI_DRIVER_TRACE_CBID_cuLaunchGrid:
-      return {Kind::Kernel, stream_of(data, nullptr, CU_STREAM_LEGACY)};
+      return on_stream<cuLaunchGrid_params>(Kind::Kernel, data, CU_STREAM_LEGACY);
     case CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize: return {Kind::Wait, {data.context}};
     case CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize_v2: {
       CUcontext given = static_cast<const cuCtxSynchronize_v2_params*>(data.functionParams)->ctx;
@@ -53,6 +58,27 @@ DriverCall decode(CUpti_CallbackId id, const CUpti_CallbackData& data) {
     }
     default: return {};
   }
+}
+
+std::span<const CUpti_CallbackId> host_only_calls() {
+  static constexpr CUpti_CallbackId kCalls[] = {CUPTI_DRIVER_TRACE_CBID_cuCtxGetCurrent,
+                                                CUPTI_DRIVER_TRACE_CBID_cuCtxSetCurrent,
+                                                CUPTI_DRIVER_TRACE_CBID_cuCtxPushCurrent_v2,
+                                                CUPTI_DRIVER_TRACE_CBID_cuCtxPopCurrent_v2,
+                                                CUPTI_DRIVER_TRACE_CBID_cuCtxGetDevice,
+                                                CUPTI_DRIVER_TRACE_CBID_cuCtxGetDevice_v2,
+                                                CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxGetState,
+                                                CUPTI_DRIVER_TRACE_CBID_cuDeviceGetAttribute,
+                                                CUPTI_DRIVER_TRACE_CBID_cuFuncGetAttribute,
+                                                CUPTI_DRIVER_TRACE_CBID_cuKernelGetAttribute,
+                                                CUPTI_DRIVER_TRACE_CBID_cuKernelGetFunction,
+                                                CUPTI_DRIVER_TRACE_CBID_cuKernelGetName,
+                                                CUPTI_DRIVER_TRACE_CBID_cuPointerGetAttribute,
+                                                CUPTI_DRIVER_TRACE_CBID_cuPointerGetAttributes,
+                                                CUPTI_DRIVER_TRACE_CBID_cuStreamIsCapturing,
+                                                CUPTI_DRIVER_TRACE_CBID_cuStreamGetCaptureInfo_v2,
+                                                CUPTI_DRIVER_TRACE_CBID_cuStreamGetCaptureInfo_v3};
+  return kCalls;
 }
 
 }  // namespace culprit::probes::cupti

@@ -16,6 +16,8 @@ using Moment = LaunchProbe::Moment;
 /// Set during the probe's own wait, which CUPTI may report like any other call.
 thread_local bool waiting = false;
 
+bool is_fault(CUresult result) { return !kernels::describe_fault(result).empty(); }
+
 CUpti_SubscriberHandle claim(CUpti_CallbackFunc callback, void* data) {
   CUpti_SubscriberHandle handle = nullptr;
   char rival[CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN + 1] = {};
@@ -37,13 +39,15 @@ class CuptiSubscription final : public Subscription {
  public:
   CuptiSubscription(Listener& listener, Sync sync)
       : listener_(listener),
-        probe_(sync),
+        probe_(sync, [&listener] { return listener.find_launcher(); }),
         handle_(claim(on_callback, this), CULPRIT_CUPTI(cuptiUnsubscribe)) {
     CULPRIT_CUPTI_CALL(cuptiEnableCallback, 1, handle_.get(), CUPTI_CB_DOMAIN_RESOURCE,
                        CUPTI_CBID_RESOURCE_MODULE_LOADED);
     // All of the driver, since any call may be the first to notice a trap. The runtime's calls end up there.
     CULPRIT_CUPTI_CALL(cuptiEnableDomain, 1, handle_.get(), CUPTI_CB_DOMAIN_DRIVER_API);
-    // Unchecked: an early CUPTI 12 has no such domain, and the probe works without it.
+    // Unchecked, as is the next: an early CUPTI 12 lacks some of these, and the probe works without them.
+    for (const CUpti_CallbackId id : host_only_calls())
+      CULPRIT_CUPTI(cuptiEnableCallback)(0, handle_.get(), CUPTI_CB_DOMAIN_DRIVER_API, id);
     CULPRIT_CUPTI(cuptiEnableDomain)(1, handle_.get(), CUPTI_CB_DOMAIN_STATE);
   }
 
@@ -94,17 +98,27 @@ class CuptiSubscription final : public Subscription {
   void on_enter(const DriverCall& call, const CUpti_CallbackData& data) {
     Moment moment = 0;
     if (call.kind == Kind::Kernel || call.kind == Kind::Graph) {
-      // The name holds garbage in any call but a kernel's launch.
-      const char* name = call.kind == Kind::Graph ? "" : data.symbolName;
-      moment = probe_.on_launch({.kernel = name != nullptr ? name : "an unnamed kernel",
-                                 .stream = call.stream,
-                                 .origin = listener_.on_launch(data.correlationId)});
+      moment = start_launch(call, data);
     } else if (call.kind == Kind::Wait) {
       moment = probe_.now();
     } else if (call.kind == Kind::BeginCapture) {
       probe_.on_capture_start(call.stream);
     }
     if (data.correlationData != nullptr) *data.correlationData = moment;
+  }
+
+  Moment start_launch(const DriverCall& call, const CUpti_CallbackData& data) {
+    // The name holds garbage in any call but a kernel's launch.
+    const char* name = call.kind == Kind::Graph ? "" : data.symbolName;
+    const auto [moment, wait_first] =
+        probe_.on_launch(call.function, name != nullptr ? name : "an unnamed kernel", call.stream,
+                         listener_.on_launch(data.correlationId));
+    if (!wait_first) return moment;
+    if (const CUresult result = wait(call.stream); is_fault(result)) {
+      probe_.on_refused(moment);
+      report_if_fault(result, 0);
+    }
+    return moment;
   }
 
   void on_exit(const DriverCall& call, const CUpti_CallbackData& data) {
@@ -118,7 +132,7 @@ class CuptiSubscription final : public Subscription {
       case Kind::Kernel:
       case Kind::Graph:
         if (!succeeded) probe_.on_refused(entered);
-        if (succeeded && probe_.on_queued(entered)) wait(call.stream, entered);
+        if (succeeded && probe_.on_queued(entered)) report_if_fault(wait(call.stream), entered);
         break;
       case Kind::Wait:
         if (succeeded) probe_.on_idle(call.stream, entered);
@@ -135,7 +149,7 @@ class CuptiSubscription final : public Subscription {
   }
 
   /// Synchronising is the one thing that a callback may ask of CUDA.
-  void wait(const Stream& stream, Moment launch) {
+  CUresult wait(const Stream& stream) {
     static const auto synchronize =
         reinterpret_cast<decltype(&cuStreamSynchronize)>(driver_symbol("cuStreamSynchronize"));
     const Moment since = probe_.now();
@@ -145,11 +159,11 @@ class CuptiSubscription final : public Subscription {
     waiting = false;
     listener_.after_wait();
     if (result == CUDA_SUCCESS) probe_.on_idle(stream, since);
-    report_if_fault(result, launch);
+    return result;
   }
 
   bool report_if_fault(CUresult result, Moment during) {
-    if (kernels::describe_fault(result).empty()) return false;
+    if (!is_fault(result)) return false;
     if (std::optional<Trap> trap = probe_.on_fault(result, during)) listener_.on_trap(std::move(*trap));
     return true;
   }

@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "probes/hosts/cuda/inject/call_site.h"
+#include "probes/hosts/cuda/inject/launcher.h"
 #include "probes/hosts/cuda/subscription.h"
 #include "probes/hosts/cuda/trap.h"
 #include "probes/watch/backlog.h"
@@ -64,6 +65,8 @@ class Recorder final : public Listener {
     if (file >= 0) close(file);
   }
 
+  Launcher find_launcher() override { return current_launcher(); }
+
   void on_trap(Trap trap) override {
     const std::chrono::duration<double> time = std::chrono::system_clock::now().time_since_epoch();
     // A stack for every launch would be far too slow. This one is the launch's own if it waited there.
@@ -89,7 +92,9 @@ void attach() {
   // Never destroyed, because CUDA calls go on while the program's own statics are.
   static auto* const recorder = new Recorder(folder);
   try {
-    const Sync sync = environment("CULPRIT_SYNC") == "all" ? Sync::All : Sync::Asserts;
+    // Where every launch blocks anyway, the waits are free.
+    const bool always = environment("CULPRIT_SYNC") == "all" || environment("CUDA_LAUNCH_BLOCKING") == "1";
+    const Sync sync = always ? Sync::All : Sync::Asserts;
     [[maybe_unused]] static Subscription* volatile const kept = subscribe(*recorder, sync).release();
     recorder->record("attached");
   } catch (const Unavailable& error) {
