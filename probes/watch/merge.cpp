@@ -18,6 +18,7 @@ struct ReportedIncident {
     return incident.evidence.contains(key) ? incident.evidence[key] : Json();
   }
   bool is_non_finite() const { return incident.rule == "non-finite"; }
+  bool is_assert() const { return incident.rule == "device-assert" || has("harm", "assert"); }
   bool is_trap() const { return has("checks", "trap"); }
   bool came_from_a_rank() const { return is_non_finite() && has("origin", "rank"); }
   bool is_in(const Record& other) const { return record->launch == other.launch && record->pid == other.pid; }
@@ -91,15 +92,15 @@ void fold_spread(std::vector<ReportedIncident>& incidents) {
 void fold_traps(std::vector<ReportedIncident>& incidents) {
   const auto explanation_of = [&](const ReportedIncident& trap) {
     return std::ranges::find_if(incidents, [&](const ReportedIncident& other) {
-      const bool asserts = other.incident.rule == "device-assert" || other.has("harm", "assert");
-      return trap.is_trap() && asserts && !other.is_trap() && other.is_in(*trap.record);
+      return trap.is_trap() && other.is_assert() && !other.is_trap() && other.is_in(*trap.record);
     });
   };
   std::vector<const Record*> explained;
   for (const ReportedIncident& trap : incidents) {
     const auto explanation = explanation_of(trap);
     if (explanation == incidents.end()) continue;
-    explanation->incident.symptom.kernel = trap.incident.symptom.kernel;
+    // The symptom of a trap that was noticed late is some other call.
+    explanation->incident.symptom.kernel = trap.incident.cause.kernel;
     explained.push_back(trap.record);
   }
   std::erase_if(incidents,
@@ -114,8 +115,7 @@ void add_assert_text(std::vector<ReportedIncident>& incidents, Records records) 
     const Json text = record.fields.value("evidence", Json());
     if (record.kind != "asserts" || !text.is_object() || !launches.insert(record.launch).second) continue;
     auto owner = std::ranges::find_if(incidents, [&](const ReportedIncident& reported) {
-      return reported.record->launch == record.launch &&
-             (reported.incident.rule == "device-assert" || reported.has("harm", "assert"));
+      return reported.record->launch == record.launch && reported.is_assert();
     });
     if (owner == incidents.end()) {
       owner = incidents.insert(owner, {{.rule = "device-assert", .evidence = {{"checks", "trap"}}}, &record});

@@ -74,6 +74,28 @@ def test_a_trap_joins_the_assert_that_explains_it(tmp_path, nodes):
     assert (finding["cause"]["line"], finding["symptom"]["kernel"]) == (10, "nll_loss_kernel")
 
 
+@pytest.mark.parametrize("kernel", ["nll_loss_kernel", ""], ids=["one suspect", "several"])
+@pytest.mark.parametrize("trap_time", [1, 3])
+@pytest.mark.parametrize(
+    ("rule", "evidence"),
+    [("device-assert", {"checks": "class", "value": 7, "size": 3}), ("non-finite", {"origin": "op", "harm": "assert"})],
+)
+def test_a_trap_that_is_noticed_late_leaves_the_adapters_finding(tmp_path, nodes, rule, evidence, trap_time, kernel):
+    nodes[0].incident(0, 10, rule=rule, time=2, **evidence)
+    noticed = {"module": "libc10_cuda.so", "op": "c10::cuda::memcpy_and_sync", "rank": 0}
+    trap = {
+        "rule": "device-assert",
+        "cause": {"kernel": kernel, "rank": 0} if kernel else noticed,
+        "symptom": noticed,
+        "evidence": {"checks": "trap", "exact": bool(kernel)},
+    }
+    nodes[0].write("incident", pid=0, time=trap_time, probe="cupti", incident=trap)
+    nodes[0].write("asserts", time=4, evidence={"assertion": "t >= 0 && t < n_classes", "threads": 1})
+    (finding,) = merge(tmp_path).findings
+    assert (finding["rule"], finding["cause"]["line"], finding["symptom"].get("kernel", "")) == (rule, 10, kernel)
+    assert finding["evidence"]["assertion"] == "t >= 0 && t < n_classes"
+
+
 def test_a_torn_last_line_loses_nothing_before_it(tmp_path, nodes):
     nodes[0].incident(0, 10, origin="op")
     with open(nodes[0].folder / "0.jsonl", "a") as file:
