@@ -7,7 +7,8 @@ namespace culprit::probes::cupti {
 namespace {
 
 /// Collectives, PyTorch's symmetric memory and its barrier, and its product whose input is still arriving.
-constexpr std::string_view kMarksOfWaiting[] = {"nccl", "nvshmem", "c10d", "SymmetricMemory", "AsyncInput"};
+constexpr std::string_view kMarksOfWaiting[] = {
+    "nccl", "nvshmem", "symmetric_memory", "SymmetricMemory", "kernel_barrier", "AsyncInput"};
 
 }  // namespace
 
