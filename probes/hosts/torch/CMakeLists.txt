@@ -25,9 +25,10 @@ import importlib.util, sys, sysconfig
 torch = importlib.util.find_spec("torch").submodule_search_locations[0]
 print(sysconfig.get_path("include"), torch + "/include", sys.base_prefix + "/include", sep=";", end="")]]
     OUTPUT_VARIABLE folders COMMAND_ERROR_IS_FATAL ANY)
-  file(GLOB sources CONFIGURE_DEPENDS adapter/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS adapter/*.cpp)
   add_library(culprit_adapter OBJECT EXCLUDE_FROM_ALL ${sources})
   target_include_directories(culprit_adapter SYSTEM PRIVATE ${folders})
+  target_include_directories(culprit_adapter PRIVATE adapter)
   target_compile_options(culprit_adapter PRIVATE -O0)
   set_target_properties(culprit_adapter PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()

@@ -1,7 +1,7 @@
 // A class, index or probability that a GPU kernel would assert on.
 #pragma once
 
-#include "offender.h"
+#include "diagnosis/offender.h"
 
 namespace culprit::probes::adapter {
 

@@ -2,7 +2,7 @@
 
 #include <c10/core/StreamGuard.h>
 
-#include "replay.h"
+#include "diagnosis/replay.h"
 #include "torch_host.h"
 
 namespace culprit::probes::adapter {

@@ -15,9 +15,9 @@ struct ThreadState {
   int inner_ops = 0;  ///< That were passed over.
   /// Which of the ops inside the outermost may go on the tape.
   enum class Taping : std::uint8_t { None, Kernels, Clones } taping = Taping::None;
-  int backward_depth = 0;
   const NodeSpan* node = nullptr;
   NodeId last_node;  ///< Its gradients are summed and reshaped after it has ended.
+  int last_task = -2;  ///< The backward pass that it was in.
 };
 
 using Taping = ThreadState::Taping;
@@ -42,16 +42,14 @@ class Span : public at::ObserverContext {
 /// In a backward pass, an op belongs to the forward line of its node, unless the user's own code called it.
 CallSite site_of(const Op* op) {
   CallSite site = host->here(op);
-  // On a device's thread, what runs between and after the nodes has no Python beneath it.
-  const bool is_backward =
-      TorchHost::in_backward() || site.has(kAutograd) || torch::autograd::get_current_graph_task_id() != -1;
+  const bool is_backward = TorchHost::in_backward() || site.has(kAutograd);
   if (Optimizers::Step::current() != nullptr && !c10::GradMode::is_enabled() &&
       (!is_backward || site.has(kOptimizer))) {
     site.pass = Pass::Update;
   } else if (is_backward) {
     if (site.line == nullptr) {
-      const Forward* forward =
-          TorchHost::in_backward() ? host->graph.forward_of(this_thread.last_node) : nullptr;
+      const bool has_node = this_thread.last_task == torch::autograd::get_current_graph_task_id();
+      const Forward* forward = has_node ? host->graph.forward_of(this_thread.last_node) : nullptr;
       site = forward != nullptr ? forward->site : host->graph.backward;
       if (forward == nullptr || op->has(kCollective)) site.op = op;
       site = site.at_time_of(host->steps.now());
@@ -69,7 +67,7 @@ class NodeSpan final : public Span {
  public:
   explicit NodeSpan(const at::RecordFunction& event) : outer_(std::exchange(this_thread.node, this)) {
     this_thread.last_node = {event.forwardThreadId(), event.seqNr()};
-    ++this_thread.backward_depth;
+    this_thread.last_task = torch::autograd::get_current_graph_task_id();
     if (const Forward* forward = host->graph.forward_of(this_thread.last_node)) forward_ = *forward;
     for (const c10::IValue& gradient : event.inputs()) {
       if (gradient.isTensor() && is_plain(gradient.toTensor()))
@@ -77,10 +75,7 @@ class NodeSpan final : public Span {
     }
   }
 
-  ~NodeSpan() override {
-    this_thread.node = outer_;
-    --this_thread.backward_depth;
-  }
+  ~NodeSpan() override { this_thread.node = outer_; }
 
   void check_reads(const Call& call) const {
     if (forward_) host->in_place.check_reads(call, *forward_, gradients_);
@@ -101,16 +96,6 @@ class NodeSpan final : public Span {
   const NodeSpan* outer_;
   std::optional<Forward> forward_;
   c10::SmallVector<StorageId, 4> gradients_;
-};
-
-/// The engine's work around one node.
-class EvaluationSpan final : public Span {
- public:
-  EvaluationSpan() {
-    ++this_thread.backward_depth;
-    this_thread.last_node = {};
-  }
-  ~EvaluationSpan() override { --this_thread.backward_depth; }
 };
 
 class OptimizerSpan final : public Span {
@@ -245,7 +230,6 @@ bool has_wrapped_tensor(Arguments arguments) {
 }
 
 std::unique_ptr<Span> region_named(std::string_view name, std::int64_t sequence) {
-  if (name.starts_with("autograd::engine::evaluate_function")) return std::make_unique<EvaluationSpan>();
   if (name.starts_with("Optimizer.step#")) return std::make_unique<OptimizerSpan>(name);
   if (name.starts_with("Torch-Compiled Region"))
     host->last_compiled_site = site_of(&op_named("torch.compile"));
@@ -286,8 +270,11 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
     return nullptr;
   }
   // Half of all ops make views, and only those of the program's own forward code mean anything.
-  const bool is_programs = thread.depth == 0 && (thread.backward_depth == 0 || c10::GradMode::is_enabled());
-  if (!is_programs && host->schemas.is_known_view(event.name())) return nullptr;
+  if (thread.depth > 0 || (!c10::GradMode::is_enabled() && TorchHost::in_backward())) {
+    const char* name = event.name();
+    constexpr std::string_view kEngine = "autograd::engine";
+    if (host->schemas.is_known_view(name) || std::strncmp(name, kEngine.data(), kEngine.size()) == 0) return nullptr;
+  }
   std::unique_ptr<Span> span;
   host->guarded([&] { thread.depth == 0 ? open_span(event, span) : open_inner_span(event, span); });
   return span;
@@ -308,7 +295,7 @@ void TorchHost::observe() {
   at::addGlobalCallback(callback.scopes({Scope::FUNCTION}).needsOutputs(true));
 }
 
-bool TorchHost::in_backward() { return this_thread.backward_depth > 0; }
+bool TorchHost::in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
 
 bool TorchHost::is_only_observer() {
   return at::getStepCallbacks(at::RecordScope::FUNCTION).callbacks_.size() == 1;

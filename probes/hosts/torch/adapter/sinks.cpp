@@ -1,7 +1,7 @@
 #include "sinks.h"
 
 #include "torch_host.h"
-#include "trace.h"
+#include "diagnosis/trace.h"
 
 namespace culprit::probes::adapter {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <c10/util/flat_hash_map.h>
 
-#include "origin.h"
+#include "diagnosis/origin.h"
 
 namespace culprit::probes::adapter {
 

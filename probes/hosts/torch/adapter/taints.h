@@ -5,7 +5,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include "batches.h"
-#include "origin.h"
+#include "diagnosis/origin.h"
 
 namespace culprit::probes::adapter {
 

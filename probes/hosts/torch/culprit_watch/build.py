@@ -14,6 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
@@ -77,10 +78,9 @@ def fingerprint() -> str:
 
 
 def flags() -> list[str]:
-    # NDEBUG changes the layout of RecordFunction, and PyTorch's releases define it. The loops over values
-    # ask for -O3 themselves, and the rest gains little from more than -O1, which compiles a quarter sooner.
+    # NDEBUG changes the layout of RecordFunction, and PyTorch's releases define it.
     abi = int(torch.compiled_with_cxx11_abi())
-    return ["-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
+    return ["-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
 
 
 def compile_adapter(library: Path) -> None:
@@ -99,11 +99,20 @@ def compile_adapter(library: Path) -> None:
     links.append(str(rules_library()))
     log = library.with_suffix(".log")
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-        # PyTorch's headers take most of the time, so they are read once for all files.
-        Path(scratch, "all.cpp").write_text("".join(f'#include "{s.name}"\n' for s in sorted(SOURCES.glob("*.cpp"))))
-        run([*common, "-x", "c", "-c", str(SOURCES / "frames.c"), "-o", "frames.o"], scratch, log)
-        cxx = ["-std=c++20", f"-iquote{SOURCES}", "-shared", "all.cpp", "frames.o", "-o", "adapter.so"]
-        run([*common, *cxx, *links], scratch, log)
+        # PyTorch's headers take most of the time, so they are read once for each of two halves, side by side.
+        # What runs only after an alarm need not be fast, and the loops over values ask for -O3 themselves.
+        halves = {"-O1": sorted(SOURCES.glob("*.cpp")), "-O0": sorted(SOURCES.glob("diagnosis/*.cpp"))}
+        commands = [[*common, "-O1", "-x", "c", "-c", str(SOURCES / "frames.c"), "-o", "frames.o"]]
+        for level, sources in halves.items():
+            Path(scratch, f"half{level}.cpp").write_bytes(
+                b"".join(b'#include "%b"\n' % bytes(source.relative_to(SOURCES)) for source in sources)
+            )
+            files = ["-c", f"half{level}.cpp", "-o", f"half{level}.o"]
+            commands.append([*common, level, "-std=c++20", f"-iquote{SOURCES}", *files])
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda command: run(command, scratch, log), commands))
+        objects = [*(f"half{level}.o" for level in halves), "frames.o"]
+        run([*common, "-shared", *objects, "-o", "adapter.so", *links], scratch, log)
         built = Path(scratch, "adapter.so")
         built.write_bytes(seal(built.read_bytes()))
         built.replace(library)
