@@ -88,6 +88,14 @@ bool has_any(const Report& report, Severity least) {
   return std::ranges::any_of(report.findings, [&](const Finding& finding) { return counts(finding, least); });
 }
 
+/// A script may only evaluate, or take gradients and update nothing.
+std::string work_without_steps(const Report& report) {
+  const auto ops = report.environment.find("ops");
+  if (ops == report.environment.end() || !ops->is_number_integer() || *ops <= 0)
+    return ", with no step completed";
+  return fmt::format(" in {}, with no update of any weight", counted(ops->get<std::int64_t>(), "op"));
+}
+
 std::string verdict_of(const Report& report) {
   const std::string steps = counted(report.steps_completed, "step");
   switch (report.status) {
@@ -98,7 +106,7 @@ std::string verdict_of(const Report& report) {
       return fmt::format("interrupted after {}, with {} so far", steps, tally_of(report));
     default:
       return tally_of(report) +
-             (report.steps_completed > 0 ? " after " + steps : ", with no step completed") +
+             (report.steps_completed > 0 ? " after " + steps : work_without_steps(report)) +
              extras_of(report);
   }
 }

@@ -59,6 +59,8 @@ struct End {
   bool died = false;
   /// False if an optimizer's step may lie in a part of the run that was left out.
   bool saw_all_steps = true;
+  /// False if the loop may have been left early, as by `break` or `sys.exit`.
+  bool ran_out_of_data = true;
 };
 
 // What PyTorch refuses, or would on a GPU.
@@ -184,9 +186,10 @@ struct NanTrace {
     Compiled,
     Input,
     Uninitialized,
-    Rank
+    Rank,
+    Literal
   };
-  enum class Sink : std::uint8_t { Output, Loss, Gradient, Parameter, Buffer, Assert };
+  enum class Sink : std::uint8_t { Output, Loss, Gradient, Parameter, Buffer, Assert, Zeros };
 
   struct Operand {
     std::optional<Shape> shape;

@@ -83,6 +83,7 @@ constexpr std::pair<Domain, std::string_view> kDomains[] = {
     {Domain::Length, "*norm *dist* hypot atan2"},
     {Domain::Mean, "mean"},
     {Domain::Masked, "*softmax *attention masked_fill where full*"},
+    {Domain::Alignment, "*ctc_loss"},
 };
 
 bool fits(std::string_view pattern, std::string_view stem) {

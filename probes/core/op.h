@@ -83,10 +83,11 @@ enum class Domain : std::uint8_t {
   Exponent,
   Deviation,  ///< Of one element, or of equal ones.
   Variance,
-  Length,   ///< At the origin.
-  Epsilon,  ///< A length that has an `eps` argument.
-  Mean,     ///< Of no elements.
-  Masked,   ///< Where a whole row is -Inf.
+  Length,     ///< At the origin.
+  Epsilon,    ///< A length that has an `eps` argument.
+  Mean,       ///< Of no elements.
+  Masked,     ///< Where a whole row is -Inf.
+  Alignment,  ///< Where a target needs more frames than its input has.
 };
 
 struct Op {

@@ -34,7 +34,8 @@ class Listener : public Detector {
   }
 
   void on(const GradientsAccumulated& event) {
-    const auto held = std::ranges::find_if(event.parameters, [&](Handle each) { return holders_.contains(each); });
+    const auto held =
+        std::ranges::find_if(event.parameters, [&](Handle each) { return holders_.contains(each); });
     for (const Handle parameter : event.parameters) {
       const std::optional<ParameterState> state =
           seen_.insert(parameter).second ? host.parameter(parameter) : std::nullopt;

@@ -138,6 +138,7 @@ void add_environment(Records records, Report& report) {
   environment["version"] = version();
   environment["processes"] = Json::array();
   double start = HUGE_VAL;
+  std::int64_t ops = 0;
   for (const Record& record : records) {
     if (record.kind == "launch") {
       start = std::min(start, record.time);
@@ -152,6 +153,10 @@ void add_environment(Records records, Report& report) {
     } else if (record.kind == "progress") {
       report.steps_completed =
           std::max(report.steps_completed, record.fields.value("steps", std::int64_t{0}));
+      ops = std::max(ops, record.fields.value("ops", std::int64_t{0}));
+    } else if (record
+                   .incident) {  // Progress is recorded seldom, and a process may be killed after a finding.
+      report.steps_completed = std::max(report.steps_completed, record.incident->symptom.step.value_or(0));
     } else if (record.kind == "exit" && !program_failed(report)) {
       environment["exit_status"] = record.fields.value("status", 0);
       if (record.fields.contains("signal")) environment["signal"] = record.fields["signal"];
@@ -159,6 +164,7 @@ void add_environment(Records records, Report& report) {
     }
     report.seconds = std::max(report.seconds, record.time - start);
   }
+  if (report.steps_completed == 0 && ops > 0) environment["ops"] = ops;
   for (const std::string& word : environment.value("command", Words())) {
     report.subject += (report.subject.empty() ? "" : " ") + word;
   }

@@ -8,10 +8,11 @@
 namespace culprit::probes {
 
 constexpr Names names_of(NanTrace::Origin /*origin*/) {
-  return {"unknown", "op", "sample", "checkpoint", "growth", "compiled", "input", "uninitialized", "rank"};
+  return {"unknown",  "op",    "sample",        "checkpoint", "growth",
+          "compiled", "input", "uninitialized", "rank",       "literal"};
 }
 constexpr Names names_of(NanTrace::Sink /*sink*/) {
-  return {"output", "loss", "gradient", "parameter", "buffer", "assert"};
+  return {"output", "loss", "gradient", "parameter", "buffer", "assert", "zeros"};
 }
 
 namespace non_finite {
@@ -43,7 +44,7 @@ struct Evidence : SampleEvidence {
   std::optional<Growth> growth;
   std::vector<std::string> lost_attributes;
   std::vector<NanTrace::Layer> layers;
-  std::optional<bool> skipped, stalled, reproduced;
+  std::optional<bool> skipped, stalled, stopped, reproduced;
   std::optional<std::int64_t> skipped_steps, trained_steps;
 
   void fields(auto&& field) {
@@ -52,7 +53,7 @@ struct Evidence : SampleEvidence {
           "watched");
     field("born", born, "The value at the cause");
     field("value", value, "The value at the symptom");
-    field("harm", sink, "What it reached");
+    field("harm", sink, "What it reached. `zeros` is a division by it, which left zeros and no NaN");
     field("tensor", tensor, "The name of that");
     field("operands", operands, "Of the op in which it was born");
     field("dtype", dtype, "Of that op's result");
@@ -64,6 +65,7 @@ struct Evidence : SampleEvidence {
     field("skipped", skipped, "The loop, or its GradScaler, left the step out");
     field("skipped_steps", skipped_steps, "How many steps went that way");
     field("stalled", stalled, "So many did that training got nowhere");
+    field("stopped", stopped, "The program looked at it, and trained no further");
     field("trained_steps", trained_steps, "How many steps trained, if it stalled");
     field("loss_scale", loss_scale, "The scale at which a GradScaler last skipped one");
     field("lost_attributes", lost_attributes,
@@ -72,7 +74,8 @@ struct Evidence : SampleEvidence {
     field("reproduced", reproduced, "False if a replay did not show the fault");
   }
   Severity severity() const {
-    const bool is_harmless = skipped == true && stalled != true && (!poisoned || poisoned->empty());
+    const bool is_passing = (skipped == true && stalled != true) || sink == Sink::Zeros;
+    const bool is_harmless = is_passing && (!poisoned || poisoned->empty());
     return is_harmless ? Severity::Warning : Severity::Error;
   }
 };

@@ -2,7 +2,7 @@
 //
 //   Clean, Skipped --a training step meets one--> Suspect
 //   Suspect --the loop looked at it, and trained on without it--> Skipped (a warning)
-//   Suspect --training went on regardless--> Confirmed
+//   Suspect --training went on regardless, or stopped there--> Confirmed
 //   Skipped --too many steps went that way--> Confirmed
 //   any --it reaches state, a prediction or an assert--> Confirmed
 //   Confirmed --nothing lasting is spoiled--> Clean
@@ -32,16 +32,25 @@ class NanJudge : public Detector {
 
   void on(const Backward& backward) {
     follow_up();
+    if (state_ == NanState::Suspect && was_inspected_ && were_gradients_cleared()) settle(true);
     ++backwards_pending_;
     if (state_ != NanState::Suspect) return;
-    is_in_latest_backward_ = std::ranges::any_of(backward.roots, [&](const TensorInfo& root) {
+    is_in_gradients_ |= std::ranges::any_of(backward.roots, [&](const TensorInfo& root) {
       return history.descends_from(root.write(), suspect_.write);
     });
   }
 
+  void on(const GradientsAccumulated& event) {
+    if (state_ != NanState::Suspect || !is_in_gradients_ || witness_ != nullptr || event.parameters.empty())
+      return;
+    const std::optional<ParameterState> state = host.parameter(event.parameters.front());
+    if (state && state->gradient)
+      std::tie(witness_, its_gradient_) = std::pair(event.parameters.front(), *state->gradient);
+  }
+
   void on(const WeightsUpdated& /*event*/) {
     follow_up();
-    if (state_ == NanState::Suspect) settle(!is_in_latest_backward_);
+    if (state_ == NanState::Suspect) settle(!is_in_gradients_);
     trained_ += std::max<std::int64_t>(std::exchange(backwards_pending_, 0), 1);
     skips_in_a_row_ = 0;
   }
@@ -57,6 +66,10 @@ class NanJudge : public Detector {
 
   void on(const End& end) {
     follow_up();
+    // A loop that has never gone on after such a value may well have ended because of it.
+    const bool has_stopped = !end.died && !end.ran_out_of_data && skipped_ == 0;
+    if (state_ == NanState::Suspect && was_inspected_ && has_stopped)
+      return confirm(suspect_, {.stopped = true});
     if (state_ == NanState::Suspect) settle(!end.died && (trained_ > 0 || skipped_ > 0));
     if (state_ == NanState::Confirmed || end.died) return;
     if (skipped_ > trained_) return confirm_stall();
@@ -98,17 +111,29 @@ class NanJudge : public Detector {
   }
 
   void suspect(const NonFinite& value) {
-    // Until the loop has looked, further values belong to the same step.
-    if (state_ == NanState::Suspect && was_inspected_ && value.birth != suspect_.birth) settle(true);
+    // Until the loop has looked, and has dropped what gradients there are, further values belong to the same
+    // step.
+    if (state_ == NanState::Suspect && was_inspected_ && value.birth != suspect_.birth &&
+        (!is_in_gradients_ || were_gradients_cleared())) {
+      settle(true);
+    }
     if (state_ == NanState::Confirmed || confirmed_.contains(value.origin)) return;
     if (state_ != NanState::Suspect) {
       state_ = NanState::Suspect;
       suspect_ = value;
-      was_inspected_ = was_backpropagated_ = is_in_latest_backward_ = false;
+      was_inspected_ = was_backpropagated_ = is_in_gradients_ = false;
+      witness_ = nullptr;
       if (!skips_.contains(value.origin)) tell(Standing::Suspected, key_of(value), value, {});
     }
     was_inspected_ |= value.use == Use::Inspected;
-    if (value.use == Use::Backpropagated) was_backpropagated_ = is_in_latest_backward_ = true;
+    if (value.use == Use::Backpropagated) was_backpropagated_ = is_in_gradients_ = true;
+  }
+
+  /// Since a backward() started from the suspect. Without a witness, it left no gradient to clear.
+  bool were_gradients_cleared() {
+    if (!is_in_gradients_ || witness_ == nullptr) return is_in_gradients_;
+    const std::optional<ParameterState> state = host.parameter(witness_);
+    return !state || !state->gradient || !history.descends_from(*state->gradient, its_gradient_);
   }
 
   void settle(bool was_left_out) {
@@ -151,7 +176,7 @@ class NanJudge : public Detector {
     const bool mid_update = value.mid_update;
     // The first sink that a value reached is its symptom. What a non-finite loss breeds in backward is its
     // own.
-    const bool was_trained_on = is_in_latest_backward_ || (was_backpropagated_ && !was_inspected_);
+    const bool was_trained_on = is_in_gradients_ || (was_backpropagated_ && !was_inspected_);
     if (state_ == NanState::Suspect && (suspect_.birth == value.birth || (mid_update && was_trained_on))) {
       value = suspect_;
     }
@@ -187,7 +212,9 @@ class NanJudge : public Detector {
 
   // While a value is suspect.
   NonFinite suspect_;
-  bool was_inspected_ = false, was_backpropagated_ = false, is_in_latest_backward_ = false;
+  bool was_inspected_ = false, was_backpropagated_ = false, is_in_gradients_ = false;
+  Handle witness_ = nullptr;  ///< A parameter whose gradient it went into.
+  WriteId its_gradient_ = kNoWrite;
 
   // Steps are counted by their backward passes, so that accumulated ones weigh as much as skipped ones.
   std::int64_t trained_ = 0, skipped_ = 0, skips_in_a_row_ = 0, backwards_pending_ = 0;

@@ -79,6 +79,9 @@ Changes guards_for(const Fault<Evidence>& fault) {
       return {change::Rewrite{"take the mean of no elements as 0", At::Cause,
                               "({0}.sum() / max({0}.numel(), 1))"}};
     case Domain::Masked: return {change::UseFiniteMask{.lowest = in_half(evidence) ? -65504 : -0x1p128}};
+    case Domain::Alignment:
+      return {change::SetArgument{"count such samples as 0; nothing is then learned from them", At::Cause,
+                                  "zero_infinity", "True"}};
     case Domain::Epsilon:
     case Domain::Everywhere: break;
   }
@@ -114,6 +117,9 @@ std::string advice_for_forward(const Fault<Evidence>& fault) {
     case Domain::LogOnePlus:
       return "keep the input above 0, as in `x.clamp_min(1e-8).log()`; for a softmax or sigmoid, use "
              "log_softmax or logsigmoid";
+    case Domain::Alignment:
+      return "a target needs a frame for each label, and one more between equal neighbours: downsample the "
+             "input less, or drop the sample; zero_infinity=True would leave it out of training";
     case Domain::Exponent: return "subtract the maximum before `exp`, or use logsumexp, softmax or softplus";
     case Domain::Mean:
     case Domain::Variance:
@@ -151,6 +157,10 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
   if (cause.pass == "update") {
     advise_on_update(evidence, wording);
   } else if (op.has(kClassLoss) && is_nan(evidence)) {
+    if (evidence.sample) {
+      wording.advise("give " + evidence.sample_text() +
+                     " a label that is not ignored, or drop it; truncation may have cut its answer off");
+    }
     wording.advise(
         "a mean over no targets is 0/0: skip a batch whose targets are all ignored, or use reduction='sum'",
         {change::SkipBatchWithoutTargets{}});

@@ -12,6 +12,7 @@ std::string victim(const Fault<Evidence>& fault) {
     case Sink::Output: return "the output of " + first_of({fault.symptom.module, tensor, "the model"});
     case Sink::Gradient: return first_of({phrase("the gradient of {}", tensor), "a gradient"});
     case Sink::Assert: return "the assert in " + quoted_op(fault.symptom, "a kernel");
+    case Sink::Zeros: return quoted_op(fault.symptom, "a division") + ", whose result is then 0";
     case Sink::Parameter: return first_of({tensor, "a parameter"});
     case Sink::Buffer: break;
   }
@@ -149,10 +150,20 @@ Wording from_origin(const Fault<Evidence>& fault, const std::string& value) {
     case Origin::Rank:
       return plain(value + " arrived from another rank", "received here",
                    "watch every node, with one shared --dir, to find the rank where it began");
+    case Origin::Literal:
+      return plain(
+          "the program wrote " + value + " into a tensor", value + " is written here",
+          "if it marks a missing value, fill those in before the model or the loss reads them, as with "
+          "nan_to_num, or leave them out with a mask");
     case Origin::Unknown: break;
   }
+  if (op_at(fault.cause).has(kAllocates)) {
+    return plain(value + " was in a tensor that no op was seen to fill", "allocated here",
+                 "if a custom kernel fills it, look there; if nothing does, make it with torch.zeros");
+  }
   Wording wording = plain(value + " of unknown origin appeared", "first seen here", "");
-  wording.note("the trail breaks here: it was made at this point or earlier, by work that could not be run again");
+  wording.note(
+      "the trail breaks here: it was made at this point or earlier, by work that could not be run again");
   return wording;
 }
 
@@ -163,7 +174,7 @@ void note_skips(const Evidence& evidence, Wording& wording) {
                         evidence.skipped_steps, evidence.trained_steps));
   } else {
     if (evidence.skipped_steps > 1) wording.note(phrase("{} steps went this way", evidence.skipped_steps));
-    wording.note(skipper + " skipped this step and nothing was spoiled, but the batch is lost to training");
+    wording.note(skipper + " skipped this step, so it spoiled nothing, but the batch is lost to training");
   }
   wording.note(
       phrase("the loss scale had fallen to {}, and the gradients still overflowed", evidence.loss_scale));
@@ -204,6 +215,7 @@ Wording explain(const Fault<Evidence>& fault) {
   }
   if (evidence.reproduced == false)
     wording.note("a replay did not show the fault again, so the cause is a guess");
+  if (evidence.stopped == true) wording.note("the program looked at this value, and trained no further");
   if (evidence.skipped == true && poisoned.empty()) note_skips(evidence, wording);
   return wording;
 }

@@ -30,6 +30,8 @@ struct CallFacts {
   bool lands_later = false;        ///< It copies from a device to the host, and does not wait.
   /// A step of one of PyTorch's optimizers, where only the parameters are worth following.
   bool is_bookkeeping = false;
+  /// Of a loss with a reduction. An empty tuple stands for each operand.
+  std::shared_ptr<const std::vector<c10::IValue>> loss_arguments;
 
   const Op& op() const { return *schema->op; }
 };

@@ -37,16 +37,14 @@ void before_backward(TorchHost& host, const Tensors& roots) {
   graph.backward_start = host.history().now();
 }
 
-void after_backward(TorchHost& host) {
+/// `returned` is what autograd.grad() gives.
+void after_backward(TorchHost& host, Tensors returned) {
   if (TorchHost::in_backward()) return;
-  std::vector<Handle> handles;
-  std::vector<at::Tensor> gradients;
-  for (const at::Tensor& parameter : host.parameters.with_gradients_since(host.graph.backward_start)) {
-    handles.push_back(parameter.unsafeGetTensorImpl());
-    gradients.push_back(parameter.grad());
-  }
-  host.monitor.after_backward(gradients);
-  host.debugger.emit(GradientsAccumulated{host.graph.backward, handles});
+  const std::vector<Handle> parameters = host.parameters.with_gradients_since(host.graph.backward_start);
+  std::erase_if(returned, std::not_fn(is_plain));
+  const bool has_accumulated = returned.empty();
+  host.monitor.after_backward(has_accumulated ? host.parameters.gradients() : returned, has_accumulated);
+  host.debugger.emit(GradientsAccumulated{host.graph.backward, parameters});
 }
 
 void backward_failed(TorchHost& host, const Tensors& roots, const std::string& message) {
@@ -75,6 +73,7 @@ void note_batch(TorchHost& host, const std::vector<std::pair<std::string, at::Te
   for (const auto& [name, tensor] : parts) {
     if (is_plain(tensor)) tensors.push_back({name, tensor});
   }
+  host.has_run_out_of_data = false;
   host.monitor.before_batch();
   host.steps.note_forward(host.sites.current());
   const Batch& batch =
@@ -107,7 +106,9 @@ void finish(TorchHost& host, const std::optional<std::string>& message, const Tr
     host.steps.at_exit();
     host.sinks.at_exit();
   });
-  host.guarded([&] { host.debugger.emit(End{.died = message.has_value()}); });
+  host.guarded([&] {
+    host.debugger.emit(End{.died = message.has_value(), .ran_out_of_data = host.has_run_out_of_data});
+  });
   ++host.pauses;
 }
 
@@ -123,11 +124,13 @@ PYBIND11_MODULE(culprit_adapter, module) {
   using namespace culprit::probes::adapter;
   // Never destroyed, since other threads may run ops while Python exits.
   py::class_<TorchHost, std::unique_ptr<TorchHost, py::nodelete>>(module, "Host", py::module_local())
-      .def(py::init(
-          [](py::object records, py::object names, Folders framework, Folders libraries, bool saves_repros) {
-            return new TorchHost({std::move(records), std::move(names)},
-                                 {std::move(framework), std::move(libraries)}, saves_repros);
-          }))
+      .def(py::init([](py::object records, py::object names, Folders framework, Folders libraries,
+                       const py::type& module_class, bool saves_repros) {
+        return new TorchHost(
+            {std::move(records), std::move(names)},
+            {std::move(framework), std::move(libraries), reinterpret_cast<PyTypeObject*>(module_class.ptr())},
+            saves_repros);
+      }))
       .def("observe", &TorchHost::observe)
       .def("rules", [](const TorchHost& host) { return host.debugger.checked(); })
       .def("before_backward", guarded(before_backward))
@@ -137,6 +140,7 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_step", guarded(note_step))
       .def("note_scaler_step", guarded(note_scaler_step))
       .def("note_batch", guarded(note_batch))
+      .def("note_end_of_data", [](TorchHost& host) { host.has_run_out_of_data = true; })
       .def("note_mode", guarded(note_mode))
       .def("release", guarded(release))
       .def("settle", guarded(settle))

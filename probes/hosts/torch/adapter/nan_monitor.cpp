@@ -73,7 +73,10 @@ bool NanMonitor::is_unread_output(const Operand& operand, const Call& reader) {
 
 /// Reads what may be a sink, and what could not be told from a sink later.
 void NanMonitor::read_operands(const Call& call) {
-  const bool inspects = call.op().has(kInspects) && !call.reads_back;
+  // NumPy gets a loss through detach().
+  const bool exports_number = call.op().has(kDetaches) && !call.operands.empty() &&
+                              call.operands[0].tensor.is_cpu() && call.operands[0].tensor.numel() == 1;
+  const bool inspects = (call.op().has(kInspects) && !call.reads_back) || exports_number;
   if (call.site.model != nullptr && !inspects && call.schema->written == 0) return;
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
@@ -206,17 +209,31 @@ void NanMonitor::before_backward(const std::vector<at::Tensor>& roots, bool is_s
   if (!is_exact()) host_.tape.add_backward(is_scaled);
 }
 
-void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients) {
-  if (host_.taints.has_stopped() || gradients.empty()) return;
-  has_gradients_ = true;
-  has_open_graph_ = false;
+void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool has_accumulated) {
+  if (host_.taints.has_stopped()) return;
+  has_gradients_ |= has_accumulated;
+  has_open_graph_ &= !has_accumulated;
   gradients_.clear();
   for (const at::Tensor& gradient : gradients) {
-    if (is_exact()) {
-      gradients_.push_back(weak_storage_of(gradient));
-    } else if (const Write* write = host_.history().at(host_.last_write(gradient));
-               write == nullptr || !std::isfinite(write->high)) {
-      host_.tape.slot_for(gradient).needs_check = true;
+    const Write* write = host_.history().at(host_.last_write(gradient));
+    if (!is_real(gradient) || (write != nullptr && std::isfinite(write->high))) continue;
+    gradients_.push_back({weak_storage_of(gradient), gradient.scalar_type()});
+    if (!is_exact()) host_.tape.slot_for(gradient).needs_check = true;
+  }
+  if (is_exact()) check_gradients();
+}
+
+/// No op has seen those that a collective or a compiled region wrote last.
+void NanMonitor::check_gradients() {
+  has_bad_gradient_ = false;
+  for (const auto& [weak, dtype] : std::exchange(gradients_, {})) {
+    const c10::Storage storage(weak.lock());
+    if (!storage || storage.nbytes() == 0) continue;
+    const at::Tensor gradient = tensor_on(storage, dtype);
+    if (host_.taints.of(storage_of(gradient)) == nullptr) host_.taints.check_found(gradient);
+    if (const Taint* taint = host_.taints.of(storage_of(gradient))) {
+      has_bad_gradient_ = true;
+      host_.sinks.in_gradient(*taint);
     }
   }
 }
@@ -276,6 +293,7 @@ void NanMonitor::sound_alarm() {
   events_before_trial_ = host_.sinks.events();
   check_batches();
   if (!replay(host_, host_.tape)) exact_stretches_ = kStretchesAfterGap;
+  check_gradients();
   host_.sinks.sweep_state(/*only_written=*/false);
   if (!host_.saves_repros) host_.tape.clear();
   host_.tape.copies_all = host_.saves_repros;
@@ -288,10 +306,8 @@ void NanMonitor::settle() {
     host_.readback.wait();
     heed_alarms();
   } else {
-    const bool has_bad_gradient = std::ranges::any_of(gradients_, [&](const WeakStorage& gradient) {
-      return !gradient.expired() && host_.taints.of(gradient._unsafe_get_target()) != nullptr;
-    });
-    if (exact_stretches_ > 1 || (host_.sinks.is_idle() && !has_bad_gradient)) --exact_stretches_;
+    const bool is_bad_update_next = std::exchange(has_bad_gradient_, false);
+    if (exact_stretches_ > 1 || (host_.sinks.is_idle() && !is_bad_update_next)) --exact_stretches_;
     if (!is_exact() && host_.sinks.events() == events_before_trial_) harmless_.merge(on_trial_);
     if (!is_exact()) on_trial_.clear();
   }
@@ -307,6 +323,7 @@ void NanMonitor::begin_stretch() {
   });
   host_.tape.clear();
   host_.tape.copies_all = host_.saves_repros && is_exact();
+  gradients_.clear();
   host_.scripts.forget_inputs();
   host_.taints.forget_dead();
   calls_ = batches_ = outputs_read_ = 0;

@@ -32,7 +32,7 @@ class NanMonitor {
   void note_batch(const Batch& batch, const std::vector<NamedTensor>& tensors);
   /// Waits for the roots.
   void before_backward(const std::vector<at::Tensor>& roots, bool is_scaled);
-  void after_backward(const std::vector<at::Tensor>& gradients);
+  void after_backward(const std::vector<at::Tensor>& gradients, bool has_accumulated);
   /// Unless the update has done it, checks the gradients of a step that a GradScaler may have skipped.
   void after_scaler_step();
 
@@ -60,6 +60,7 @@ class NanMonitor {
   void read_leftovers(bool only_state);
   void note_magnitude(StorageId storage, WriteId write, double magnitude);
   void check_batches(StorageId only = nullptr);
+  void check_gradients();
   void heed_alarms();
   void begin_stretch();
 
@@ -78,7 +79,8 @@ class NanMonitor {
   /// A kind whose alarm led to no sink sounds no more, or a mask would have every step replayed.
   std::set<Kind> on_trial_, harmless_;
   std::int64_t events_before_trial_ = 0;
-  std::vector<WeakStorage> gradients_;
+  std::vector<std::pair<WeakStorage, at::ScalarType>> gradients_;  ///< Of the last backward(), if unchecked.
+  bool has_bad_gradient_ = false;
 };
 
 }  // namespace culprit::probes::adapter

@@ -16,7 +16,7 @@ struct ThreadState {
   /// Which of the ops inside the outermost may go on the tape.
   enum class Taping : std::uint8_t { None, Kernels, Clones } taping = Taping::None;
   const NodeSpan* node = nullptr;
-  NodeId last_node;  ///< Its gradients are summed and reshaped after it has ended.
+  NodeId last_node;    ///< Its gradients are summed and reshaped after it has ended.
   int last_task = -2;  ///< The backward pass that it was in.
 };
 
@@ -57,7 +57,7 @@ CallSite site_of(const Op* op) {
     site.pass = Pass::Backward;
   } else {
     host->steps.note_forward(site);
-    site.tick = host->steps.now().tick;
+    site = site.at_time_of(host->steps.now());
   }
   if (site.has(kCompiled)) host->last_compiled_site = site;
   return site;
@@ -273,8 +273,11 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
   if (thread.depth > 0 || (!c10::GradMode::is_enabled() && TorchHost::in_backward())) {
     const char* name = event.name();
     constexpr std::string_view kEngine = "autograd::engine";
-    if (host->schemas.is_known_view(name) || std::strncmp(name, kEngine.data(), kEngine.size()) == 0) return nullptr;
+    if (host->schemas.is_known_view(name) || std::strncmp(name, kEngine.data(), kEngine.size()) == 0)
+      return nullptr;
   }
+  // A thread with no Python, such as gloo's, works on what a collective was given and is no part of the step.
+  if (thread.depth == 0 && culprit_innermost_frame() == nullptr && !TorchHost::in_backward()) return nullptr;
   std::unique_ptr<Span> span;
   host->guarded([&] { thread.depth == 0 ? open_span(event, span) : open_inner_span(event, span); });
   return span;

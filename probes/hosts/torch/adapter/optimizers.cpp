@@ -84,8 +84,7 @@ void Optimizers::note_step(const py::handle& optimizer) {
   // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
   if (stepped_.insert(optimizer.ptr()).second && !host_.monitor.is_exact()) host_.monitor.settle();
   static const Op& op = op_named("step");
-  host_.debugger.emit(
-      OptimizerStep{host_.here(&op, Pass::Update), optimizer.ptr(), handles_of(parameters)});
+  host_.debugger.emit(OptimizerStep{host_.here(&op, Pass::Update), optimizer.ptr(), handles_of(parameters)});
 }
 
 }  // namespace culprit::probes::adapter

@@ -23,7 +23,30 @@ Handle Parameters::add(const at::Tensor& parameter) {
   const Handle handle = parameter.unsafeGetTensorImpl();
   if (!known_.contains(handle))
     known_.emplace(handle, Known{WeakTensor(parameter.getIntrusivePtr()), added_++});
+  // Each time, since FSDP replaces a shard's memory when the model first runs.
+  for (const at::Tensor& shard : plain_parts_of(parameter)) {
+    Storages::Entry& entry = host_.storages.of(shard);
+    entry.is_shard = entry.is_parameter = true;
+  }
   return handle;
+}
+
+std::vector<at::Tensor> Parameters::plain_parts_of(const at::Tensor& wrapper) const {
+  if (!wrapper.defined() || !wrapper.key_set().has(c10::DispatchKey::Python)) return {};
+  auto parts = host_.program.ask<std::vector<at::Tensor>>("inner_tensors", wrapper);
+  std::erase_if(parts, std::not_fn(is_plain));
+  return parts;
+}
+
+std::vector<at::Tensor> Parameters::gradients() const {
+  std::vector<at::Tensor> gradients;
+  for (const auto& [handle, known] : known_) {
+    const at::Tensor tensor = lock(known.tensor);
+    if (!tensor.defined()) continue;
+    if (is_plain(tensor.grad())) gradients.push_back(tensor.grad());
+    std::ranges::move(plain_parts_of(tensor.grad()), std::back_inserter(gradients));
+  }
+  return gradients;
 }
 
 std::optional<ParameterState> Parameters::state_of(Handle parameter) {
@@ -43,23 +66,22 @@ std::vector<at::Tensor> Parameters::alive() const {
   return tensors;
 }
 
-std::vector<at::Tensor> Parameters::with_gradients_since(WriteId start) {
+std::vector<Handle> Parameters::with_gradients_since(WriteId start) {
   // A dead parameter keeps its address, or the rules would take the next tensor there for it.
   std::erase_if(known_, [](const auto& entry) {
     return !entry.second.is_module_parameter.value_or(false) && entry.second.tensor.expired();
   });
-  std::vector<std::pair<std::int64_t, at::Tensor>> found;
+  std::vector<std::pair<std::int64_t, Handle>> found;
   for (auto& [handle, known] : known_) {
     const at::Tensor tensor = lock(known.tensor);
     if (!tensor.defined() || !is_plain(tensor.grad()) || host_.last_write(tensor.grad()) < start) continue;
     if (!known.is_module_parameter) known.is_module_parameter = host_.program.is_parameter(tensor);
-    if (*known.is_module_parameter) found.emplace_back(known.order, tensor);
+    if (*known.is_module_parameter) found.emplace_back(known.order, handle);
   }
-  std::ranges::sort(found, {}, [](const auto& entry) { return entry.first; });
-  std::vector<at::Tensor> in_order;
-  in_order.reserve(found.size());
-  for (auto& [order, tensor] : found) in_order.push_back(std::move(tensor));
-  return in_order;
+  std::ranges::sort(found);
+  std::vector<Handle> handles;
+  std::ranges::transform(found, std::back_inserter(handles), [](const auto& entry) { return entry.second; });
+  return handles;
 }
 
 }  // namespace culprit::probes::adapter

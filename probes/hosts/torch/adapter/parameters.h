@@ -14,6 +14,7 @@ class Parameters {
   explicit Parameters(TorchHost& host) : host_(host) {}
 
   void note_operands(const Call& call);
+  /// One that is a wrapper needs the GIL.
   Handle add(const at::Tensor& parameter);
   /// torch.utils.swap_tensors refuses a tensor that has a weak reference.
   void release(const at::Tensor& tensor) { known_.erase(tensor.unsafeGetTensorImpl()); }
@@ -21,8 +22,10 @@ class Parameters {
   // These need the GIL.
   std::optional<ParameterState> state_of(Handle parameter);
   std::vector<at::Tensor> alive() const;
+  /// The plain tensors that hold the gradients of all leaves, for wrappers too.
+  std::vector<at::Tensor> gradients() const;
   /// The nn.Parameters whose `.grad` has been made or written since then.
-  std::vector<at::Tensor> with_gradients_since(WriteId start);
+  std::vector<Handle> with_gradients_since(WriteId start);
 
  private:
   struct Known {
@@ -30,6 +33,8 @@ class Parameters {
     std::int64_t order;
     std::optional<bool> is_module_parameter;  ///< An input that needs a gradient is a leaf too.
   };
+
+  std::vector<at::Tensor> plain_parts_of(const at::Tensor& wrapper) const;
 
   TorchHost& host_;
   std::unordered_map<Handle, Known> known_;

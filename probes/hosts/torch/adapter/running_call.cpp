@@ -18,6 +18,14 @@ bool selects_first_axis(const c10::IValue& axis_or_indices) {
   return first.isTensor() && first.toTensor().defined();
 }
 
+auto without_operands(Arguments arguments) {
+  static const auto& stand_in = *new c10::IValue(c10::ivalue::Tuple::create(std::vector<c10::IValue>()));
+  auto kept = std::make_shared<std::vector<c10::IValue>>();
+  for (const c10::IValue& argument : arguments)
+    kept->push_back(argument.isTensor() && argument.toTensor().defined() ? stand_in : argument);
+  return kept;
+}
+
 }  // namespace
 
 RunningCall::RunningCall(TorchHost& host, const Schema& schema, const CallSite& site)
@@ -47,9 +55,11 @@ void RunningCall::collect_operands(Arguments arguments) {
       }
       const bool is_statistic =
           mode_.updates_statistics && (i == schema.statistics || i == schema.statistics + 1);
-      call_.operands.push_back({tensor, (schema.unread >> i & 1) == 0,
-                                (schema.written >> i & 1) != 0 && !is_statistic, is_statistic,
-                                is_parameter(tensor), version_of(tensor)});
+      const bool is_written = (schema.written >> i & 1) != 0 && !is_statistic;
+      const bool is_shard =
+          is_written && call_.site.pass == Pass::Update && host_.storages.of(tensor).is_shard;
+      call_.operands.push_back({tensor, (schema.unread >> i & 1) == 0, is_written, is_statistic,
+                                is_shard || is_parameter(tensor), version_of(tensor)});
     });
   }
 }
@@ -59,6 +69,7 @@ void RunningCall::begin(Arguments arguments) {
   if (call_.op().has(kHasMode)) mode_ = schema.mode_in(arguments);
   is_non_blocking_ = schema.non_blocking >= 0 && arguments[schema.non_blocking].toBool();
   collect_operands(arguments);
+  if (schema.reduction >= 0) call_.loss_arguments = without_operands(arguments);
   host_.readback.poll();
   host_.monitor.before(call_);
   if (schema.assertion != Assertion::None) {

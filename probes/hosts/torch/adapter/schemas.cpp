@@ -85,6 +85,8 @@ Schema read_schema(const c10::FunctionSchema& given) {
     if (role.starts_with("running_") || std::ranges::count(kScratch, role) != 0)
       schema.scratch |= std::uint64_t{1} << place;
     if (argument.type()->kind() == c10::TypeKind::NumberType) schema.numbers |= std::uint64_t{1} << place;
+    if (role == "reduction" && op.has(kLoss) && !op.is_among("*backward") && !given.is_mutable())
+      schema.reduction = static_cast<int>(place);
     if (role == "non_blocking") schema.non_blocking = static_cast<int>(place);
     if (role == "running_mean" && op.has(kKeepsStatistics)) schema.statistics = static_cast<int>(place);
     schema.is_learning |= role == "weight" || role == "params" || role == "target";
@@ -127,7 +129,8 @@ const Schema* Schemas::of(const at::RecordFunction& event) {
   const char* name = event.name();
   const auto known = by_address_.find(name);
   // ATen's operators last for good. Another's name may have been freed, and its address used again.
-  if (known != by_address_.end() && (known->second->handle || known->second->full_name == name)) return known->second;
+  if (known != by_address_.end() && (known->second->handle || known->second->full_name == name))
+    return known->second;
   const auto given = event.operator_schema();
   if (!given) return nullptr;
   Schema& schema = by_name_[given->name() + "." + given->overload_name()];

@@ -35,12 +35,13 @@ struct Schema {
   std::uint64_t numbers = 0;  ///< For each that is a number to compute with.
   std::uint64_t scratch = 0;  ///< And for each that it may write although its schema does not say so.
   int statistics = -1;        ///< Where the running mean is; the variance follows it.
+  int reduction = -1;         ///< Where that setting of a loss is.
   int non_blocking = -1;      ///< Where that flag is.
   bool returns_new = false;   ///< Known to. Any other op may return an input, whatever its schema says.
   bool is_learning = false;   ///< A layer with weights, or a loss.
   bool is_view = false;       ///< Reads no value.
   bool keeps_values = false;  ///< A view, or a change of shape in place.
-  bool is_label = false;  ///< It only opens or closes a region for profilers.
+  bool is_label = false;      ///< It only opens or closes a region for profilers.
   bool is_random = false;
   bool returns_number = false;
   mutable int inner_ops = 0;  ///< The most that one call was seen to run.
@@ -63,7 +64,9 @@ class Schemas {
   /// Null for an event that is no operator: a custom Function, or a labelled region.
   const Schema* of(const at::RecordFunction& event);
   /// Whether an event is known to be an op that only makes a view. This one needs no lock.
-  bool is_known_view(const char* name) const { return views_[place_of(name)].load(std::memory_order_relaxed) == name; }
+  bool is_known_view(const char* name) const {
+    return views_[place_of(name)].load(std::memory_order_relaxed) == name;
+  }
 
  private:
   static constexpr std::size_t kViews = 509;

@@ -1,7 +1,7 @@
 #include "sinks.h"
 
-#include "torch_host.h"
 #include "diagnosis/trace.h"
+#include "torch_host.h"
 
 namespace culprit::probes::adapter {
 namespace {
@@ -56,13 +56,15 @@ void Sinks::in_output(const Taint& taint) {
 }
 
 void Sinks::note_call(const Call& call) {
+  if (call.site.pass != Pass::Forward) return;
   const Handle model = call.site.model;
-  if (model == nullptr || call.site.pass != Pass::Forward) return;
-  if (models_.count(model) == 0) {
-    if (!call.schema->is_learning && std::ranges::none_of(call.operands, &Operand::is_parameter)) return;
-    models_.insert(model);
-  }
-  if (!call.op().has(kLayer)) return;
+  const bool reads_weight = std::ranges::any_of(call.operands, &Operand::is_parameter);
+  if (model != nullptr && (reads_weight || call.schema->is_learning)) models_.insert(model);
+  // Without modules, a forward is whatever computes with a weight and keeps the graph.
+  const bool is_forward = model != nullptr ? call.op().has(kLayer) && models_.count(model) != 0
+                                           : models_.empty() && reads_weight && !call.results.empty() &&
+                                                 call.results[0].requires_grad();
+  if (!is_forward) return;
   last_model_ = model;
   ran_backward_ = false;
   if (inspected_) host_.debugger.emit(*std::exchange(inspected_, std::nullopt));
@@ -84,25 +86,50 @@ void Sinks::note_read(const Taint& taint, const Call& call) {
     if (reader.model != output.site.model && is_output(output)) in_output(output);
   }
   const bool compares = !call.results.empty() && call.results[0].scalar_type() == at::kBool;
-  if (reader.op->has(kInspects) ||
-      ((compares || call.reads_back) && taint.is_scalar && taint.origin == in_step_))
-    note_inspection(taint, reader);
+  const bool hands_over = call.reads_back || (reader.op->has(kDetaches) && taint.origin != in_step_);
+  if (reader.op->has(kInspects) || (taint.is_scalar && (compares || hands_over)))
+    note_inspection(taint, call);
 }
 
-void Sinks::note_inspection(const Taint& taint, const CallSite& reader) {
+void Sinks::note_inspection(const Taint& taint, const Call& call) {
+  const CallSite& reader = call.site;
   if (taint.origin == in_step_) {
     if (!std::exchange(in_step_->was_inspected, true))
       host_.debugger.emit(event_for(taint, Use::Inspected, Sink::Loss, reader));
     return;
   }
-  if (reader.model != nullptr || last_model_ == nullptr) return;
+  if (reader.model != nullptr) return;
+  const bool trains = taint.needs_gradient && (last_model_ == nullptr || is_training(last_model_));
+  if (taint.is_loss && taint.is_scalar && !trains && last_model_ != nullptr) {
+    // An evaluation that asks whether its loss is finite can leave it out.
+    if (call.reads_back && !taint.origin->was_inspected && !taint.origin->is_deliberate)
+      host_.debugger.emit(event_for(taint, Use::Final, Sink::Loss, reader));
+    taint.origin->was_inspected |= reader.op->has(kInspects);
+    return;
+  }
   // Scaled gradients overflow by design. So may a perplexity, but only in training could it be a loss.
   const bool is_gradient = ran_backward_ && !is_scaled_ && taint.origin->site.pass == Pass::Backward;
   const bool is_loss = !ran_backward_ && taint.needs_gradient && taint.is_scalar &&
-                       (std::isnan(taint.value) || is_training(last_model_));
+                       (std::isnan(taint.value) || (trains && !taint.origin->is_deliberate));
   if (!is_gradient && !is_loss) return;
   taint.origin->was_inspected = true;
   inspected_ = event_for(taint, Use::Inspected, is_loss ? Sink::Loss : Sink::Gradient, reader);
+}
+
+void Sinks::note_absorbed(const Taint& taint, const CallSite& reader) {
+  const Domain domain = reader.op->domain;
+  const bool divides = domain == Domain::Quotient || domain == Domain::Reciprocal || domain == Domain::Root ||
+                       domain == Domain::Power;
+  if (divides && reader.pass == Pass::Forward && is_overflow(*taint.origin)) {
+    host_.debugger.emit(event_for(taint, Use::Final, Sink::Zeros, reader));
+  } else if (reader.pass == Pass::Forward && !reader.op->has(kSelects)) {
+    taint.origin->was_mended = true;
+  }
+}
+
+void Sinks::in_gradient(const Taint& taint) {
+  if (is_scaled_ || unused_gradient_ || taint.origin->birth != 0) return;
+  unused_gradient_.emplace(event_for(taint, Use::Final, Sink::Gradient, host_.graph.backward), taint.origin);
 }
 
 void Sinks::before_backward(bool is_scaled) {
@@ -123,6 +150,7 @@ void Sinks::in_loss(const Taint& taint, const CallSite& backward) {
 void Sinks::after_update() {
   inspected_.reset();
   in_step_.reset();
+  unused_gradient_.reset();
 }
 
 void Sinks::after_skipped_step(double loss_scale) {
@@ -174,6 +202,9 @@ void Sinks::sweep_state(bool only_written) {
 void Sinks::at_exit() {
   if (host_.taints.has_stopped()) return;
   if (inspected_) host_.debugger.emit(*inspected_);
+  if (const auto& unused = unused_gradient_;
+      unused && !unused->second->was_inspected && !unused->second->was_mended)
+    host_.debugger.emit(unused->first);
   for (const auto& entry : host_.taints.all()) {
     // Tells an output that the program never read from the steps on the way, which a graph keeps alive.
     const Taint& taint = entry.second;

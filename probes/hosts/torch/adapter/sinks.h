@@ -15,6 +15,10 @@ class Sinks {
   void note_call(const Call& call);
   /// An op read tainted values. Outside the module that made them, they are its output.
   void note_read(const Taint& taint, const Call& call);
+  /// An op made only finite values of tainted ones.
+  void note_absorbed(const Taint& taint, const CallSite& reader);
+  /// In a gradient that backward() has left. It counts if no update follows, which would be its sink.
+  void in_gradient(const Taint& taint);
   void in_loss(const Taint& taint, const CallSite& backward);
   /// A parameter or buffer that was finite is so no longer.
   void in_state(const Taint& taint);
@@ -42,7 +46,7 @@ class Sinks {
   NonFinite event_for(const Taint& taint, NonFinite::Use use, std::optional<NanTrace::Sink> sink,
                       const CallSite& symptom);
   void in_output(const Taint& taint);
-  void note_inspection(const Taint& taint, const CallSite& reader);
+  void note_inspection(const Taint& taint, const Call& call);
   bool is_output(const Taint& taint) const;
   bool is_training(Handle model) const;
 
@@ -54,6 +58,7 @@ class Sinks {
   /// A loss or a gradient that the loop has asked about. It skips the step if a forward is the next to come.
   std::optional<NonFinite> inspected_;
   std::optional<NonFinite> overflow_;
+  std::optional<std::pair<NonFinite, std::shared_ptr<Origin>>> unused_gradient_;
   bool ran_backward_ = false, is_scaled_ = false;  ///< Since the last forward.
 };
 

@@ -54,6 +54,7 @@ Sites::Code& Sites::code_of(PyCodeObject* object) {
   code.author = author_of(code.file);
   const std::u32string function = text_of(object->co_name);
   code.calls_module = function == U"_wrapped_call_impl";
+  code.is_forward = function == U"forward" && object->co_argcount > 0;
   code.enters_compiler = code.file.ends_with(U"/torch/_dynamo/eval_frame.py");
   for (const auto& [part, mark] : kMarkedFiles) {
     if (code.author != Author::User && code.file.find(part) != std::u32string::npos) code.marks |= mark;
@@ -84,6 +85,12 @@ CallSite Sites::innermost_in(const Traceback& traceback) {
   return site;
 }
 
+Handle Sites::module_in(const CulpritFrame& frame) const {
+  auto* self = static_cast<PyObject*>(const_cast<void*>(frame.self));
+  if (self != nullptr && PyCell_Check(self)) self = PyCell_GET(self);
+  return self != nullptr && PyObject_TypeCheck(self, module_class_) ? self : nullptr;
+}
+
 CallSite Sites::current() {
   CallSite site;
   std::uint16_t wanted = 0xffff;
@@ -94,11 +101,7 @@ CallSite Sites::current() {
     Code& code = code_of(frame.code);
     site.marks |= code.marks & wanted;
     wanted &= ~kOnlyIfInnermost;
-    if (code.calls_module) {
-      site.model = frame.self;
-      site.entry = nullptr;
-      if (site.module == nullptr) site.module = frame.self;
-    } else if ((code.marks & kCompiled) != 0 || (code.enters_compiler && site.has(kCompiled))) {
+    if ((code.marks & kCompiled) != 0 || (code.enters_compiler && site.has(kCompiled))) {
       site.line = site.library = nullptr;  // What lay beneath was generated code.
       site.module = site.model = site.entry = nullptr;
     } else if (code.author == Author::User) {
@@ -107,6 +110,12 @@ CallSite Sites::current() {
       wanted &= ~kConstructing;
     } else if (site.line == nullptr && site.library == nullptr && code.author == Author::Library) {
       site.library = line_of(frame, code);
+    }
+    // A program may call forward() itself.
+    if (const Handle module = code.calls_module ? frame.self : code.is_forward ? module_in(frame) : nullptr) {
+      site.model = module;
+      site.entry = nullptr;
+      if (site.module == nullptr) site.module = module;
     }
   }
   return site;

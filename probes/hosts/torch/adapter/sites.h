@@ -35,8 +35,9 @@ using Traceback = std::vector<std::pair<std::u32string, int>>;
 class Sites {
  public:
   /// The folders whose code is not the user's. `framework` is PyTorch and our own hook.
-  Sites(std::vector<std::u32string> framework, std::vector<std::u32string> libraries)
-      : framework_(std::move(framework)), libraries_(std::move(libraries)) {}
+  Sites(std::vector<std::u32string> framework, std::vector<std::u32string> libraries,
+        PyTypeObject* module_class)
+      : framework_(std::move(framework)), libraries_(std::move(libraries)), module_class_(module_class) {}
 
   /// Reads the calling thread's stack, down to the backward() that it runs under, if any.
   CallSite current();
@@ -54,16 +55,19 @@ class Sites {
     int first_line = 0;
     std::u32string file;
     Author author = Author::User;
-    bool calls_module = false, enters_compiler = false;
+    bool calls_module = false, is_forward = false, enters_compiler = false;
     std::uint16_t marks = 0;
     ska::flat_hash_map<int, const Line*> lines;
   };
 
   Author author_of(const std::u32string& file) const;
+  /// The module whose forward() a frame is, or null.
+  Handle module_in(const CulpritFrame& frame) const;
   Code& code_of(PyCodeObject* object);
   const Line* line_of(const CulpritFrame& frame, Code& code);
 
   std::vector<std::u32string> framework_, libraries_;
+  PyTypeObject* module_class_;
   ska::flat_hash_map<const PyCodeObject*, Code> codes_;
   std::set<Line> lines_;
 };

@@ -7,11 +7,12 @@
 namespace culprit::probes::adapter {
 
 void Steps::note_forward(const CallSite& site) {
+  ++ops_;
   const Handle line = site.entry != nullptr ? site.entry : line_at(site);
   if (line == std::exchange(last_line_, line) && !is_round_over_) return;
   if (!is_round_over_) return void(lines_.insert(line));
   if (lines_.count(line) == 0) return;
-  if (has_updated_) settle();
+  if (has_updated_) end_update_by_hand();
   ++now_.tick;
   is_round_over_ = false;
   lines_.clear();
@@ -42,21 +43,29 @@ void Steps::settle() {
 }
 
 void Steps::before_backward() {
-  settle();
+  end_update_by_hand();
   has_gradients_ = true;
 }
 
+void Steps::end_step() {
+  settle();
+  if (std::has_single_bit<std::uint64_t>(++now_.step) && now_.step > 1) write_progress();
+}
+
+/// Beside an optimizer, such a write is a part of its step, as the clipping of weights is.
+void Steps::end_update_by_hand() { has_updated_ && !has_optimizer_ ? end_step() : settle(); }
+
+void Steps::write_progress() { host_.program.record("write_progress", now_.step, ops_); }
+
 void Steps::after_optimizer_step() {
   has_updated_ |= has_gradients_;
-  is_round_over_ = true;
-  settle();
-  if (std::has_single_bit<std::uint64_t>(++now_.step) && now_.step > 1)
-    host_.program.record("write_progress", now_.step);
+  is_round_over_ = has_optimizer_ = true;
+  end_step();
 }
 
 void Steps::at_exit() {
-  settle();
-  host_.program.record("write_progress", now_.step);
+  end_update_by_hand();
+  write_progress();
 }
 
 }  // namespace culprit::probes::adapter

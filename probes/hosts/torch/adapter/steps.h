@@ -11,7 +11,7 @@ class Steps {
  public:
   explicit Steps(TorchHost& host) : host_(host) {}
 
-  /// A site that holds only the time. Its step counts optimizers' steps, and its tick the loop's rounds.
+  /// A site that holds only the time. Its step counts updates, and its tick the loop's rounds.
   const CallSite& now() const { return now_; }
 
   /// A round begins when, after an update, the program comes back to a line that it ran before that.
@@ -24,12 +24,16 @@ class Steps {
  private:
   /// Tells the rules of an update, if there has been one.
   void settle();
+  void end_step();
+  void end_update_by_hand();
+  void write_progress();
 
   TorchHost& host_;
   CallSite now_{.tick = 0};
   ska::flat_hash_set<Handle> lines_;  ///< Of this round.
   Handle last_line_ = nullptr;
-  bool has_gradients_ = false, has_updated_ = false, is_round_over_ = false;
+  bool has_gradients_ = false, has_updated_ = false, is_round_over_ = false, has_optimizer_ = false;
+  std::int64_t ops_ = 0;  ///< Of forward code.
 };
 
 }  // namespace culprit::probes::adapter

@@ -17,7 +17,8 @@ class Storages {
     WriteId last_write = kNoWrite;
     std::int64_t slot = -1;  ///< On the tape.
     bool is_classified = false, is_parameter = false;
-    double initial = NAN;  ///< A parameter's largest magnitude when it was first measured.
+    bool is_shard = false;  ///< This rank's part of a parameter that is a wrapper, such as a DTensor.
+    double initial = NAN;   ///< A parameter's largest magnitude when it was first measured.
   };
 
   /// References last until the next sweep().
@@ -37,9 +38,11 @@ class Storages {
   Entry& add(const at::Tensor& tensor);
 
   ska::flat_hash_map<Handle, Entry*> by_storage_;
-  /// Entries are reused, since small blocks of ours among the program's tensors split the memory that those free.
+  /// Entries are reused, since small blocks of ours among the program's tensors split the memory that those
+  /// free.
   std::deque<Entry> entries_;
-  std::vector<Entry*> young_, old_, unused_;  ///< The old have outlived many sweeps, and are seldom looked at.
+  std::vector<Entry*> young_, old_,
+      unused_;  ///< The old have outlived many sweeps, and are seldom looked at.
   std::size_t sweeps_ = 0;
   std::size_t sweep_at_ = 0;
 };

@@ -86,11 +86,13 @@ Taint Taints::new_taint(const Call& call, const Sources& sources, const Check& c
               .write = host_.last_write(tensor)};
   // A replay's tensors need no gradients, so the history has to tell.
   const Write* write = host_.history().at(taint.write);
-  taint.needs_gradient = tensor.requires_grad() || (write != nullptr && write->needs_gradient);
+  taint.needs_gradient =
+      tensor.requires_grad() || check.role == Role::Parameter || (write != nullptr && write->needs_gradient);
   taint.is_written =
       check.role == Role::Written || check.role == Role::Parameter || check.role == Role::Statistic;
   const Taint* parent = parent_of(call, sources, check);
   if (parent == nullptr) parent = unseen_parent_of(call, check);
+  taint.is_loss = (parent != nullptr && parent->is_loss) || (!check.only_looks() && call.op().has(kLoss));
   const bool turns_to_nan = parent != nullptr && std::isnan(check.value) && !std::isnan(parent->value);
   // The -inf of a mask is as it should be. The fault lies with the op that cannot cope with it.
   const bool trips_on_mask = turns_to_nan && parent->origin->is_deliberate && parent->origin->value < 0;
@@ -103,6 +105,9 @@ Taint Taints::new_taint(const Call& call, const Sources& sources, const Check& c
   taint.origin->value = check.value;
   taint.origin->dtype = tensor.scalar_type();
   if (trips_on_mask) taint.origin->mask = parent->origin->site;
+  // What a collective gives back is no other rank's doing if this one sent the like.
+  if (taint.origin->kind == Origin::Kind::Rank && last_sent_ && last_sent_->site.step == call.site.step)
+    taint.origin = last_sent_->origin;
   return taint;
 }
 
@@ -145,7 +150,10 @@ void Taints::apply(const Call& call, const Sources& sources, const Check& check)
   const Taint taint = *of(storage);
   const bool is_state = check.role == Role::Parameter || check.role == Role::Statistic;
   if (check.role == Role::Loss) host_.sinks.in_loss(taint, site);
-  if (check.role == Role::Sent) host_.sinks.leaves_process(taint, site);
+  if (check.role == Role::Sent) {
+    if (!taint.origin->is_deliberate) last_sent_ = taint;
+    host_.sinks.leaves_process(taint, site);
+  }
   if (got_worse && (is_state || (taint.is_written && site.has(kLoading)))) host_.sinks.in_state(taint);
 }
 
@@ -210,7 +218,9 @@ void Taints::check_outputs(const Call& call) {
     const Taint* taint = of(source);
     if (taint == nullptr) continue;
     if (call.op().has(kInspects) && taint->is_scalar && std::isnan(taint->value)) last_number_ = *taint;
-    host_.sinks.note_read(*taint, call);
+    const Taint read = *taint;
+    host_.sinks.note_read(read, call);
+    if (!checks.empty() && !has_bad_result) host_.sinks.note_absorbed(read, call.site);
   }
   for (const Check& check : checks) apply(call, sources, check);
 }
@@ -230,7 +240,9 @@ void Taints::after(const Call& call) {
 
 void Taints::check_found(const at::Tensor& tensor) {
   const Write* write = host_.history().at(host_.last_write(tensor));
-  if (!has_stopped_) look_at(tensor, Role::Found, write != nullptr ? write->site : host_.here(nullptr));
+  if (!has_stopped_)
+    look_at(tensor, Role::Found,
+            write != nullptr && write->site.op != nullptr ? write->site : host_.graph.backward);
 }
 
 void Taints::check_loss(const at::Tensor& loss, const CallSite& site) {

@@ -69,6 +69,7 @@ class Taints {
   TorchHost& host_;
   ska::flat_hash_map<StorageId, Taint> taints_;
   std::optional<Taint> last_number_;  ///< The last NaN that the program read, as with item().
+  std::optional<Taint> last_sent_;
   std::size_t sweep_at_ = 0;
   bool has_stopped_ = false;
 };

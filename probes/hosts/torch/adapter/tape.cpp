@@ -16,7 +16,8 @@ constexpr std::size_t kMostCopied = std::size_t{256} << 20;
 using Start = Tape::Slot::Start;
 
 bool is_list_of_tensors(const c10::IValue& value) {
-  return value.isList() && !is_list_of_integers(value) && (value.isTensorList() || value.isOptionalTensorList());
+  return value.isList() && !is_list_of_integers(value) &&
+         (value.isTensorList() || value.isOptionalTensorList());
 }
 
 at::Generator generator_in(Arguments arguments, c10::Device device) {

@@ -6,6 +6,8 @@
 
 #include "batches.h"
 #include "bounds.h"
+#include "diagnosis/refusals.h"
+#include "diagnosis/replay_script.h"
 #include "in_place.h"
 #include "nan_monitor.h"
 #include "optimizers.h"
@@ -13,8 +15,6 @@
 #include "probes/core/debugger.h"
 #include "program.h"
 #include "readback.h"
-#include "diagnosis/refusals.h"
-#include "diagnosis/replay_script.h"
 #include "sinks.h"
 #include "sites.h"
 #include "steps.h"
@@ -83,6 +83,7 @@ class TorchHost final : public Host {
 
   /// While this is above 0, no event is looked at. A CUDA graph that is being captured must not get our ops.
   std::atomic<int> pauses = 0;
+  std::atomic<bool> has_run_out_of_data = false;  ///< The last DataLoader to be asked for a batch has.
   const bool saves_repros;
   Repro repro;  ///< To save with the next verdict.
   /// The last call into a region of torch.compile, whose kernels cannot be seen.

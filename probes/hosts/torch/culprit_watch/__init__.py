@@ -30,6 +30,7 @@ def attach(backlog: Any) -> None:
             names,
             [folder + os.sep for folder in framework],
             [folder + os.sep for folder in libraries],
+            torch.nn.Module,
             "CULPRIT_WATCH_REPRO" in os.environ,
         )
         hooks.install(host)

@@ -79,7 +79,7 @@ def watch_backward(host: Any) -> None:
         except RuntimeError as error:
             host.backward_failed(roots, ascii(str(error)))
             raise
-        host.after_backward()
+        host.after_backward(list(filter(torch.is_tensor, gradients or ())))
         return gradients
 
 
@@ -127,7 +127,11 @@ def watch_loaders(host: Any) -> None:
 
     @around(dataloader._BaseDataLoaderIter, "__next__")
     def next_batch(original: Function, iterator: Any) -> Any:
-        batch = original(iterator)
+        try:
+            batch = original(iterator)
+        except StopIteration:
+            host.note_end_of_data()
+            raise
         # With workers, indices are drawn several batches ahead, and the tasks are numbered.
         task = getattr(iterator, "_rcvd_idx", 1) - 1
         note(batch, iterator._dataset, vars(iterator).get("_culprit_indices", {}).pop(task, None), False)

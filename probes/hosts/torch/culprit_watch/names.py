@@ -114,7 +114,8 @@ def state() -> list[tuple[str, torch.Tensor]]:
             {id(tensor): (f"{path}.{name}", tensor) for name, tensor in reversed([*own_tensors(modules[key])])}
         )
     loose = [(name, tensor) for name, tensor in tensor_variables() if is_parameter(tensor) and id(tensor) not in found]
-    return [*reversed(found.values()), *loose]
+    named = [*reversed(found.values()), *loose]
+    return [(name, part) for name, tensor in named for part in inner_tensors(tensor) or [tensor]]
 
 
 def gradients() -> list[tuple[str, torch.Tensor]]:
@@ -127,6 +128,12 @@ def tensor_variables() -> list[tuple[str, torch.Tensor]]:
 
 def is_parameter(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, nn.Parameter)
+
+
+def inner_tensors(wrapper: Any) -> list[torch.Tensor]:
+    """What a subclass such as DTensor keeps its values in."""
+    fields = wrapper.__tensor_flatten__()[0] if hasattr(wrapper, "__tensor_flatten__") else []
+    return [inner for field in fields if isinstance(inner := getattr(wrapper, field), torch.Tensor)]
 
 
 def module_state(key: int) -> tuple[str, str, bool, bool] | None:

@@ -79,8 +79,8 @@ def write(kind: str, **fields: Any) -> None:
     log.flush(json.dumps(without_none(record), ensure_ascii=False).encode(errors="replace") + b"\n")
 
 
-def write_progress(steps: int) -> None:
-    write("progress", steps=steps)
+def write_progress(steps: int, ops: int) -> None:
+    write("progress", steps=steps, ops=ops)
 
 
 def write_incident(kind: str, key: str, text: str, tensors: dict[str, torch.Tensor], script: tuple[bytes, ...]) -> None:

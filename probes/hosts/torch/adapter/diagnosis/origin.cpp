@@ -1,6 +1,7 @@
 #include "origin.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/core/Reduction.h>
 
 #include "torch_host.h"
 
@@ -30,6 +31,27 @@ std::optional<Datum> lone_sample(const Batch& batch, const at::Tensor& result, s
   std::optional<Datum> sample = Batches::sample_at(batch, result.sizes(), flat);
   if (sample) sample->position.reset();  // The result's axes need not be the sample's.
   return sample;
+}
+
+/// A loss for each sample, from the same op without its reduction. Undefined if that cannot be had.
+at::Tensor unreduced(const Call& call) {
+  if (!call.loss_arguments || !call.schema->handle) return {};
+  torch::jit::Stack stack = *call.loss_arguments;
+  const auto* operand = call.operands.begin();
+  for (c10::IValue& argument : stack) {
+    if (!argument.isTuple()) continue;
+    if (operand == call.operands.end()) return {};
+    argument = operand++->tensor;
+  }
+  stack[call.schema->reduction] = at::Reduction::None;
+  call.schema->handle->callBoxed(stack);
+  return stack[0].toTensor();
+}
+
+std::optional<Datum> sample_behind(const Batch& batch, const Call& call, const at::Tensor& result) {
+  if (batch.samples.size() == 1) return Datum{batch.site, batch.samples[0]};
+  const at::Tensor each = result.dim() == 0 ? unreduced(call) : result;
+  return each.defined() ? lone_sample(batch, each, first_non_finite(each)) : std::nullopt;
 }
 
 /// Looks back past the ops that go unchecked, to whatever last touched the values.
@@ -65,7 +87,7 @@ std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Ten
       origin->repro.tensors.push_back({name, tensor.to(at::kCPU, /*non_blocking=*/false, /*copy=*/true)});
   }
   if (const Batch* batch = host.batches.of(host.batches.behind(host.last_write(result)))) {
-    origin->datum = lone_sample(*batch, result, flat);
+    origin->datum = sample_behind(*batch, call, result);
     if (host.saves_repros) std::ranges::copy(batch->held(), std::back_inserter(origin->repro.tensors));
   }
   return origin;
@@ -90,6 +112,14 @@ std::shared_ptr<Origin> with_surviving_sample(TorchHost& host, const std::shared
   return other;
 }
 
+bool is_overflow(const Origin& origin) {
+  return origin.kind == Origin::Kind::Op && !origin.is_deliberate && std::isinf(origin.value) &&
+         origin.site.pass == Pass::Forward && origin.site.model != nullptr &&
+         (origin.site.op->domain == Domain::Everywhere || origin.site.op->domain == Domain::Power ||
+          (origin.site.op->domain >= Domain::Deviation && origin.site.op->domain <= Domain::Mean)) &&
+         std::ranges::any_of(origin.operands, [](const auto& each) { return each.max > 2 || each.min < -2; });
+}
+
 std::shared_ptr<Origin> untracked_origin(TorchHost& host, WriteId last, const CallSite& reader) {
   using Kind = Origin::Kind;
   const auto from = [&](Kind kind, const CallSite& site) {
@@ -104,8 +134,11 @@ std::shared_ptr<Origin> untracked_origin(TorchHost& host, WriteId last, const Ca
                             !write->has(kAllocates | kImports) && !write->site.has(kCompiled);
   if (is_unchecked && !host.last_compiled_site) return from(Kind::Unknown, write->site);
   if (host.last_compiled_site) return from(Kind::Compiled, *host.last_compiled_site);
-  if (write != nullptr && write->has(kAllocates) && write->op->is_among("*empty*"))
-    return from(Kind::Uninitialized, write->site);
+  if (write != nullptr && write->has(kAllocates) && write->op->is_among("*empty*")) {
+    // Inside a model, that is also how a custom kernel gets its result.
+    const bool may_be_filled = write->site.model != nullptr || write->site.pass == Pass::Backward;
+    return from(may_be_filled ? Kind::Unknown : Kind::Uninitialized, write->site);
+  }
   return from(Kind::Input, write != nullptr && write->has(kImports) ? write->site : reader);
 }
 

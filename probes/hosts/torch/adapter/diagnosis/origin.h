@@ -22,6 +22,7 @@ struct Origin {
   Repro repro;
   std::int64_t birth = 0;      ///< As in NonFinite. It is 0 until a value from here reaches a sink.
   bool was_inspected = false;  ///< The loop has asked about such a value.
+  bool was_mended = false;     ///< An op has made finite values of such ones.
 };
 
 /// Says that a storage holds non-finite values. That is no fault until they do harm.
@@ -33,6 +34,7 @@ struct Taint {
   std::optional<CallSite> became_nan;  ///< Where an infinity turned into NaN on the way.
   bool is_written = false;             ///< In place.
   bool is_swept = false;               ///< Known not to be a parameter or a buffer.
+  bool is_loss = false;                ///< The values have been through one.
   bool needs_gradient = false, is_scalar = false;
   WriteId write = kNoWrite;
 };
@@ -44,6 +46,9 @@ std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Ten
 /// and in the batch. So a missing value that was filled in is not blamed for one that was not.
 std::shared_ptr<Origin> with_surviving_sample(TorchHost& host, const std::shared_ptr<Origin>& origin,
                                               const at::Tensor& result);
+
+/// Whether an infinity is a number that was too large for its dtype. That of `exp` is often meant.
+bool is_overflow(const Origin& origin);
 
 /// The origin of non-finite values that no op was seen to make, found by `reader` after the write `last`.
 std::shared_ptr<Origin> untracked_origin(TorchHost& host, WriteId last, const CallSite& reader);

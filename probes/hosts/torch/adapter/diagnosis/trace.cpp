@@ -16,7 +16,7 @@ bool looks_like_overflow(const Origin& origin) {
   const Op& op = *origin.site.op;
   if (std::isnan(origin.value)) return op.has(kLayer);
   return op.domain == Domain::Everywhere || op.domain == Domain::Exponent || op.domain == Domain::Power ||
-         op.domain >= Domain::Deviation;
+         (op.domain >= Domain::Deviation && op.domain != Domain::Alignment);
 }
 
 bool is_initial(const CallSite& writer) { return writer.has(kConstructing) || writer.has(kLoading); }
@@ -112,7 +112,9 @@ NanTrace trace_of(TorchHost& host, const Taint& taint, std::optional<NanTrace::S
                  .symptom = symptom,
                  .born = origin.value,
                  .datum = origin.datum};
-  if (origin.kind == Origin::Kind::Op) {
+  if (origin.is_deliberate && !origin.mask) {
+    trace.origin = Origin::Kind::Literal;
+  } else if (origin.kind == Origin::Kind::Op) {
     trace.dtype = dtype_name(origin.dtype);
     trace.operands = origin.operands;
   }
