@@ -31,9 +31,9 @@ auto choose(auto count_algorithms, auto rank_algorithms, auto size_workspace, cu
   // One algorithm may lack its library, or code for this GPU, while the next works.
   cudnnStatus_t breakage = CUDNN_STATUS_SUCCESS;
   for (const Candidate& candidate : candidates) {
+    if (!is_plain(candidate.algo)) continue;
     if (means_broken_cudnn(candidate.status)) breakage = candidate.status;
-    if (candidate.status != CUDNN_STATUS_SUCCESS) continue;
-    if (candidate.determinism != CUDNN_DETERMINISTIC || !is_plain(candidate.algo)) continue;
+    if (candidate.status != CUDNN_STATUS_SUCCESS || candidate.determinism != CUDNN_DETERMINISTIC) continue;
     // The candidate's own figure may be for another math type than the descriptor's, which stays.
     if (!supported(size_workspace(handle, descriptors..., candidate.algo, &choice.workspace))) continue;
     if (choice.workspace <= limit) {
@@ -42,7 +42,7 @@ auto choose(auto count_algorithms, auto rank_algorithms, auto size_workspace, cu
     }
     choice.over_limit = true;
   }
-  check(breakage);
+  if (!choice.over_limit) check(breakage);
   return choice;
 }
 

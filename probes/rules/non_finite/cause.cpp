@@ -27,6 +27,7 @@ bool has_run_away(const Series& series) {
   const Series::Point &first = series.points.front(), &last = series.points.back();
   // Running statistics only follow the activations.
   if (last.writer.op != nullptr && last.writer.op->has(kKeepsStatistics)) return false;
+  if (last.writer.tick <= 0 && last.writer.pass != Pass::Update) return false;  // It was set up that way.
   const bool is_far = last.magnitude >= std::max(kRunawaySize, kRunawayTimes * series.initial);
   const bool is_fast = first.magnitude > 0 && has_grown(first.magnitude, last.magnitude);
   return has_grown(series.initial, last.magnitude) &&

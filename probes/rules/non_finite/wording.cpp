@@ -12,7 +12,7 @@ std::string victim(const Fault<Evidence>& fault) {
     case Sink::Output: return "the output of " + first_of({fault.symptom.module, tensor, "the model"});
     case Sink::Gradient: return first_of({phrase("the gradient of {}", tensor), "a gradient"});
     case Sink::Assert: return "the assert in " + quoted_op(fault.symptom, "a kernel");
-    case Sink::Zeros: return quoted_op(fault.symptom, "a division") + ", whose result is then 0";
+    case Sink::Zeros: return quoted_op(fault.symptom, "a division");
     case Sink::Parameter: return first_of({tensor, "a parameter"});
     case Sink::Buffer: break;
   }
@@ -215,6 +215,8 @@ Wording explain(const Fault<Evidence>& fault) {
   }
   if (evidence.reproduced == false)
     wording.note("a replay did not show the fault again, so the cause is a guess");
+  if (evidence.sink == Sink::Zeros)
+    wording.note("dividing by it gives 0, so values are lost and no NaN shows it");
   if (evidence.stopped == true) wording.note("the program looked at this value, and trained no further");
   if (evidence.skipped == true && poisoned.empty()) note_skips(evidence, wording);
   return wording;

@@ -22,7 +22,8 @@ std::mutex mappings_mutex;
 auto& mappings = *new std::map<const void*, Mapping, std::greater<>>;
 
 void free_pinned(void* address) {
-  if (is_bad_fork()) return;
+  // CUDA records an event for a block that a copy has used, and that throws inside a destructor.
+  if (is_bad_fork()) std::terminate();
   const std::lock_guard lock(mappings_mutex);
   mappings.erase(address);
 }

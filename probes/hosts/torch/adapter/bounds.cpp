@@ -27,19 +27,25 @@ std::vector<Demand> subscripts(const at::Tensor& indexed, const c10::IValue& lis
   return demands;
 }
 
+std::vector<Demand> along(const at::Tensor& indexed, const c10::IValue& axis, const at::Tensor& index,
+                          bool wraps) {
+  if (!axis.isInt() || std::abs(2 * axis.toInt() + 1) >= 2 * indexed.dim()) return {};
+  const auto size = static_cast<double>(indexed.size(axis.toInt()));
+  return {{index, {Kind::Index, wraps ? -size : 0, size - 1}}};
+}
+
 std::vector<Demand> all_demands(Assertion assertion, Arguments arguments) {
   const at::Tensor& first = arguments[0].toTensor();
   const auto tensor = [&](int i) -> const at::Tensor& { return arguments[i].toTensor(); };
+  const auto classes = static_cast<double>(extent(first, first.dim() > 1 ? 1 : 0));
   switch (assertion) {
-    case Assertion::Classes:
-      return {
-          {tensor(1), {Kind::Class, 0, extent(first, first.dim() > 1 ? 1 : 0) - 1.0, arguments[4].toInt()}}};
+    case Assertion::Classes: return {{tensor(1), {Kind::Class, 0, classes - 1, arguments[4].toInt()}}};
+    case Assertion::MarginClasses: return {{tensor(1), {Kind::Class, 0, classes - 1}}};
     case Assertion::Table: return {{tensor(1), {Kind::Index, 0, extent(first, 0) - 1.0}}};
-    case Assertion::AlongDim: {
-      const bool has_axis = arguments[1].isInt() && std::abs(2 * arguments[1].toInt() + 1) < 2 * first.dim();
-      if (!has_axis) return {};
-      return {{tensor(2), {Kind::Index, 0, first.size(arguments[1].toInt()) - 1.0}}};
-    }
+    case Assertion::AlongDim: return along(first, arguments[1], tensor(2), /*wraps=*/false);
+    case Assertion::WrappedAlongDim:
+      if (arguments[1].isTensor()) return along(first, arguments[2], tensor(1), /*wraps=*/true);
+      return along(first, arguments[1], tensor(2), /*wraps=*/true);
     case Assertion::Subscripts: return subscripts(first, arguments[1]);
     case Assertion::Flat: return {{tensor(1), {Kind::Index, -1.0 * first.numel(), first.numel() - 1.0}}};
     case Assertion::OneHot:
@@ -47,6 +53,7 @@ std::vector<Demand> all_demands(Assertion assertion, Arguments arguments) {
       return {{first, {Kind::Class, 0, arguments[1].toInt() - 1.0}}};
     case Assertion::Probabilities:
       return {{first, {Kind::Probability, 0, 1}}, {tensor(1), {Kind::Probability, 0, 1}}};
+    case Assertion::Chances: return {{first, {Kind::Probability, 0, 1}}};
     case Assertion::Weights: return {{first, {Kind::Probability, 0, DBL_MAX}}};
     case Assertion::None: break;
   }
@@ -122,7 +129,7 @@ Offender BoundsChecks::suspect_in(const Call& call, const Demand& demand) const 
 
 void BoundsChecks::fetch(Offender suspect, const at::Tensor& values, bool is_awaited) {
   const at::Tensor once = without_repeats(values);
-  const bool is_small = static_cast<std::int64_t>(once.nbytes()) <= Readback::kMostBytes;
+  const bool is_small = host_.readback.has_room_for(static_cast<std::int64_t>(once.nbytes()));
   const at::Tensor fetched = is_small ? once : deciding_values(values, suspect.event.bounds);
   host_.readback.fetch(
       fetched, [this, suspect = std::move(suspect), is_small, is_awaited](const at::Tensor& on_host) mutable {
@@ -139,11 +146,23 @@ void BoundsChecks::fetch(Offender suspect, const at::Tensor& values, bool is_awa
   if (is_awaited) host_.readback.wait();
 }
 
+bool BoundsChecks::is_new(const Demand& demand) {
+  if (std::exchange(checked_since_, host_.tape.first_write()) != host_.tape.first_write()) checked_.clear();
+  const at::Tensor& values = demand.values;
+  const at::Tensor once = without_repeats(values);
+  return !once.is_non_overlapping_and_dense() ||
+         checked_
+             .emplace(host_.last_write(values), values.storage_offset(), once.numel(), demand.bounds.low,
+                      demand.bounds.high, demand.bounds.ignored)
+             .second;
+}
+
 void BoundsChecks::check_on_device(const Call& call, const std::vector<Demand>& demands) {
   if (call.operands[0].tensor.is_cpu()) return;
   for (const Demand& demand : demands) {
     if (host_.has_lost_device()) return;
     const bool is_probability = demand.bounds.kind == Kind::Probability;
+    if (!is_new(demand)) continue;
     Offender suspect = suspect_in(call, demand);
     if (!demand.values.is_cpu()) {
       // A probability may be NaN, whose origin takes a replay.

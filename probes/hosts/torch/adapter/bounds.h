@@ -1,6 +1,8 @@
 // A class, index or probability that a GPU kernel would assert on.
 #pragma once
 
+#include <set>
+
 #include "diagnosis/offender.h"
 
 namespace culprit::probes::adapter {
@@ -28,9 +30,14 @@ class BoundsChecks {
 
  private:
   Offender suspect_in(const Call& call, const Demand& demand) const;
+  /// False if this step has checked the same values against the same bounds, as a graph network would each
+  /// layer.
+  bool is_new(const Demand& demand);
   void fetch(Offender suspect, const at::Tensor& values, bool is_awaited);
 
   TorchHost& host_;
+  std::set<std::tuple<WriteId, std::int64_t, std::int64_t, double, double, std::optional<double>>> checked_;
+  WriteId checked_since_ = kNoWrite;
   bool has_asserted_ = false;  ///< What a device computes after that means nothing.
 };
 

@@ -93,6 +93,11 @@ void note_mode(TorchHost& host, const py::handle& module, bool training) {
 
 void settle(TorchHost& host) { host.monitor.settle(); }
 
+void note_graph_replay(TorchHost& host) {
+  static const Op& replay = op_named("replay");
+  if (const CallSite site = host.here(&replay); !site.has(kCompiled)) host.last_graph_replay = site;
+}
+
 void release(TorchHost& host, const at::Tensor& tensor) { host.parameters.release(tensor); }
 
 /// `message` and `traceback` are those of the exception that ends the program, if one does.
@@ -109,6 +114,12 @@ void finish(TorchHost& host, const std::optional<std::string>& message, const Tr
   host.guarded([&] {
     host.debugger.emit(End{.died = message.has_value(), .ran_out_of_data = host.has_run_out_of_data});
   });
+  if (host.has_lost_device() && !message && !host.debugger.has_found_error) {
+    host.guarded([&] {
+      host.program.record("write", "unchecked",
+                          py::arg("reason") = "the device failed, and the program went on");
+    });
+  }
   ++host.pauses;
 }
 
@@ -141,6 +152,7 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_scaler_step", guarded(note_scaler_step))
       .def("note_batch", guarded(note_batch))
       .def("note_end_of_data", [](TorchHost& host) { host.has_run_out_of_data = true; })
+      .def("note_graph_replay", guarded(note_graph_replay))
       .def("note_mode", guarded(note_mode))
       .def("release", guarded(release))
       .def("settle", guarded(settle))
@@ -151,7 +163,7 @@ PYBIND11_MODULE(culprit_adapter, module) {
              if (!TorchHost::Lock::is_held()) fork_lock.emplace(host);
            })
       .def("after_fork", [](TorchHost& host, bool in_child) {
-        if (in_child && fork_lock) host.monitor.abandon();
+        if (in_child && fork_lock) host.start_afresh();
         fork_lock.reset();
       });
 }

@@ -330,12 +330,7 @@ void NanMonitor::begin_stretch() {
   has_used_weights_ = has_gradients_ = has_open_graph_ = false;
 }
 
-void NanMonitor::abandon() {
-  host_.readback.abandon();
-  host_.tape.abandon();
-  for (UncheckedBatch& unchecked : unchecked_batches_) {
-    for (NamedTensor& named : unchecked.tensors) named.tensor.unsafeReleaseTensorImpl();
-  }
+void NanMonitor::start_afresh() {
   unchecked_batches_.clear();
   has_alarm_ = false;
   exact_stretches_ = kFirstStretches;

@@ -40,8 +40,7 @@ class NanMonitor {
   void settle();
   /// Has the taints catch up with the program, because a non-finite value was seen.
   void sound_alarm();
-  /// In a forked child, which starts afresh.
-  void abandon();
+  void start_afresh();
 
  private:
   /// What tells one kind of non-finite value from another: the line, op and size of its write, and NaN or

@@ -42,6 +42,10 @@ void Readback::fetch(const at::Tensor& values, Receiver receiver) {
   queue_.push_back({on_host, current_stream(values.device()), std::move(receiver)});
 }
 
+bool Readback::has_room_for(std::int64_t bytes) const {
+  return bytes <= kMostBytes && (queue_.empty() || used_ + bytes <= kSlabBytes - 2 * kMostBytes);
+}
+
 void Readback::deliver(bool has_waited) {
   while (!queue_.empty() && (has_waited || queue_.front().has_landed())) {
     const Copy copy = std::move(queue_.front());
@@ -64,10 +68,6 @@ void Readback::wait() {
 void Readback::drain() {
   std::erase_if(queue_, [](const Copy& copy) { return !copy.has_landed(); });
   poll();
-}
-
-void Readback::abandon() {
-  static_cast<void>(new Readback(std::exchange(*this, {})));  // NOLINT: freeing it would call the device.
 }
 
 at::Tensor magnitudes_of(at::TensorList tensors) {

@@ -16,6 +16,9 @@ class Readback {
 
   /// Queues a copy on the current stream. The receiver's tensor is contiguous, and lasts for its call only.
   void fetch(const at::Tensor& values, Receiver receiver);
+  /// Whether a fetch of that many bytes leaves room for many small ones, before the slab is full and has to
+  /// be waited for.
+  bool has_room_for(std::int64_t bytes) const;
   /// Hands over what has landed. It makes no call to a device.
   void poll() {
     if (!queue_.empty()) deliver(/*has_waited=*/false);
@@ -24,8 +27,6 @@ class Readback {
   void wait();
   /// For a device that will run nothing more: hands over what has landed, and forgets the rest.
   void drain();
-  /// For a forked child, to which the queue and its memory belong no longer.
-  void abandon();
 
  private:
   struct Copy {

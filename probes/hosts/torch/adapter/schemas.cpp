@@ -10,8 +10,12 @@ namespace {
 constexpr std::pair<Assertion, std::string_view> kAssertions[] = {
     {Assertion::Classes,
      "cross_entropy_loss nll_loss nll_loss2d nll_loss_nd nll_loss_forward nll_loss2d_forward"},
-    {Assertion::Table, "embedding embedding_bag embedding_bag_forward_only"},
-    {Assertion::AlongDim, "index_select gather scatter scatter_add scatter_reduce index_add index_copy"},
+    {Assertion::Table, "embedding embedding_bag embedding_bag_forward_only embedding_renorm"},
+    {Assertion::MarginClasses, "multi_margin_loss"},
+    {Assertion::WrappedAlongDim, "index_fill take_along_dim"},
+    {Assertion::Chances, "bernoulli"},
+    {Assertion::AlongDim,
+     "index_select gather scatter scatter_add scatter_reduce index_add index_copy index_reduce"},
     {Assertion::Subscripts, "index index_put index_put_impl"},
     {Assertion::Flat, "take put"},
     {Assertion::OneHot, "one_hot"},
@@ -79,8 +83,8 @@ Schema read_schema(const c10::FunctionSchema& given) {
     if (is_written && !op.is_among(kChangeNoValue)) schema.written |= std::uint64_t{1} << place;
     const std::string& role = schema.arguments.emplace_back(argument.name());
     // In place, these only draw. Their other forms read probabilities or a mean.
-    const bool is_drawn = place == 0 && is_written && op.is_among("bernoulli cauchy geometric log_normal");
-    if (argument.is_out() || is_drawn || !op.reads(place) || is_received(op, role))
+    const bool may_draw = place == 0 && op.is_among("bernoulli cauchy geometric log_normal normal");
+    if (argument.is_out() || (may_draw ? is_written : !op.reads(place)) || is_received(op, role))
       schema.unread |= std::uint64_t{1} << place;
     if (role.starts_with("running_") || std::ranges::count(kScratch, role) != 0)
       schema.scratch |= std::uint64_t{1} << place;
@@ -91,6 +95,9 @@ Schema read_schema(const c10::FunctionSchema& given) {
     if (role == "running_mean" && op.has(kKeepsStatistics)) schema.statistics = static_cast<int>(place);
     schema.is_learning |= role == "weight" || role == "params" || role == "target";
   }
+  // Its other forms take the probability as an argument of its own.
+  if (schema.assertion == Assertion::Chances && (given.is_mutable() || given.arguments().size() > 2))
+    schema.assertion = Assertion::None;
   read_dispatch_table(given, schema);
   return schema;
 }

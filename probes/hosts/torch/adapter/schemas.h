@@ -16,12 +16,15 @@ namespace culprit::probes::adapter {
 enum class Assertion : std::uint8_t {
   None,
   Classes,
+  MarginClasses,
   Table,
   AlongDim,
+  WrappedAlongDim,
   Subscripts,
   Flat,
   OneHot,
   Probabilities,
+  Chances,
   Weights
 };
 

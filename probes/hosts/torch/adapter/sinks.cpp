@@ -99,6 +99,12 @@ void Sinks::note_inspection(const Taint& taint, const Call& call) {
     return;
   }
   if (reader.model != nullptr) return;
+  // No loop can skip a step that a graph has taken whole.
+  if (const auto& graph = host_.last_graph_replay;
+      graph && taint.origin->site.op == graph->op && taint.is_scalar) {
+    if (std::isnan(taint.value)) host_.debugger.emit(event_for(taint, Use::Final, Sink::Loss, reader));
+    return;
+  }
   const bool trains = taint.needs_gradient && (last_model_ == nullptr || is_training(last_model_));
   if (taint.is_loss && taint.is_scalar && !trains && last_model_ != nullptr) {
     // An evaluation that asks whether its loss is finite can leave it out.
@@ -128,7 +134,7 @@ void Sinks::note_absorbed(const Taint& taint, const CallSite& reader) {
 }
 
 void Sinks::in_gradient(const Taint& taint) {
-  if (is_scaled_ || unused_gradient_ || taint.origin->birth != 0) return;
+  if (is_scaled_ || in_step_ || unused_gradient_ || taint.origin->birth != 0) return;
   unused_gradient_.emplace(event_for(taint, Use::Final, Sink::Gradient, host_.graph.backward), taint.origin);
 }
 

@@ -16,6 +16,17 @@ bool shares_first_fault(const at::Tensor& operand, const at::Tensor& result) {
   return !std::isfinite(operand.reshape(-1)[first_non_finite(result)].item<double>());
 }
 
+/// gloo ends some collectives with a copy out of memory of its own. Null unless the call is that.
+const Write* completed_collective(TorchHost& host, const Call& call) {
+  if (!call.op().has(kCopies) || call.operands.size() != 2 || !call.operands[0].is_written) return nullptr;
+  const History& history = host.history();
+  const Write* source = history.at(host.last_write(call.operands[1].tensor));
+  const Write* copy = history.at(host.last_write(call.operands[0].tensor));
+  const Write* before = copy != nullptr ? history.at(copy->previous) : nullptr;
+  const bool is_unseen = source != nullptr && source->change == Change::Found;
+  return is_unseen && before != nullptr && before->change == Change::Exchanged ? before : nullptr;
+}
+
 }  // namespace
 
 void Taints::forget_dead() {
@@ -68,6 +79,8 @@ const Taint* Taints::unseen_parent_of(const Call& call, const Check& check) cons
 }
 
 std::shared_ptr<Origin> Taints::new_origin(const Call& call, const Check& check) const {
+  if (const Write* exchange = check.only_looks() ? nullptr : completed_collective(host_, call))
+    return untracked_origin(host_, exchange->id, call.site);
   if (!check.only_looks() && !call.lacks_operands) return born_in(host_, call, check.tensor);
   const bool may_have_node = check.role == Role::Found || check.role == Role::Loss;
   const Forward* forward = may_have_node ? host_.graph.forward_of(check.tensor) : nullptr;
@@ -162,6 +175,15 @@ void Taints::look_at(const at::Tensor& tensor, Role role, const CallSite& site) 
   if (is_real(tensor)) apply({{.site = site}}, {}, {tensor, role, worst_value(tensor)});
 }
 
+/// What an op saves for its own backward may hold infinities by design, as attention's and ctc_loss's
+/// logarithms do.
+bool Taints::is_padding(const Call& call, const Check& input) const {
+  const Write* write = host_.history().at(host_.last_write(input.tensor));
+  return call.site.pass == Pass::Backward && std::isinf(input.value) && write != nullptr &&
+         write->change == Change::Found && !call.site.has(kCompiled) &&
+         unseen_parent_of(call, input) == nullptr;
+}
+
 /// The inputs that are non-finite, or were until the op overwrote them. Of an optimizer's, which has state
 /// that goes unchecked, only the parameters, their gradients and whatever is known to be tainted count.
 Taints::Sources Taints::find_sources(const Call& call, bool has_bad_result) {
@@ -169,7 +191,8 @@ Taints::Sources Taints::find_sources(const Call& call, bool has_bad_result) {
   const auto consider = [&](const at::Tensor& tensor, bool is_overwritten) {
     const bool is_tainted = of(storage_of(tensor)) != nullptr;
     if (!is_overwritten) {
-      if ((!is_tainted && !has_bad_result) || std::isfinite(worst_value(tensor))) return;
+      const double value = is_tainted || has_bad_result ? worst_value(tensor) : 0;
+      if (std::isfinite(value) || (!is_tainted && is_padding(call, {tensor, Role::Found, value}))) return;
       if (!is_tainted) look_at(tensor, Role::Found, call.site);
     }
     sources.push_back(storage_of(tensor));
@@ -213,7 +236,8 @@ void Taints::check_outputs(const Call& call) {
     has_bad_result |= !std::isfinite(value);
     checks.push_back({tensor, role, value});
   });
-  const Sources sources = has_bad_result || follows_taint ? find_sources(call, has_bad_result) : Sources();
+  const bool has_sources = (has_bad_result || follows_taint) && completed_collective(host_, call) == nullptr;
+  const Sources sources = has_sources ? find_sources(call, has_bad_result) : Sources();
   for (const StorageId source : sources) {
     const Taint* taint = of(source);
     if (taint == nullptr) continue;
@@ -227,6 +251,10 @@ void Taints::check_outputs(const Call& call) {
 
 void Taints::after(const Call& call) {
   if (has_stopped_ || call.op().has(kCollective | kAllocates)) return;
+  // A CUDA graph writes its loss with no op at all.
+  if (call.reads_back && host_.last_graph_replay && !call.operands.empty() &&
+      call.operands[0].tensor.numel() == 1)
+    look_at(call.operands[0].tensor, Role::Found, call.site);
   check_outputs(call);
   if (taints_.empty() || call.is_bookkeeping) return;
   if (call.takes_rows && !call.results.empty() && of(storage_of(call.results[0])) != nullptr) {

@@ -63,6 +63,7 @@ class Taints {
   void note_magnitude(StorageId storage, WriteId write, double magnitude);
   void apply(const Call& call, const Sources& sources, const Check& check);
   void look_at(const at::Tensor& tensor, Role role, const CallSite& site);
+  bool is_padding(const Call& call, const Check& input) const;
   Sources find_sources(const Call& call, bool has_bad_result);
   void check_outputs(const Call& call);
 

@@ -41,11 +41,6 @@ void Tape::clear() {
   copies_ = 0;
 }
 
-void Tape::abandon() {
-  for (Slot& slot : slots_) slot.kept.unsafeReleaseStorageImpl();
-  clear();
-}
-
 Tape::Slot* Tape::find(const at::Tensor& tensor) {
   const Storages::Entry* entry = storages_.find(storage_of(tensor));
   return entry != nullptr && entry->slot >= first_slot_ ? &slots_[entry->slot - first_slot_] : nullptr;
@@ -69,7 +64,9 @@ c10::Storage Tape::original_of(const Slot& slot) const {
   if (entry == nullptr || entry->slot != first_slot_ + (&slot - slots_.data())) return {};
   c10::Storage storage(entry->pin.lock());
   // FSDP frees a weight by shrinking its storage.
-  return storage && storage.nbytes() >= slot.bytes && storage.nbytes() != 0 ? storage : c10::Storage();
+  return storage && storage.nbytes() >= slot.bytes && has_memory(*storage.unsafeGetStorageImpl())
+             ? storage
+             : c10::Storage();
 }
 
 Tape::View& Tape::add_view(const at::Tensor& tensor, Index slot) {

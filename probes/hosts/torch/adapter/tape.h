@@ -105,8 +105,6 @@ class Tape {
   /// The history's time when it began.
   WriteId first_write() const { return first_write_; }
   void clear();
-  /// For a forked child, which must free no memory of a device.
-  void abandon();
 
   /// Before it runs, since it may overwrite its arguments.
   Kernel begin_kernel(const Schema& schema, Arguments arguments, c10::Device device);

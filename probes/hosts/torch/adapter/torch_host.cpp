@@ -1,5 +1,6 @@
 #include "torch_host.h"
 
+#include <any>
 #include <bit>
 
 #include "probes/rules/registry.h"
@@ -26,8 +27,11 @@ std::optional<CallSite> site_for(const std::unordered_map<Handle, CallSite>& sit
 
 bool is_device_error(const std::exception& error) {
   const std::string_view message = error.what();
-  const auto says = [&](const char* words) { return message.find(words) != std::string_view::npos; };
-  return (says("CUDA error") || says("device-side assert")) && !says("out of memory");
+  constexpr std::string_view kSticky[] = {
+      "device-side assert", "illegal memory access", "illegal instruction", "misaligned address",
+      "launch failure",     "launch timed out",      "uncorrectable"};
+  return std::ranges::any_of(kSticky,
+                             [&](auto words) { return message.find(words) != std::string_view::npos; });
 }
 
 TorchHost::TorchHost(Program program, Sites sites, bool saves_repros)
@@ -52,6 +56,15 @@ TorchHost::Lock::~Lock() {
 }
 
 bool TorchHost::Lock::is_held() { return holds_lock; }
+
+void TorchHost::start_afresh() {
+  // Freeing pinned memory calls the device, which ends a forked child. So every tensor that we hold gets a
+  // second owner that lasts for good.
+  static auto& inherited = *new std::vector<std::any>;
+  inherited.emplace_back(std::tuple(batches, taints, sinks, readback, tape, monitor, repro));
+  readback = {};
+  monitor.start_afresh();
+}
 
 void TorchHost::lose_device() {
   has_lost_device_ = true;

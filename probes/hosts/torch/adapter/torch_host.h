@@ -76,6 +76,8 @@ class TorchHost final : public Host {
   std::string tensor_name(Handle storage) override { return tensor_names()[storage]; }
   Site describe(const CallSite& site) override;
 
+  /// In a forked child.
+  void start_afresh();
   /// Ends all work on devices, after an assert or another error that they do not recover from.
   void lose_device();
   bool has_lost_device() const { return has_lost_device_; }
@@ -88,6 +90,7 @@ class TorchHost final : public Host {
   Repro repro;  ///< To save with the next verdict.
   /// The last call into a region of torch.compile, whose kernels cannot be seen.
   std::optional<CallSite> last_compiled_site;
+  std::optional<CallSite> last_graph_replay;  ///< Of a CUDA graph of the program's own, which is as opaque.
   std::unordered_map<Handle, CallSite> built_at, switched_at;  ///< By module.
 
   Program program;

@@ -100,7 +100,15 @@ bool is_plain(const at::Tensor& tensor) {
   if (storage == nullptr || tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) return false;
   const c10::DeviceType type = storage->device_type();
   return (type == c10::kCPU || type == c10::kCUDA || type == c10::kXPU || type == c10::kPrivateUse1) &&
-         storage->nbytes() != 0 && storage->data() != nullptr;
+         has_memory(*storage);
+}
+
+bool has_memory(const c10::StorageImpl& storage) {
+  try {
+    return storage.nbytes() != 0 && storage.data() != nullptr;
+  } catch (const c10::Error&) {  // So it is with an output that a later run of a CUDA graph has overwritten.
+    return false;
+  }
 }
 
 bool is_real(const at::Tensor& tensor) {

@@ -33,6 +33,8 @@ inline at::Tensor lock(const WeakTensor& tensor) { return at::Tensor(tensor.lock
 /// Everything else here takes only plain tensors.
 bool is_plain(const at::Tensor& tensor);
 
+bool has_memory(const c10::StorageImpl& storage);
+
 /// Floating-point, of 16 bits or more, and not empty.
 bool is_real(const at::Tensor& tensor);
 

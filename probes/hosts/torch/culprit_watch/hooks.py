@@ -197,10 +197,15 @@ def watch_captures(host: Any) -> None:
         host.pause(-1)
         original(*args, **kwargs)
 
+    def replay(original: Function, *args: Any, **kwargs: Any) -> None:
+        host.note_graph_replay()
+        original(*args, **kwargs)
+
     graphs = (torch.cuda.CUDAGraph, getattr(getattr(torch, "accelerator", None), "Graph", None))
     for graph in filter(None, graphs):
         around(graph, "capture_begin")(capture_begin)
         around(graph, "capture_end")(capture_end)
+        around(graph, "replay")(replay)
 
 
 def watch_exit(host: Any) -> None:

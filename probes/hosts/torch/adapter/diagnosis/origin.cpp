@@ -129,6 +129,7 @@ std::shared_ptr<Origin> untracked_origin(TorchHost& host, WriteId last, const Ca
   const Write* write = last_unchecked_write(host.history(), last);
   if (write != nullptr && write->change == Change::Exchanged) return from(Kind::Rank, write->site);
   if (write != nullptr && write->site.has(kLoading)) return from(Kind::Checkpoint, write->site);
+  if (host.last_graph_replay) return from(Kind::Unknown, *host.last_graph_replay);
   // An op whose result was neither checked nor replayed may have made them, or only passed them on.
   const bool is_unchecked = write != nullptr && write->op != nullptr && !std::isfinite(write->high) &&
                             !write->has(kAllocates | kImports) && !write->site.has(kCompiled);

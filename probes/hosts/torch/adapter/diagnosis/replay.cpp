@@ -1,9 +1,9 @@
 #include "replay.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/broadcast_tensors.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/zeros.h>
-#include <c10/util/ScopeExit.h>
 
 #include "torch_host.h"
 
@@ -22,12 +22,43 @@ c10::Storage copy_of(const c10::Storage& storage) { return tensor_on(storage, at
 
 bool is_finite(const at::Tensor& tensor) { return !is_real(tensor) || std::isfinite(worst_value(tensor)); }
 
-/// Gives the state that it had.
-at::Tensor exchange_state(at::Generator generator, const at::Tensor& state) {
-  const std::scoped_lock lock(generator.mutex());
-  at::Tensor before = generator.get_state();
-  generator.set_state(state);
-  return before;
+/// While one lives, a generator has another state.
+class RandomState {
+ public:
+  RandomState(at::Generator generator, const at::Tensor& state) : generator_(std::move(generator)) {
+    const std::scoped_lock lock(generator_.mutex());
+    if (!generator_.device().is_cuda()) {
+      saved_ = generator_.get_state();
+      generator_.set_state(state);
+      return;
+    }
+    // On CUDA, set_state() would also have cuDNN draw new seeds for the dropout of RNNs.
+    at::Generator stand_in = generator_.clone();
+    stand_in.set_state(state);
+    shared_ = generator_.graphsafe_get_state();
+    generator_.graphsafe_set_state(stand_in);
+  }
+  RandomState(const RandomState&) = delete;
+  RandomState& operator=(const RandomState&) = delete;
+
+  ~RandomState() {  // NOLINT(bugprone-exception-escape): it puts back a state that was valid.
+    const std::scoped_lock lock(generator_.mutex());
+    saved_.defined() ? generator_.set_state(saved_) : generator_.graphsafe_set_state(shared_);
+  }
+
+ private:
+  at::Generator generator_, shared_;
+  at::Tensor saved_;
+};
+
+/// Whether its kernel would not assert, which would take the device, and so the job, down.
+bool is_safe(const Schema& schema, const torch::jit::Stack& stack, bool has_guesses) {
+  if (has_guesses && (schema.is_random || schema.op->is_among("repeat_interleave"))) return false;
+  if (schema.op->is_among("masked_scatter")) {
+    const at::Tensor mask = at::broadcast_tensors({stack[0].toTensor(), stack[1].toTensor()})[1];
+    return mask.sum().item<std::int64_t>() <= stack[2].toTensor().numel();
+  }
+  return are_met(demands_of(schema.assertion, Arguments(stack.data(), stack.size())));
 }
 
 class Replay {
@@ -122,7 +153,7 @@ class Replay {
       memory.is_garbage = false;
     }
     const at::Tensor tensor = tensor_of(view);
-    // A wrong index could take the device, and so the job, down.
+    // Not every kernel that trusts its indices is known to is_safe().
     const bool is_unsafe = memory.is_guess && c10::isIntegralType(view.dtype, false) && !view.is_written;
     if (!tensor.defined() || is_unsafe || (view.is_written && memory.is_original)) return std::nullopt;
     return view.is_scratch && memory.is_original ? tensor.clone() : tensor;
@@ -151,19 +182,22 @@ class Replay {
     return stack;
   }
 
+  bool reads_guesses(const Tape::Kernel& kernel) const {
+    return std::ranges::any_of(tape_.views(kernel.inputs), [&](const View& view) {
+      return view.is_read && !view.is_scratch && memory_[view.slot].is_guess;
+    });
+  }
+
   /// Unset if it could not be run.
   std::optional<torch::jit::Stack> outputs_of(const Tape::Kernel& kernel) {
     if (!kernel.can_run || purpose_ == Purpose::Search) return std::nullopt;
     const Schema& schema = *kernel.schema;
     try {
       std::optional<torch::jit::Stack> stack = stack_for(kernel);
-      if (!stack || !are_met(demands_of(schema.assertion, Arguments(stack->data(), stack->size()))))
-        return std::nullopt;
-      const at::Tensor state =
-          kernel.generator.defined() ? exchange_state(kernel.generator, kernel.random_state) : at::Tensor();
-      const auto restore = c10::make_scope_exit([&] {
-        if (state.defined()) exchange_state(kernel.generator, state);
-      });
+      if (!stack || !is_safe(schema, *stack, reads_guesses(kernel))) return std::nullopt;
+      if (schema.non_blocking >= 0) (*stack)[schema.non_blocking] = false;
+      std::optional<RandomState> state;
+      if (kernel.generator.defined()) state.emplace(kernel.generator, kernel.random_state);
       schema.handle->callBoxed(*stack);
       return stack;
     } catch (const c10::Error& error) {  // Such as a lack of memory.
@@ -179,9 +213,9 @@ class Replay {
       for_each_tensor(output, [&](const at::Tensor& tensor) { made.push_back(tensor); });
     const std::span<const View> inputs = tape_.views(kernel.inputs), results = tape_.views(kernel.outputs);
     const bool has_run = outputs && made.size() == results.size();
-    const bool is_guess = std::ranges::any_of(inputs, [&](const View& view) {
-      return view.is_read && !view.is_scratch && memory_[view.slot].is_guess;
-    });
+    // cuDNN keeps the state of an RNN's dropout in a tensor, which has moved on since.
+    const bool is_guess =
+        reads_guesses(kernel) || (kernel.schema->is_random && std::ranges::any_of(inputs, &View::is_scratch));
     for (const View& view : inputs) {
       if (!view.is_written || memory_of(view).is_original) continue;
       memory_[view.slot].is_guess |= is_guess;
