@@ -125,3 +125,29 @@ def host_work_after_the_assert():
     finally:
         with no_more("calls_after_error"):
             on_host(torch.randn(8, 6)).sum().backward()
+
+
+@expects("non-finite", origin="unknown", harm="loss")
+def nan_inside_a_replayed_graph():
+    model, x, y = mlp(4), batch(), labels()
+    optimizer, graph = sgd(model), torch.accelerator.Graph() if sim else torch.cuda.CUDAGraph()
+    with on(torch.Stream(DEVICE)):
+        train(model, optimizer, x, y)
+    optimizer.zero_grad()
+    with capture(graph) as outputs:
+        outputs.append(train(model, optimizer, x, y))
+        outputs.extend(weight.grad for weight in model.parameters())
+    for size in (1, 1, 3e38):
+        x.copy_(batch().sign() * size)
+        graph.replay()  # cause
+        outputs[0].item()
+
+
+@healthy
+def output_that_a_graph_has_overwritten():
+    """torch.compile's CUDA graphs make any access to such a tensor raise."""
+    model, other = mlp(4), mlp(4)
+    optimizers = sgd(model), sgd(other)
+    train(other, optimizers[1], batch(), labels())
+    torch._C._set_storage_data_ptr_access_error_msg(other[0].weight.grad.untyped_storage()._cdata, "overwritten")
+    train(model, optimizers[0], batch(), labels())

@@ -272,7 +272,7 @@ def step_that_the_loop_skips_after_backward():
     optimizer = sgd(model)
     for step in range(4):
         optimizer.zero_grad()
-        loss = (model(batch()).abs() + 1 - 99 * (step == 3)).sqrt().sum()  # cause
+        loss = (model(batch()).abs() + 1 - 99 * (step == 2)).sqrt().sum()  # cause
         loss.backward()
         if torch.isfinite(nn.utils.clip_grad_norm_(model.parameters(), 1.0)):
             optimizer.step()

@@ -46,7 +46,11 @@ void NanMonitor::before(const Call& call) {
   last_model_ = call.site.model;
   has_used_weights_ |= call.site.model != nullptr && call.site.pass == Pass::Forward;
   if (!checks(call) && !call.site.has(kCompiled)) {
-    if (call.site.pass == Pass::Forward) read_operands(call);
+    if (call.op().has(kCollective)) {
+      read_what_is_sent(call);
+    } else if (call.site.pass == Pass::Forward) {
+      read_operands(call);
+    }
     // The program is about to wait anyway, and may be about to end.
     if (call.reads_back && call.site.model == nullptr && !has_gradients_ && host_.tape.has_unread_state)
       read_leftovers(/*only_state=*/true);
@@ -90,6 +94,16 @@ void NanMonitor::read_operands(const Call& call) {
     } else if (call.site.model == nullptr && !call.op().has(kInspects) && is_unread_output(operand, call)) {
       read(tensor, /*only_nan=*/true);
     }
+  }
+}
+
+/// Every rank will have the values afterwards, so without a replay only this tells where they came from.
+void NanMonitor::read_what_is_sent(const Call& call) {
+  for (const Operand& operand : call.operands) {
+    const Tape::Slot* slot =
+        operand.is_read && is_real(operand.tensor) ? host_.tape.find(operand.tensor) : nullptr;
+    if (slot != nullptr && slot->is_lost() && call.site.pass == Pass::Backward)
+      read(operand.tensor, /*only_nan=*/false);
   }
 }
 

@@ -54,6 +54,7 @@ class NanMonitor {
 
   bool ends_stretch(const Call& call) const;
   void read_operands(const Call& call);
+  void read_what_is_sent(const Call& call);
   bool is_unread_output(const Operand& operand, const Call& reader);
   void read(const at::Tensor& tensor, bool only_nan);
   void read_leftovers(bool only_state);

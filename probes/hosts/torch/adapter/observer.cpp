@@ -100,15 +100,16 @@ class NodeSpan final : public Span {
 
 class OptimizerSpan final : public Span {
  public:
-  explicit OptimizerSpan(std::string_view name) : step_(host->optimizers, name) {}
+  explicit OptimizerSpan(std::string_view name) : step_(std::in_place, host->optimizers, name) {}
 
   void end(const at::RecordFunction&) override {
-    step_.observe_again();
-    if (step_.is_outermost() && !TorchHost::in_backward()) host->steps.after_optimizer_step();
+    const bool is_outermost = step_->is_outermost();
+    step_.reset();  // Python owns this span, and may free it much later.
+    if (is_outermost && !TorchHost::in_backward()) host->steps.after_optimizer_step();
   }
 
  private:
-  Optimizers::Step step_;
+  std::optional<Optimizers::Step> step_;
 };
 
 /// A custom Function, or an op on tensors that we cannot read. It makes nodes, but the ops inside do the

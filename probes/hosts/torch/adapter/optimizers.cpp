@@ -71,7 +71,7 @@ void Optimizers::note_step(const py::handle& optimizer) {
 
   Step* step = Step::current();
   if (step != nullptr && step->unobserved_) {
-    step->observe_again();
+    step->unobserved_.reset();
     record_unobserved(*step, parameters);
   } else if (step != nullptr && step->bookkeeping_) {
     Habit& habit = habit_of(*step);

@@ -28,7 +28,6 @@ class Optimizers {
 
     /// After each op that it runs.
     void note_call(const Call& call);
-    void observe_again() { unobserved_.reset(); }
 
    private:
     friend Optimizers;

@@ -146,13 +146,9 @@ void Tape::add_input(Kernel& kernel, const at::Tensor& tensor, std::size_t argum
     }
   }
   slot.is_read |= view.is_read;
-  // A replay takes the last values of an older storage from the original, however they were written.
-  if (slot.start == Start::Made) {
-    const bool keeps_some = view.is_written && !fills_storage(tensor);
-    kernel.is_blind |= (view.is_read && slot.is_garbage) || ((view.is_read || keeps_some) && slot.is_blind);
-  } else if (view.is_written && !is_statistic) {
-    kernel.is_blind |= slot.start == Start::Guessed;
-  }
+  const bool keeps_some = view.is_written && !fills_storage(tensor);
+  kernel.is_blind |= (view.is_read && slot.is_garbage) || ((view.is_read || keeps_some) && slot.is_lost()) ||
+                     (view.is_written && !is_statistic && slot.start == Start::Guessed);
 }
 
 void Tape::add_value(const c10::IValue& value) {
@@ -276,6 +272,8 @@ bool Tape::add_call(Call& call, std::int64_t began) {
       const bool is_garbage = slot.is_garbage && !is_exchanged;
       note_write(slot, view, slot.is_blind || view.is_unseen);
       slot.is_garbage = is_garbage;
+      slot.is_scratch = !view.is_statistic && call.site.pass != Pass::Update &&
+                        (call.site.model != nullptr || call.site.pass == Pass::Backward);
       slot.is_state |=
           view.is_parameter || view.is_statistic || (operand != nullptr && call.site.has(kLoading));
       has_unread_state |= slot.is_state;

@@ -43,6 +43,10 @@ class Tape {
     bool is_garbage = false;                        ///< Allocated, and not seen to be written.
     bool is_blind = false;                          ///< A replay cannot repeat its last write.
     bool needs_check = false, was_checked = false;  ///< Of its last write.
+    bool is_scratch = false;  ///< A model wrote it, and may soon write or free it, as FSDP does with weights.
+
+    /// Whether a replay will lack its present values. Those of state it takes from the original.
+    bool is_lost() const { return is_blind && (start == Start::Made || is_scratch); }
   };
 
   struct View {

@@ -1,0 +1,129 @@
+"""Places other than an update where a NaN does harm, and what is said of the step that it came in."""
+
+import math
+import sys
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from . import expects, healthy
+from .common import DEVICE, batch, linear, loader, mlp, sgd
+
+RULE = "non-finite"
+
+
+def labels(value):
+    return torch.full((8,), value, device=DEVICE)
+
+
+@expects(RULE, harm="loss", stopped=True, born="-inf")
+def script_that_gives_up_at_an_infinite_loss():
+    model = mlp()
+    optimizer = sgd(model)
+    for step in range(8):
+        counts = batch().abs()[:, :1] * (step != 5)
+        loss = F.mse_loss(model(batch()), counts.log())  # cause
+        if not torch.isfinite(loss):
+            return
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+@expects(RULE, harm="loss", stopped=True)
+def bare_tensors_and_a_loss_read_through_numpy():
+    weight = torch.ones(6, device=DEVICE, requires_grad=True)
+    for step in range(8):
+        loss = (batch().abs() @ weight - 99 * (step == 6)).sqrt().mean()  # cause
+        if math.isnan(loss.detach().cpu().numpy()):
+            break
+        loss.backward()
+        with torch.no_grad():
+            weight -= 0.01 * weight.grad
+        weight.grad = None
+
+
+@expects(RULE, severity="warning", skipped=True)
+def last_batch_skipped_and_the_data_at_its_end():
+    model = mlp()
+    optimizer = sgd(model)
+    for (x,) in loader(torch.randn(33, 6)):
+        loss = model(x.to(DEVICE)).std()  # cause
+        if loss.isfinite():
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+
+@expects(RULE, harm="loss", skipped=None, poisoned=["model.weight", "model.bias"])
+def losses_that_are_logged_and_accumulated():
+    model = linear(1)
+    optimizer = sgd(model)
+    for step in range(8):
+        loss = (model(batch()).abs() - 99 * (step in (4, 5))).sqrt().mean()  # cause
+        print(loss.item(), file=sys.stderr)
+        loss.backward()
+        if step % 4 == 3:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+@expects(RULE, harm="loss", cause={"op": "cross_entropy_loss"})
+def validation_batch_without_targets():
+    model = mlp(4).eval()
+    with torch.no_grad():
+        for label in (2, -100, 2):
+            F.cross_entropy(model(batch()), labels(label)).item()  # cause
+
+
+@healthy
+def validation_that_leaves_such_a_batch_out():
+    model = mlp(4).eval()
+    with torch.no_grad():
+        for label in (2, -100, 2):
+            loss = F.cross_entropy(model(batch()), labels(label))
+            if not loss.isnan():
+                loss.item()
+
+
+@expects(RULE, harm="output", cause={"module": "model"})
+def forward_called_directly():
+    class Net(nn.Linear):
+        def forward(self, x):
+            return F.linear(x, self.weight).log()  # cause
+
+    model = Net(6, 4).to(DEVICE).eval()
+    with torch.no_grad():
+        model.forward(batch()).argmax(1).tolist()
+
+
+@expects(RULE, harm="gradient", cause={"pass": "backward"})
+def saliency_through_a_root_at_zero():
+    model, x = mlp().eval(), batch().requires_grad_()
+    (model(x) * 0).sqrt().sum().backward()  # cause
+    x.grad.abs().amax(1).tolist()
+
+
+@healthy
+def saliency_that_is_mended():
+    model, x = mlp().eval(), batch().requires_grad_()
+    (gradient,) = torch.autograd.grad((model(x) * 0).sqrt().sum(), x)
+    gradient.nan_to_num().tolist()
+
+
+@expects(RULE, origin="literal")
+def missing_reading_marked_by_hand():
+    x = batch()
+    x[2, 3] = math.nan  # cause
+    mlp()(x).sum().backward()
+
+
+@expects(RULE, origin="op", sample=27, born="inf")
+def transcript_longer_than_its_frames():
+    texts = torch.arange(1, 5).repeat(40, 1)
+    texts[27] = 3
+    model = linear(5)
+    for x, y in loader(torch.randn(40, 5, 6), texts, shuffle=True):
+        scores = model(x.to(DEVICE)).transpose(0, 1).log_softmax(2)
+        F.ctc_loss(scores, y.to(DEVICE), [5] * 8, [4] * 8).backward()  # cause
