@@ -129,7 +129,7 @@ std::optional<Value> Module::attribute(Symbol name) {
 
 void Module::set_attribute(Symbol name, const Value& value) {
   if (name == "training"_name) {
-    training = value.truth();
+    if (std::exchange(training, value.truth()) == value.truth()) return;
     mode_set_at = context().site;
     mode_set_on = path;
     return;
@@ -201,7 +201,7 @@ NamedTensors Module::state_dict() {
 
 void Module::set_training(bool mode) {
   for (const auto& [_, module] : named_modules()) {
-    module->training = mode;
+    if (std::exchange(module->training, mode) == mode) continue;
     module->mode_set_at = context().site;
     module->mode_set_on = path;
   }

@@ -95,6 +95,14 @@ struct LeafWritten {
   CallSite site;
   Handle storage = nullptr;
   bool through_view = false;
+  WriteId leaf = kNoWrite;
+  bool writes_graph = false;  ///< What is written into it needs a gradient too.
+};
+
+/// A tensor that a module's backward hook has wrapped was written in place.
+struct HookedTensorWritten {
+  CallSite site;
+  std::optional<CallSite> hook;  ///< The call that registered it.
 };
 
 struct OpRefused {
@@ -102,7 +110,10 @@ struct OpRefused {
     Shape shape;
     std::string dtype;
     WriteId write = kNoWrite;
+    bool is_inference = false;  ///< It was made under inference_mode.
   };
+  /// Why autograd refuses an op whose shapes and dtypes are sound.
+  enum class Objection : std::uint8_t { InferenceTensor, OneOfManyViews, FunctionView, ViewWithoutGraph };
   /// A size of the running layer that does not fit its input, such as {"in_features", 36}.
   struct Misfit {
     std::string argument;
@@ -114,6 +125,7 @@ struct OpRefused {
   std::string hint;    ///< What to write instead, where the op can tell.
   std::vector<Operand> operands;
   std::optional<Misfit> misfit;
+  std::optional<Objection> objection;
 };
 
 // Values that do harm.
@@ -168,6 +180,10 @@ struct OutOfBounds {
   std::optional<CallSite> maker;   ///< The op that took it out of bounds.
   std::optional<CallSite> source;  ///< Where it came in with the data, if no op did.
   std::optional<Datum> datum;      ///< What it was computed from.
+  WriteId made = kNoWrite;         ///< The maker's write, if the history has it.
+  bool by_collator = false;        ///< The maker is a collate_fn, none of whose samples held the value.
+  /// For a value that counts the places in a sequence: the sample that is too long, if one is.
+  std::function<std::optional<Datum>()> longest_sample;
   std::vector<Link> path;
   bool reproduced = true;  ///< False if the host replayed the step, and the assert did not come again.
 
@@ -283,7 +299,7 @@ struct NonFinite {
 
 using Events = std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, ParametersAssigned, OptimizerStep,
                           WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached,
-                          RootWithoutGraph, LeafWritten, OpRefused, OutOfBounds, NonFinite>;
+                          RootWithoutGraph, LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite>;
 
 inline constexpr std::size_t kEventKinds = std::tuple_size_v<Events>;
 

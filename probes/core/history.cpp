@@ -157,4 +157,13 @@ bool History::descends_from(WriteId write, WriteId ancestor) const {
   return ancestor != kNoWrite && find_ancestor(write, is_it, ancestor) != nullptr;
 }
 
+bool History::has_run_again(const CallSite& forward) const {
+  const auto is_rerun = [&](const Write& write) {
+    const CallSite& site = write.site;
+    return site.tick > forward.tick && site.pass == Pass::Forward && write.needs_gradient &&
+           site.module == forward.module && (forward.module != nullptr || site.line == forward.line);
+  };
+  return last_before(now(), is_rerun) != nullptr;
+}
+
 }  // namespace culprit::probes

@@ -121,6 +121,8 @@ class History {
   /// The latest write that matches, among `from` and those that its values came from, back to `since`.
   const Write* find_ancestor(WriteId from, const Test& matches, WriteId since = 0) const;
   bool descends_from(WriteId write, WriteId ancestor) const;
+  /// Whether the layer or the line of a forward call has made a graph again in a later step.
+  bool has_run_again(const CallSite& forward) const;
 
  private:
   WriteId begin() const { return end_ > capacity_ ? end_ - capacity_ : 0; }

@@ -35,6 +35,30 @@ struct ModuleState {
   std::optional<CallSite> built_at;
 };
 
+/// What a line of the user's may have arranged, before a library went on to run it.
+enum class SetUp : std::uint8_t {
+  Layer,
+  Tokens,
+  Precision,
+  Checkpointing,
+  Adapters,
+  Schedule,
+  Optimizer,
+  Data,
+  Settings,  ///< Of a library's training loop.
+};
+
+constexpr const char* name_of(SetUp what) {
+  constexpr const char* kNames[] = {"layer",    "tokens",    "precision", "checkpointing", "adapters",
+                                    "schedule", "optimizer", "data",      "settings"};
+  return kNames[static_cast<int>(what)];
+}
+
+struct SetUpCall {
+  CallSite site;
+  std::string package;  ///< Of the library that the line called. Empty for PyTorch's own.
+};
+
 /// A question about a thing that is gone, or that has no name, gets an empty answer.
 class Host {
  public:
@@ -46,7 +70,7 @@ class Host {
 
   // These are cheap enough for every step.
   virtual std::optional<ParameterState> parameter(Handle parameter) = 0;
-  /// The last call of train() or eval() that reached a recurrent module.
+  /// The last call of train() or eval() that changed the mode of a recurrent module.
   virtual std::optional<CallSite> mode_set_at(Handle module) = 0;
   virtual bool is_on_gpu() const = 0;
 
@@ -60,6 +84,18 @@ class Host {
   virtual std::optional<std::int64_t> module_size(Handle module, std::string_view argument) = 0;
   /// The parameters and buffers that hold non-finite values now, other than masks.
   virtual std::vector<std::string> poisoned() = 0;
+
+  // Only a script has libraries.
+  /// The package whose loop runs beneath the site's line, as under `trainer.train()`.
+  virtual std::string driver_of(const CallSite& /*site*/) { return {}; }
+  /// The same for the loop that began last, which may be calling the user's code.
+  virtual std::string last_driver() { return {}; }
+  /// The package that holds the site's `library` line.
+  virtual std::string package_of(const CallSite& /*site*/) { return {}; }
+  /// `number` is the token that was added, or the rate that a scheduler or an optimizer gave.
+  virtual std::optional<SetUpCall> set_up(SetUp /*what*/, Handle /*module*/, double /*number*/) {
+    return std::nullopt;
+  }
 };
 
 }  // namespace culprit::probes

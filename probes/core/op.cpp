@@ -63,6 +63,10 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
     {kUnscales, "amp_foreach_non_finite_check_and_unscale"},
     {kMaskFirst, "where"},
     {kMaskSecond, "masked_*"},
+    {kCasts, "to to_copy type type_as float double half bfloat16 long int byte"},
+    {kRounds, "round floor ceil trunc upsample_nearest*"},
+    {kBlends, "upsample_linear* upsample_bi* upsample_tri* *avg_pool*"},
+    {kAccumulates, "cumsum"},
 };
 
 /// The first row that fits counts.

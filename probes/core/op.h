@@ -66,6 +66,12 @@ enum Trait : Traits {
   // The operand that must be boolean.
   kMaskFirst = 1ULL << 41,
   kMaskSecond = 1ULL << 42,
+
+  // What becomes of whole numbers.
+  kCasts = 1ULL << 43,
+  kRounds = 1ULL << 44,       ///< They stay as they are, or are left out.
+  kBlends = 1ULL << 45,       ///< Neighbours are mixed, which gives the values between them.
+  kAccumulates = 1ULL << 46,  ///< A running sum, which counts the places of a mask.
 };
 
 /// Where an op, or its slope, stops being finite.

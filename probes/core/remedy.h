@@ -98,7 +98,9 @@ struct SaveCopy {
 };
 /// Lets every backward see the weights that its forward saw.
 struct ReorderStep {};
-struct DetachCarriedState {};
+struct DetachCarriedState {
+  bool may_detach = true;  ///< If not, it is only computed anew.
+};
 struct DetachBetweenRounds {
   At at;
 };

@@ -24,6 +24,7 @@ Incident Detector::incident(const Path& path, Json evidence) {
   Incident found{std::string(rule_.name), host.describe(path.cause), host.describe(path.symptom)};
   found.symptom.kernel = path.kernel;
   found.evidence = std::move(evidence);
+  blame_set_up(host, history, path, found);
   debugger_.has_found_error |= rule_.severity(found) == Severity::Error;
 
   const auto line_of = [](const Site& site) { return std::tuple(site.pointer, site.file, site.line); };

@@ -6,17 +6,11 @@
 
 #include "probes/core/debugger.h"
 #include "probes/core/evidence.h"
+#include "probes/core/set_up.h"
 #include "probes/core/severity.h"
 #include "probes/core/wording.h"
 
 namespace culprit::probes {
-
-/// The way from a cause to its symptom.
-struct Path {
-  CallSite cause, symptom;
-  std::vector<Link> chain;
-  std::string kernel;  ///< At the symptom.
-};
 
 /// Listens to one run. A detector hears the events for which it has a public `void on(const Event&)`.
 /// One that hears OpCall also has `static constexpr Traits kOps`, and is shown only ops with one of those.

@@ -25,6 +25,9 @@ enum Mark : std::uint16_t {
   kOptimizer = 1 << 6,     ///< Called directly by one of PyTorch's optimizers,
   kScaler = 1 << 7,        ///< by GradScaler,
   kDdp = 1 << 8,           ///< or by DistributedDataParallel.
+  kCheckpointed = 1 << 9,  ///< Inside a block whose activations backward will compute again.
+  kGradcheck = 1 << 10,    ///< Inside PyTorch's own check of gradients, which undoes each of its writes.
+  kDriven = 1 << 11,       ///< A batch that a library's loop fetched. Its line is the one that gave the data.
 };
 
 /// A host's handle on one of the program's things. Rules compare these, and hand them back in questions.

@@ -138,7 +138,7 @@ void switch_gradients_on(Editor& editor, Words setters, const std::string& descr
 
 }  // namespace
 
-void apply(Editor& editor, const change::DetachCarriedState& /*change*/) {
+void apply(Editor& editor, const change::DetachCarriedState& change) {
   const Snippet& step = editor.block("step");
   const Names assigned = assigned_in(step.block);
   Names stale;
@@ -156,7 +156,7 @@ void apply(Editor& editor, const change::DetachCarriedState& /*change*/) {
     }
   }
   compute_in_each_step(editor, stale);
-  if (carried.empty()) return;
+  if (carried.empty() || !change.may_detach) return;
 
   std::string names;
   for (const auto& entry : carried) names += (names.empty() ? "`" : ", `") + entry.first + "`";

@@ -19,6 +19,7 @@ Finding describe(Incident incident) {
   Wording wording = rule != nullptr
                         ? rule->explain(incident)
                         : Wording{.message = "a fault that this version of culprit cannot describe"};
+  advise_for_library(incident, wording);
   const auto shared = read_evidence<SharedEvidence>(incident.evidence);
   if (shared.ranks.size() > 1) wording.note("seen on ranks " + listing(shared.ranks, 8));
   wording.note(phrase("a repro is saved in {}", shared.repro));

@@ -5,6 +5,7 @@
 
 #include "probes/core/incident.h"
 #include "probes/core/remedy.h"
+#include "probes/core/set_up.h"
 #include "probes/core/severity.h"
 
 namespace culprit::probes {
@@ -36,7 +37,7 @@ struct Finding : Incident {
 };
 
 /// The evidence that any rule's finding may have.
-struct SharedEvidence {
+struct SharedEvidence : LibraryEvidence {
   std::vector<std::int64_t> ranks;
   std::string repro, replay;
 
@@ -44,6 +45,7 @@ struct SharedEvidence {
     field("ranks", ranks, "Every rank that saw it");
     field("repro", repro, "What `--save-repro` wrote");
     field("replay", replay, "Under `watch`: the script among that which repeats the failing step");
+    LibraryEvidence::fields(field);
   }
 };
 

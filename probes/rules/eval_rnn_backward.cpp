@@ -11,7 +11,7 @@ constexpr Names names_of(Intent /*intent*/) { return {"forgotten", "late-train",
 
 struct Evidence {
   std::optional<Intent> intent;
-  bool eval_intended = false, predicted = false;
+  bool eval_intended = false, predicted = false, trained = false;
 
   void fields(auto&& field) {
     field(
@@ -20,6 +20,7 @@ struct Evidence {
         "is in eval mode, or the gradients are for the input of a fixed model");
     field("eval_intended", eval_intended, "The intent is the last of these");
     field("predicted", predicted, "It was found on the CPU, where PyTorch raises nothing");
+    field("trained", trained, "An optimizer trains the RNN");
   }
   Severity severity() const { return Severity::Error; }
 };
@@ -72,7 +73,9 @@ class Listener : public Detector {
       path.chain.push_back({*train_call, "too late: the forward has already run"});
     }
     path.chain.push_back({backward_, "backward() reaches the RNN from here"});
-    report(path, Evidence{intent, intent == Intent::Intended, !host.is_on_gpu()});
+    if (intent != Intent::Intended && intent != Intent::LateTrain) path.topic = Topic::EvalMode;
+    const std::optional<ModuleState> rnn = host.module(forward.site.module);
+    report(path, Evidence{intent, intent == Intent::Intended, !host.is_on_gpu(), rnn && rnn->is_trained});
   }
 
   std::optional<Intent> intent_of(const Forward& forward) {
@@ -108,6 +111,10 @@ Wording explain(const Fault<Evidence>& fault) {
         "eval mode looks intended, as gradients go to the input of a fixed model; train() would turn dropout "
         "on");
     wording.advise(without_cudnn, {switch_off});
+  } else if (evidence.intent == Intent::Freeze && evidence.trained) {
+    wording.note("an optimizer trains " + rnn + ", and eval() does not keep it from that");
+    wording.advise("call train() on the whole model after this, and before the training", {change::CallTrain{}});
+    wording.advise("if its dropout must stay off, " + without_cudnn, {switch_off});
   } else if (evidence.intent == Intent::Freeze) {
     wording.note("eval() does not freeze a layer: gradients still flow through it and into its weights");
     wording.advise("to freeze " + rnn + ", call requires_grad_(False) on it and leave it in train mode",

@@ -15,6 +15,7 @@ struct Evidence {
   std::optional<std::int64_t> saved_version, current_version;
   Writer writer = Writer::Op;
   bool carried = false, silent = false;
+  std::optional<bool> only_graph, hooked;
 
   void fields(auto&& field) {
     field("tensor", tensor, "The saved tensor's name");
@@ -24,6 +25,8 @@ struct Evidence {
     field("writer", writer, "What wrote it; `data` is a write through `.data`");
     field("carried", carried, "It was saved in an earlier step");
     field("silent", silent, "PyTorch raises nothing");
+    field("only_graph", only_graph, "The op that saved it has not run since, and so can learn only from that step");
+    field("hooked", hooked, "No op saved it: a module's backward hook holds it");
   }
   /// A write through `.data` is an old way of saying that it is meant.
   Severity severity() const { return writer == Writer::Data ? Severity::Warning : Severity::Error; }
@@ -49,8 +52,15 @@ class Listener : public Detector {
     if (carried && event.bridge)
       path.chain.push_back({*event.bridge, "this carries the earlier step's graph along"});
     if (silent) path.chain.push_back({event.backward, "this backward() reads the changed values"});
-    report(path, Evidence{host.tensor_name(event.storage), event.shape, event.saved_version,
-                          event.current_version, writer_in(event), carried, silent});
+    Evidence evidence{host.tensor_name(event.storage), event.shape, event.saved_version,
+                      event.current_version, writer_in(event), carried, silent};
+    if (carried) evidence.only_graph = !history.has_run_again(event.saver);
+    report(path, evidence);
+  }
+
+  void on(const HookedTensorWritten& event) {
+    const Path path{event.hook.value_or(event.site).at_time_of(event.site), event.site};
+    if (first_time(path.cause)) report(path, Evidence{.hooked = true});
   }
 };
 
@@ -92,7 +102,12 @@ std::string advice_for_op(const Fault<Evidence>& fault) {
 
 void advise(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
-  if (evidence.carried) {
+  if (evidence.only_graph == true) {
+    wording.advise(
+        "run the forward that made it again after each step(), and drop retain_graph=True; " +
+            first_of({fault.symptom.module, "that part"}) + " learns only through this graph",
+        {change::DetachCarriedState{.may_detach = false}});
+  } else if (evidence.carried) {
     wording.advise(
         "detach what is carried from step to step, as in `state = state.detach()`, and drop "
         "retain_graph=True",
@@ -118,8 +133,22 @@ void advise(const Fault<Evidence>& fault, Wording& wording) {
   }
 }
 
+Wording explain_hook(const Fault<Evidence>& fault) {
+  Wording wording{
+      .message = "in-place " + actor(fault.symptom, "code") + " writes to a tensor that a backward hook holds",
+      .cause_label = same_stretch(fault.cause, fault.symptom) ? "" : "the hook is registered here",
+      .symptom_label = "written in place"};
+  wording.note("a full backward hook turns its module's inputs and outputs into views that may not be written");
+  wording.advise(op_at(fault.symptom).has(kHasInplaceFlag)
+                     ? "use the form that makes a new tensor (inplace=False)"
+                     : "make a new tensor in place of this write, as `x = x + y` does for `x += y`");
+  wording.advise("or hook the tensor and not the module: call output.register_hook() in a forward hook");
+  return wording;
+}
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
+  if (evidence.hooked == true) return explain_hook(fault);
   const std::string tensor =
       first_of({quoted_tensor(evidence.tensor), phrase("the tensor that {} saved,", quoted_op(symptom, "")),
                 "a saved tensor"});

@@ -6,12 +6,19 @@
 namespace culprit::probes::invalid_op {
 namespace {
 
+enum class Objection : std::uint8_t { InferenceTensor, OneOfManyViews, FunctionView, ViewWithoutGraph };
+constexpr Names names_of(Objection /*objection*/) {
+  return {"inference-tensor", "one-of-many-views", "function-view", "view-without-graph"};
+}
+
 struct Evidence {
   std::string reason, hint;
   std::vector<Shape> shapes;
   std::vector<std::string> dtypes;
   std::optional<LayerEvidence> layer;
   std::optional<std::int64_t> batch_size;
+  std::optional<Objection> objection;
+  std::vector<Site> made_at;
 
   void fields(auto&& field) {
     field("reason", reason, "As PyTorch puts it");
@@ -20,6 +27,8 @@ struct Evidence {
     field("hint", hint, "What to write instead");
     field("layer", layer, "The layer to resize");
     field("batch_size", batch_size, "The batch's size, if it was a short last one");
+    field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");
+    field("made_at", made_at, "Where the operands were made, as far as that is known");
   }
   Severity severity() const { return Severity::Error; }
 };
@@ -38,15 +47,19 @@ class Listener : public Detector {
       evidence.shapes.push_back(operand.shape);
       evidence.dtypes.push_back(operand.dtype);
     }
+    if (event.objection) return report_objection(event, evidence);
+    add_makers(event, evidence);
     if (event.misfit) {
       evidence.layer = describe_layer(host, event.site.module, event.misfit->argument, event.misfit->needed);
       if (evidence.layer && evidence.layer->size == evidence.layer->needed) evidence.layer.reset();
     }
+    if (evidence.layer) path.topic = Topic::LayerSize;
     if (evidence.hint.empty() && !evidence.layer) evidence.hint = hint_for_float64(event);
     const Write* batch = history.last_before(history.now(), is_batch);
     if (batch != nullptr && is_short(*batch)) evidence.batch_size = batch->rows;
     if (const Write* view = batch != nullptr ? find_lost_batch(*batch, evidence.shapes) : nullptr) {
       path.cause = view->site;
+      path.topic.reset();
       evidence.hint =
           view->has(kSqueezes)
               ? "name the axis, as in squeeze(1): a bare squeeze() also drops a batch of one"
@@ -56,6 +69,30 @@ class Listener : public Detector {
   }
 
  private:
+  void report_objection(const OpRefused& event, Evidence evidence) {
+    Path path{event.site, event.site};
+    evidence.objection = static_cast<Objection>(*event.objection);
+    const auto operand = std::ranges::find_if(event.operands, &OpRefused::Operand::is_inference);
+    if (evidence.objection == Objection::InferenceTensor && operand != event.operands.end()) {
+      path.topic = Topic::InferenceMode;
+      const Write* made = history.at(operand->write);
+      while (made != nullptr && made->is_in_place()) made = history.at(made->previous);
+      if (made != nullptr && made->change != Change::Found) path.cause = made->site;
+    }
+    report(path, evidence);
+  }
+
+  void add_makers(const OpRefused& event, Evidence& evidence) {
+    constexpr std::size_t kMostMakers = 3;
+    for (const OpRefused::Operand& operand : event.operands) {
+      const Write* write = history.at(operand.write);
+      if (write == nullptr || write->change == Change::Found || write->site.pass != Pass::Forward) continue;
+      if (evidence.made_at.size() == kMostMakers) return;
+      evidence.made_at.push_back(host.describe(write->site));
+      evidence.made_at.back().label = text_of(operand.shape) + " comes from " + actor(evidence.made_at.back(), "here");
+    }
+  }
+
   /// NumPy saves float64 unless told otherwise, and models are float32.
   std::string hint_for_float64(const OpRefused& event) const {
     const auto wide = std::ranges::find(event.operands, "float64", &OpRefused::Operand::dtype);
@@ -125,8 +162,59 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
                            /*outside_layer=*/true}});
 }
 
+/// "on axis 1 the sizes are 5 and 6", for the last axis on which two operands cannot be broadcast.
+std::string clash_of(const std::vector<Shape>& shapes) {
+  if (shapes.size() != 2) return {};
+  const auto [first, second] =
+      std::mismatch(shapes[0].rbegin(), shapes[0].rend(), shapes[1].rbegin(), shapes[1].rend(),
+                    [](std::int64_t a, std::int64_t b) { return a == b || a == 1 || b == 1; });
+  if (first == shapes[0].rend() || second == shapes[1].rend()) return {};
+  return fmt::format("shapes line up from their last axes, so {} meets {}", *first, *second);
+}
+
+/// For operands that no one layer or cast would mend.
+void advise_on_makers(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  std::vector<std::string> origins;
+  for (const Site& site : evidence.made_at) {
+    origins.push_back(site.label + (site.line > 0 ? fmt::format(" on line {}", site.line) : ""));
+    if (site.line > 0 && site.line != fault.symptom.line) wording.related.push_back(site);
+  }
+  if (origins.empty()) wording.note("the trail breaks here: what made the operands was not seen");
+  const std::string clash = op_at(fault.symptom).has(kAdds | kMultiplies | kDivides | kBroadcasts | kMaskSecond)
+                                ? clash_of(evidence.shapes)
+                                : "";
+  wording.advise(first_of({phrase("{}: if those are different axes, add the missing one with unsqueeze() or "
+                                  "transpose; if they are the same, make both from one size",
+                                  clash),
+                           "mend the shape where it is made"}) +
+                 phrase("; {}", listing(origins)));
+}
+
+Wording explain_objection(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  Wording wording{.symptom_label = "autograd refuses this", .identity = symptom.op};
+  if (evidence.objection == Objection::InferenceTensor) {
+    wording.message = actor(symptom) + " is given a tensor that was made under inference_mode, which training cannot use";
+    if (same_stretch(cause, symptom)) {
+      wording.note("the trail breaks here: what made it is older than culprit remembers");
+    } else {
+      wording.cause_label = "made here under inference_mode, and kept";
+    }
+    wording.advise("make what is kept under torch.no_grad() in place of inference_mode, or clone() it outside");
+    return wording;
+  }
+  const char* view = evidence.objection == Objection::OneOfManyViews ? "one of several views, as from split or unbind"
+                     : evidence.objection == Objection::FunctionView ? "a view that a custom Function returned"
+                                                                     : "a view that was taken with gradients off";
+  wording.message = fmt::format("{} writes in place to {}", actor(symptom), view);
+  wording.advise("make a new tensor, or write to a clone() of the view");
+  return wording;
+}
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
+  if (evidence.objection) return explain_objection(fault);
   const Op& op = op_at(symptom);
   Wording wording{.message = actor(symptom) + " cannot run" + phrase(": {}", evidence.reason),
                   .cause_label = same_stretch(cause, symptom) ? "" : "what it is given comes from here",
@@ -155,7 +243,7 @@ Wording explain(const Fault<Evidence>& fault) {
   }
   if (!resizes) advise_cast(fault, wording);
   if (std::ranges::all_of(wording.remedies, &std::string::empty, &Remedy::advice)) {
-    wording.advise("change what " + quoted_op(symptom, "this op") + " is given to fit");
+    advise_on_makers(fault, wording);
   }
   return wording;
 }

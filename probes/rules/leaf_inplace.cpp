@@ -6,11 +6,12 @@ namespace {
 
 struct Evidence {
   std::string tensor;
-  bool view = false;
+  bool view = false, in_forward = false;
 
   void fields(auto&& field) {
     field("tensor", tensor, "The leaf's name");
     field("view", view, "It was written through a view");
+    field("in_forward", in_forward, "A model writes values that need a gradient, so this is no update");
   }
   Severity severity() const { return Severity::Error; }
 };
@@ -21,7 +22,10 @@ class Listener : public Detector {
 
   void on(const LeafWritten& event) {
     if (!first_time(event.site)) return;
-    report({event.site, event.site}, Evidence{host.tensor_name(event.storage), event.through_view});
+    const Write* leaf = history.at(event.leaf);
+    const bool in_model = event.site.model != nullptr || (leaf != nullptr && leaf->site.model != nullptr);
+    report({event.site, event.site},
+           Evidence{host.tensor_name(event.storage), event.through_view, in_model && event.writes_graph});
   }
 };
 
@@ -31,6 +35,11 @@ Wording explain(const Fault<Evidence>& fault) {
       .message = fmt::format("{} writes in place to {}{}, which requires a gradient", quoted_op(fault.cause),
                              fault.evidence.view ? "a view of " : "", leaf),
       .cause_label = "written while gradients are recorded"};
+  if (fault.evidence.in_forward) {
+    wording.advise("write to a clone() of the leaf, so that the layers behind the new values get their gradient",
+                   {change::WriteOutOfPlace{.of_leaf = true}});
+    return wording;
+  }
   wording.advise("if gradients should flow through it, make a new tensor, or write to a clone()",
                  {change::WriteOutOfPlace{.of_leaf = true}});
   wording.advise("if this is an update or an initial value, put it under `with torch.no_grad():`",

@@ -4,8 +4,8 @@
 namespace culprit::probes::no_grad_path {
 namespace {
 
-enum class Cut : std::uint8_t { Op, Detach, NoGrad, Frozen, None };
-constexpr Names names_of(Cut /*cut*/) { return {"op", "detach", "no-grad", "frozen", "none"}; }
+enum class Cut : std::uint8_t { Op, Detach, NoGrad, Frozen, None, Checkpoint };
+constexpr Names names_of(Cut /*cut*/) { return {"op", "detach", "no-grad", "frozen", "none", "checkpoint"}; }
 
 struct Evidence {
   std::optional<Cut> cut;
@@ -13,7 +13,7 @@ struct Evidence {
   void fields(auto&& field) {
     field(
         "cut", cut,
-        "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, or nothing, "
+        "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, a reentrant checkpoint, or nothing, "
         "since nothing upstream needs a gradient. It is left out if the cut is older than culprit remembers");
   }
   Severity severity() const { return Severity::Error; }
@@ -30,7 +30,7 @@ class Listener : public Detector {
       evidence.cut = cut->has(kFreezes)       ? Cut::Frozen
                      : cut->has(kDetaches)    ? Cut::Detach
                      : cut->gradients_enabled ? Cut::Op
-                                              : Cut::NoGrad;
+                     : is_checkpointed(*cut) ? Cut::Checkpoint : Cut::NoGrad;
       path.cause = evidence.cut == Cut::NoGrad ? event.gradients_off_at.value_or(cut->site) : cut->site;
     } else if (const Write* last = history.find_ancestor(event.root, &Write::needs_gradient)) {
       // A detach that is no op, as `.data` may be: the graph was last seen here.
@@ -41,10 +41,20 @@ class Listener : public Detector {
       path.cause = root->site;
       evidence.cut = reason_without_cut(*root);
     }
+    if (evidence.cut == Cut::Checkpoint) path.topic = Topic::Checkpointing;
+    if (evidence.cut == Cut::Frozen) path.topic = Topic::Frozen;
     if (first_time(path.cause)) report(path, evidence);
   }
 
  private:
+  /// Whether gradients were on until the checkpoint turned them off.
+  bool is_checkpointed(const Write& cut) const {
+    const Write* before = history.last_before(cut.id, [](const Write& write) {
+      return write.op != nullptr && !write.site.has(kCheckpointed);
+    });
+    return cut.site.has(kCheckpointed) && (before == nullptr || before->gradients_enabled);
+  }
+
   /// The latest write behind a value that was given a graph and left none.
   const Write* find_cut(WriteId value) const {
     // A detach makes no values of its own, so it is found through those that it passed on.
@@ -101,6 +111,11 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.cause_label = "no graph is recorded here";
     wording.advise("run the forward and the loss outside no_grad, or do not call backward() here",
                    {change::EnableGradients{}});
+  } else if (cut == Cut::Checkpoint) {
+    wording.message = "a reentrant checkpoint recorded no graph for " + first_of({cause.module, "its block"});
+    wording.cause_label = "no graph is recorded here";
+    wording.note("it records one only if an input needs a gradient, and behind frozen layers none does");
+    wording.advise("call checkpoint() with use_reentrant=False");
   } else if (cut == Cut::Frozen) {
     wording.message = "every parameter behind the loss is frozen";
     wording.cause_label = "nothing here requires a gradient";

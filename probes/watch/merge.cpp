@@ -33,11 +33,26 @@ ReportedIncident reported_in(const Record& record) {
 
 Json key_of(const Record& record) { return record.fields.value("key", Json()); }
 
+/// An error that a process caught, or handed to its parent, is a finding only if the job then failed of it.
+bool has_proved_fatal(const Record& lead, Records records) {
+  const Json key = key_of(lead);
+  return std::ranges::any_of(records, [&](const Record& record) {
+    if (record.launch != lead.launch) return false;
+    if (key == "caught") return record.kind == "exit" && record.fields.value("status", 0) != 0;
+    const Json errors = record.kind == "fatal" ? record.fields.value("errors", Json()) : Json();
+    return errors.is_array() && std::find(errors.begin(), errors.end(), key) != errors.end();
+  });
+}
+
 /// A process revises an incident by writing it again under the same key.
 std::vector<ReportedIncident> latest_versions(Records records) {
   std::vector<ReportedIncident> incidents;
   for (const Record& record : records) {
-    if (!record.incident || record.kind == kRemoteOrigin) continue;
+    if (!record.incident) continue;
+    if (record.kind == kRemoteOrigin &&
+        (record.incident->rule == "non-finite" || !has_proved_fatal(record, records))) {
+      continue;
+    }
     const auto earlier = std::ranges::find_if(incidents, [&](const ReportedIncident& other) {
       return other.is_in(record) && !key_of(record).is_null() && key_of(*other.record) == key_of(record);
     });
@@ -55,6 +70,7 @@ void add_remote_origin(ReportedIncident& reported, Records records) {
   const auto fits = [&](const Record& record) {
     if (record.kind != kRemoteOrigin || !record.incident || !reported.is_non_finite()) return false;
     const ReportedIncident origin = reported_in(record);
+    if (!origin.is_non_finite()) return false;
     const Site& sent = origin.incident.symptom;
     if (reported.came_from_a_rank()) {
       return sent.rank != reported.incident.cause.rank && sent.step == reported.incident.cause.step;

@@ -47,8 +47,11 @@ bool EngineHost::explain(const engine::ModelError& error) {
     return debugger.emit(*event);
   }
   if (const auto* write = dynamic_cast<const engine::LeafWriteError*>(&error)) {
-    return debugger.emit(
-        LeafWritten{site, write->written->storage.get(), !write->written->leaf_requires_grad});
+    const bool writes_graph = std::ranges::any_of(error.operands, [&](const engine::Tensor& operand) {
+      return operand.requires_grad() && operand->storage != write->written->storage;
+    });
+    return debugger.emit(LeafWritten{site, write->written->storage.get(), !write->written->leaf_requires_grad,
+                                     last_write(write->written), writes_graph});
   }
   const auto& refusal = dynamic_cast<const engine::OpError&>(error);
   OpRefused event{site, error.what(), refusal.hint};

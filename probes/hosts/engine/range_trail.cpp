@@ -78,7 +78,8 @@ RangeTrail follow_range_error(Trace& trace, const RangeError& error) {
     const std::optional<Element> source =
         is_copy ? sources.front() : best_source(sources, value, error.range);
     if (!trail.maker) {
-      const bool passes_on = source && (is_copy || !error.range.allows(source->value()));
+      // A copy is at fault too if it is a cast that rounds a sound value.
+      const bool passes_on = source && !error.range.allows(source->value());
       if (!passes_on) {
         trail.maker = changer.value_or(write.launch->site);
       } else if (!is_copy) {

@@ -8,14 +8,16 @@ class Listener : public Detector {
   using Detector::Detector;
 
   void on(const OutOfBounds& event) {
-    const Path path{event.maker.value_or(event.source.value_or(event.site)), event.site, event.path,
+    Path path{event.maker.value_or(event.source.value_or(event.site)), event.site, event.path,
                     event.kernel};
     if (!first_time(path.cause)) return;
     Evidence evidence = describe_bounds(event);
     if (event.maker || event.source) evidence.origin = event.maker ? Origin::Op : Origin::Data;
+    add_making(event, evidence);
     add_sample(event, evidence);
     evidence.layer =
         find_layer(event, std::max({event.value, event.largest.value_or(0), evidence.largest.value_or(0)}));
+    path.topic = topic_of(event, evidence);
     report(path, evidence);
   }
 
@@ -37,8 +39,55 @@ class Listener : public Detector {
     return evidence;
   }
 
+  void add_making(const OutOfBounds& event, Evidence& evidence) const {
+    if (event.by_collator) evidence.by_collator = true;
+    const Write* made = history.at(event.made);
+    if (event.maker && event.site.op != nullptr && event.site.op->has(kLooksUp) && event.value > 0 &&
+        (made != nullptr ? counts_places(*made) : event.maker->op != nullptr && event.maker->op->has(kCounts))) {
+      evidence.counts_places = true;
+    }
+    if (made == nullptr) return;
+    if (made->has(kAdds | kMultiplies) && !std::isnan(made->scalar)) evidence.scalar = made->scalar;
+    for (const WriteId id : history.sources_of(*made)) {
+      const Write* source = history.at(id);
+      if (source != nullptr && !source->is_floating && std::isfinite(source->high))
+        evidence.made_from.push_back({source->low, source->high});
+    }
+  }
+
+  /// A count along a sequence may be shifted past a cache or past the padding's own row, and masked.
+  bool counts_places(const Write& made) const {
+    const Write* write = &made;
+    while (write != nullptr && write->has(kAdds | kMultiplies | kCopies)) {
+      const std::vector<WriteId> sources = history.sources_of(*write);
+      const bool is_scaled = write->has(kMultiplies) && !std::isnan(write->scalar);
+      write = sources.empty() || is_scaled ? nullptr : history.at(sources[0]);
+    }
+    return write != nullptr && write->has(kCounts | kAccumulates);
+  }
+
+  std::optional<Topic> topic_of(const OutOfBounds& event, const Evidence& evidence) {
+    // A table with fewer rows holds kinds of segment, say.
+    constexpr std::int64_t kSmallestVocabulary = 16;
+    if (!evidence.layer || (event.maker && event.maker->library == nullptr)) return std::nullopt;
+    if (evidence.counts_places) return Topic::Positions;
+    if (host.set_up(SetUp::Tokens, nullptr, event.value)) return Topic::Tokens;
+    if (!is_layer_at_fault(evidence)) return std::nullopt;
+    const auto is_vocabulary = [&](Handle module) {
+      const std::optional<std::int64_t> rows = host.module_size(module, "num_embeddings");
+      return rows == evidence.layer->size && rows >= kSmallestVocabulary;
+    };
+    if (event.bounds.kind != Bounds::Kind::Class)
+      return !event.maker && is_vocabulary(event.site.module) ? Topic::Tokens : Topic::LayerSize;
+    const Write* table = history.find_ancestor(event.first_operand, [&](const Write& write) {
+      return write.has(kLooksUp) && is_vocabulary(write.site.module);
+    });
+    return table != nullptr ? Topic::Tokens : Topic::Classes;
+  }
+
   static void add_sample(const OutOfBounds& event, Evidence& evidence) {
-    const std::optional<Datum>& datum = event.datum;
+    const std::optional<Datum> datum =
+        evidence.counts_places && event.longest_sample ? event.longest_sample() : event.datum;
     if (!datum) {
       if (event.place.empty()) return;
       evidence.batch_row = event.place[0];

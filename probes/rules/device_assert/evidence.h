@@ -13,6 +13,15 @@ constexpr Names names_of(Checks /*checks*/) { return {"class", "index", "probabi
 enum class Origin : std::uint8_t { Data, Op };
 constexpr Names names_of(Origin /*origin*/) { return {"data", "op"}; }
 
+struct Extent {
+  double low = 0, high = 0;
+
+  void fields(auto&& field) {
+    field("low", low, "Its smallest value");
+    field("high", high, "Its largest value");
+  }
+};
+
 struct Evidence : SampleEvidence {
   Checks checks = Checks::Index;
   std::optional<double> value, size, low, high, ignore_index, in_data;
@@ -23,6 +32,9 @@ struct Evidence : SampleEvidence {
   std::optional<Json> block, thread;
   std::string error, assertion, assertion_at;
   std::vector<Site> suspects;
+  std::vector<Extent> made_from;
+  std::optional<double> scalar;
+  std::optional<bool> counts_places, by_collator;
 
   void fields(auto&& field) {
     field("checks", checks, "What the kernel checks. A `trap` is an assert in someone else's kernel");
@@ -33,6 +45,10 @@ struct Evidence : SampleEvidence {
     field("ignore_index", ignore_index, "The label that the loss leaves out");
     field("origin", origin, "Whether it came so with the data, or an op took it out of range");
     field("in_data", in_data, "The value in the data, if an op changed it");
+    field("made_from", made_from, "The integer operands of that op, where they were measured");
+    field("scalar", scalar, "The number that it adds or multiplies by");
+    field("counts_places", counts_places, "The value is a position in a sequence");
+    field("by_collator", by_collator, "A `collate_fn` put it into the batch, and no sample held it");
     SampleEvidence::fields(field);
     field("offenders_in_batch", offenders_in_batch, "How many values of the operand are out of range");
     field("batch_row", batch_row, "Its row in the operand, where the sample is unknown");
@@ -50,6 +66,9 @@ struct Evidence : SampleEvidence {
   }
   Severity severity() const { return Severity::Error; }
 };
+
+/// Whether the value looks like a real class or token, and not like a slip or a mark for "no label".
+bool is_layer_at_fault(const Evidence& evidence);
 
 Wording explain(const Fault<Evidence>& fault);
 

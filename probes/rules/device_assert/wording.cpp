@@ -82,8 +82,39 @@ void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
   }
 }
 
-void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
+/// "0..31 and 1": what the op at the cause was given.
+std::string operands_text(const Evidence& evidence) {
+  std::vector<std::string> operands;
+  for (const auto& [low, high] : evidence.made_from)
+    operands.push_back(low == high ? text_of(low) : phrase("{}..{}", low, high));
+  if (operands.empty() && evidence.in_data) operands.push_back(text_of(evidence.in_data));
+  if (!operands.empty() && evidence.scalar) operands.push_back(text_of(evidence.scalar));
+  return listing(operands);
+}
+
+/// For a value that was written as it is: padding, or a mark for "no label".
+void advise_on_constant(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
+  const std::string value = first_of({text_of(evidence.value), "the value"});
+  if (evidence.checks == Checks::Class) {
+    wording.advise(fmt::format("if {0} means \"no label\", pass ignore_index={0} to the loss", value));
+  } else if (!is_negative(evidence)) {
+    advise_enlarging(fault, fmt::format("if {} is the padding's own token, ", value), wording);
+    wording.advise("otherwise pad with an index within " + first_of({valid_range(evidence), "range"}));
+  } else if (op_at(fault.symptom).has(kLooksUp)) {
+    wording.advise(value +
+                   " belongs only in the labels: if they are the same tensor as the inputs, make them a "
+                   "clone() first, and pad the inputs with a real token");
+  } else {
+    wording.advise(fmt::format("{} cannot skip {}: give those places a valid index, and mask them in the result",
+                               quoted_op(fault.symptom, "this op"), value));
+  }
+}
+
+void advise_on_arithmetic(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  const std::string op = quoted_op(fault.cause, "this line"), operands = operands_text(evidence);
+  wording.note(phrase("{} made it from {}", op, operands));
   std::vector<change::Any> drop_shift;
   if (op_at(fault.cause).has(kAdds)) {
     drop_shift.emplace_back(
@@ -95,9 +126,44 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
                           drop_shift);
   }
   if (evidence.layer) advise_enlarging(fault, "", wording);
-  wording.advise(fmt::format("{}keep the result of {} within {}", wording.remedies.empty() ? "" : "or ",
-                             quoted_op(fault.cause, "this line"), first_of({valid_range(evidence), "range"})),
-                 drop_shift);
+  const std::string lead = wording.remedies.empty() ? "" : "or, ";
+  if (!drop_shift.empty()) {
+    wording.advise(lead + "if the values already count from 0, do not shift them; an offset that is meant needs "
+                          "as many more rows or classes",
+                   drop_shift);
+  } else if (evidence.size && evidence.value == evidence.size) {
+    wording.advise(lead + phrase("as {} is just one too many, ", evidence.value) + "make the upper end of " + op +
+                   " exclusive: indices stop one short of the size");
+  } else {
+    if (operands.empty()) wording.note("the trail ends at " + op + ": what it was given was not measured");
+    wording.advise(lead + "take the size that " + op + " works with from the tensor that " +
+                   quoted_op(fault.symptom, "the kernel") + " indexes, so that the two agree");
+  }
+}
+
+void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  const Op& op = op_at(fault.cause);
+  if (evidence.counts_places == true) {
+    wording.note("the index is a position, so " + first_of({evidence.sample_text(), "the sequence"}) +
+                 " is longer than the table" + phrase(" of {}", evidence.size) + " allows");
+    wording.advise("truncate or split the sequences that are too long");
+    advise_enlarging(fault, "or ", wording);
+  } else if (evidence.by_collator == true) {
+    wording.note("no sample of the batch holds it");
+    advise_on_constant(fault, wording);
+  } else if (op.has(kBlends)) {
+    wording.note("it mixes neighbouring labels, and so makes values that lie between them");
+    wording.advise("resize labels with mode=\"nearest\" (InterpolationMode.NEAREST in torchvision)");
+  } else if (op.has(kCasts)) {
+    wording.note("the cast changed the value" + phrase(", from {}", operands_text(evidence)) +
+                 ": bfloat16 holds whole numbers exactly only up to 256, float16 up to 2048 and int8 up to 127");
+    wording.advise("keep indices and labels in int64: cast only the tensors that are floating-point");
+  } else if (op.has(kCopies | kFills)) {
+    advise_on_constant(fault, wording);
+  } else {
+    advise_on_arithmetic(fault, wording);
+  }
 }
 
 void advise_on_probability(const Fault<Evidence>& fault, Wording& wording) {
@@ -159,6 +225,11 @@ Wording explain_trap(const Fault<Evidence>& fault) {
 
 }  // namespace
 
+bool is_layer_at_fault(const Evidence& evidence) {
+  const bool is_slip = evidence.offenders == 1 && evidence.samples > 1;
+  return layer_looks_small(evidence) && !is_slip && !marks_void(evidence) && !counts_from_one(evidence);
+}
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   if (evidence.checks == Checks::Trap) return explain_trap(fault);
@@ -178,8 +249,14 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = fmt::format("{} in {} is {}", value, first_of({sample, "the data"}), outside);
     wording.cause_label =
         first_of({phrase("sample {}", evidence.sample), "the data"}) + " holds " + value + position;
+    if (!sample.empty() && !evidence.samples) {
+      wording.note(
+          "the trail ends at the sample as it was fetched; what NumPy or PIL did to it before, such as a "
+          "resize that blends labels, was not seen");
+    }
   } else if (evidence.origin == Origin::Op) {
-    wording.message = fmt::format("{} produced {}, {}", actor(cause), value, outside);
+    wording.message = fmt::format("{} produced {}, {}",
+                                  evidence.by_collator == true ? "the collator" : actor(cause), value, outside);
     wording.cause_label = value + " is made here";
     if (!sample.empty())
       wording.note("first seen in " + sample + position +
@@ -187,6 +264,7 @@ Wording explain(const Fault<Evidence>& fault) {
   } else {
     wording.message = fmt::format("{}{} is {}", value, phrase(" in {}", sample), outside);
     wording.cause_label = value + " is first seen here" + position;
+    wording.note("the trail breaks here: what made the value was not seen, or is older than culprit remembers");
   }
   wording.note(extent_note(evidence));
   wording.note(

@@ -12,7 +12,7 @@ import torch
 import torch._dynamo  # Every optimizer imports it, which takes seconds.
 import torch.nn.functional as F
 
-from . import CASES, compiled, in_place, indices, late, nan_sinks, non_finite, refusals, rnn_mode, silent  # noqa: F401
+from . import CASES, compiled, fetching, in_place, indices, late, nan_sinks, non_finite, refusals, rnn_mode, silent  # noqa: F401
 from .common import DEVICE, batch, mlp, sgd, sim
 
 if DEVICE != "cpu":

@@ -1,8 +1,10 @@
 import contextlib
+import threading
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from . import expects, healthy
 from .common import DEVICE, batch, linear, mlp, sgd
@@ -63,3 +65,100 @@ def refusals_that_the_program_expects():
         batch() @ batch()
     with contextlib.suppress(RuntimeError):
         batch().sum().backward()
+
+
+@expects("invalid-op")
+def error_kills_a_thread():
+    model = mlp()
+
+    def train():
+        model(torch.randn(8, 5).to(DEVICE))  # cause
+
+    thread = threading.Thread(target=train)
+    thread.start()
+    thread.join()
+
+
+@expects("no-grad-path", cut="detach")
+def error_wrapped_by_a_framework():
+    def step():
+        out = mlp()(batch()).detach()  # cause
+        out.sum().backward()
+
+    try:
+        step()
+    except RuntimeError as error:
+        raise OSError("the job failed") from error
+
+
+@expects("invalid-op", cause={"op": "stack"})
+def samples_of_two_sizes_in_a_worker():
+    for _ in torch.utils.data.DataLoader([torch.ones(2), torch.ones(3)], 2, num_workers=1):  # cause
+        pass
+
+
+@healthy
+def error_of_a_worker_that_the_program_expects():
+    with contextlib.suppress(RuntimeError):
+        list(torch.utils.data.DataLoader([torch.ones(2), torch.ones(4)], 2, num_workers=1))
+
+
+@expects("inplace-conflict", hooked=True)
+def backward_hook_before_an_inplace_op():
+    model = nn.Sequential(linear(), nn.ReLU(inplace=True))
+    model[0].register_full_backward_hook(lambda *_: None)  # cause
+    model(batch())  # symptom
+
+
+@expects("invalid-op", objection="inference-tensor")
+def table_cached_under_inference_mode():
+    model = linear()
+    with torch.inference_mode():
+        table = batch().cos()  # cause
+    model(batch()) * table  # symptom
+
+
+@expects("invalid-op", objection="one-of-many-views")
+def chunk_written_in_place():
+    linear()(batch()).chunk(2, 1)[0].sigmoid_()  # cause
+
+
+@expects("no-grad-path", cut="checkpoint")
+def reentrant_checkpoint_behind_frozen_layers():
+    block = mlp()
+    out = checkpoint(block, batch(), use_reentrant=True)  # cause
+    out.sum().backward()
+
+
+@expects("leaf-inplace", in_forward=True)
+def features_written_into_a_leaf():
+    class Captioner(nn.Linear):
+        def forward(self, hidden):
+            hidden[:, :2] = super().forward(batch())  # cause
+
+    Captioner(6, 2).to(DEVICE)(batch().requires_grad_())
+
+
+@expects("graph-reuse", rivals=True)
+def critic_frees_the_graph_of_the_generator():
+    maker, critic = linear(), mlp()
+    optimizers = sgd(maker), sgd(critic)
+    fake = maker(batch()).tanh()
+    critic(fake).mean().backward()
+    optimizers[1].step()
+    loss = -critic(fake).mean()  # cause
+    loss.backward()  # symptom
+
+
+@expects("inplace-conflict", only_graph=True)
+def one_sample_for_several_updates():
+    maker = mlp(6)
+    optimizer, fake = sgd(maker), maker(batch())
+    for _ in range(2):
+        fake.square().mean().backward(retain_graph=True)
+        optimizer.step()  # cause
+
+
+@healthy
+def gradcheck_undoes_its_writes():
+    assert torch.autograd.gradcheck(torch.sin, torch.rand(3, dtype=torch.double, requires_grad=True))

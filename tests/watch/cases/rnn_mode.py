@@ -52,6 +52,17 @@ def eval_used_to_freeze():
     model(sequence()).sum().backward()
 
 
+@expects(RULE, intent="freeze", trained=True)
+def later_eval_changes_nothing():
+    model = Reader().to(DEVICE)
+    optimizer = sgd(model)
+    model.rnn.eval()  # cause
+    model.eval()
+    model.training = True
+    model(sequence()).sum().backward()
+    optimizer.step()
+
+
 @expects(RULE, intent="intended", eval_intended=True)
 def gradient_of_the_input():
     model = Reader().to(DEVICE).requires_grad_(False)

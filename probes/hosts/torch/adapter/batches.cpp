@@ -10,7 +10,9 @@ namespace culprit::probes::adapter {
 namespace {
 
 /// Training frameworks fetch a batch or two ahead of the one in use, and each indexed column counts alone.
-constexpr std::size_t kLoadedRemembered = 4, kIndexedRemembered = 16;
+constexpr std::int64_t kLoadedRemembered = 4, kIndexedRemembered = 16;
+/// A library's loop may fetch all the batches of a step before it runs the first.
+constexpr std::int64_t kDrivenRemembered = 130;
 /// The job waits while a column is looked through.
 constexpr std::int64_t kLargestColumn = 1 << 26;
 
@@ -58,20 +60,31 @@ const Batch& Batches::remember(Batch batch, const std::vector<NamedTensor>& tens
   const auto is_alike = [&](const Batch& other) {
     return other.whole.has_value() == batch.whole.has_value();
   };
-  if (std::ranges::count_if(recent_, is_alike) == (batch.whole ? kIndexedRemembered : kLoadedRemembered)) {
-    recent_.erase(std::ranges::find_if(recent_, is_alike));
+  const std::int64_t most = batch.whole ? kIndexedRemembered : kLoadedRemembered;
+  std::int64_t count = std::ranges::count_if(recent_, is_alike);
+  for (auto old = recent_.begin(); count >= most;) {
+    old = std::find_if(old, recent_.end(), is_alike);
+    const bool may_be_waiting =
+        old->site.has(kDriven) && old->site.step + 1 >= batch.site.step && count < kDrivenRemembered;
+    --count;
+    if (!may_be_waiting) {
+      old = recent_.erase(old);
+      continue;
+    }
+    // Its tensors now live only as long as the loop keeps them.
+    for (Batch::Part& part : old++->parts) part.held.reset();
   }
   return recent_.emplace_back(std::move(batch));
 }
 
 const Batch& Batches::note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
-                                  Handle dataset, const CallSite& site) {
+                                  Handle dataset, std::int64_t loader, const CallSite& site) {
   for (const auto& [name, tensor] : tensors) {
     host_.history().record(host_.storages.info_of(tensor), Change::Loaded, site);
     const Range range = tensor.is_cpu() ? range_of(tensor) : Range();
     host_.history().set_range(host_.last_write(tensor), range.low, range.high);
   }
-  return remember({.site = site, .samples = std::move(samples), .dataset = dataset}, tensors);
+  return remember({.site = site, .samples = std::move(samples), .dataset = dataset, .loader = loader}, tensors);
 }
 
 void Batches::note_indexed(const Call& call) {
@@ -114,6 +127,11 @@ const Write* Batches::behind(WriteId values) const {
     return write.change == Change::Loaded && of(&write) != nullptr;
   };
   return host_.history().find_ancestor(values, is_batch, oldest->parts.front().write);
+}
+
+std::optional<CallSite> Batches::last_driven() const {
+  const auto last = std::find_if(recent_.rbegin(), recent_.rend(), [](const Batch& batch) { return !batch.whole; });
+  return last != recent_.rend() && last->site.has(kDriven) ? std::optional(last->site) : std::nullopt;
 }
 
 at::Tensor Batches::part_for(const Batch& batch, WriteId write) const {

@@ -22,6 +22,7 @@ struct Batch {
   std::vector<Part> parts;
   Handle dataset = nullptr;         ///< A DataLoader's,
   std::optional<WeakTensor> whole;  ///< or the tensor that was indexed.
+  std::int64_t loader = 0;  ///< The number of the DataLoader's iterator.
 
   std::vector<NamedTensor> held() const;
 };
@@ -37,7 +38,7 @@ class Batches {
   explicit Batches(TorchHost& host) : host_(host) {}
 
   const Batch& note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
-                           Handle dataset, const CallSite& site);
+                           Handle dataset, std::int64_t loader, const CallSite& site);
   /// Remembers the result of a finished call, if that has taken rows of a data set.
   void note_indexed(const Call& call);
 
@@ -45,6 +46,9 @@ class Batches {
   const Batch* of(const Write* write) const;
   /// The write of the latest batch that some values came from.
   const Write* behind(WriteId values) const;
+
+  /// The site of the latest batch, if a library's loop fetched it.
+  std::optional<CallSite> last_driven() const;
 
   /// The sample at an element of a tensor whose first axis is the batch's.
   static std::optional<Datum> sample_at(const Batch& batch, c10::IntArrayRef shape, std::int64_t flat);

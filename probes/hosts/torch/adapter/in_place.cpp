@@ -72,7 +72,7 @@ const Write* find_writer(const History& history, const Complaint& complaint, con
 }  // namespace
 
 void InPlaceWrites::note_writes(const Call& call) {
-  if (call.site.pass == Pass::Backward || call.op().has(kAllocates)) return;
+  if (call.site.pass == Pass::Backward || call.site.has(kGradcheck) || call.op().has(kAllocates)) return;
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
     if (!operand.is_written) continue;

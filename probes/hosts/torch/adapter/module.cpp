@@ -1,4 +1,7 @@
-// The Python module: what the hooks in culprit_watch/hooks.py call. None of it raises.
+// The Python module: what the hooks of culprit_watch call. None of it raises.
+#include <c10/util/ScopeExit.h>
+
+#include "probes/core/libraries.h"
 #include "torch_host.h"
 
 namespace culprit::probes::adapter {
@@ -6,6 +9,9 @@ namespace {
 
 using Folders = std::vector<std::u32string>;
 using Tensors = std::vector<at::Tensor>;
+using Parts = std::vector<std::pair<std::string, at::Tensor>>;
+/// An exception and those that it wraps, the first to be raised first.
+using Errors = std::vector<std::pair<std::string, Traceback>>;
 
 /// A child must not copy the adapter while another thread is changing it.
 thread_local std::optional<TorchHost::Lock> fork_lock;
@@ -67,17 +73,34 @@ void note_scaler_step(TorchHost& host, const py::handle& scaler, const py::handl
   host.sinks.after_skipped_step(scaler.attr("get_scale")().cast<double>());
 }
 
-void note_batch(TorchHost& host, const std::vector<std::pair<std::string, at::Tensor>>& parts,
-                const std::vector<std::int64_t>& samples, const py::handle& dataset, bool in_worker) {
+std::vector<NamedTensor> plain_among(const Parts& parts) {
   std::vector<NamedTensor> tensors;
   for (const auto& [name, tensor] : parts) {
     if (is_plain(tensor)) tensors.push_back({name, tensor});
   }
+  return tensors;
+}
+
+std::vector<Making> makings_in(TorchHost& host, std::int64_t loader, const Parts& parts) {
+  std::vector<Making> makings;
+  host.guarded([&] { makings = host.collations.makings_in(loader, plain_among(parts)); });
+  return makings;
+}
+
+/// `given_at` is the line that gave the data, if a library's loop fetches it.
+void note_batch(TorchHost& host, const Parts& parts, const std::vector<std::int64_t>& samples,
+                const py::handle& dataset, std::int64_t loader, const py::handle& given_at, bool in_worker) {
+  const std::vector<NamedTensor> tensors = plain_among(parts);
   host.has_run_out_of_data = false;
   host.monitor.before_batch();
   host.steps.note_forward(host.sites.current());
-  const Batch& batch =
-      host.batches.note_loaded(tensors, samples, dataset.ptr(), host.here(&op_named("DataLoader")));
+  CallSite site = host.here(&op_named("DataLoader"));
+  if (!given_at.is_none()) {
+    site.line = host.sites.line_at(given_at.cast<Place>());
+    site.library = nullptr;
+    site.marks |= kDriven;
+  }
+  const Batch& batch = host.batches.note_loaded(tensors, samples, dataset.ptr(), loader, site);
   if (!in_worker) return host.monitor.note_batch(batch, tensors);
   for (const auto& [name, tensor] : tensors) {
     if (host.taints.of(storage_of(tensor)) == nullptr) continue;
@@ -100,21 +123,50 @@ void note_graph_replay(TorchHost& host) {
 
 void release(TorchHost& host, const at::Tensor& tensor) { host.parameters.release(tensor); }
 
-/// `message` and `traceback` are those of the exception that ends the program, if one does.
-void finish(TorchHost& host, const std::optional<std::string>& message, const Traceback& traceback) {
+/// With a `key`, the finding waits for the job to fail of that error.
+void explain(TorchHost& host, const Errors& errors, const std::string& key) {
+  const bool had_error = host.debugger.has_found_error;
+  host.pending_error = key;
+  const auto restore = c10::make_scope_exit([&] {
+    host.pending_error.clear();
+    if (!key.empty()) host.debugger.has_found_error = had_error;
+  });
+  for (const auto& [message, traceback] : errors) {
+    if (host.refusals.explain_death(message, traceback)) return;
+  }
+}
+
+void explain_if_last(TorchHost& host, const Errors& errors, const std::string& key) {
+  if (!host.refusals.has_moved_on()) explain(host, errors, key);
+}
+
+void note_compiled_call(TorchHost& host, const py::handle& place) {
+  host.compiled_call = host.sites.line_at(place.cast<std::optional<Place>>());
+}
+
+std::vector<std::tuple<std::string, std::string_view>> set_up_calls(const TorchHost& /*host*/) {
+  std::vector<std::tuple<std::string, std::string_view>> calls;
+  for (const Library& library : libraries()) {
+    for (const auto& [what, function] : library.calls) calls.emplace_back(name_of(what), function);
+  }
+  return calls;
+}
+
+/// What a device has yet to report came before any error of the program's, and may be its cause.
+void catch_up(TorchHost& host) {
   host.guarded([&] { host.has_lost_device() ? host.readback.drain() : host.readback.wait(); });
   host.guarded([&] { settle(host); });
-  host.guarded([&] {
-    if (message) host.refusals.explain_death(*message, traceback);
-  });
+}
+
+void finish(TorchHost& host, bool died) {
   host.guarded([&] {
     host.steps.at_exit();
     host.sinks.at_exit();
   });
   host.guarded([&] {
-    host.debugger.emit(End{.died = message.has_value(), .ran_out_of_data = host.has_run_out_of_data});
+    host.debugger.emit(End{.died = died, .ran_out_of_data = host.has_run_out_of_data});
   });
-  if (host.has_lost_device() && !message && !host.debugger.has_found_error) {
+  if (host.has_lost_device() && !died && !host.debugger.has_found_error) {
     host.guarded([&] {
       host.program.record("write", "unchecked",
                           py::arg("reason") = "the device failed, and the program went on");
@@ -151,11 +203,18 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_step", guarded(note_step))
       .def("note_scaler_step", guarded(note_scaler_step))
       .def("note_batch", guarded(note_batch))
+      .def("makings_in", makings_in)
+      .def("set_up_calls", set_up_calls)
+      .def("explain", guarded(explain))
+      .def("explain_if_last", guarded(explain_if_last))
+      .def("note_compiled_call", guarded(note_compiled_call))
+      .def("has_found_error", [](const TorchHost& host) { return host.debugger.has_found_error; })
       .def("note_end_of_data", [](TorchHost& host) { host.has_run_out_of_data = true; })
       .def("note_graph_replay", guarded(note_graph_replay))
       .def("note_mode", guarded(note_mode))
       .def("release", guarded(release))
       .def("settle", guarded(settle))
+      .def("catch_up", catch_up)
       .def("finish", finish)
       .def("pause", [](TorchHost& host, int change) { host.pauses += change; })
       .def("before_fork",

@@ -34,12 +34,13 @@ class Program {
     return records_.attr(function)(std::forward<Arguments>(arguments)...).template cast<Result>();
   }
 
-  /// Calls a function of culprit_watch.names. Handles go as Python ids.
+  /// Calls a function of culprit_watch.names, or of another of its modules as "set_up.driver_of". Handles go
+  /// as Python ids.
   template <class Result, class... Arguments>
   Result ask(const char* function, const Arguments&... arguments) {
     const InPython python(*this);
     has_asked_ = true;
-    return names_.attr(function)(to_python(arguments)...).template cast<Result>();
+    return function_named(function)(to_python(arguments)...).template cast<Result>();
   }
 
   bool is_parameter(const at::Tensor& tensor) { return ask<bool>("is_parameter", tensor); }
@@ -65,6 +66,7 @@ class Program {
     py::object set_compiler_, compiler_;
   };
 
+  py::object function_named(std::string_view name) const;
   static std::uintptr_t to_python(Handle handle) { return reinterpret_cast<std::uintptr_t>(handle); }
   template <class T>
   static const T& to_python(const T& value) {

@@ -17,6 +17,8 @@ constexpr std::pair<std::u32string_view, Mark> kMarkedFiles[] = {
     {U"/torch/optim/", kOptimizer},
     {U"/amp/grad_scaler.py", kScaler},
     {U"/torch/nn/parallel/distributed.py", kDdp},
+    {U"/torch/utils/checkpoint.py", kCheckpointed},
+    {U"/torch/autograd/gradcheck.py", kGradcheck},
 };
 
 constexpr std::pair<std::u32string_view, Mark> kMarkedFunctions[] = {
@@ -83,6 +85,12 @@ CallSite Sites::innermost_in(const Traceback& traceback) {
     if (author_of(file) == Author::User) site.line = &*lines_.insert({file, number}).first;
   }
   return site;
+}
+
+const Line* Sites::line_at(const std::optional<Place>& place) {
+  if (!place) return nullptr;
+  const auto& [file, number, begin, end] = *place;
+  return &*lines_.insert({file, number, begin, end}).first;
 }
 
 Handle Sites::module_in(const CulpritFrame& frame) const {

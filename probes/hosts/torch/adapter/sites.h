@@ -32,6 +32,14 @@ inline const Line* line_at(const CallSite& site) {
 /// Files and line numbers, outermost first.
 using Traceback = std::vector<std::pair<std::u32string, int>>;
 
+/// A Line as Python holds it.
+using Place = std::tuple<std::u32string, int, int, int>;
+
+inline std::optional<Place> place_of(Handle handle) {
+  const auto* line = static_cast<const Line*>(handle);
+  return line ? std::optional(Place(line->file, line->number, line->begin, line->end)) : std::nullopt;
+}
+
 class Sites {
  public:
   /// The folders whose code is not the user's. `framework` is PyTorch and our own hook.
@@ -44,6 +52,7 @@ class Sites {
   /// The object whose __init__ is the innermost on that stack.
   Handle under_construction();
   CallSite innermost_in(const Traceback& traceback);
+  const Line* line_at(const std::optional<Place>& place);
 
  private:
   enum class Author : std::uint8_t { User, Library, Framework };

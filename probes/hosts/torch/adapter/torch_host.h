@@ -6,6 +6,7 @@
 
 #include "batches.h"
 #include "bounds.h"
+#include "collations.h"
 #include "diagnosis/refusals.h"
 #include "diagnosis/replay_script.h"
 #include "in_place.h"
@@ -88,6 +89,10 @@ class TorchHost final : public Host {
   std::atomic<bool> has_run_out_of_data = false;  ///< The last DataLoader to be asked for a batch has.
   const bool saves_repros;
   Repro repro;  ///< To save with the next verdict.
+  /// While this is set, a verdict stands only if the job fails of the error that it names.
+  std::string pending_error;
+  /// In a child that runs a compiled region again: the line that had called it.
+  Handle compiled_call = nullptr;
   /// The last call into a region of torch.compile, whose kernels cannot be seen.
   std::optional<CallSite> last_compiled_site;
   std::optional<CallSite> last_graph_replay;  ///< Of a CUDA graph of the program's own, which is as opaque.
@@ -102,6 +107,7 @@ class TorchHost final : public Host {
   Parameters parameters{*this};
   Optimizers optimizers{*this};
   Batches batches{*this};
+  Collations collations{*this};
   BoundsChecks bounds{*this};
   InPlaceWrites in_place{*this};
   Refusals refusals{*this};
@@ -125,6 +131,10 @@ class TorchHost final : public Host {
   std::optional<ModuleState> module(Handle module) override;
   std::optional<std::int64_t> module_size(Handle module, std::string_view argument) override;
   std::vector<std::string> poisoned() override;
+  std::string driver_of(const CallSite& site) override;
+  std::string last_driver() override;
+  std::string package_of(const CallSite& site) override;
+  std::optional<SetUpCall> set_up(SetUp what, Handle module, double number) override;
 
   void recover_from(const std::exception& error) noexcept;
   /// Tells the supervisor, once, that something went unchecked through a fault of ours. What a signal handler

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 import platform
-import site
-import sys
-import sysconfig
 from typing import Any
 
 import torch
 
-from . import build, hooks, lifetime, names, records
+from . import build, hooks, lifetime, names, places, records
 
 
 def attach(backlog: Any) -> None:
@@ -22,14 +19,11 @@ def attach(backlog: Any) -> None:
     try:
         lifetime.watch()
         adapter = build.load_adapter()
-        framework = [os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__))]
-        libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-        libraries += [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
         host = adapter.Host(
             records,
             names,
-            [folder + os.sep for folder in framework],
-            [folder + os.sep for folder in libraries],
+            places.FRAMEWORK,
+            places.LIBRARIES,
             torch.nn.Module,
             "CULPRIT_WATCH_REPRO" in os.environ,
         )

@@ -1,48 +1,10 @@
 #include "offender.h"
 
 #include "torch_host.h"
+#include "value_trail.h"
 
 namespace culprit::probes::adapter {
 namespace {
-
-/// The last write up to `id` that can have put `value` in its storage, or null.
-const Write* last_to_hold(const History& history, double value, WriteId id) {
-  const Write* write = history.at(id);
-  while (write != nullptr && write->change == Change::PartlyWritten && !write->may_hold(value))
-    write = history.at(write->previous);
-  return write != nullptr && write->change != Change::Found && write->may_hold(value) ? write : nullptr;
-}
-
-/// The write that `write` copied the value from, if it only copied it.
-const Write* copied_from(const History& history, const Write& write, double value) {
-  if (write.change == Change::Loaded && write.op == nullptr) {
-    // In this process, the history goes on into the data set's own code.
-    const Write* made = last_to_hold(history, value, write.previous);
-    return made != nullptr && made->site.has(kFetching) ? made : nullptr;
-  }
-  if (!write.has(kCopies | kSelects)) return nullptr;
-  for (const WriteId source : history.sources_of(write)) {
-    const Write* earlier = last_to_hold(history, value, source);
-    if (earlier != nullptr || write.has(kSelects)) return earlier;
-  }
-  return nullptr;
-}
-
-struct Trail {
-  const Write* first = nullptr;   ///< The earliest that held the value.
-  const Write* loaded = nullptr;  ///< The batch that held it.
-};
-
-Trail trail_of(const History& history, const Offender& offender) {
-  const double value = offender.event.value;
-  Trail trail;
-  for (const Write* write = last_to_hold(history, value, offender.write); write != nullptr;
-       write = copied_from(history, *write, value)) {
-    trail.first = write;
-    if (write->change == Change::Loaded && trail.loaded == nullptr) trail.loaded = write;
-  }
-  return trail;
-}
 
 std::optional<Datum> find_datum(TorchHost& host, const Offender& offender, const Write* loaded,
                                 bool holds_value) {
@@ -62,6 +24,43 @@ std::optional<Datum> find_datum(TorchHost& host, const Offender& offender, const
   return Batches::sample_at(*batch, offender.shape, flat);
 }
 
+/// Asks what the collator noted, in this process or in a worker.
+bool find_noted_maker(TorchHost& host, const Write& loaded, OutOfBounds& event) {
+  const Batch* batch = host.batches.of(&loaded);
+  if (batch == nullptr) return false;
+  const auto part = std::ranges::find(batch->parts, loaded.id, &Batch::Part::write);
+  const auto making = host.program.ask<std::optional<Making>>(
+      "loaders.making_of", batch->loader, part->name, event.value);
+  if (!making) return false;
+  const auto& [name, low, high, is_sure, op, line, library] = *making;
+  event.maker = CallSite{.line = host.sites.line_at(line),
+                         .library = host.sites.line_at(library),
+                         .op = &op_named(op),
+                         .marks = kFetching}
+                    .at_time_of(batch->site);
+  event.by_collator = !is_sure;
+  event.path.push_back({batch->site, "the batch comes in here"});
+  return true;
+}
+
+/// Positions are counted from the batch's shape, so no value leads to it. It is the one that the model read last.
+std::optional<Datum> longest_sample(TorchHost& host, const OutOfBounds& event) {
+  const Batch* batch = nullptr;
+  host.history().last_before(host.history().now(), [&](const Write& write) {
+    if (write.site.tick < event.site.tick || write.site.pass == Pass::Backward) return write.op != nullptr;
+    if (write.site.model == event.site.model && write.op != nullptr) batch = host.batches.of(host.batches.behind(write.id));
+    return batch != nullptr;
+  });
+  if (batch == nullptr) return std::nullopt;
+  std::vector<at::Tensor> parts;
+  for (const Batch::Part& part : batch->parts) {
+    if (const at::Tensor tensor = host.batches.part_for(*batch, part.write); tensor.defined()) parts.push_back(tensor);
+  }
+  const auto row = host.program.ask<std::optional<std::int64_t>>("loaders.longest_row", parts, batch->samples.size(),
+                                                                 event.bounds.high + 1);
+  return row ? std::optional(Datum{batch->site, batch->samples[*row]}) : std::nullopt;
+}
+
 }  // namespace
 
 void report(TorchHost& host, Offender offender) {
@@ -70,7 +69,7 @@ void report(TorchHost& host, Offender offender) {
       host.sinks.set_off_assert(offender.storage._unsafe_get_target(), event.site))
     return;
 
-  const Trail trail = trail_of(host.history(), offender);
+  const ValueTrail trail = trail_of(host.history(), event.value, offender.write);
   const Write* loaded = trail.loaded != nullptr ? trail.loaded : host.batches.behind(offender.write);
   event.datum = find_datum(host, offender, loaded, trail.loaded != nullptr);
   if (const Write* first = trail.first) {
@@ -81,15 +80,18 @@ void report(TorchHost& host, Offender offender) {
     // What made the data set is no cause, unless it is its own code for each sample, or a shift by hand.
     const bool has_loader = trail.loaded != nullptr && trail.loaded->op == nullptr;
     const bool is_batched = trail.loaded != nullptr || (event.datum && loaded == nullptr);
-    const bool computes = has_loader
-                              ? first->site.has(kFetching) && !first->has(kCopies | kSelects | kImports)
-                              : first->has(kAdds);
-    if (is_batched ? computes : !first->has(kImports)) {
-      event.maker = first->site;
-    } else {
+    const bool computes = is_batched ? first->has(kAdds) : !first->has(kImports);
+    const Write* maker = has_loader ? maker_in_fetch(host.history(), trail, event.value)
+                         : computes ? first
+                                    : nullptr;
+    if (maker != nullptr) {
+      event.maker = maker->site;
+      event.made = maker->id;
+    } else if (!has_loader || !find_noted_maker(host, *trail.loaded, event)) {
       event.source = (has_loader ? trail.loaded : first)->site;
     }
   }
+  event.longest_sample = [&] { return longest_sample(host, event); };
   if (offender.call != nullptr) {
     host.repro = host.scripts.leading_to(*offender.call, offender.values, event.bounds);
     std::ranges::copy(named_operands(*offender.call), std::back_inserter(host.repro.tensors));

@@ -20,25 +20,45 @@ std::optional<OpRefused::Misfit> find_misfit(const Call& call) {
   return std::nullopt;
 }
 
+std::optional<OpRefused::Objection> objection_in(const std::string& message) {
+  using Objection = OpRefused::Objection;
+  if (says(message, "Inference tensors cannot") || says(message, "update to inference tensor"))
+    return Objection::InferenceTensor;
+  if (says(message, "returns multiple views")) return Objection::OneOfManyViews;
+  if (says(message, "view was created inside a custom Function")) return Objection::FunctionView;
+  if (says(message, "A view was created in")) return Objection::ViewWithoutGraph;
+  return std::nullopt;
+}
+
 }  // namespace
 
 void Refusals::note_failed_call(const Call& call) {
   if (call.op().has(kCollective | kAllocates)) return;
   OpRefused& refusal = last_.emplace<OpRefused>(OpRefused{.site = call.site, .misfit = find_misfit(call)});
-  raised_at_ = call.site;
-  written_ = nullptr;
+  written_ = {call.site};
   for (const auto& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
-    if (operand.is_written && written_ == nullptr) written_ = storage_of(tensor);
+    if (operand.is_written && written_.storage == nullptr) {
+      written_.storage = storage_of(tensor);
+      written_.leaf = host_.last_write(tensor);
+    }
+    written_.writes_graph |= !operand.is_written && tensor.requires_grad();
     refusal.operands.push_back(
-        {tensor.sizes().vec(), dtype_name(tensor.scalar_type()), host_.last_write(tensor)});
+        {tensor.sizes().vec(), dtype_name(tensor.scalar_type()), host_.last_write(tensor), tensor.is_inference()});
   }
+  note_raised(call.site);
 }
+
+void Refusals::note_raised(const CallSite& site) {
+  raised_at_ = site;
+  raised_before_ = host_.history().now();
+}
+
+bool Refusals::has_moved_on() const { return host_.history().now() > raised_before_; }
 
 void Refusals::note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots) {
   Graph& graph = host_.graph;
   last_ = {};
-  raised_at_ = graph.backward;
   if (const auto& node = graph.failed_node; node && says(message, "through the graph a second time")) {
     FreedNodeReached event{node->site, graph.backward, {}, graph.bridge_to(node->node, roots)};
     if (node->ran_at != nullptr)
@@ -52,32 +72,50 @@ void Refusals::note_failed_backward(const std::string& message, const std::vecto
         last_ = RootWithoutGraph{graph.backward, host_.last_write(root)};
     }
   }
+  note_raised(graph.backward);
 }
 
-void Refusals::explain_death(const std::string& message, const Traceback& traceback) {
+bool Refusals::explain_death(const std::string& message, const Traceback& traceback) {
   if (message.starts_with("Expected more than 1 value per channel")) {  // Raised in Python, before any op.
     raised_at_ = host_.sites.innermost_in(traceback).at_time_of(host_.steps.now());
     raised_at_.op = &op_named("batch_norm");
     last_ = OpRefused{raised_at_};
   }
-  const auto* line = static_cast<const Line*>(raised_at_.line);
-  if (line == nullptr || std::ranges::count(traceback, std::pair(line->file, line->number)) == 0) return;
+  // The user's line may run a whole library, which raises errors of its own.
+  const auto* line = static_cast<const Line*>(raised_at_.library != nullptr ? raised_at_.library : raised_at_.line);
+  const bool is_its = line != nullptr ? std::ranges::count(traceback, std::pair(line->file, line->number)) > 0
+                                      : !has_moved_on() && !traceback.empty() && host_.sites.innermost_in(traceback).line == nullptr;
+  if (!is_its) return false;
   // These come from the machine or from an earlier kernel, whatever op they surface in.
   for (const char* foreign : {"CUDA", "device-side assert", "cuDNN", "CUBLAS", "out of memory",
                               "allocate memory", "DataLoader worker"}) {
-    if (says(message, foreign)) return;
+    if (says(message, foreign)) return true;
   }
 
   Debugger& debugger = host_.debugger;
   if (const auto* reuse = std::get_if<FreedNodeReached>(&last_)) debugger.emit(*reuse);
   if (const auto* root = std::get_if<RootWithoutGraph>(&last_)) debugger.emit(*root);
-  auto* refusal = std::get_if<OpRefused>(&last_);
-  if (refusal == nullptr) return;
+  if (const auto* refusal = std::get_if<OpRefused>(&last_)) explain_refusal(*refusal, message);
+  return true;
+}
+
+void Refusals::explain_refusal(OpRefused refusal, const std::string& message) {
+  Debugger& debugger = host_.debugger;
   if (says(message, "leaf Variable that requires grad")) {
-    debugger.emit(LeafWritten{refusal->site, written_, says(message, "a view of")});
+    written_.through_view = says(message, "a view of");
+    debugger.emit(written_);
+  } else if (says(message, "BackwardHookFunction") && says(message, "modified inplace")) {
+    // The hook is on the module that made the tensor, or on one that was given it.
+    const Write* made = host_.history().at(written_.leaf);
+    const auto hook = host_.program.ask<std::optional<Place>>(
+        "set_up.hook_around", made != nullptr ? made->site.module : nullptr, refusal.site.module);
+    HookedTensorWritten event{refusal.site};
+    if (hook) event.hook = CallSite{.line = host_.sites.line_at(hook)};
+    debugger.emit(event);
   } else {
-    refusal->reason = message.substr(0, message.find('\n'));
-    debugger.emit(*refusal);
+    refusal.reason = message.substr(0, message.find('\n'));
+    refusal.objection = objection_in(message);
+    debugger.emit(refusal);
   }
 }
 

@@ -16,14 +16,20 @@ class Refusals {
 
   void note_failed_call(const Call& call);
   void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots);
-  /// The program is ending with this exception.
-  void explain_death(const std::string& message, const Traceback& traceback);
+  /// The program, or one of its threads, is ending with this exception. False if it is not the last refusal.
+  bool explain_death(const std::string& message, const Traceback& traceback);
+  /// Whether anything has been written since the last refusal.
+  bool has_moved_on() const;
 
  private:
+  void note_raised(const CallSite& site);
+  void explain_refusal(OpRefused refusal, const std::string& message);
+
   TorchHost& host_;
   std::variant<std::monostate, OpRefused, FreedNodeReached, RootWithoutGraph> last_;
   CallSite raised_at_;
-  Handle written_ = nullptr;  ///< The storage that the refused op was to write.
+  WriteId raised_before_ = 0;
+  LeafWritten written_;  ///< What the refused op was to write, if anything.
 };
 
 }  // namespace culprit::probes::adapter

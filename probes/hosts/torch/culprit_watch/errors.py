@@ -1,0 +1,157 @@
+"""Hands the adapter each exception that ends the program, one of its threads or one of its children."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import hashlib
+import importlib
+import os
+import re
+import sys
+import threading
+import traceback
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import torch
+
+from . import eager, records
+from .wrapping import Function, around, around_once_imported
+
+
+def chain_of(error: BaseException | None) -> list[BaseException]:
+    """An exception with those that it wraps, the first to be raised first."""
+    chain: list[BaseException] = []
+    waiting = [error]
+    while waiting and len(chain) < 16:
+        if (error := waiting.pop()) is not None and not any(error is each for each in chain):
+            chain.insert(0, error)
+            grouped = error.exceptions[:1] if "ExceptionGroup" in type(error).__name__ else ()  # type: ignore[attr-defined]
+            waiting += [error.__cause__ or error.__context__, *grouped]
+    return chain
+
+
+def described(error: BaseException | None, with_callers: bool = False) -> list[tuple[bytes, list[tuple[str, int]]]]:
+    """The messages, and the lines of those that an op may have raised."""
+
+    def lines_of(each: BaseException) -> list[tuple[str, int]]:
+        if not isinstance(each, (RuntimeError, IndexError, ValueError)) or each.__traceback__ is None:
+            return []
+        callers = traceback.walk_stack(each.__traceback__.tb_frame) if with_callers else ()
+        frames = [*reversed(list(callers)), *traceback.walk_tb(each.__traceback__)]
+        return [(frame.f_code.co_filename.encode(errors="replace").decode(), line or 0) for frame, line in frames]
+
+    return [(message_of(each).encode(errors="replace"), lines_of(each)) for each in chain_of(error)]
+
+
+def message_of(error: BaseException) -> str:
+    with contextlib.suppress(Exception):
+        return str(error)
+    return ""
+
+
+def key_of(line: str) -> str:
+    """Matches an error with its copy in another process, without recording its text."""
+    return hashlib.sha256(re.sub(r"^\w+Error: ", "", line).encode(errors="replace")).hexdigest()[:16]
+
+
+def install(host: Any) -> None:
+    def explain(error: BaseException) -> None:
+        """It has ended a thread or a process."""
+        if not isinstance(error, Exception) and not (isinstance(error, SystemExit) and error.code):
+            return
+        host.explain(described(error), "")
+        lines = [line for each in chain_of(error) for line in message_of(each).splitlines()[-32:]]
+        records.write("fatal", errors=[key_of(line) for line in lines])
+        eager.run_again(host, chain_of(error), lambda again: host.explain(described(again), ""))
+
+    def finish(error: BaseException | None) -> None:
+        host.catch_up()
+        if error is not None:
+            explain(error)
+        elif caught.get(os.getpid()):
+            host.explain_if_last(caught[os.getpid()], "caught")
+        host.finish(error is not None)
+
+    atexit.register(lambda: finish(getattr(sys, "last_value", None)))
+    caught = watch_handlers()
+    watch_threads(explain)
+    watch_children(explain, finish)
+    watch_tasks(host)
+
+
+def watch_handlers() -> dict[int, Any]:
+    """A framework may print an error and exit. Gives the last such error, by process."""
+    caught: dict[int, Any] = {}
+
+    def keep(error: BaseException | None) -> None:
+        errors = described(error)
+        if any(lines for _, lines in errors):
+            caught[os.getpid()] = errors
+
+    @around(sys, "exit")
+    def exit_(original: Function, *args: Any) -> None:
+        keep(sys.exc_info()[1])
+        original(*args)
+
+    @around(traceback.TracebackException, "__init__")
+    def format_error(original: Function, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        keep(sys.exc_info()[1])
+
+    return caught
+
+
+def watch_threads(explain: Function) -> None:
+    # Not threading.excepthook, which the program may replace.
+    @around(threading, "_make_invoke_excepthook")
+    def make_hook(original: Function) -> Function:
+        invoke = original()
+
+        def explain_and_invoke(thread: threading.Thread) -> None:
+            with contextlib.suppress(Exception):
+                explain(sys.exc_info()[1])
+            invoke(thread)
+
+        return explain_and_invoke
+
+
+def watch_children(explain: Function, finish: Function) -> None:
+    @around(BaseProcess, "_bootstrap")
+    def bootstrap(original: Function, process: Any, *args: Any, **kwargs: Any) -> Any:
+        @around(process, "run")
+        def run(work: Function) -> None:
+            try:
+                work()
+            except Exception as error:
+                explain(error)
+                raise
+
+        return original(process, *args, **kwargs)
+
+    # The processes of mp.spawn hand their exception to the parent, and forked ones run no atexit.
+    @around(importlib.import_module("torch.multiprocessing.spawn"), "_wrap")
+    def run_rank(original: Function, function: Function, *args: Any) -> None:
+        def run_and_finish(*arguments: Any) -> None:
+            try:
+                function(*arguments)
+            except Exception as error:
+                finish(error)
+                raise
+            finish(None)
+
+        original(run_and_finish, *args)
+
+
+def watch_tasks(host: Any) -> None:
+    """A worker hands its error to whoever gave it the task, who may expect it."""
+
+    def hand_over(original: Function, *args: Any, **kwargs: Any) -> None:
+        if (error := sys.exc_info()[1]) is not None:
+            host.explain(described(error, with_callers=True), key_of(message_of(error).partition("\n")[0]))
+        original(*args, **kwargs)
+
+    around(torch._utils.ExceptionWrapper, "__init__")(hand_over)
+    around_once_imported("multiprocessing.pool:ExceptionWithTraceback.__init__", hand_over)
+    around_once_imported("concurrent.futures.process:_ExceptionWithTraceback.__init__", hand_over)

@@ -1,0 +1,89 @@
+"""Puts our hooks around other people's functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+from typing import Any, Callable
+
+import torch
+
+Function = Callable[..., Any]
+
+
+def around(owner: Any, name: str) -> Callable[[Function], None]:
+    """Replaces a function with the decorated one, which gets the original as its first argument."""
+
+    def replace(hook: Function) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return hook(original, *args, **kwargs)
+
+        hide_from_compiler(wrapper, hook)
+        setattr(owner, name, wrapper)
+
+    return replace
+
+
+def hide_from_compiler(*functions: Function) -> None:
+    """Keeps torch.compile from tracing our code, without the seconds that importing torch._dynamo takes."""
+    frames: Any = torch._C._dynamo.eval_frame
+    for function in functions:
+        if hasattr(frames, "skip_code"):
+            frames.skip_code(function.__code__)
+        else:
+            skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+            frames.set_code_exec_strategy(function.__code__, skip)
+
+
+class LateHooks:
+    """Hooks functions of modules that the program may import later. It imports none itself."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[tuple[str, Function]]] = {}
+
+    def add(self, function: str, hook: Function) -> None:
+        """`function` is "module:Class.method"."""
+        module, _, path = function.partition(":")
+        self.waiting.setdefault(module, []).append((path, hook))
+        self.hook_loaded()
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def hook_loaded(self) -> None:
+        """A module that was itself importing torch when we attached is found here, at a later import."""
+        for name in [name for name in list(self.waiting) if name in sys.modules]:
+            module = sys.modules[name]
+            if not getattr(getattr(module, "__spec__", None), "_initializing", False):
+                self.hook(name, module)
+
+    def hook(self, name: str, module: ModuleType) -> None:
+        for path, hook in self.waiting.pop(name, ()):
+            *owners, attribute = path.split(".")
+            with contextlib.suppress(AttributeError):  # Another release may lack it.
+                around(functools.reduce(getattr, owners, module), attribute)(hook)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        self.hook_loaded()
+        if name not in self.waiting:
+            return None
+        others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        loader: Any = spec and spec.loader
+        # Any other loader may serve many modules.
+        if isinstance(loader, SourceFileLoader):
+
+            def execute(module: ModuleType) -> None:
+                type(loader).exec_module(loader, module)
+                self.hook(name, module)
+
+            loader.exec_module = execute  # type: ignore[method-assign]
+        return spec
+
+
+around_once_imported = LateHooks().add
