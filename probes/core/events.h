@@ -119,6 +119,13 @@ struct OpRefused {
     std::string argument;
     std::int64_t needed = 0;
   };
+  /// The batch's sequences have more places than a table of the running layer has rows, and an operand has
+  /// that many.
+  struct TooLong {
+    Handle table = nullptr;
+    std::int64_t length = 0;
+    std::optional<std::int64_t> sample;
+  };
 
   CallSite site;
   std::string reason;  ///< In PyTorch's words.
@@ -126,6 +133,7 @@ struct OpRefused {
   std::vector<Operand> operands;
   std::optional<Misfit> misfit;
   std::optional<Objection> objection;
+  std::optional<TooLong> too_long;
 };
 
 // Values that do harm.
@@ -297,9 +305,10 @@ struct NonFinite {
   std::function<NanTrace()> trace;
 };
 
-using Events = std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, ParametersAssigned, OptimizerStep,
-                          WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached,
-                          RootWithoutGraph, LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite>;
+using Events =
+    std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, ParametersAssigned, OptimizerStep,
+               WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached, RootWithoutGraph,
+               LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite>;
 
 inline constexpr std::size_t kEventKinds = std::tuple_size_v<Events>;
 

@@ -29,19 +29,21 @@ Library transformers() {
        {Topic::Checkpointing,
         "pass gradient_checkpointing_kwargs={\"use_reentrant\": False}, or call "
         "model.enable_input_require_grads()"},
-       {Topic::EvalMode, "from_pretrained returns a model in eval mode: call train() on it before tuning it"}}};
+       {Topic::EvalMode,
+        "from_pretrained returns a model in eval mode: call train() on it before tuning it"}}};
 }
 
 Library peft() {
-  return {{"peft"},
-          {{SetUp::Adapters, "peft.tuners.tuners_utils:BaseTuner.__init__"},
-           {SetUp::Checkpointing, "peft.utils.other:prepare_model_for_kbit_training"}},
-          {{Topic::Checkpointing,
-            "pass gradient_checkpointing_kwargs={\"use_reentrant\": False} to prepare_model_for_kbit_training"},
-           {Topic::Frozen,
-            "load the adapter with is_trainable=True, or set inference_mode=False in its config; "
-            "print_trainable_parameters() should count more than 0"},
-           {Topic::Float16, "keep the adapters in float32, as autocast_adapter_dtype=True does"}}};
+  return {
+      {"peft"},
+      {{SetUp::Adapters, "peft.tuners.tuners_utils:BaseTuner.__init__"},
+       {SetUp::Checkpointing, "peft.utils.other:prepare_model_for_kbit_training"}},
+      {{Topic::Checkpointing,
+        "pass gradient_checkpointing_kwargs={\"use_reentrant\": False} to prepare_model_for_kbit_training"},
+       {Topic::Frozen,
+        "load the adapter with is_trainable=True, or set inference_mode=False in its config; "
+        "print_trainable_parameters() should count more than 0"},
+       {Topic::Float16, "keep the adapters in float32, as autocast_adapter_dtype=True does"}}};
 }
 
 Library lightning() {
@@ -58,12 +60,12 @@ Library lightning() {
 }
 
 Library accelerate() {
-  return {{"accelerate"},
-          {},
-          {{Topic::Float16,
-            "keep the weights in float32, and pass mixed_precision=\"bf16\" to the Accelerator"},
-           {Topic::Rate,
-            "lower the learning rate, or call accelerator.clip_grad_norm_() before optimizer.step()"}}};
+  return {
+      {"accelerate"},
+      {},
+      {{Topic::Float16, "keep the weights in float32, and pass mixed_precision=\"bf16\" to the Accelerator"},
+       {Topic::Rate,
+        "lower the learning rate, or call accelerator.clip_grad_norm_() before optimizer.step()"}}};
 }
 
 }  // namespace

@@ -7,13 +7,14 @@ namespace {
 
 /// The evidence that bears on a set-up. Rules that have one of these call it the same.
 struct Clues {
-  std::string origin, dtype;
+  std::string origin, dtype, tensor;
   std::optional<double> value, born, lr;
   std::optional<LayerEvidence> layer;
 
   void fields(auto&& field) {
     field("origin", origin, "");
     field("dtype", dtype, "");
+    field("tensor", tensor, "");
     field("value", value, "");
     field("born", born, "");
     field("lr", lr, "");
@@ -65,15 +66,23 @@ std::vector<Candidate> candidates_for(std::optional<Topic> topic, const CallSite
   constexpr Candidate kOptimizer{SetUp::Optimizer, "the optimizer is set up here", true};
   if (topic == Topic::Tokens) return {{SetUp::Tokens, "the token is added here"}, kSized};
   if (is_of_a_layer(topic)) return {kSized};
-  if (topic == Topic::IgnoredLabels) return {{SetUp::Data, "the data is given here", true}};
+  if (topic == Topic::IgnoredLabels) return {{SetUp::Data, "the data comes from here", true}};
   if (topic == Topic::Float16) return {{SetUp::Precision, "the weights become float16 here"}, kSettings};
   if (topic == Topic::Rate) return {{SetUp::Schedule, "this raises the rate"}, kOptimizer, kSettings};
   if (topic == Topic::Checkpointing)
     return {{SetUp::Checkpointing, "checkpointing is turned on here"}, kSettings};
   if (topic == Topic::Frozen) return {{SetUp::Adapters, "this leaves no parameter to train"}, kBuilt};
-  if (cause.has(kFetching)) return {{SetUp::Data, "the data and its collator are given here", true}};
+  if (cause.has(kFetching)) return {{SetUp::Data, "the data that is being fetched comes from here", true}};
   if (cause.pass == Pass::Update) return {kOptimizer, kSettings};
   return {kBuilt, kSettings};
+}
+
+/// The layer that is wrong, or else the one in which the fault surfaced.
+Handle module_behind(Host& host, const Path& path, std::optional<Topic> topic, const Clues& clues) {
+  if (is_of_a_layer(topic) && clues.layer) return host.module_at(clues.layer->module);
+  if (path.cause.module != nullptr) return path.cause.module;
+  if (path.symptom.module != nullptr) return path.symptom.module;
+  return host.module_at(clues.tensor.substr(0, clues.tensor.rfind('.')));
 }
 
 /// Only the place changes, so the wording still knows what happened, and when.
@@ -96,13 +105,10 @@ void blame_set_up(Host& host, const History& history, const Path& path, Incident
                          (is_of_a_layer(topic) && (cause.has(kDriven) || path.symptom.library != nullptr));
 
   std::vector<std::string> packages;
-  const Handle module = is_of_a_layer(topic) && clues.layer ? host.module_at(clues.layer->module)
-                        : cause.module != nullptr           ? cause.module
-                                                            : path.symptom.module;
   const double number = (topic == Topic::Tokens ? clues.value : clues.lr).value_or(NAN);
   for (const auto& [what, label, is_last_resort] : candidates_for(topic, cause)) {
     if (!is_inside || (is_last_resort && !has_no_line)) continue;
-    const std::optional<SetUpCall> call = host.set_up(what, module, number);
+    const std::optional<SetUpCall> call = host.set_up(what, module_behind(host, path, topic, clues), number);
     if (!call || call->site.line == nullptr || !host.driver_of(call->site).empty()) continue;
     move_cause(host, call->site, label, found);
     packages.push_back(call->package);
@@ -114,11 +120,11 @@ void blame_set_up(Host& host, const History& history, const Path& path, Incident
 
   // How a layer is resized depends on who built it, and not on who runs it.
   if (!is_of_a_layer(topic)) {
-    packages.insert(packages.end(),
-                    {host.driver_of(cause), host.package_of(cause), host.last_driver(), host.package_of(path.symptom)});
+    packages.insert(packages.end(), {host.driver_of(cause), host.package_of(cause), host.last_driver(),
+                                     host.package_of(path.symptom)});
   }
-  const auto package =
-      std::ranges::find_if(packages, [&](const std::string& each) { return !advice_of(each, *topic).empty(); });
+  const auto package = std::ranges::find_if(
+      packages, [&](const std::string& each) { return !advice_of(each, *topic).empty(); });
   if (package != packages.end()) found.evidence.update(write_evidence(LibraryEvidence{*package, topic}));
 }
 
@@ -126,7 +132,8 @@ void advise_for_library(const Incident& found, Wording& wording) {
   const auto [library, topic] = read_evidence<LibraryEvidence>(found.evidence);
   std::string advice(topic ? advice_of(library, *topic) : "");
   const LayerEvidence layer = read_evidence<Clues>(found.evidence).layer.value_or(LayerEvidence());
-  for (const auto& [hole, size] : {std::pair(std::string_view("{size}"), layer.size), {"{needed}", layer.needed}}) {
+  for (const auto& [hole, size] :
+       {std::pair(std::string_view("{size}"), layer.size), {"{needed}", layer.needed}}) {
     const std::size_t place = advice.find(hole);
     if (place == std::string::npos) continue;
     if (!size) return;

@@ -113,7 +113,8 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.advise(without_cudnn, {switch_off});
   } else if (evidence.intent == Intent::Freeze && evidence.trained) {
     wording.note("an optimizer trains " + rnn + ", and eval() does not keep it from that");
-    wording.advise("call train() on the whole model after this, and before the training", {change::CallTrain{}});
+    wording.advise("call train() on the whole model after this, and before the training",
+                   {change::CallTrain{}});
     wording.advise("if its dropout must stay off, " + without_cudnn, {switch_off});
   } else if (evidence.intent == Intent::Freeze) {
     wording.note("eval() does not freeze a layer: gradients still flow through it and into its weights");

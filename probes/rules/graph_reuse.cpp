@@ -32,8 +32,9 @@ class Listener : public Detector {
       path.chain.push_back({*event.first_backward, "the first backward() freed the graph here"});
     Evidence evidence{.carried = event.forward.tick < event.backward.tick,
                       .only_graph = !history.has_run_again(event.forward)};
-    evidence.rivals = evidence.only_graph && optimizers_.size() > 1 && last_step_.tick >= event.forward.tick &&
-                      event.first_backward && event.first_backward->line != event.backward.line;
+    evidence.rivals = evidence.only_graph && optimizers_.size() > 1 &&
+                      last_step_.tick >= event.forward.tick && event.first_backward &&
+                      event.first_backward->line != event.backward.line;
     report(path, evidence);
   }
 

@@ -25,7 +25,8 @@ struct Evidence {
     field("writer", writer, "What wrote it; `data` is a write through `.data`");
     field("carried", carried, "It was saved in an earlier step");
     field("silent", silent, "PyTorch raises nothing");
-    field("only_graph", only_graph, "The op that saved it has not run since, and so can learn only from that step");
+    field("only_graph", only_graph,
+          "The op that saved it has not run since, and so can learn only from that step");
     field("hooked", hooked, "No op saved it: a module's backward hook holds it");
   }
   /// A write through `.data` is an old way of saying that it is meant.
@@ -52,8 +53,13 @@ class Listener : public Detector {
     if (carried && event.bridge)
       path.chain.push_back({*event.bridge, "this carries the earlier step's graph along"});
     if (silent) path.chain.push_back({event.backward, "this backward() reads the changed values"});
-    Evidence evidence{host.tensor_name(event.storage), event.shape, event.saved_version,
-                      event.current_version, writer_in(event), carried, silent};
+    Evidence evidence{host.tensor_name(event.storage),
+                      event.shape,
+                      event.saved_version,
+                      event.current_version,
+                      writer_in(event),
+                      carried,
+                      silent};
     if (carried) evidence.only_graph = !history.has_run_again(event.saver);
     report(path, evidence);
   }
@@ -103,10 +109,9 @@ std::string advice_for_op(const Fault<Evidence>& fault) {
 void advise(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
   if (evidence.only_graph == true) {
-    wording.advise(
-        "run the forward that made it again after each step(), and drop retain_graph=True; " +
-            first_of({fault.symptom.module, "that part"}) + " learns only through this graph",
-        {change::DetachCarriedState{.may_detach = false}});
+    wording.advise("run the forward that made it again after each step(), and drop retain_graph=True; " +
+                       first_of({fault.symptom.module, "that part"}) + " learns only through this graph",
+                   {change::DetachCarriedState{.may_detach = false}});
   } else if (evidence.carried) {
     wording.advise(
         "detach what is carried from step to step, as in `state = state.detach()`, and drop "
@@ -135,10 +140,12 @@ void advise(const Fault<Evidence>& fault, Wording& wording) {
 
 Wording explain_hook(const Fault<Evidence>& fault) {
   Wording wording{
-      .message = "in-place " + actor(fault.symptom, "code") + " writes to a tensor that a backward hook holds",
+      .message =
+          "in-place " + actor(fault.symptom, "code") + " writes to a tensor that a backward hook holds",
       .cause_label = same_stretch(fault.cause, fault.symptom) ? "" : "the hook is registered here",
       .symptom_label = "written in place"};
-  wording.note("a full backward hook turns its module's inputs and outputs into views that may not be written");
+  wording.note(
+      "a full backward hook turns its module's inputs and outputs into views that may not be written");
   wording.advise(op_at(fault.symptom).has(kHasInplaceFlag)
                      ? "use the form that makes a new tensor (inplace=False)"
                      : "make a new tensor in place of this write, as `x = x + y` does for `x += y`");

@@ -16,7 +16,7 @@ struct Evidence {
   std::vector<Shape> shapes;
   std::vector<std::string> dtypes;
   std::optional<LayerEvidence> layer;
-  std::optional<std::int64_t> batch_size;
+  std::optional<std::int64_t> batch_size, length, sample;
   std::optional<Objection> objection;
   std::vector<Site> made_at;
 
@@ -27,6 +27,8 @@ struct Evidence {
     field("hint", hint, "What to write instead");
     field("layer", layer, "The layer to resize");
     field("batch_size", batch_size, "The batch's size, if it was a short last one");
+    field("length", length, "The length of the batch's sequences, if the layer has fewer positions");
+    field("sample", sample, "The sample that is so long");
     field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");
     field("made_at", made_at, "Where the operands were made, as far as that is known");
   }
@@ -34,6 +36,8 @@ struct Evidence {
 };
 
 bool is_batch(const Write& write) { return write.change == Change::Loaded; }
+
+bool says_type(const std::string& reason) { return reason.find("type") != std::string::npos; }
 
 class Listener : public Detector {
  public:
@@ -48,7 +52,18 @@ class Listener : public Detector {
       evidence.dtypes.push_back(operand.dtype);
     }
     if (event.objection) return report_objection(event, evidence);
+    if (event.too_long) {
+      const auto& [table, length, sample] = *event.too_long;
+      evidence.layer = describe_layer(host, table, "num_embeddings", length);
+      std::tie(evidence.length, evidence.sample) = std::pair(length, sample);
+      path.topic = Topic::Positions;
+      return report(path, evidence);
+    }
     add_makers(event, evidence);
+    if (says_type(event.reason) && std::ranges::count(evidence.dtypes, "float16") > 0 &&
+        std::ranges::count(evidence.dtypes, "float32") > 0) {
+      path.topic = Topic::Float16;
+    }
     if (event.misfit) {
       evidence.layer = describe_layer(host, event.site.module, event.misfit->argument, event.misfit->needed);
       if (evidence.layer && evidence.layer->size == evidence.layer->needed) evidence.layer.reset();
@@ -89,7 +104,8 @@ class Listener : public Detector {
       if (write == nullptr || write->change == Change::Found || write->site.pass != Pass::Forward) continue;
       if (evidence.made_at.size() == kMostMakers) return;
       evidence.made_at.push_back(host.describe(write->site));
-      evidence.made_at.back().label = text_of(operand.shape) + " comes from " + actor(evidence.made_at.back(), "here");
+      evidence.made_at.back().label =
+          text_of(operand.shape) + " comes from " + actor(evidence.made_at.back(), "here");
     }
   }
 
@@ -153,7 +169,7 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
   const std::string cast = dtype == "int64"     ? ".long()"
                            : dtype == "float32" ? ".float()"
                                                 : ".to(torch." + dtype + ")";
-  const bool is_the_reason = fault.evidence.reason.find("type") != std::string::npos;
+  const bool is_the_reason = says_type(fault.evidence.reason);
   wording.advise(
       is_the_reason && fault.evidence.hint.empty()
           ? fmt::format("convert the {} operand to {}, with {}", place == 0 ? "first" : "second", dtype, cast)
@@ -181,9 +197,10 @@ void advise_on_makers(const Fault<Evidence>& fault, Wording& wording) {
     if (site.line > 0 && site.line != fault.symptom.line) wording.related.push_back(site);
   }
   if (origins.empty()) wording.note("the trail breaks here: what made the operands was not seen");
-  const std::string clash = op_at(fault.symptom).has(kAdds | kMultiplies | kDivides | kBroadcasts | kMaskSecond)
-                                ? clash_of(evidence.shapes)
-                                : "";
+  const std::string clash =
+      op_at(fault.symptom).has(kAdds | kMultiplies | kDivides | kBroadcasts | kMaskSecond)
+          ? clash_of(evidence.shapes)
+          : "";
   wording.advise(first_of({phrase("{}: if those are different axes, add the missing one with unsqueeze() or "
                                   "transpose; if they are the same, make both from one size",
                                   clash),
@@ -195,18 +212,21 @@ Wording explain_objection(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   Wording wording{.symptom_label = "autograd refuses this", .identity = symptom.op};
   if (evidence.objection == Objection::InferenceTensor) {
-    wording.message = actor(symptom) + " is given a tensor that was made under inference_mode, which training cannot use";
+    wording.message =
+        actor(symptom) + " is given a tensor that was made under inference_mode, which training cannot use";
     if (same_stretch(cause, symptom)) {
       wording.note("the trail breaks here: what made it is older than culprit remembers");
     } else {
       wording.cause_label = "made here under inference_mode, and kept";
     }
-    wording.advise("make what is kept under torch.no_grad() in place of inference_mode, or clone() it outside");
+    wording.advise(
+        "make what is kept under torch.no_grad() in place of inference_mode, or clone() it outside");
     return wording;
   }
-  const char* view = evidence.objection == Objection::OneOfManyViews ? "one of several views, as from split or unbind"
-                     : evidence.objection == Objection::FunctionView ? "a view that a custom Function returned"
-                                                                     : "a view that was taken with gradients off";
+  const char* view =
+      evidence.objection == Objection::OneOfManyViews ? "one of several views, as from split or unbind"
+      : evidence.objection == Objection::FunctionView ? "a view that a custom Function returned"
+                                                      : "a view that was taken with gradients off";
   wording.message = fmt::format("{} writes in place to {}", actor(symptom), view);
   wording.advise("make a new tensor, or write to a clone() of the view");
   return wording;
@@ -224,6 +244,14 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.note("the dtypes are " + listing(evidence.dtypes));
   }
   wording.note(phrase("this is the split's last batch, whose size is only {}", evidence.batch_size));
+
+  if (evidence.length) {
+    wording.note(first_of({phrase("sample {}", evidence.sample), "the batch"}) +
+                 phrase(" is {} long, and the model has fewer positions", evidence.length));
+    wording.advise("truncate or split the sequences that are too long");
+    advise_resize(wording, evidence.layer, "or ", /*is_shared=*/true);
+    return wording;
+  }
 
   const bool resizes = advise_resize(wording, evidence.layer, "", /*is_shared=*/false);
   if (op.has(kReshapes) && evidence.reason.find("stride") != std::string::npos) {

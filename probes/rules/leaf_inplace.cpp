@@ -36,8 +36,9 @@ Wording explain(const Fault<Evidence>& fault) {
                              fault.evidence.view ? "a view of " : "", leaf),
       .cause_label = "written while gradients are recorded"};
   if (fault.evidence.in_forward) {
-    wording.advise("write to a clone() of the leaf, so that the layers behind the new values get their gradient",
-                   {change::WriteOutOfPlace{.of_leaf = true}});
+    wording.advise(
+        "write to a clone() of the leaf, so that the layers behind the new values get their gradient",
+        {change::WriteOutOfPlace{.of_leaf = true}});
     return wording;
   }
   wording.advise("if gradients should flow through it, make a new tensor, or write to a clone()",

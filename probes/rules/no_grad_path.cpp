@@ -13,11 +13,17 @@ struct Evidence {
   void fields(auto&& field) {
     field(
         "cut", cut,
-        "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, a reentrant checkpoint, or nothing, "
+        "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, a reentrant "
+        "checkpoint, or nothing, "
         "since nothing upstream needs a gradient. It is left out if the cut is older than culprit remembers");
   }
   Severity severity() const { return Severity::Error; }
 };
+
+/// A parameter needs a gradient when it gets its first values, and may be frozen later with no op.
+bool has_graph(const Write& write) {
+  return write.needs_gradient && write.gradients_enabled && !write.site.has(kConstructing);
+}
 
 class Listener : public Detector {
  public:
@@ -30,9 +36,10 @@ class Listener : public Detector {
       evidence.cut = cut->has(kFreezes)       ? Cut::Frozen
                      : cut->has(kDetaches)    ? Cut::Detach
                      : cut->gradients_enabled ? Cut::Op
-                     : is_checkpointed(*cut) ? Cut::Checkpoint : Cut::NoGrad;
+                     : is_checkpointed(*cut)  ? Cut::Checkpoint
+                                              : Cut::NoGrad;
       path.cause = evidence.cut == Cut::NoGrad ? event.gradients_off_at.value_or(cut->site) : cut->site;
-    } else if (const Write* last = history.find_ancestor(event.root, &Write::needs_gradient)) {
+    } else if (const Write* last = history.find_ancestor(event.root, has_graph)) {
       // A detach that is no op, as `.data` may be: the graph was last seen here.
       path.cause = last->site;
       path.cause.op = nullptr;
@@ -49,9 +56,8 @@ class Listener : public Detector {
  private:
   /// Whether gradients were on until the checkpoint turned them off.
   bool is_checkpointed(const Write& cut) const {
-    const Write* before = history.last_before(cut.id, [](const Write& write) {
-      return write.op != nullptr && !write.site.has(kCheckpointed);
-    });
+    const Write* before = history.last_before(
+        cut.id, [](const Write& write) { return write.op != nullptr && !write.site.has(kCheckpointed); });
     return cut.site.has(kCheckpointed) && (before == nullptr || before->gradients_enabled);
   }
 

@@ -1,4 +1,5 @@
-# $CULPRIT_TEST_PYTHON, or else python3, needs torch and tests/requirements.txt. Nothing is skipped without them.
+# $CULPRIT_TEST_PYTHON, or else python3, needs torch, tests/requirements.txt and tests/library-requirements.txt.
+# Nothing is skipped without them.
 set(name "watch: PyTorch programs")
 set(environment CULPRIT=$<TARGET_FILE:culprit>)
 set(scripts "")

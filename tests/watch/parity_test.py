@@ -13,6 +13,8 @@ CONFIGS = [config for folder in FOLDERS for config in sorted(ROOT.glob(f"testdat
 CONFIG_ONLY = {"split", "column"}
 # These hold random numbers, which are not the same in PyTorch, or take a replay.
 MEASURED = {"operands", "layers", "growth", "preview", "smallest", "largest"}
+# These hold places in the code, or what only the adapter measures.
+MEASURED |= {"made_at", "made_from", "scalar"}
 
 # What differs, and why. "findings" means that `watch` has none.
 DIFFERENCES = {

@@ -8,8 +8,7 @@ class Listener : public Detector {
   using Detector::Detector;
 
   void on(const OutOfBounds& event) {
-    Path path{event.maker.value_or(event.source.value_or(event.site)), event.site, event.path,
-                    event.kernel};
+    Path path{event.maker.value_or(event.source.value_or(event.site)), event.site, event.path, event.kernel};
     if (!first_time(path.cause)) return;
     Evidence evidence = describe_bounds(event);
     if (event.maker || event.source) evidence.origin = event.maker ? Origin::Op : Origin::Data;
@@ -43,7 +42,8 @@ class Listener : public Detector {
     if (event.by_collator) evidence.by_collator = true;
     const Write* made = history.at(event.made);
     if (event.maker && event.site.op != nullptr && event.site.op->has(kLooksUp) && event.value > 0 &&
-        (made != nullptr ? counts_places(*made) : event.maker->op != nullptr && event.maker->op->has(kCounts))) {
+        (made != nullptr ? counts_places(*made)
+                         : event.maker->op != nullptr && event.maker->op->has(kCounts))) {
       evidence.counts_places = true;
     }
     if (made == nullptr) return;

@@ -106,8 +106,9 @@ void advise_on_constant(const Fault<Evidence>& fault, Wording& wording) {
                    " belongs only in the labels: if they are the same tensor as the inputs, make them a "
                    "clone() first, and pad the inputs with a real token");
   } else {
-    wording.advise(fmt::format("{} cannot skip {}: give those places a valid index, and mask them in the result",
-                               quoted_op(fault.symptom, "this op"), value));
+    wording.advise(
+        fmt::format("{} cannot skip {}: give those places a valid index, and mask them in the result",
+                    quoted_op(fault.symptom, "this op"), value));
   }
 }
 
@@ -128,12 +129,13 @@ void advise_on_arithmetic(const Fault<Evidence>& fault, Wording& wording) {
   if (evidence.layer) advise_enlarging(fault, "", wording);
   const std::string lead = wording.remedies.empty() ? "" : "or, ";
   if (!drop_shift.empty()) {
-    wording.advise(lead + "if the values already count from 0, do not shift them; an offset that is meant needs "
-                          "as many more rows or classes",
+    wording.advise(lead +
+                       "if the values already count from 0, do not shift them; an offset that is meant needs "
+                       "as many more rows or classes",
                    drop_shift);
   } else if (evidence.size && evidence.value == evidence.size) {
-    wording.advise(lead + phrase("as {} is just one too many, ", evidence.value) + "make the upper end of " + op +
-                   " exclusive: indices stop one short of the size");
+    wording.advise(lead + phrase("as {} is just one too many, ", evidence.value) + "make the upper end of " +
+                   op + " exclusive: indices stop one short of the size");
   } else {
     if (operands.empty()) wording.note("the trail ends at " + op + ": what it was given was not measured");
     wording.advise(lead + "take the size that " + op + " works with from the tensor that " +
@@ -156,8 +158,9 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
     wording.note("it mixes neighbouring labels, and so makes values that lie between them");
     wording.advise("resize labels with mode=\"nearest\" (InterpolationMode.NEAREST in torchvision)");
   } else if (op.has(kCasts)) {
-    wording.note("the cast changed the value" + phrase(", from {}", operands_text(evidence)) +
-                 ": bfloat16 holds whole numbers exactly only up to 256, float16 up to 2048 and int8 up to 127");
+    wording.note(
+        "the cast changed the value" + phrase(", from {}", operands_text(evidence)) +
+        ": bfloat16 holds whole numbers exactly only up to 256, float16 up to 2048 and int8 up to 127");
     wording.advise("keep indices and labels in int64: cast only the tensors that are floating-point");
   } else if (op.has(kCopies | kFills)) {
     advise_on_constant(fault, wording);
@@ -255,8 +258,8 @@ Wording explain(const Fault<Evidence>& fault) {
           "resize that blends labels, was not seen");
     }
   } else if (evidence.origin == Origin::Op) {
-    wording.message = fmt::format("{} produced {}, {}",
-                                  evidence.by_collator == true ? "the collator" : actor(cause), value, outside);
+    wording.message = fmt::format(
+        "{} produced {}, {}", evidence.by_collator == true ? "the collator" : actor(cause), value, outside);
     wording.cause_label = value + " is made here";
     if (!sample.empty())
       wording.note("first seen in " + sample + position +
@@ -264,7 +267,8 @@ Wording explain(const Fault<Evidence>& fault) {
   } else {
     wording.message = fmt::format("{}{} is {}", value, phrase(" in {}", sample), outside);
     wording.cause_label = value + " is first seen here" + position;
-    wording.note("the trail breaks here: what made the value was not seen, or is older than culprit remembers");
+    wording.note(
+        "the trail breaks here: what made the value was not seen, or is older than culprit remembers");
   }
   wording.note(extent_note(evidence));
   wording.note(

@@ -23,6 +23,31 @@ TEST_CASE("leaf-inplace names the leaf, once for a line in a loop") {
   CHECK(findings[0].evidence == Json{{"tensor", "head.bias"}, {"view", true}});
 }
 
+TEST_CASE("a fault beneath a library's loop is laid at the line that built the model") {
+  const bool is_driven = GENERATE(true, false);
+  FakeHost host("leaf-inplace");
+  host.set_ups[SetUp::Layer] = host.next_site();
+  CallSite site = host.next_site();
+  site.library = host.next_site().line;
+  if (is_driven) host.driver_line = site.line;
+  host.debugger.emit(LeafWritten{site, host.weight("head.bias")});
+  const Finding finding = host.finish().at(0);
+  CHECK(finding.cause.line == (is_driven ? 1 : 2));
+  CHECK(finding.symptom.line == 2);
+  CHECK(finding.chain.at(0).line == 3);
+}
+
+TEST_CASE("graph-reuse tells a state that is carried from a result that is not made again") {
+  const bool runs_again = GENERATE(true, false);
+  FakeHost host("graph-reuse");
+  const CallSite forward = host.debugger.history.at(scores_of(host)->last_write)->site;
+  host.step();
+  host.line = 0;
+  if (runs_again) scores_of(host);
+  host.debugger.emit(FreedNodeReached{forward, host.next_site()});
+  CHECK(host.finish().at(0).evidence["only_graph"] == !runs_again);
+}
+
 TEST_CASE("double-softmax follows probabilities until they are scores again") {
   const auto [between, scalar, is_fault] = GENERATE(table<std::string, double, bool>({
       {"clone", NAN, true},

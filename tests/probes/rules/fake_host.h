@@ -130,6 +130,12 @@ class FakeHost : public Host {
     return std::nullopt;
   }
   std::vector<std::string> poisoned() override { return spoiled; }
+  std::string driver_of(const CallSite& site) override {
+    return site.line == driver_line ? "transformers" : "";
+  }
+  std::optional<SetUpCall> set_up(SetUp what, Handle /*module*/, double /*number*/) override {
+    return set_ups.contains(what) ? std::optional(SetUpCall{set_ups.at(what)}) : std::nullopt;
+  }
 
  private:
   static std::vector<Handle> handles(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
@@ -148,6 +154,8 @@ class FakeHost : public Host {
   Handle model = nullptr;  ///< That is running.
   std::optional<CallSite> eval_call;
   std::vector<std::string> spoiled;
+  Handle driver_line = nullptr;  ///< That runs a library's loop.
+  std::map<SetUp, CallSite> set_ups;
 };
 
 }  // namespace culprit::probes

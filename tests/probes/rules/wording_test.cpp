@@ -40,14 +40,18 @@ const Json kAllEvidence = Json::parse(R"({
 const std::vector<std::pair<std::string, Json>> kVariants = {
     {"device-assert",
      Json::parse(R"([{"checks": "class", "origin": "data"}, {"checks": "index", "origin": "op"},
+                                      {"origin": "op", "counts_places": true}, {"origin": "op", "by_collator": true},
+                                      {"origin": "op", "library": "transformers", "topic": "classes"},
                                       {"checks": "probability"}, {"checks": "trap"}])")},
+    {"invalid-op",
+     Json::parse(R"([{"objection": "inference-tensor"}, {"objection": "function-view"}, {"length": 9}])")},
     {"inplace-conflict", Json::parse(R"([{"writer": "op"}, {"writer": "optimizer", "carried": true},
-                                         {"writer": "ddp-broadcast"}, {"writer": "data"}])")},
+                                         {"writer": "ddp-broadcast"}, {"writer": "data"}, {"hooked": true}])")},
     {"eval-rnn-backward", Json::parse(R"([{}, {"intent": "freeze"}, {"intent": "intended"}])")},
     {"non-finite",
      Json::parse(R"([{}, {"origin": "op"}, {"origin": "sample"}, {"origin": "growth"}, {"origin": "rank"},
                                    {"origin": "checkpoint"}, {"origin": "compiled"}, {"origin": "input"}])")},
-    {"graph-reuse", Json::parse(R"([{}, {"carried": true}])")},
+    {"graph-reuse", Json::parse(R"([{}, {"carried": true}, {"rivals": true}])")},
     {"no-grad-path",
      Json::parse(R"([{}, {"cut": "op"}, {"cut": "detach"}, {"cut": "no-grad"}, {"cut": "frozen"}])")},
 };
@@ -125,6 +129,39 @@ TEST_CASE("a graph from an earlier step is detached, not retained") {
              has_text("detach") && !has_text("retain_graph"));
   CHECK_THAT(advice(worded("inplace-conflict", R"({"writer": "optimizer", "carried": true})")),
              has_text("detach"));
+}
+
+TEST_CASE("advice does not end the learning") {
+  CHECK_THAT(
+      advice(worded("inplace-conflict", R"({"writer": "optimizer", "carried": true, "only_graph": true})")),
+      has_text("run the forward") && !has_text("detach"));
+  CHECK_THAT(advice(worded("graph-reuse", R"({"carried": true, "only_graph": true})")), !has_text("detach"));
+  CHECK_THAT(advice(worded("graph-reuse", R"({"rivals": true})")),
+             has_text("give the first loss a detach()"));
+  CHECK_THAT(advice(worded("eval-rnn-backward", R"({"intent": "freeze", "trained": true})")),
+             has_text("train()") && !has_text("requires_grad_"));
+  CHECK_THAT(advice(worded("leaf-inplace", R"({"in_forward": true})")),
+             has_text("clone") && !has_text("no_grad"));
+}
+
+TEST_CASE("advice for a value that an op made says why it is what it is") {
+  const auto advice_for = [](const char* op, const char* value = "40") {
+    Incident given = incident("device-assert", R"({"checks": "class", "origin": "op", "size": 4})", op);
+    given.evidence["value"] = Json::parse(value);
+    return advice(describe(given));
+  };
+  CHECK_THAT(advice_for("upsample_bilinear2d"), has_text("nearest"));
+  CHECK_THAT(advice_for("to"), has_text("int64"));
+  CHECK_THAT(advice_for("masked_fill", "-1"), has_text("ignore_index=-1"));
+  CHECK_THAT(advice_for("bucketize", "4"), has_text("one too many"));
+}
+
+TEST_CASE("a library's own advice comes first, if its numbers are known") {
+  const Finding finding = worded("device-assert", R"({"library": "transformers", "topic": "classes",
+      "layer": {"size": 2, "needed": 3}})");
+  CHECK_THAT(finding.fixes.at(0).description, has_text("num_labels=3"));
+  CHECK_THAT(advice(worded("device-assert", R"({"library": "transformers", "topic": "classes"})")),
+             !has_text("num_labels"));
 }
 
 TEST_CASE("the Inf that was born is told from the NaN that it became") {

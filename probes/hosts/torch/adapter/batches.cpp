@@ -84,7 +84,8 @@ const Batch& Batches::note_loaded(const std::vector<NamedTensor>& tensors, std::
     const Range range = tensor.is_cpu() ? range_of(tensor) : Range();
     host_.history().set_range(host_.last_write(tensor), range.low, range.high);
   }
-  return remember({.site = site, .samples = std::move(samples), .dataset = dataset, .loader = loader}, tensors);
+  return remember({.site = site, .samples = std::move(samples), .dataset = dataset, .loader = loader},
+                  tensors);
 }
 
 void Batches::note_indexed(const Call& call) {
@@ -130,7 +131,8 @@ const Write* Batches::behind(WriteId values) const {
 }
 
 std::optional<CallSite> Batches::last_driven() const {
-  const auto last = std::find_if(recent_.rbegin(), recent_.rend(), [](const Batch& batch) { return !batch.whole; });
+  const auto last =
+      std::find_if(recent_.rbegin(), recent_.rend(), [](const Batch& batch) { return !batch.whole; });
   return last != recent_.rend() && last->site.has(kDriven) ? std::optional(last->site) : std::nullopt;
 }
 

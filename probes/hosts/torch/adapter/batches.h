@@ -22,7 +22,7 @@ struct Batch {
   std::vector<Part> parts;
   Handle dataset = nullptr;         ///< A DataLoader's,
   std::optional<WeakTensor> whole;  ///< or the tensor that was indexed.
-  std::int64_t loader = 0;  ///< The number of the DataLoader's iterator.
+  std::int64_t loader = 0;          ///< The number of the DataLoader's iterator.
 
   std::vector<NamedTensor> held() const;
 };

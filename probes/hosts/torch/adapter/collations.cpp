@@ -42,10 +42,12 @@ void Collations::add_makings(const NamedTensor& part, double value, std::vector<
   const bool is_whole = value == std::trunc(value);
   if (maker == nullptr) {
     const Write* first = trail.first;
-    if (is_whole && first != nullptr && first->op != nullptr && first->site.has(kFetching)) add(*first, value, value);
+    if (is_whole && first != nullptr && first->op != nullptr && first->site.has(kFetching))
+      add(*first, value, value);
   } else if (maker->has(kBlends)) {
     // A mask of bytes is not measured, and ends at 255.
-    if (!part.tensor.is_floating_point()) add(*maker, std::max(last.low, 0.0) + 1, (std::isnan(value) ? 255 : last.high) - 1);
+    if (!part.tensor.is_floating_point())
+      add(*maker, std::max(last.low, 0.0) + 1, (std::isnan(value) ? 255 : last.high) - 1);
   } else if (!maker->has(kCopies | kFills)) {
     add(*maker, last.low, last.high);
   } else if (is_whole) {

@@ -1,5 +1,5 @@
-// What a data set's or a collator's code does to the values of a batch. The process that trains has no history
-// of a worker, so whoever collates looks for the makers of values beyond all that it has seen.
+// What a data set's or a collator's code does to the values of a batch. The process that trains has no
+// history of a worker, so whoever collates looks for the makers of values beyond all that it has seen.
 #pragma once
 
 #include <map>

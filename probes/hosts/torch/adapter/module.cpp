@@ -163,9 +163,7 @@ void finish(TorchHost& host, bool died) {
     host.steps.at_exit();
     host.sinks.at_exit();
   });
-  host.guarded([&] {
-    host.debugger.emit(End{.died = died, .ran_out_of_data = host.has_run_out_of_data});
-  });
+  host.guarded([&] { host.debugger.emit(End{.died = died, .ran_out_of_data = host.has_run_out_of_data}); });
   if (host.has_lost_device() && !died && !host.debugger.has_found_error) {
     host.guarded([&] {
       host.program.record("write", "unchecked",

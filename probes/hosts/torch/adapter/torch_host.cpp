@@ -121,7 +121,8 @@ void TorchHost::take(const Verdict& verdict) {
   const py::gil_scoped_acquire gil;
   const bool is_pending = !pending_error.empty();
   const auto standing = is_pending ? Verdict::Standing::RemoteOrigin : verdict.standing;
-  program.record("write_incident", kKinds[static_cast<int>(standing)], is_pending ? pending_error : verdict.key, incident, kept,
+  program.record("write_incident", kKinds[static_cast<int>(standing)],
+                 is_pending ? pending_error : verdict.key, incident, kept,
                  std::tuple(py::bytes(saved.script), py::bytes(saved.fault),
                             py::bytes(c10::DeviceTypeName(saved.device, /*lower_case=*/true))));
 }
@@ -132,7 +133,9 @@ bool TorchHost::is_on_gpu() const { return !std::ranges::all_of(parameters.alive
 
 Site TorchHost::describe(const CallSite& call) {
   Site site{.op = call.op != nullptr ? call.op->name : "", .pass = name_of(call.pass), .step = call.step};
-  if (const Line* line = call.line == nullptr && compiled_call != nullptr ? static_cast<const Line*>(compiled_call) : line_at(call)) {
+  if (const Line* line = call.line == nullptr && compiled_call != nullptr
+                             ? static_cast<const Line*>(compiled_call)
+                             : line_at(call)) {
     site.line = line->number;
     // As numbers, since a file's name may hold what no encoding allows.
     const std::vector<std::uint32_t> file(line->file.begin(), line->file.end());

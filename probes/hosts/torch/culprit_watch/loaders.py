@@ -187,21 +187,3 @@ def makings_of(worker: int) -> Iterator[Making]:
         for line in Path(records.FOLDER, f"torch-{worker}.jsonl").read_bytes().splitlines():
             if (record := json.loads(line))["record"] == "making":
                 yield Making(*json.loads(record["making"]))
-
-
-def longest_row(parts: list[torch.Tensor], rows: int, limit: float) -> int | None:
-    """The sample that the others were padded to. There is none if all are alike, or all are padded."""
-    if rows == 1:
-        return 0
-    sequences = [part.cpu() for part in parts if part.dim() == 2 and len(part) == rows and not part.is_floating_point()]
-    if not (sequences := [part for part in sequences if part.numel()]):
-        return None
-    masks = [part for part in sequences if part.min() == 0 and part.max() == 1]
-    if masks:
-        lengths = max((mask.sum(1) for mask in masks), key=lambda each: int(each.sum()))
-    else:
-        tokens = sequences[0]
-        padding = torch.cat([tokens[:, 0], tokens[:, -1]]).mode().values
-        lengths = (tokens != padding).sum(1)
-    # Some tables keep their first rows for the padding.
-    return int(lengths.argmax()) if lengths.max() > limit - 3 and lengths.min() < lengths.max() - 1 else None

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from . import names, places
+from . import arguments, names, places
 from .places import Place
 from .wrapping import Function, around, around_once_imported, hide_from_compiler
 
@@ -55,7 +55,11 @@ def library_hook(what: str, package: str) -> Function:
         result = original(*args, **kwargs)
         with contextlib.suppress(Exception):  # A tokenizer that is being loaded may have no length yet.
             if (caller := places.caller()) and caller.package in ("", package):
-                subject = range(len(args[0]) - result, len(args[0])) if what == "tokens" else None
+                subject: Any = None
+                if what == "tokens":
+                    subject = range(len(args[0]) - result, len(args[0]))
+                elif what == "data":
+                    subject = {id(value): key for key, value in (*enumerate(args[1:]), *kwargs.items())}
                 calls[what].append(Call(caller.place, package, subject))
         return result
 
@@ -119,11 +123,16 @@ def note_driver() -> bool:
 
 
 def given_at(dataset: Any) -> Place | None:
-    """The line that made the data set's loader, or that gave a trainer its data."""
+    """The line that made the data set's loader, or the data set that a trainer was given."""
     made = [call for call in calls["loader"] if call.subject == id(dataset) and not driver_of(call.place)]
     # A library that wraps the user's loader makes another for the same data.
     own = [call for call in made if not call.package]
-    return next((call.place for call in reversed(own or made or calls["data"])), None)
+    if own or made:
+        return (own or made)[-1].place
+    for call in reversed(calls["data"]):
+        if id(dataset) in call.subject:
+            return arguments.made_at(call.place, call.subject[id(dataset)])
+    return calls["data"][-1].place if calls["data"] else None
 
 
 # The adapter asks the questions below only to report.

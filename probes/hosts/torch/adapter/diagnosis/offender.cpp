@@ -1,5 +1,6 @@
 #include "offender.h"
 
+#include "sequences.h"
 #include "torch_host.h"
 #include "value_trail.h"
 
@@ -29,8 +30,8 @@ bool find_noted_maker(TorchHost& host, const Write& loaded, OutOfBounds& event) 
   const Batch* batch = host.batches.of(&loaded);
   if (batch == nullptr) return false;
   const auto part = std::ranges::find(batch->parts, loaded.id, &Batch::Part::write);
-  const auto making = host.program.ask<std::optional<Making>>(
-      "loaders.making_of", batch->loader, part->name, event.value);
+  const auto making =
+      host.program.ask<std::optional<Making>>("loaders.making_of", batch->loader, part->name, event.value);
   if (!making) return false;
   const auto& [name, low, high, is_sure, op, line, library] = *making;
   event.maker = CallSite{.line = host.sites.line_at(line),
@@ -41,24 +42,6 @@ bool find_noted_maker(TorchHost& host, const Write& loaded, OutOfBounds& event) 
   event.by_collator = !is_sure;
   event.path.push_back({batch->site, "the batch comes in here"});
   return true;
-}
-
-/// Positions are counted from the batch's shape, so no value leads to it. It is the one that the model read last.
-std::optional<Datum> longest_sample(TorchHost& host, const OutOfBounds& event) {
-  const Batch* batch = nullptr;
-  host.history().last_before(host.history().now(), [&](const Write& write) {
-    if (write.site.tick < event.site.tick || write.site.pass == Pass::Backward) return write.op != nullptr;
-    if (write.site.model == event.site.model && write.op != nullptr) batch = host.batches.of(host.batches.behind(write.id));
-    return batch != nullptr;
-  });
-  if (batch == nullptr) return std::nullopt;
-  std::vector<at::Tensor> parts;
-  for (const Batch::Part& part : batch->parts) {
-    if (const at::Tensor tensor = host.batches.part_for(*batch, part.write); tensor.defined()) parts.push_back(tensor);
-  }
-  const auto row = host.program.ask<std::optional<std::int64_t>>("loaders.longest_row", parts, batch->samples.size(),
-                                                                 event.bounds.high + 1);
-  return row ? std::optional(Datum{batch->site, batch->samples[*row]}) : std::nullopt;
 }
 
 }  // namespace
@@ -91,7 +74,7 @@ void report(TorchHost& host, Offender offender) {
       event.source = (has_loader ? trail.loaded : first)->site;
     }
   }
-  event.longest_sample = [&] { return longest_sample(host, event); };
+  event.longest_sample = [&] { return Sequences(host, event.site).longest(event.bounds.high + 1); };
   if (offender.call != nullptr) {
     host.repro = host.scripts.leading_to(*offender.call, offender.values, event.bounds);
     std::ranges::copy(named_operands(*offender.call), std::back_inserter(host.repro.tensors));

@@ -1,5 +1,6 @@
 #include "refusals.h"
 
+#include "sequences.h"
 #include "torch_host.h"
 
 namespace culprit::probes::adapter {
@@ -43,8 +44,8 @@ void Refusals::note_failed_call(const Call& call) {
       written_.leaf = host_.last_write(tensor);
     }
     written_.writes_graph |= !operand.is_written && tensor.requires_grad();
-    refusal.operands.push_back(
-        {tensor.sizes().vec(), dtype_name(tensor.scalar_type()), host_.last_write(tensor), tensor.is_inference()});
+    refusal.operands.push_back({tensor.sizes().vec(), dtype_name(tensor.scalar_type()),
+                                host_.last_write(tensor), tensor.is_inference()});
   }
   note_raised(call.site);
 }
@@ -82,9 +83,11 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
     last_ = OpRefused{raised_at_};
   }
   // The user's line may run a whole library, which raises errors of its own.
-  const auto* line = static_cast<const Line*>(raised_at_.library != nullptr ? raised_at_.library : raised_at_.line);
+  const auto* line =
+      static_cast<const Line*>(raised_at_.library != nullptr ? raised_at_.library : raised_at_.line);
   const bool is_its = line != nullptr ? std::ranges::count(traceback, std::pair(line->file, line->number)) > 0
-                                      : !has_moved_on() && !traceback.empty() && host_.sites.innermost_in(traceback).line == nullptr;
+                                      : !has_moved_on() && !traceback.empty() &&
+                                            host_.sites.innermost_in(traceback).line == nullptr;
   if (!is_its) return false;
   // These come from the machine or from an earlier kernel, whatever op they surface in.
   for (const char* foreign : {"CUDA", "device-side assert", "cuDNN", "CUBLAS", "out of memory",
@@ -115,6 +118,8 @@ void Refusals::explain_refusal(OpRefused refusal, const std::string& message) {
   } else {
     refusal.reason = message.substr(0, message.find('\n'));
     refusal.objection = objection_in(message);
+    if (says(message, "must match the"))
+      refusal.too_long = Sequences(host_, refusal.site).too_long_for(refusal);
     debugger.emit(refusal);
   }
 }

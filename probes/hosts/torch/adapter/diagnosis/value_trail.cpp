@@ -56,8 +56,9 @@ const Write* maker_in_fetch(const History& history, const ValueTrail& trail, dou
   if (first == nullptr || first->op == nullptr || !first->site.has(kFetching)) return nullptr;
   if (first->has(kImports | kFills) && first->elements == 1) {
     // `labels[mask] = -100` makes a tensor of its number, as `torch.tensor(self.labels[i])` does.
-    const bool is_literal = second != nullptr && second->is_in_place() && second->site.line == first->site.line &&
-                            second->site.library == first->site.library && second->op->is_among("index_put* fill copy");
+    const bool is_literal =
+        second != nullptr && second->is_in_place() && second->site.line == first->site.line &&
+        second->site.library == first->site.library && second->op->is_among("index_put* fill copy");
     return is_literal ? second : nullptr;
   }
   if (!first->has(kCopies | kSelects | kImports | kRounds)) {
@@ -65,7 +66,9 @@ const Write* maker_in_fetch(const History& history, const ValueTrail& trail, dou
     return first->has(kAllocates) ? nullptr : first;
   }
   const std::vector<WriteId> sources = history.sources_of(*first);
-  const auto lacks_it = [&](WriteId id) { return history.at(id) != nullptr && !history.at(id)->may_hold(value); };
+  const auto lacks_it = [&](WriteId id) {
+    return history.at(id) != nullptr && !history.at(id)->may_hold(value);
+  };
   return first->has(kCopies) && !sources.empty() && std::ranges::all_of(sources, lacks_it) ? first : nullptr;
 }
 

@@ -1,0 +1,6 @@
+"""Faults under transformers, peft, accelerate and Lightning, on tiny models that need no download.
+
+    culprit watch -- python -m library_cases [NAME...]
+
+They are written, run and judged as those in cases/ are.
+"""
