@@ -137,7 +137,7 @@ def nan_inside_a_replayed_graph():
     with capture(graph) as outputs:
         outputs.append(train(model, optimizer, x, y))
         outputs.extend(weight.grad for weight in model.parameters())
-    for size in (1, 1, 3e38):
+    for size in (1, 1, 3e38, 1, 1):
         x.copy_(batch().sign() * size)
         graph.replay()  # cause
         outputs[0].item()

@@ -157,7 +157,7 @@ def in_the_update():
     for step in range(LATE + 3):
         optimizer.zero_grad()
         optimizer.param_groups[0]["lr"] = 1e38 if step == LATE else 0.01
-        (model(batch()).sum() * 100).backward()
+        (model(batch()).mean() * (1000 if step == LATE else 1)).backward()
         optimizer.step()  # cause
 
 

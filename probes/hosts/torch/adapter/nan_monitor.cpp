@@ -232,9 +232,13 @@ void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool h
     const Write* write = host_.history().at(host_.last_write(gradient));
     if (!is_real(gradient) || (write != nullptr && std::isfinite(write->high))) continue;
     gradients_.push_back({weak_storage_of(gradient), gradient.scalar_type()});
-    if (!is_exact()) host_.tape.slot_for(gradient).needs_check = true;
+    if (is_exact()) continue;
+    host_.tape.slot_for(gradient).needs_check = true;
+    // That of an input may be gone before any update, and on the host it is cheap to read now.
+    if (gradient.is_cpu() && !host_.storages.of(gradient).is_gradient_of_weight)
+      read(gradient, /*only_nan=*/false);
   }
-  if (is_exact()) check_gradients();
+  is_exact() ? check_gradients() : heed_alarms();
 }
 
 /// No op has seen those that a collective or a compiled region wrote last.

@@ -43,8 +43,11 @@ std::vector<at::Tensor> Parameters::gradients() const {
   for (const auto& [handle, known] : known_) {
     const at::Tensor tensor = lock(known.tensor);
     if (!tensor.defined()) continue;
+    const std::size_t first = gradients.size();
     if (is_plain(tensor.grad())) gradients.push_back(tensor.grad());
     std::ranges::move(plain_parts_of(tensor.grad()), std::back_inserter(gradients));
+    for (const at::Tensor& gradient : std::span(gradients).subspan(first))
+      host_.storages.of(gradient).is_gradient_of_weight = known.is_module_parameter.value_or(true);
   }
   return gradients;
 }

@@ -61,11 +61,11 @@ void Sinks::note_call(const Call& call) {
   const bool reads_weight = std::ranges::any_of(call.operands, &Operand::is_parameter);
   if (model != nullptr && (reads_weight || call.schema->is_learning)) models_.insert(model);
   // Without modules, a forward is whatever computes with a weight and keeps the graph.
-  const bool is_forward = model != nullptr ? call.op().has(kLayer) && models_.count(model) != 0
-                                           : models_.empty() && reads_weight && !call.results.empty() &&
-                                                 call.results[0].requires_grad();
+  const bool is_forward = model != nullptr
+                              ? call.op().has(kLayer) && models_.count(model) != 0
+                              : reads_weight && !call.results.empty() && call.results[0].requires_grad();
   if (!is_forward) return;
-  last_model_ = model;
+  if (model != nullptr) last_model_ = model;
   ran_backward_ = false;
   if (inspected_) host_.debugger.emit(*std::exchange(inspected_, std::nullopt));
   // The same bad value may come again, as a sample of the data set does.
@@ -99,10 +99,14 @@ void Sinks::note_inspection(const Taint& taint, const Call& call) {
     return;
   }
   if (reader.model != nullptr) return;
-  // No loop can skip a step that a graph has taken whole.
+  // A graph may take a whole step. Only its weights tell that from one that a GradScaler has skipped.
   if (const auto& graph = host_.last_graph_replay;
-      graph && taint.origin->site.op == graph->op && taint.is_scalar) {
-    if (std::isnan(taint.value)) host_.debugger.emit(event_for(taint, Use::Final, Sink::Loss, reader));
+      graph && taint.is_scalar && taint.origin->site.op == graph->op) {
+    const auto is_spoiled = [](const at::Tensor& weight) {
+      return is_real(weight) && std::isnan(worst_value(weight));
+    };
+    if (std::ranges::any_of(host_.parameters.alive(), is_spoiled))
+      host_.debugger.emit(event_for(taint, Use::Final, Sink::Loss, reader));
     return;
   }
   const bool trains = taint.needs_gradient && (last_model_ == nullptr || is_training(last_model_));

@@ -17,6 +17,7 @@ class Storages {
     WriteId last_write = kNoWrite;
     std::int64_t slot = -1;  ///< On the tape.
     bool is_classified = false, is_parameter = false;
+    bool is_gradient_of_weight = false;
     bool is_shard = false;  ///< This rank's part of a parameter that is a wrapper, such as a DTensor.
     double initial = NAN;   ///< A parameter's largest magnitude when it was first measured.
   };

@@ -52,7 +52,9 @@ def load(path):
 
 
 def tensors_in(results):
-    return [results] if torch.is_tensor(results) else [t for r in results if hasattr(r, "__len__") for t in tensors_in(r)]
+    if isinstance(results, (list, tuple)):
+        return [tensor for result in results for tensor in tensors_in(result)]
+    return [results] if torch.is_tensor(results) else []
 
 
 def set_random_state(where, state):

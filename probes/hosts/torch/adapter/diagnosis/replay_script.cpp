@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/util/strides.h>
 
+#include <charconv>
 #include <numeric>
 
 #include "probes/core/secrets.h"
@@ -16,7 +17,9 @@ std::string python_list(c10::IntArrayRef numbers) { return c10::str(numbers); }
 
 std::string python_number(double number) {
   if (!std::isfinite(number)) return c10::str("float(\"", number, "\")");
-  return c10::str(c10::IValue(number));
+  std::array<char, 32> digits{};
+  const std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
 std::string python_device(c10::Device device) { return device.is_cpu() ? "\"cpu\"" : "DEVICE"; }
@@ -50,17 +53,13 @@ std::string with_only(std::string text, const auto& is_allowed) {
   return text;
 }
 
-/// "the backward of `log` in model.head, at train.py:31"
-std::string place_of(const Site& site) {
-  return c10::str(site.pass == "backward" ? "the backward of `" : "`", site.op, "`",
-                  site.module.empty() ? "" : " in ", site.module, ", at ", site.file, ":", site.line);
-}
-
+/// "the backward of `log` in model.head, at train.py:31, in step 7", and the line's text.
 std::string fault_at(TorchHost& host, const CallSite& call) {
   const Site site = host.describe(call);
   const std::size_t indent = std::min(site.source.find_first_not_of(" \t"), site.source.size());
-  return mask_secrets(
-      c10::str(place_of(site), ", in step ", call.step, "\n    ", site.source.substr(indent)));
+  return mask_secrets(c10::str(site.pass == "backward" ? "the backward of `" : "`", site.op, "`",
+                               site.module.empty() ? "" : " in ", site.module, ", at ", site.file, ":",
+                               site.line, ", in step ", call.step, "\n    ", site.source.substr(indent)));
 }
 
 }  // namespace
@@ -262,9 +261,16 @@ class ReplayScripts::Writer {
   void add_statement(Tape::Index place) {
     const auto& kernel = std::get<Tape::Kernel>(tape_.entries()[place]);
     std::string& script = repro_.script;
-    if (const CallSite* site = sites_[place]; site != nullptr && site != std::exchange(commented_, site)) {
-      const std::string comment = mask_secrets(place_of(host_.describe(*site)));
-      script += "# " + with_only(comment, [](unsigned char letter) { return letter >= ' '; }) + "\n";
+    if (const CallSite* call = sites_[place]) {
+      const Site site = host_.describe(*call);
+      const std::string comment =
+          c10::str(site.file, ":", site.line, site.module.empty() ? "" : ", in ", site.module,
+                   site.pass == "backward" ? ", backward of " + site.op : "");
+      if (comment != std::exchange(comment_, comment))
+        script += "# " +
+                  with_only(mask_secrets(comment), [](unsigned char letter) { return letter >= ' '; }) +
+                  "
+                  ";
     }
     if (kernel.generator.defined()) {
       const std::string key = key_for("random");
@@ -299,7 +305,8 @@ class ReplayScripts::Writer {
   std::map<Tape::Index, Input> inputs_;
   std::deque<Tape::Index> kernels_;
   std::map<Tape::Index, const CallSite*> sites_;  ///< Of the kernels.
-  const CallSite *site_ = nullptr, *commented_ = nullptr;
+  const CallSite* site_ = nullptr;
+  std::string comment_;
   std::map<Handle, std::string> names_;
   std::map<Tape::Index, Variable> variables_;
   int results_ = 0;
