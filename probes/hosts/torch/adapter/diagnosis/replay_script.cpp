@@ -268,9 +268,7 @@ class ReplayScripts::Writer {
                    site.pass == "backward" ? ", backward of " + site.op : "");
       if (comment != std::exchange(comment_, comment))
         script += "# " +
-                  with_only(mask_secrets(comment), [](unsigned char letter) { return letter >= ' '; }) +
-                  "
-                  ";
+                  with_only(mask_secrets(comment), [](unsigned char letter) { return letter >= ' '; }) + "\n";
     }
     if (kernel.generator.defined()) {
       const std::string key = key_for("random");
