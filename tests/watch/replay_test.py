@@ -10,7 +10,7 @@ from watching import ENVIRONMENT, HERE, PYTHON, watch
 
 LATE = verdicts.names_in(HERE / "cases/late.py")
 NAMES = [*LATE, "adam_epsilon_vanishes_in_half", "labels_shifted_twice", "attention_row_fully_masked"]
-# A later update is not taped, and the other two have no NaN and no assert.
+# A later update is not taped, and the next two have no NaN and no assert.
 WITHOUT_SCRIPT = {"in_the_update", "stale_graph_after_an_unobserved_update", "replays_that_leave_no_trace"}
 
 RUN_EACH = """

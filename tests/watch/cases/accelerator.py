@@ -9,6 +9,7 @@ from torch import nn
 
 from . import expects, healthy
 from .common import DEVICE, batch, loader, mlp, sgd, sim
+from .late import LATE, custom_kernel
 
 
 def labels():
@@ -151,3 +152,16 @@ def output_that_a_graph_has_overwritten():
     train(other, optimizers[1], batch(), labels())
     torch._C._set_storage_data_ptr_access_error_msg(other[0].weight.grad.untyped_storage()._cdata, "overwritten")
     train(model, optimizers[0], batch(), labels())
+
+
+@expects("non-finite", origin="unknown", cause={"step": LATE})
+def nan_whose_trail_a_custom_kernel_breaks():
+    """Nothing is left of the kernel's result, so the finding must not claim to know the op."""
+    model = mlp()
+    optimizer = sgd(model)
+    for step in range(LATE + 2):
+        optimizer.zero_grad()
+        with torch.no_grad():
+            shift = (custom_kernel(batch()) * 0 / (step != LATE)).mean()  # cause
+        (model(batch()).mean() + shift).backward()
+        optimizer.step()

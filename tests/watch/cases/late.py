@@ -24,6 +24,20 @@ def train(model, loss_at, optimizer=None):
         optimizer.step()
 
 
+@contextlib.contextmanager
+def unobserved():
+    torch.autograd._enable_record_function(False)
+    yield
+    torch.autograd._enable_record_function(True)
+
+
+def custom_kernel(x):
+    """Like an extension's, it fills a new tensor with no op to be seen."""
+    result = torch.empty_like(x)
+    with unobserved():
+        return result.copy_(x)
+
+
 @expects(RULE, origin="op", cause={"op": "log", "step": LATE})
 def in_the_middle_of_a_forward():
     first, second = mlp(6), mlp()
@@ -177,6 +191,13 @@ def in_running_statistics_alone():
     train(model, lambda fault: model(batch() * (1 + 1e20 * fault)).mean())  # cause
 
 
+@expects(RULE, cause={"op": "log", "step": LATE})
+def after_a_kernel_that_cannot_be_replayed():
+    """The graph has saved what the kernel gave."""
+    model = linear()
+    train(model, lambda fault: custom_kernel(model(batch()).abs() + 1 - 99 * fault).log().mean())  # cause
+
+
 @expects(RULE, harm="assert", cause={"op": "log", "step": LATE})
 def before_an_assert():
     model = mlp()
@@ -242,10 +263,3 @@ def replays_that_leave_no_trace():
     watched = run()
     with unobserved():
         assert all(map(torch.equal, watched, run()))
-
-
-@contextlib.contextmanager
-def unobserved():
-    torch.autograd._enable_record_function(False)
-    yield
-    torch.autograd._enable_record_function(True)

@@ -84,7 +84,8 @@ Schema read_schema(const c10::FunctionSchema& given) {
     const std::string& role = schema.arguments.emplace_back(argument.name());
     // In place, these only draw. Their other forms read probabilities or a mean.
     const bool may_draw = place == 0 && op.is_among("bernoulli cauchy geometric log_normal normal");
-    if (argument.is_out() || (may_draw ? is_written : !op.reads(place)) || is_received(op, role))
+    const bool is_output = argument.is_out() || (is_written && role == "noise");
+    if (is_output || (may_draw ? is_written : !op.reads(place)) || is_received(op, role))
       schema.unread |= std::uint64_t{1} << place;
     if (role.starts_with("running_") || std::ranges::count(kScratch, role) != 0)
       schema.scratch |= std::uint64_t{1} << place;

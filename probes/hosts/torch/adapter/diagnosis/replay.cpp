@@ -53,7 +53,7 @@ class RandomState {
 
 /// Whether its kernel would not assert, which would take the device, and so the job, down.
 bool is_safe(const Schema& schema, const torch::jit::Stack& stack, bool has_guesses) {
-  if (has_guesses && (schema.is_random || schema.op->is_among("repeat_interleave"))) return false;
+  if (has_guesses && schema.op->is_among("repeat_interleave bernoulli poisson normal")) return false;
   if (schema.op->is_among("masked_scatter")) {
     const at::Tensor mask = at::broadcast_tensors({stack[0].toTensor(), stack[1].toTensor()})[1];
     return mask.sum().item<std::int64_t>() <= stack[2].toTensor().numel();
@@ -216,6 +216,10 @@ class Replay {
     // cuDNN keeps the state of an RNN's dropout in a tensor, which has moved on since.
     const bool is_guess =
         reads_guesses(kernel) || (kernel.schema->is_random && std::ranges::any_of(inputs, &View::is_scratch));
+    const bool has_guessed_integers =
+        kernel.schema->op->has(kCopies) || std::ranges::any_of(inputs, [&](const View& view) {
+          return view.is_read && !c10::isFloatingType(view.dtype) && memory_[view.slot].is_guess;
+        });
     for (const View& view : inputs) {
       if (!view.is_written || memory_of(view).is_original) continue;
       memory_[view.slot].is_guess |= is_guess;
@@ -227,7 +231,8 @@ class Replay {
       // Later views are described by the strides that the result had.
       if (!has_run || !is_plain(made[i]) || !has_layout_of(made[i], results[i])) continue;
       memory.storage = made[i].storage();
-      memory.is_guess = is_guess;
+      // The places that an op picks among guessed values are valid ones all the same.
+      memory.is_guess = is_guess && (!c10::isIntegralType(results[i].dtype, false) || has_guessed_integers);
       memory.is_garbage = kernel.schema->op->has(kAllocates);
     }
   }
