@@ -65,7 +65,7 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
     {kMaskSecond, "masked_*"},
     {kCasts, "to to_copy type type_as float double half bfloat16 long int byte"},
     {kRounds, "round floor ceil trunc upsample_nearest*"},
-    {kBlends, "upsample_linear* upsample_bi* upsample_tri* *avg_pool*"},
+    {kBlends, "upsample_linear* upsample_bi* upsample_tri* *avg_pool* grid_sampler*"},
     {kAccumulates, "cumsum"},
 };
 

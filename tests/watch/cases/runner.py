@@ -57,7 +57,9 @@ def lines_of(program, marker=""):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--warm", action="store_true", help=f"train another model for {WARM_STEPS} steps before each case")
+    parser.add_argument(
+        "--warm", action="store_true", help=f"train another model for {WARM_STEPS} steps before each case"
+    )
     parser.add_argument("names", nargs="*", help="the cases to run; by default, all")
     options = parser.parse_args()
 

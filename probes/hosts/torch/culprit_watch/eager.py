@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import traceback
@@ -28,6 +29,12 @@ class Region(NamedTuple):
     called_at: places.Place | None
 
 
+def is_an_ops(error: BaseException) -> bool:
+    """A kernel has met a bad index, or the compiler an op that refuses its operands."""
+    is_index = isinstance(error, (RuntimeError, IndexError)) and re.search("out of (bounds|range)", str(error))
+    return bool(is_index) or type(error).__name__ == "TorchRuntimeError"
+
+
 def region_in(error: BaseException) -> Region | None:
     """The outermost call of a compiled function on the way to an error."""
     called_at = None
@@ -44,8 +51,9 @@ def region_in(error: BaseException) -> Region | None:
 
 def run_again(host: Any, errors: list[BaseException], explain: Function) -> None:
     """A forked child cannot use a GPU, so this is for the CPU alone."""
-    region = next(filter(None, map(region_in, errors)), None)
-    if region is None or host.has_found_error() or torch.cuda.is_initialized():
+    region = next(filter(None, map(region_in, filter(is_an_ops, errors))), None)
+    is_on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    if region is None or is_on_gpu or host.has_found_error():
         return
     with contextlib.suppress(OSError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python warns of a fork beside threads.

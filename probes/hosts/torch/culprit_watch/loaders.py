@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import numbers
 import operator
 from collections import UserDict, deque
 from collections.abc import Iterator, Mapping
@@ -37,10 +38,10 @@ class Making(NamedTuple):
 class Reading:
     """One iterator's way through a DataLoader."""
 
-    numbers = itertools.count(1)
+    counter = itertools.count(1)
 
     def __init__(self, given_at: Place | None = None) -> None:
-        self.number = next(Reading.numbers)
+        self.number = next(Reading.counter)
         self.given_at = given_at
         self.indices: dict[int, Any] = {}  # By task.
         self.makings: list[Making] = []
@@ -65,11 +66,17 @@ class Collator:
         return batch
 
     def keep(self, making: Making, samples: Any) -> None:
-        if making in self.reading.makings or (not making.is_sure and may_hold(samples, making)):
+        if making in self.reading.makings or not (making.is_sure or self.has_added(making.low, samples)):
             return
         self.reading.makings.append(making)
         if get_worker_info() is not None:
             records.write("making", making=json.dumps(making))
+
+    def has_added(self, value: float, samples: Any) -> bool:
+        if self.collate is default_collate or not isinstance(samples, list):
+            return False
+        # A bare number may be a key, by which the collator looks its sample up.
+        return not isinstance(samples[0], numbers.Number) and not may_hold(samples, value)
 
 
 def install(host: Any) -> None:
@@ -125,11 +132,11 @@ def install(host: Any) -> None:
     # That thread only copies batches, and its ops would queue behind the training thread's for our lock.
     @around(pin_memory, "_pin_memory_loop")
     def pin_batches(original: Function, *args: Any, **kwargs: Any) -> None:
-        torch.autograd._enable_record_function(False)
+        torch._C._autograd._enable_record_function(False)
         original(*args, **kwargs)
 
     hide_from_compiler(note, tensors_in, samples_of, reading_of, names.note_dataset, may_hold)
-    hide_from_compiler(Reading.__init__, Collator.__init__, Collator.__call__, Collator.keep)
+    hide_from_compiler(Reading.__init__, Collator.__init__, Collator.__call__, Collator.keep, Collator.has_added)
 
 
 def reading_of(iterator: Any) -> Reading:
@@ -157,15 +164,15 @@ def samples_of(dataset: Any, indices: Any) -> tuple[Any, list[int]]:
     return dataset, samples if all(abs(sample) < 2**63 for sample in samples) else []
 
 
-def may_hold(samples: Any, making: Making, depth: int = 6) -> bool:
-    """False only if every value of the samples has been seen, and none is the making's."""
+def may_hold(samples: Any, value: float, depth: int = 6) -> bool:
+    """False only if every value of the samples has been seen, and none is this one."""
     if isinstance(samples, (int, float)):
-        return samples == making.low
+        return samples == value
     if isinstance(samples, torch.Tensor) or type(samples).__module__ == "numpy":
-        return not getattr(samples, "is_cpu", True) or making.low in samples.reshape(-1).tolist()
+        return not getattr(samples, "is_cpu", True) or bool((samples == value).any())
     if isinstance(samples, (list, tuple, dict, UserDict)) and depth > 0:
         parts = samples.values() if isinstance(samples, Mapping) else samples
-        return any(may_hold(part, making, depth - 1) for part in parts)
+        return any(may_hold(part, value, depth - 1) for part in parts)
     return samples is not None  # A collator may turn text or a path into any value.
 
 

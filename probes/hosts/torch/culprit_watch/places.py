@@ -59,11 +59,12 @@ def package_at(place: tuple[str, int, int, int]) -> str:
 @functools.lru_cache(maxsize=256)
 def place_in(code: CodeType, file: str, offset: int, line: int) -> Place:
     """Equal code objects may come from different files."""
-    positions = getattr(code, "co_positions", tuple)()
-    _, last_line, begin, end = next(itertools.islice(positions, offset // 2, None), (None,) * 4)
-    is_known = begin is not None and end is not None
+    positions: Any = getattr(code, "co_positions", tuple)()
+    _, last_line, begin, end = next(itertools.islice(positions, offset // 2, None), (0, 0, None, None))
     file = file.encode(errors="replace").decode()
-    return Place(file, line, begin if is_known else -1, end if is_known and last_line == line else -1)
+    if begin is None or end is None:
+        return Place(file, line, -1, -1)
+    return Place(file, line, begin, end if last_line == line else -1)
 
 
 def caller() -> Caller | None:

@@ -93,10 +93,10 @@ def watch_rates() -> None:
 
     @around(torch.optim.lr_scheduler.LRScheduler, "__init__")
     def make_scheduler(original: Function, scheduler: Any, *args: Any, **kwargs: Any) -> None:
-        given = getattr(args[0] if args else kwargs.get("optimizer"), "defaults", {}).get("lr")
         original(scheduler, *args, **kwargs)
-        if isinstance(given, float):
-            note("schedule", given)
+        with contextlib.suppress(Exception):  # An optimizer's wrapper may have no defaults.
+            if isinstance(given := scheduler.optimizer.defaults["lr"], (int, float)):
+                note("schedule", given)
 
 
 def watch_backward_hooks() -> None:
