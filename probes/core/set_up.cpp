@@ -78,11 +78,15 @@ std::vector<Candidate> candidates_for(std::optional<Topic> topic, const CallSite
 }
 
 /// The layer that is wrong, or else the one in which the fault surfaced.
-Handle module_behind(Host& host, const Path& path, std::optional<Topic> topic, const Clues& clues) {
+Handle module_behind(Host& host, const History& history, const Path& path, std::optional<Topic> topic,
+                     const Clues& clues) {
   if (is_of_a_layer(topic) && clues.layer) return host.module_at(clues.layer->module);
   if (path.cause.module != nullptr) return path.cause.module;
   if (path.symptom.module != nullptr) return path.symptom.module;
-  return host.module_at(clues.tensor.substr(0, clues.tensor.rfind('.')));
+  if (const Handle owner = host.module_at(clues.tensor.substr(0, clues.tensor.rfind('.')))) return owner;
+  const Write* last =
+      history.last_before(history.now(), [](const Write& write) { return write.site.model != nullptr; });
+  return last != nullptr ? last->site.model : nullptr;
 }
 
 /// Only the place changes, so the wording still knows what happened, and when.
@@ -108,7 +112,8 @@ void blame_set_up(Host& host, const History& history, const Path& path, Incident
   const double number = (topic == Topic::Tokens ? clues.value : clues.lr).value_or(NAN);
   for (const auto& [what, label, is_last_resort] : candidates_for(topic, cause)) {
     if (!is_inside || (is_last_resort && !has_no_line)) continue;
-    const std::optional<SetUpCall> call = host.set_up(what, module_behind(host, path, topic, clues), number);
+    const std::optional<SetUpCall> call =
+        host.set_up(what, module_behind(host, history, path, topic, clues), number);
     if (!call || call->site.line == nullptr || !host.driver_of(call->site).empty()) continue;
     move_cause(host, call->site, label, found);
     packages.push_back(call->package);
@@ -139,7 +144,13 @@ void advise_for_library(const Incident& found, Wording& wording) {
     if (!size) return;
     advice.replace(place, hole.size(), text_of(size));
   }
-  if (!advice.empty()) wording.remedies.insert(wording.remedies.begin(), {advice});
+  if (advice.empty()) return;
+  // For these the library knows why, and what a rule can say of the bare op would only mislead.
+  if (topic == Topic::Tokens || topic == Topic::Positions || topic == Topic::IgnoredLabels ||
+      topic == Topic::Checkpointing) {
+    wording.remedies.clear();
+  }
+  wording.remedies.insert(wording.remedies.begin(), {advice});
 }
 
 }  // namespace culprit::probes

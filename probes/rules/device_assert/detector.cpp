@@ -41,9 +41,12 @@ class Listener : public Detector {
   void add_making(const OutOfBounds& event, Evidence& evidence) const {
     if (event.by_collator) evidence.by_collator = true;
     const Write* made = history.at(event.made);
-    if (event.maker && event.site.op != nullptr && event.site.op->has(kLooksUp) && event.value > 0 &&
-        (made != nullptr ? counts_places(*made)
-                         : event.maker->op != nullptr && event.maker->op->has(kCounts))) {
+    const bool is_count = made != nullptr ? counts_places(*made)
+                                          : event.maker && event.maker->op && event.maker->op->has(kCounts);
+    // Outside a table, a count may as well run over the batch.
+    if (is_count && event.value > 0 && event.site.op != nullptr &&
+        (event.site.op->has(kLooksUp) ||
+         (event.site.module != nullptr && event.longest_sample && event.longest_sample()))) {
       evidence.counts_places = true;
     }
     if (made == nullptr) return;
@@ -69,16 +72,19 @@ class Listener : public Detector {
   std::optional<Topic> topic_of(const OutOfBounds& event, const Evidence& evidence) {
     // A table with fewer rows holds kinds of segment, say.
     constexpr std::int64_t kSmallestVocabulary = 16;
-    if (!evidence.layer || (event.maker && event.maker->library == nullptr)) return std::nullopt;
+    if (event.maker && event.maker->library == nullptr) return std::nullopt;
     if (evidence.counts_places) return Topic::Positions;
+    if (!evidence.layer) return std::nullopt;
     if (host.set_up(SetUp::Tokens, nullptr, event.value)) return Topic::Tokens;
-    if (!is_layer_at_fault(evidence)) return std::nullopt;
+    // Where the data cannot be looked through, a slip would hardly come twice in a batch, or in the first.
+    const bool is_common = event.in_batch > 1 || event.site.step == 0;
+    if ((event.maker && !event.by_collator) || !is_layer_at_fault(evidence, is_common)) return std::nullopt;
     const auto is_vocabulary = [&](Handle module) {
       const std::optional<std::int64_t> rows = host.module_size(module, "num_embeddings");
       return rows == evidence.layer->size && rows >= kSmallestVocabulary;
     };
     if (event.bounds.kind != Bounds::Kind::Class)
-      return !event.maker && is_vocabulary(event.site.module) ? Topic::Tokens : Topic::LayerSize;
+      return is_vocabulary(event.site.module) ? Topic::Tokens : Topic::LayerSize;
     const Write* table = history.find_ancestor(event.first_operand, [&](const Write& write) {
       return write.has(kLooksUp) && is_vocabulary(write.site.module);
     });

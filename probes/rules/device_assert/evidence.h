@@ -68,7 +68,7 @@ struct Evidence : SampleEvidence {
 };
 
 /// Whether the value looks like a real class or token, and not like a slip or a mark for "no label".
-bool is_layer_at_fault(const Evidence& evidence);
+bool is_layer_at_fault(const Evidence& evidence, bool is_common);
 
 Wording explain(const Fault<Evidence>& fault);
 

@@ -228,9 +228,10 @@ Wording explain_trap(const Fault<Evidence>& fault) {
 
 }  // namespace
 
-bool is_layer_at_fault(const Evidence& evidence) {
-  const bool is_slip = evidence.offenders == 1 && evidence.samples > 1;
-  return layer_looks_small(evidence) && !is_slip && !marks_void(evidence) && !counts_from_one(evidence);
+bool is_layer_at_fault(const Evidence& evidence, bool is_common) {
+  if (marks_void(evidence) || counts_from_one(evidence)) return false;
+  if (!evidence.offenders) return layer_looks_small(evidence) || is_common;
+  return layer_looks_small(evidence) && (evidence.offenders > 1 || evidence.samples == 1);
 }
 
 Wording explain(const Fault<Evidence>& fault) {

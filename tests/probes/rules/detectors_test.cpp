@@ -20,7 +20,7 @@ TEST_CASE("leaf-inplace names the leaf, once for a line in a loop") {
   host.debugger.emit(write);
   const std::vector<Finding> findings = host.finish();
   REQUIRE(findings.size() == 1);
-  CHECK(findings[0].evidence == Json{{"tensor", "head.bias"}, {"view", true}});
+  CHECK(findings[0].evidence == Json{{"tensor", "head.bias"}, {"view", true}, {"in_forward", false}});
 }
 
 TEST_CASE("a fault beneath a library's loop is laid at the line that built the model") {

@@ -1,4 +1,4 @@
-"""Faults under transformers, peft, accelerate and Lightning, on tiny models that need no download.
+"""Faults under transformers, peft, accelerate, Lightning and torchvision, on tiny models that need no download.
 
     culprit watch -- python -m library_cases [NAME...]
 

@@ -1,5 +1,5 @@
 from cases.runner import main
 
-from . import accelerated, lightning_loops, trainers  # noqa: F401
+from . import accelerated, lightning_loops, trainers, transforms  # noqa: F401
 
 main()

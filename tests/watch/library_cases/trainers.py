@@ -10,9 +10,12 @@ from transformers import (
     BertConfig,
     BertForSequenceClassification,
     DataCollatorForLanguageModeling,
+    DataCollatorWithPadding,
     GPT2Config,
     GPT2LMHeadModel,
     PreTrainedTokenizerFast,
+    RobertaConfig,
+    RobertaForSequenceClassification,
     Trainer,
     TrainingArguments,
 )
@@ -92,6 +95,23 @@ def sample_longer_than_the_positions_of_an_encoder():
     data = reviews([0, 1] * 4)
     data[5]["input_ids"] = [1] * 41
     train(Trainer(model, arguments(1), train_dataset=data))
+
+
+@expects("device-assert", library="transformers", topic="positions", sample=5)
+def long_sample_among_padded_ones():
+    model = RobertaForSequenceClassification(RobertaConfig(**BERT, max_position_embeddings=34))  # cause
+    tokenizer = word_tokenizer()
+    tokenizer.pad_token = "w1"
+    data = [{"input_ids": [5] * (40 if i == 5 else 6 + i % 3), "label": i % 2} for i in range(12)]
+    train(Trainer(model, arguments(), train_dataset=data, data_collator=DataCollatorWithPadding(tokenizer)))
+
+
+@expects("no-grad-path", cut="frozen")
+def whole_model_frozen():
+    model = GPT2LMHeadModel(GPT2Config(**GPT))  # cause
+    for parameter in model.parameters():
+        parameter.requires_grad = False
+    train(Trainer(model, arguments(), train_dataset=texts(*[8] * 8)))
 
 
 @expects("non-finite", library="transformers", topic="ignored-labels", sample=3)

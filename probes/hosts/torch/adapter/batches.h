@@ -47,6 +47,7 @@ class Batches {
   /// The write of the latest batch that some values came from.
   const Write* behind(WriteId values) const;
 
+  const std::deque<Batch>& recent() const { return recent_; }
   /// The site of the latest batch, if a library's loop fetched it.
   std::optional<CallSite> last_driven() const;
 

@@ -9,7 +9,7 @@ import site
 import sys
 import sysconfig
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 

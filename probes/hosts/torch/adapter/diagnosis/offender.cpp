@@ -74,7 +74,7 @@ void report(TorchHost& host, Offender offender) {
       event.source = (has_loader ? trail.loaded : first)->site;
     }
   }
-  event.longest_sample = [&] { return Sequences(host, event.site).longest(event.bounds.high + 1); };
+  event.longest_sample = [&] { return longest_sample(host, event.site, event.bounds.high + 1); };
   if (offender.call != nullptr) {
     host.repro = host.scripts.leading_to(*offender.call, offender.values, event.bounds);
     std::ranges::copy(named_operands(*offender.call), std::back_inserter(host.repro.tensors));

@@ -118,8 +118,7 @@ void Refusals::explain_refusal(OpRefused refusal, const std::string& message) {
   } else {
     refusal.reason = message.substr(0, message.find('\n'));
     refusal.objection = objection_in(message);
-    if (says(message, "must match the"))
-      refusal.too_long = Sequences(host_, refusal.site).too_long_for(refusal);
+    if (says(message, "must match the")) refusal.too_long = find_too_long(host_, refusal);
     debugger.emit(refusal);
   }
 }
