@@ -158,6 +158,7 @@ bool History::descends_from(WriteId write, WriteId ancestor) const {
 }
 
 bool History::has_run_again(const CallSite& forward) const {
+  if (forward.has(kCompiled)) return true;  // Its kernels leave no writes that could deny it.
   const auto is_rerun = [&](const Write& write) {
     const CallSite& site = write.site;
     return site.tick > forward.tick && site.pass == Pass::Forward && write.needs_gradient &&

@@ -53,7 +53,8 @@ Wording explain(const Fault<Evidence>& fault) {
         "retain_graph=True is no cure: the graph would grow with every step, and hold outdated weights");
     wording.advise(fault.evidence.only_graph
                        ? "compute it anew in each step, since the layers that made it learn only through it"
-                       : "detach what is carried between steps, as in `state = state.detach()`",
+                       : "detach what is carried between steps, as in `state = state.detach()`, or compute "
+                         "it anew in each step",
                    {change::DetachCarriedState{.may_detach = !fault.evidence.only_graph}});
     return wording;
   }
@@ -71,6 +72,8 @@ Wording explain(const Fault<Evidence>& fault) {
   wording.advise("", {change::DetachBetweenRounds{change::At::Symptom}, change::DetachForFirstLoss{}});
   wording.advise("add the losses and call backward() once, or pass retain_graph=True to the first call",
                  {change::RetainGraph{}});
+  wording.advise(
+      "if one of the losses must not train the shared part, as a critic's must not, detach() its input");
   return wording;
 }
 
