@@ -2,6 +2,7 @@
 
 import functools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cases import verdicts
@@ -11,9 +12,14 @@ RUNS = [(device, state) for device in ("cpu", "sim") for state in ("cold", "warm
 
 
 @functools.cache
-def run(device, state, *names):
-    flags = ["--warm"] if state == "warm" else []
-    return watch("--", PYTHON, "-m", "cases", *flags, *names, env={"CULPRIT_TEST_DEVICE": device})
+def start(device, state, *names):
+    """A future keeps a failure too, which every case would otherwise meet again in a run of its own."""
+    words = ["--", PYTHON, "-m", "cases", *(["--warm"] if state == "warm" else []), *names]
+    return ThreadPoolExecutor().submit(watch, *words, env={"CULPRIT_TEST_DEVICE": device})
+
+
+def run(*arguments):
+    return start(*arguments).result()
 
 
 def cases_of(outcome):

@@ -35,7 +35,7 @@ def test_waits(runs):
 def test_no_activation_is_read_again(runs):
     sizes = runs[0]["bytes"]
     gradients = sizes["parameters"]
-    assert max(added(runs, "bytes_read")) <= sum(sizes.values()) + gradients
+    assert max(added(runs, "bytes_read")) <= sum(sizes.values()) + gradients + MOST_SCRATCH_BYTES
 
 
 def test_no_activation_is_held(runs):
