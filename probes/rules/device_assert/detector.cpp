@@ -50,6 +50,8 @@ class Listener : public Detector {
       evidence.counts_places = true;
     }
     if (made == nullptr) return;
+    if (made->has(kCopies | kSelects) && made->site.model != nullptr && made->site.step < event.site.step)
+      evidence.kept = true;
     if (made->has(kAdds | kMultiplies) && !std::isnan(made->scalar)) evidence.scalar = made->scalar;
     for (const WriteId id : history.sources_of(*made)) {
       const Write* source = history.at(id);

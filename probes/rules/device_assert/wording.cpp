@@ -49,6 +49,11 @@ void advise_enlarging(const Fault<Evidence>& fault, const std::string& condition
     const std::string advice = fmt::format("if there are {0} classes, pass num_classes={0}", classes);
     return wording.advise(advice, {change::SetArgument{advice, At::Symptom, "num_classes", classes, 1}});
   }
+  if (evidence.checks == Checks::Index && fault.symptom.module.empty() &&
+      !op_at(fault.symptom).has(kLooksUp)) {
+    return wording.advise(condition + "lengthen the axis that " + quoted_op(fault.symptom, "the op") +
+                          " indexes; for a one-hot target, that is the number of classes");
+  }
   wording.advise(condition + (evidence.checks == Checks::Class
                                   ? "give the last layer one output for each class"
                                   : "enlarge " + first_of({fault.symptom.module, "the table"})));
@@ -73,6 +78,9 @@ void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
                                              {"cross_entropy", "nll_loss", "CrossEntropyLoss", "NLLLoss"},
                                              {"ignore_index"},
                                              value}});
+    wording.advise("otherwise " + correct);
+  } else if (evidence.checks == Checks::Index && evidence.value == 255 && is_far_out(evidence)) {
+    wording.advise("if 255 means \"no label\", give those places a valid index, and mask them in the result");
     wording.advise("otherwise " + correct);
   } else if (layer_looks_small(evidence)) {
     advise_enlarging(fault, fmt::format("if {} is a real {}, ", value, noun(evidence)), wording);
@@ -146,7 +154,10 @@ void advise_on_arithmetic(const Fault<Evidence>& fault, Wording& wording) {
 void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
   const Op& op = op_at(fault.cause);
-  if (evidence.counts_places == true) {
+  if (evidence.kept == true) {
+    wording.note("the model has kept these indices from an earlier step, whose input had another size");
+    wording.advise("switch off the cache that holds them, or clear it whenever the input changes");
+  } else if (evidence.counts_places == true) {
     wording.note("the index is a position, so " + first_of({evidence.sample_text(), "the sequence"}) +
                  " is longer than the table" + phrase(" of {}", evidence.size) + " allows");
     wording.advise("truncate or split the sequences that are too long");

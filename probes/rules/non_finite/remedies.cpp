@@ -14,6 +14,12 @@ std::size_t half_operands(const Evidence& evidence) {
 bool in_half(const Evidence& evidence) { return evidence.dtype == "float16" || half_operands(evidence) > 0; }
 bool is_nan(const Evidence& evidence) { return std::isnan(evidence.born.value_or(0)); }
 
+bool is_all_negative(const Evidence& evidence) {
+  if (evidence.operands.empty()) return false;
+  const NanTrace::Operand& input = evidence.operands[0];
+  return input.max.value_or(1) <= 0 && input.min.value_or(0) < input.max;
+}
+
 /// A small number whose reciprocal the type can still hold.
 std::string epsilon(const Evidence& evidence) { return in_half(evidence) ? "1e-4" : "1e-8"; }
 
@@ -164,6 +170,9 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
     wording.advise(
         "a mean over no targets is 0/0: skip a batch whose targets are all ignored, or use reduction='sum'",
         {change::SkipBatchWithoutTargets{}});
+  } else if (op.domain == Domain::Logarithm && cause.pass == "forward" && is_all_negative(evidence)) {
+    wording.note("every value of its input is negative, so a clamp would leave nothing to learn from");
+    wording.advise("if they are logarithms already, as from log_softmax, take the logarithm only once");
   } else {
     Changes changes{change::UseStableForm{},
                     change::SetArgument{"set eps=1e-4 on {}; this changes its result for tiny inputs",

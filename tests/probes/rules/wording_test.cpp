@@ -144,6 +144,16 @@ TEST_CASE("advice does not end the learning") {
              has_text("clone") && !has_text("no_grad"));
 }
 
+TEST_CASE("a logarithm of values that are all negative is not clamped") {
+  const auto advice_for = [](const char* range) {
+    const std::string evidence =
+        std::string(R"({"origin": "op", "born": "nan", "operands": [)") + range + "]}";
+    return advice(worded("non-finite", evidence.c_str(), "log"));
+  };
+  CHECK(advice_for(R"({"min": -3, "max": 0.5})").find("clamp_min") != std::string::npos);
+  CHECK(advice_for(R"({"min": -3, "max": -0.2})").find("clamp_min") == std::string::npos);
+}
+
 TEST_CASE("advice for a value that an op made says why it is what it is") {
   const auto advice_for = [](const char* op, const char* value = "40") {
     Incident given = incident("device-assert", R"({"checks": "class", "origin": "op", "size": 4})", op);

@@ -97,6 +97,32 @@ def raw_scores_into_bce():
     F.binary_cross_entropy(scores.view(-1), torch.ones(8, device=DEVICE))  # symptom
 
 
+@expects(RULE, origin="data", value=255, sample=22)
+def void_pixel_through_a_clamp_into_a_one_hot_target():
+    masks = torch.randint(4, (32, 6))
+    masks[22, 1] = 255
+    for (y,) in loader(masks):  # cause
+        torch.zeros(8, 4, 6, device=DEVICE).scatter_(1, y.to(DEVICE).relu().unsqueeze(1), 1.0)  # symptom
+
+
+@expects(RULE, origin="op", kept=True, size=7)
+def edges_cached_for_a_larger_graph():
+    class Cached(nn.Linear):
+        edges = None
+
+        def forward(self, x, edges):
+            if self.edges is None:
+                self.edges = edges.clone()  # cause
+            return super().forward(x).index_select(0, self.edges)  # symptom
+
+    model = Cached(6, 2).to(DEVICE)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for nodes in (12, 12, 7):
+        optimizer.zero_grad()
+        model(torch.randn(nodes, 6).to(DEVICE), torch.arange(nodes).to(DEVICE)).sum().backward()
+        optimizer.step()
+
+
 @healthy
 def indices_that_only_look_wrong():
     F.cross_entropy(batch(), torch.full((8,), -100).index_fill_(0, torch.tensor([0]), 1).to(DEVICE))

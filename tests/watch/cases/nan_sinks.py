@@ -127,3 +127,11 @@ def transcript_longer_than_its_frames():
     for x, y in loader(torch.randn(40, 5, 6), texts, shuffle=True):
         scores = model(x.to(DEVICE)).transpose(0, 1).log_softmax(2)
         F.ctc_loss(scores, y.to(DEVICE), [5] * 8, [4] * 8).backward()  # cause
+
+
+@expects(RULE, origin="op", sample=None)
+def weight_looked_up_in_a_schedule():
+    model, signal = linear(1), torch.linspace(1, 0, 50)
+    ratio = signal[torch.tensor([3, 49])].to(DEVICE)
+    weights = ratio.clamp(max=5) / ratio  # cause
+    (model(batch()[:2]).squeeze(1) * weights).mean().backward()

@@ -121,6 +121,13 @@ const Batch* Batches::of(const Write* write) const {
   return found != recent_.end() ? &*found : nullptr;
 }
 
+bool Batches::holds_samples(const Batch& batch) const {
+  return !batch.whole || std::ranges::any_of(recent_, [&](const Batch& other) {
+    const Write* write = other.parts.empty() ? nullptr : host_.history().at(other.parts[0].write);
+    return other.samples == batch.samples && write != nullptr && write->rank > 1;
+  });
+}
+
 const Write* Batches::behind(WriteId values) const {
   const auto oldest = std::ranges::find_if(recent_, [](const Batch& batch) { return !batch.parts.empty(); });
   if (oldest == recent_.end()) return nullptr;

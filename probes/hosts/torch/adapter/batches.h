@@ -51,6 +51,9 @@ class Batches {
   /// The site of the latest batch, if a library's loop fetched it.
   std::optional<CallSite> last_driven() const;
 
+  /// False for numbers that were only looked up in a table, such as a noise schedule.
+  bool holds_samples(const Batch& batch) const;
+
   /// The sample at an element of a tensor whose first axis is the batch's.
   static std::optional<Datum> sample_at(const Batch& batch, c10::IntArrayRef shape, std::int64_t flat);
   /// An element of the batch's own tensor, with its value and, where that can be found, its whole column.

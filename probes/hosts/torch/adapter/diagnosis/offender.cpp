@@ -55,7 +55,13 @@ void report(TorchHost& host, Offender offender) {
   const ValueTrail trail = trail_of(host.history(), event.value, offender.write);
   const Write* loaded = trail.loaded != nullptr ? trail.loaded : host.batches.behind(offender.write);
   event.datum = find_datum(host, offender, loaded, trail.loaded != nullptr);
-  if (const Write* first = trail.first) {
+  // The data that it came from was right for an earlier step, and a model has kept it since.
+  if (const Write* kept = trail.in_model;
+      kept != nullptr && kept != trail.first && kept->site.step < event.site.step) {
+    event.maker = kept->site;
+    event.made = kept->id;
+    event.datum.reset();
+  } else if (const Write* first = trail.first) {
     const bool is_before_loop =
         first->site.model == nullptr && first->site.tick == 0 && first->change != Change::Loaded;
     if (!event.datum && is_before_loop && offender.slice && !event.place.empty())

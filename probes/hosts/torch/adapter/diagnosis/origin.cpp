@@ -87,7 +87,7 @@ std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Ten
       origin->repro.tensors.push_back({name, tensor.to(at::kCPU, /*non_blocking=*/false, /*copy=*/true)});
   }
   if (const Batch* batch = host.batches.of(host.batches.behind(host.last_write(result)))) {
-    origin->datum = sample_behind(*batch, call, result);
+    if (host.batches.holds_samples(*batch)) origin->datum = sample_behind(*batch, call, result);
     if (host.saves_repros) std::ranges::copy(batch->held(), std::back_inserter(origin->repro.tensors));
   }
   return origin;

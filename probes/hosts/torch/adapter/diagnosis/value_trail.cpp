@@ -29,7 +29,10 @@ const Write* copied_from(const History& history, const Write& write, const Write
     return made != nullptr && made->site.has(kFetching) ? made : nullptr;
   }
   const bool adds_nothing = write.has(kAdds) && !write.has(kNegates) && write.scalar == 0;
-  const bool keeps = adds_nothing || (write.has(kRounds) && write.site.has(kFetching)) ||
+  // On whole numbers, a clamp or a maximum passes on what its input held.
+  const bool bounds =
+      !write.is_floating && write.has(kStaysInRange) && !write.has(kNegates) && write.sources == 1;
+  const bool keeps = adds_nothing || bounds || (write.has(kRounds) && write.site.has(kFetching)) ||
                      (write.has(kBlends) && survives_blend(history, write, result, value));
   if (!keeps && !write.has(kCopies | kSelects)) return nullptr;
   for (const WriteId source : history.sources_of(write)) {
@@ -46,6 +49,10 @@ ValueTrail trail_of(const History& history, double value, WriteId last) {
   const Write* result = last_to_hold(history, value, last);
   for (const Write* write = result; write != nullptr; write = copied_from(history, *write, *result, value)) {
     trail.second = std::exchange(trail.first, write);
+    if (write->site.model != nullptr && write->site.pass == Pass::Forward &&
+        (trail.in_model == nullptr || write->site.step < trail.in_model->site.step)) {
+      trail.in_model = write;
+    }
     if (write->change == Change::Loaded && trail.loaded == nullptr) trail.loaded = write;
   }
   return trail;
