@@ -3,7 +3,7 @@
 namespace culprit::probes {
 
 std::span<const TorchSource> torch_sources() {
-  static constexpr TorchSource kSources[] = {
+  static const TorchSource kSources[] = {
 #include "table.inc"
   };
   return kSources;

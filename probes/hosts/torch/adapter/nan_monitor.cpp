@@ -182,7 +182,7 @@ void NanMonitor::note_batch(const Batch& batch, const std::vector<NamedTensor>& 
   if (host_.taints.has_stopped()) return;
   ++batches_;
   if (std::ssize(unchecked_batches_) == kMostBatches) unchecked_batches_.erase(unchecked_batches_.begin());
-  UncheckedBatch& unchecked = unchecked_batches_.emplace_back(batch);
+  UncheckedBatch& unchecked = unchecked_batches_.emplace_back(UncheckedBatch{batch});
   for (const NamedTensor& named : tensors) {
     if (!is_real(named.tensor)) continue;
     if (is_exact() || host_.taints.of(storage_of(named.tensor)) != nullptr) {

@@ -163,7 +163,7 @@ at::Tensor extremes_of(const at::Tensor& tensor) {
   at::Tensor values = without_repeats(tensor);
   // aminmax would first copy what is not in row-major order.
   if (values.is_non_overlapping_and_dense()) values = values.as_strided({values.numel()}, {1});
-  const at::Tensor extremes = values.new_empty({2});
+  at::Tensor extremes = values.new_empty({2});
   at::Tensor low = extremes[0], high = extremes[1];
   at::aminmax_out(low, high, values);
   return extremes;

@@ -61,6 +61,15 @@ bool is_safe(const Schema& schema, const torch::jit::Stack& stack, bool has_gues
   return are_met(demands_of(schema.assertion, Arguments(stack.data(), stack.size())));
 }
 
+/// The program has had each kernel's warnings already.
+class Silence final : public c10::WarningHandler {
+ public:
+  void process(const c10::Warning& /*warning*/) override {}
+
+ private:
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
 class Replay {
  public:
   enum class Purpose : std::uint8_t {
@@ -376,6 +385,7 @@ c10::Storage first_values_of(TorchHost& host, const Tape& tape, const Tape::Slot
 
 bool replay(TorchHost& host, const Tape& tape) {
   const Unobserved unobserved;
+  Silence silence;
   std::vector<c10::Stream> streams;
   for (const Slot& slot : tape.slots()) {
     if (slot.stream.device().is_cpu() || std::ranges::count(streams, slot.stream) != 0) continue;

@@ -243,7 +243,8 @@ class ReplayScripts::Writer {
       for (std::string& tensor : tensors) tensor = text_of(*view++);
       std::string text = c10::Join(", ", tensors);
       if (argument.is_value()) text = python_value(tape_.value_of(argument), declared->real_type());
-      if (argument.kind == Kind::Tensors || argument.kind == Kind::OptionalTensors) text = "[" + text + "]";
+      if (argument.kind == Kind::Tensors || argument.kind == Kind::OptionalTensors)
+        text = c10::str("[", text, "]");
       const std::optional<c10::IValue>& usual = declared->default_value();
       const bool is_usual = usual && text == python_value(*usual, declared->real_type());
       names_the_rest |= is_usual || declared->kwarg_only();
