@@ -222,9 +222,10 @@ def test_a_fork_can_use_the_device_only_if_it_was_untouched():
         for use in (lambda: ones(1), inherited[0].exp, inherited[0].cpu, torch.ones(1).pin_memory):
             with pytest.raises(RuntimeError, match="forked subprocess"):
                 use()
-        inherited.clear()
+        del inherited[0]
 
     assert status_of_fork(child) == 0
+    assert status_of_fork(inherited.pop) == -signal.SIGABRT
 
 
 @forked
