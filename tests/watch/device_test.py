@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import faulthandler
 import functools
 import io
 import math
@@ -225,6 +226,7 @@ def test_a_fork_can_use_the_device_only_if_it_was_untouched():
         del inherited[0]
 
     assert status_of_fork(child) == 0
+    faulthandler.disable()
     assert status_of_fork(inherited.pop) == -signal.SIGABRT
 
 
