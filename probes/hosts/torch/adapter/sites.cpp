@@ -57,6 +57,8 @@ Sites::Code& Sites::code_of(PyCodeObject* object) {
   const std::u32string function = text_of(object->co_name);
   code.calls_module = function == U"_wrapped_call_impl";
   code.is_forward = function == U"forward" && object->co_argcount > 0;
+  code.passes_calls_on = function == U"__torch_function__" || function == U"handle_torch_function" ||
+                         (code.author == Author::Framework && code.file.ends_with(U"/torch/_tensor.py"));
   code.enters_compiler = code.file.ends_with(U"/torch/_dynamo/eval_frame.py");
   for (const auto& [part, mark] : kMarkedFiles) {
     if (code.author != Author::User && code.file.find(part) != std::u32string::npos) code.marks |= mark;
@@ -108,7 +110,7 @@ CallSite Sites::current() {
     if (frame.code == nullptr) continue;
     Code& code = code_of(frame.code);
     site.marks |= code.marks & wanted;
-    wanted &= ~kOnlyIfInnermost;
+    if (!code.passes_calls_on) wanted &= ~kOnlyIfInnermost;
     if ((code.marks & kCompiled) != 0 || (code.enters_compiler && site.has(kCompiled))) {
       site.line = site.library = nullptr;  // What lay beneath was generated code.
       site.module = site.model = site.entry = nullptr;

@@ -65,6 +65,7 @@ class Sites {
     std::u32string file;
     Author author = Author::User;
     bool calls_module = false, is_forward = false, enters_compiler = false;
+    bool passes_calls_on = false;  ///< It stands between an op and its caller, as a default device does.
     std::uint16_t marks = 0;
     ska::flat_hash_map<int, const Line*> lines;
   };

@@ -139,6 +139,9 @@ def watch_children(explain: Function, finish: Function) -> None:
             except Exception as error:
                 finish(error)
                 raise
+            except SystemExit:
+                finish(None)
+                raise
             finish(None)
 
         original(run_and_finish, *args)
