@@ -87,6 +87,8 @@ struct Write {
   /// Whether an op with any of these traits made it.
   bool has(Traits traits) const { return op != nullptr && op->has(traits); }
   bool is_in_place() const { return change == Change::Overwritten || change == Change::PartlyWritten; }
+  /// Whether it was measured, and holds no NaN or infinity.
+  bool is_known_finite() const { return high < HUGE_VAL; }
   bool may_hold(double value) const { return !(value < low || value > high); }
 };
 

@@ -10,8 +10,12 @@ from watching import ENVIRONMENT, HERE, PYTHON, watch
 
 LATE = verdicts.names_in(HERE / "cases/late.py")
 NAMES = [*LATE, "adam_epsilon_vanishes_in_half", "labels_shifted_twice", "attention_row_fully_masked"]
-# A later update is not taped, and the next two have no NaN and no assert.
-WITHOUT_SCRIPT = {"in_the_update", "stale_graph_after_an_unobserved_update", "replays_that_leave_no_trace"}
+WITHOUT_SCRIPT = {
+    "in_the_update",  # A later update is not taped.
+    "stale_graph_after_an_unobserved_update",  # These have no NaN that does harm, and no assert.
+    "replays_that_leave_no_trace",
+    "scaler_under_a_default_device",
+}
 
 RUN_EACH = """
 import contextlib, io, json, runpy, sys

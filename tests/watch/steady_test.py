@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from watching import ENVIRONMENT, HERE, PYTHON, watch
 
-MOST_LAUNCHES, MOST_WAITS, MOST_SCRATCH_BYTES = 20, 2, 16 * 1024
+MOST_LAUNCHES, MOST_SCRATCH_BYTES = 20, 16 * 1024
 
 
 @pytest.fixture(scope="module", params=["resnet", "gpt"])
@@ -28,8 +28,8 @@ def test_launches(runs):
     assert min(added(runs, "launches")) > 0, "a step went unchecked"
 
 
-def test_waits(runs):
-    assert max(added(runs, "waits")) <= MOST_WAITS
+def test_a_step_waits_once_and_shares_the_programs_own_wait(runs):
+    assert {step["waits"] for step in runs[1]["steps"]} == {1}
 
 
 def test_no_activation_is_read_again(runs):

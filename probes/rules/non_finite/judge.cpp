@@ -34,6 +34,7 @@ class NanJudge : public Detector {
     follow_up();
     if (state_ == NanState::Suspect && was_inspected_ && were_gradients_cleared()) settle(true);
     ++backwards_pending_;
+    latest_gradient_.reset();
     if (state_ != NanState::Suspect) return;
     is_in_gradients_ |= std::ranges::any_of(backward.roots, [&](const TensorInfo& root) {
       return history.descends_from(root.write(), suspect_.write);
@@ -41,11 +42,10 @@ class NanJudge : public Detector {
   }
 
   void on(const GradientsAccumulated& event) {
-    if (state_ != NanState::Suspect || !is_in_gradients_ || witness_ != nullptr || event.parameters.empty())
-      return;
+    if (event.parameters.empty()) return;
     const std::optional<ParameterState> state = host.parameter(event.parameters.front());
-    if (state && state->gradient)
-      std::tie(witness_, its_gradient_) = std::pair(event.parameters.front(), *state->gradient);
+    if (state && state->gradient) latest_gradient_ = {event.parameters.front(), *state->gradient};
+    if (state_ == NanState::Suspect && is_in_gradients_ && !witness_) witness_ = latest_gradient_;
   }
 
   void on(const WeightsUpdated& /*event*/) {
@@ -93,6 +93,11 @@ class NanJudge : public Detector {
     }
   };
 
+  struct Gradient {
+    Handle parameter;
+    WriteId write;
+  };
+
   Incident conclude(const NonFinite& value, Evidence evidence) {
     const Path path = find_cause(value.trace(), evidence);
     return incident(path, write_evidence(std::move(evidence)));
@@ -122,18 +127,20 @@ class NanJudge : public Detector {
       state_ = NanState::Suspect;
       suspect_ = value;
       was_inspected_ = was_backpropagated_ = is_in_gradients_ = false;
-      witness_ = nullptr;
+      witness_.reset();
       if (!skips_.contains(value.origin)) tell(Standing::Suspected, key_of(value), value, {});
     }
     was_inspected_ |= value.use == Use::Inspected;
-    if (value.use == Use::Backpropagated) was_backpropagated_ = is_in_gradients_ = true;
+    if (value.use != Use::Backpropagated) return;
+    was_backpropagated_ = is_in_gradients_ = true;
+    if (!witness_) witness_ = latest_gradient_;  // A device may tell of a loss only after its backward().
   }
 
   /// Since a backward() started from the suspect. Without a witness, it left no gradient to clear.
   bool were_gradients_cleared() {
-    if (!is_in_gradients_ || witness_ == nullptr) return is_in_gradients_;
-    const std::optional<ParameterState> state = host.parameter(witness_);
-    return !state || !state->gradient || !history.descends_from(*state->gradient, its_gradient_);
+    if (!is_in_gradients_ || !witness_) return is_in_gradients_;
+    const std::optional<ParameterState> state = host.parameter(witness_->parameter);
+    return !state || !state->gradient || !history.descends_from(*state->gradient, witness_->write);
   }
 
   void settle(bool was_left_out) {
@@ -209,12 +216,12 @@ class NanJudge : public Detector {
   }
 
   NanState state_ = NanState::Clean;
+  std::optional<Gradient> latest_gradient_;  ///< Unset until the last backward() has left one.
 
   // While a value is suspect.
   NonFinite suspect_;
   bool was_inspected_ = false, was_backpropagated_ = false, is_in_gradients_ = false;
-  Handle witness_ = nullptr;  ///< A parameter whose gradient it went into.
-  WriteId its_gradient_ = kNoWrite;
+  std::optional<Gradient> witness_;  ///< One that it went into.
 
   // Steps are counted by their backward passes, so that accumulated ones weigh as much as skipped ones.
   std::int64_t trained_ = 0, skipped_ = 0, skips_in_a_row_ = 0, backwards_pending_ = 0;

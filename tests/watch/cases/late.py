@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import expects, healthy
-from .common import DEVICE, batch, linear, loader, mlp, sgd
+from .common import DEVICE, batch, linear, loader, mlp, sgd, sim
 
 RULE = "non-finite"
 LATE = 9
@@ -242,6 +242,52 @@ def stale_graph_after_an_unobserved_update():
         optimizer.step()  # cause
         if step == LATE:
             later.backward()
+
+
+def train_looking_late(loss_of, clears):
+    """A device tells of this loss only once its gradients are there."""
+    model = mlp()
+    optimizer = sgd(model)
+    for step in range(LATE + 3):
+        loss = loss_of(model(batch()).square().mean() - 99 * (step == LATE))
+        loss.backward()
+        if loss.isfinite():
+            optimizer.step()
+        if clears or loss.isfinite():
+            optimizer.zero_grad()
+
+
+@expects(RULE, severity="warning", skipped=True, cause={"step": LATE})
+def loss_that_is_looked_at_after_backward():
+    train_looking_late(lambda error: error.sqrt(), clears=True)  # cause
+
+
+@expects(RULE, harm="loss", skipped=None, cause={"step": LATE})
+def loss_that_is_skipped_but_left_in_the_gradients():
+    train_looking_late(lambda error: error.sqrt(), clears=False)  # cause
+
+
+@expects(RULE, harm="loss", cause={"op": "sqrt", "pass": "forward", "step": LATE})
+def loss_that_lands_in_the_middle_of_backward():
+    if sim:
+        sim.set_latency(launches=3)
+    model = mlp()
+    train(model, lambda fault: (model(batch()).square().mean() - 99 * fault).sqrt())  # cause
+
+
+@healthy
+def scaler_under_a_default_device():
+    """The device's mode stands between the scaler and each of its ops."""
+    with torch.device(DEVICE):
+        model = mlp()
+        optimizer, scaler = sgd(model), torch.amp.GradScaler(DEVICE, 2.0**28)
+        for _ in range(16):
+            optimizer.zero_grad()
+            scaler.scale(model(batch()).half().float().mean()).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()
+            scaler.step(optimizer)
+            scaler.update()
 
 
 @healthy

@@ -51,18 +51,27 @@ void NanMonitor::before(const Call& call) {
     } else if (call.site.pass == Pass::Forward) {
       read_operands(call);
     }
-    // The program is about to wait anyway, and may be about to end.
-    if (call.reads_back && call.site.model == nullptr && !has_gradients_ && host_.tape.has_unread_state)
-      read_leftovers(/*only_state=*/true);
+    if (call.reads_back && call.site.model == nullptr) share_wait(call);
     heed_alarms();
   }
   if (checks(call)) host_.taints.before(call);
 }
 
+/// The program is about to wait, and may be about to end. Readings queued now land with its own, and the
+/// device is still busy while we launch them.
+void NanMonitor::share_wait(const Call& call) {
+  if (!has_gradients_) {
+    if (host_.tape.has_unread_state) read_leftovers(/*only_state=*/true);
+  } else if (!call.operands.empty() && !call.operands[0].tensor.is_cpu() &&
+             !std::exchange(has_shared_wait_, true)) {
+    read_leftovers(/*only_state=*/false);
+  }
+}
+
 bool NanMonitor::is_unread_output(const Operand& operand, const Call& reader) {
   const at::Tensor& tensor = operand.tensor;
   const Write* write = host_.history().at(host_.storages.of(tensor).last_write);
-  if (write != nullptr && std::isfinite(write->high)) return false;
+  if (write != nullptr && write->is_known_finite()) return false;
   const bool is_compiled = write == nullptr || write->change == Change::Found
                                ? host_.last_compiled_site && !operand.is_parameter
                                : write->site.has(kCompiled);
@@ -90,9 +99,9 @@ void NanMonitor::read_operands(const Call& call) {
     const Tape::Slot* slot = host_.tape.find(tensor);
     if (slot != nullptr && slot->was_checked) continue;
     if (inspects) {
-      read(tensor, /*only_nan=*/false);
+      read(tensor, Alarm::OnNews);
     } else if (call.site.model == nullptr && !call.op().has(kInspects) && is_unread_output(operand, call)) {
-      read(tensor, /*only_nan=*/true);
+      read(tensor, Alarm::OnNan);
     }
   }
 }
@@ -103,19 +112,20 @@ void NanMonitor::read_what_is_sent(const Call& call) {
     const Tape::Slot* slot =
         operand.is_read && is_real(operand.tensor) ? host_.tape.find(operand.tensor) : nullptr;
     if (slot != nullptr && slot->is_lost() && call.site.pass == Pass::Backward)
-      read(operand.tensor, /*only_nan=*/false);
+      read(operand.tensor, Alarm::OnNews);
   }
 }
 
-void NanMonitor::read(const at::Tensor& tensor, bool only_nan) {
+void NanMonitor::read(const at::Tensor& tensor, Alarm alarm) {
   Tape& tape = host_.tape;
   const bool is_whole = fills_storage(tensor);
   const WriteId write = host_.last_write(tensor);
   const auto note = [=, this, storage = storage_of(tensor),
                      place = tape.add_reading(tensor)](double magnitude) {
     host_.tape.set_reading(place, magnitude);
-    if (std::isfinite(magnitude) ? is_whole : std::isnan(magnitude) || !only_nan)
+    if (std::isfinite(magnitude) ? is_whole : std::isnan(magnitude) || alarm != Alarm::OnNan)
       note_magnitude(storage, write, magnitude);
+    has_alarm_ |= alarm == Alarm::Always && !std::isfinite(magnitude);
   };
   Tape::Slot& slot = tape.slot_for(tensor);
   slot.was_checked |= is_whole;
@@ -159,6 +169,7 @@ void NanMonitor::after(Call& call, std::int64_t began, std::optional<double> num
   }
   // On the host, a check costs little enough to make up for what a replay could not do.
   const bool can_repeat = host_.tape.add_call(call, began);
+  has_gaps_ |= !can_repeat && !call.results.empty() && call.site.pass != Pass::Update;
   if ((!can_repeat || call.reads_back) && !call.op().has(kCollective | kAllocates) && !call.lands_later) {
     call.for_each_output([&](const at::Tensor& tensor, const Operand* operand) {
       if (!tensor.is_cpu() || !is_real(tensor)) return;
@@ -207,20 +218,15 @@ void NanMonitor::before_backward(const std::vector<at::Tensor>& roots, bool is_s
   if (host_.taints.has_stopped()) return;
   has_used_weights_ = true;
   if (is_exact()) return;
-  for (const at::Tensor& root : roots) {
-    if (!is_plain(root) || !is_real(root)) continue;
-    read(root, /*only_nan=*/false);
-  }
-  const std::size_t readings = host_.tape.entries().size();
-  host_.readback.wait();
-  // A loss is a sink, whatever else was made at its line.
-  for (std::size_t i = readings; i-- > 0;) {
-    const auto* reading = std::get_if<Tape::Reading>(&host_.tape.entries()[i]);
-    if (reading == nullptr) break;
-    has_alarm_ |= !std::isfinite(reading->magnitude.value_or(0));
-  }
+  std::vector<at::Tensor> losses;
+  std::ranges::copy_if(roots, std::back_inserter(losses),
+                       [](const at::Tensor& root) { return is_plain(root) && is_real(root); });
+  for (const at::Tensor& loss : losses) read(loss, Alarm::Always);
+  // A wait here leaves the device idle while backward gets going. It is worth that where a replay will need
+  // the activations that backward frees, and outside a loop, where the model may be gone by the next wait.
+  if (backward_lines_.insert(line_at(host_.graph.backward)).second || has_gaps_) host_.readback.wait();
   heed_alarms();
-  if (!is_exact()) host_.tape.add_backward(is_scaled);
+  if (!is_exact()) host_.tape.add_backward(host_.graph.backward, losses, is_scaled);
 }
 
 void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool has_accumulated) {
@@ -230,13 +236,13 @@ void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool h
   gradients_.clear();
   for (const at::Tensor& gradient : gradients) {
     const Write* write = host_.history().at(host_.last_write(gradient));
-    if (!is_real(gradient) || (write != nullptr && std::isfinite(write->high))) continue;
+    if (!is_real(gradient) || (write != nullptr && write->is_known_finite())) continue;
     gradients_.push_back({weak_storage_of(gradient), gradient.scalar_type()});
     if (is_exact()) continue;
     host_.tape.slot_for(gradient).needs_check = true;
     // That of an input may be gone before any update, and on the host it is cheap to read now.
     if (gradient.is_cpu() && !host_.storages.of(gradient).is_gradient_of_weight)
-      read(gradient, /*only_nan=*/false);
+      read(gradient, Alarm::OnNews);
   }
   is_exact() ? check_gradients() : heed_alarms();
 }
@@ -246,7 +252,7 @@ void NanMonitor::check_gradients() {
   has_bad_gradient_ = false;
   for (const auto& [weak, dtype] : std::exchange(gradients_, {})) {
     const c10::Storage storage(weak.lock());
-    if (!storage || storage.nbytes() == 0) continue;
+    if (!storage || !has_memory(*storage.unsafeGetStorageImpl())) continue;
     const at::Tensor gradient = tensor_on(storage, dtype);
     if (host_.taints.of(storage_of(gradient)) == nullptr) host_.taints.check_found(gradient);
     if (const Taint* taint = host_.taints.of(storage_of(gradient))) {
@@ -345,7 +351,7 @@ void NanMonitor::begin_stretch() {
   host_.scripts.forget_inputs();
   host_.taints.forget_dead();
   calls_ = batches_ = outputs_read_ = 0;
-  has_used_weights_ = has_gradients_ = has_open_graph_ = false;
+  has_used_weights_ = has_gradients_ = has_open_graph_ = has_gaps_ = has_shared_wait_ = false;
 }
 
 void NanMonitor::start_afresh() {

@@ -1,8 +1,8 @@
 // Decides how closely values are watched. Checking each op is exact, but reads every result a second time and
 // waits for a device after each. So only the first steps go that way. Later ones are taped, and only what
-// they leave behind is read: outputs, the loss before backward(), and gradients and state before the update.
-// A value there that is not finite is an alarm. The tape is then replayed with every op checked, while the
-// weights are still the step's own, and the rest of that step and the next are checked op by op.
+// they leave behind is read: outputs, the loss, gradients and state. All of that has landed before the
+// update. A value there that is not finite is an alarm. The tape is then replayed with every op checked,
+// while the weights are still the step's own, and the rest of that step and the next are checked op by op.
 #pragma once
 
 #include <set>
@@ -30,7 +30,6 @@ class NanMonitor {
   /// Before a DataLoader's batch enters the history, and after.
   void before_batch();
   void note_batch(const Batch& batch, const std::vector<NamedTensor>& tensors);
-  /// Waits for the roots.
   void before_backward(const std::vector<at::Tensor>& roots, bool is_scaled);
   void after_backward(const std::vector<at::Tensor>& gradients, bool has_accumulated);
   /// Unless the update has done it, checks the gradients of a step that a GradScaler may have skipped.
@@ -47,6 +46,13 @@ class NanMonitor {
   /// not.
   using Kind = std::tuple<Handle, const Op*, std::int64_t, bool>;
 
+  /// For which values a reading sounds an alarm.
+  enum class Alarm : std::uint8_t {
+    OnNan,   ///< An infinity may be a mask.
+    OnNews,  ///< Any that is not finite, unless it is known, or of a kind that has proved harmless.
+    Always,  ///< Any that is not finite.
+  };
+
   struct UncheckedBatch {
     Batch batch;
     std::vector<NamedTensor> tensors;
@@ -55,8 +61,9 @@ class NanMonitor {
   bool ends_stretch(const Call& call) const;
   void read_operands(const Call& call);
   void read_what_is_sent(const Call& call);
+  void share_wait(const Call& call);
   bool is_unread_output(const Operand& operand, const Call& reader);
-  void read(const at::Tensor& tensor, bool only_nan);
+  void read(const at::Tensor& tensor, Alarm alarm);
   void read_leftovers(bool only_state);
   void note_magnitude(StorageId storage, WriteId write, double magnitude);
   void check_batches(StorageId only = nullptr);
@@ -68,11 +75,16 @@ class NanMonitor {
   /// A stretch is what one tape holds: mostly a training step.
   static constexpr int kFirstStretches = 2;
   int exact_stretches_ = kFirstStretches;
-  std::int64_t calls_ = 0;  ///< These five are of the stretch.
+
+  // Of the stretch.
+  std::int64_t calls_ = 0;
   int batches_ = 0, outputs_read_ = 0;
-  bool has_used_weights_ = false, has_gradients_ = false;
+  bool has_used_weights_ = false, has_gradients_ = false, has_shared_wait_ = false;
+  bool has_gaps_ = false;        ///< A replay could not make one of its results again.
   bool has_open_graph_ = false;  ///< A backward() may be yet to come, so what is alive includes activations.
+
   Handle last_model_ = nullptr;
+  std::set<Handle> backward_lines_;
 
   std::vector<UncheckedBatch> unchecked_batches_;
   bool has_alarm_ = false;

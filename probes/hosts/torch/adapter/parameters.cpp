@@ -15,7 +15,7 @@ void Parameters::note_operands(const Call& call) {
     add(base);
     entry.is_parameter = true;
     const Write* made = host_.debugger.history.at(entry.last_write);
-    if (made != nullptr && std::isfinite(made->high)) entry.initial = made->high;
+    if (made != nullptr && made->is_known_finite()) entry.initial = made->high;
   }
 }
 

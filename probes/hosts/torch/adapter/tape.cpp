@@ -111,8 +111,7 @@ void Tape::before_first_write(Slot& slot, const at::Tensor& tensor, const View& 
   if (!slot.is_read && !view.is_read && fills_storage(tensor)) {
     slot.start = Start::Unneeded;
   } else if ((is_worth_a_copy || copies_all) && copied_ + slot.bytes <= kMostCopied) {
-    const Unobserved unobserved;
-    slot.kept = tensor_on(tensor.storage(), at::kByte).clone().storage();
+    slot.kept = copy_of(tensor.storage());
     slot.start = Start::Copied;
     copied_ += slot.bytes;
     copies_ += tensor.is_cpu() ? 0 : 1;
@@ -301,19 +300,30 @@ bool Tape::add_call(Call& call, std::int64_t began) {
   return can_repeat;
 }
 
+Tape::Stretch Tape::add_read_views(at::TensorList tensors) {
+  const auto begin = static_cast<Index>(views_.size());
+  for (const at::Tensor& tensor : tensors) {
+    View& view = add_view(tensor, index_of(tensor));
+    view.is_read = true;
+    view.write = storages_.of(tensor).last_write;
+  }
+  return {begin, static_cast<Index>(views_.size())};
+}
+
 Tape::Index Tape::add_reading(const at::Tensor& tensor) {
-  View& view = add_view(tensor, index_of(tensor));
-  view.is_read = true;
-  view.write = storages_.of(tensor).last_write;
-  entries_.emplace_back(Reading{static_cast<Index>(views_.size() - 1)});
+  entries_.emplace_back(Reading{add_read_views(tensor).begin});
   return static_cast<Index>(entries_.size() - 1);
+}
+
+void Tape::add_backward(const CallSite& site, at::TensorList losses, bool is_scaled) {
+  entries_.emplace_back(BackwardBegan{site, add_read_views(losses), is_scaled});
 }
 
 std::array<Tape::Stretch, 2> Tape::stretches_of(const Entry& entry) const {
   if (const auto* kernel = std::get_if<Kernel>(&entry)) return {kernel->inputs, kernel->outputs};
   if (const auto* called = std::get_if<Called>(&entry)) return {called->operands, called->results};
   if (const auto* reading = std::get_if<Reading>(&entry)) return {Stretch{reading->view, reading->view + 1}};
-  return {};
+  return {std::get<BackwardBegan>(entry).losses};
 }
 
 }  // namespace culprit::probes::adapter

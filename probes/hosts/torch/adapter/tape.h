@@ -97,6 +97,8 @@ class Tape {
   };
 
   struct BackwardBegan {
+    CallSite site;
+    Stretch losses;
     bool is_scaled = false;
   };
 
@@ -122,7 +124,7 @@ class Tape {
   void set_reading(Index place, double magnitude) {
     std::get<Reading>(entries_[place]).magnitude = magnitude;
   }
-  void add_backward(bool is_scaled) { entries_.emplace_back(BackwardBegan{is_scaled}); }
+  void add_backward(const CallSite& site, at::TensorList losses, bool is_scaled);
 
   /// Null if the tape has not met it.
   Slot* find(const at::Tensor& tensor);
@@ -154,6 +156,7 @@ class Tape {
 
   Index index_of(const at::Tensor& tensor);
   View& add_view(const at::Tensor& tensor, Index slot);
+  Stretch add_read_views(at::TensorList tensors);
   void add_input(Kernel& kernel, const at::Tensor& tensor, std::size_t argument, bool is_statistic);
   void add_value(const c10::IValue& value);
   void hold(Slot& slot, const at::Tensor& tensor);

@@ -146,6 +146,11 @@ at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype) {
   return tensor_on(std::move(storage), dtype, {count}, {1}, 0);
 }
 
+c10::Storage copy_of(const c10::Storage& storage) {
+  const Unobserved unobserved;
+  return tensor_on(storage, at::kByte).clone().storage();
+}
+
 at::Tensor without_repeats(const at::Tensor& tensor) {
   c10::DimVector sizes(tensor.sizes());
   for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {

@@ -68,6 +68,7 @@ at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype, c10::IntArrayRe
                      c10::IntArrayRef strides, std::int64_t offset);
 /// All of a storage, as one row.
 at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype);
+c10::Storage copy_of(const c10::Storage& storage);
 /// Each element once: a tensor without the axes that `expand` gave it.
 at::Tensor without_repeats(const at::Tensor& tensor);
 

@@ -131,7 +131,7 @@ std::shared_ptr<Origin> untracked_origin(TorchHost& host, WriteId last, const Ca
   if (write != nullptr && write->site.has(kLoading)) return from(Kind::Checkpoint, write->site);
   if (host.last_graph_replay) return from(Kind::Unknown, *host.last_graph_replay);
   // An op whose result was neither checked nor replayed may have made them, or only passed them on.
-  const bool is_unchecked = write != nullptr && write->op != nullptr && !std::isfinite(write->high) &&
+  const bool is_unchecked = write != nullptr && write->op != nullptr && !write->is_known_finite() &&
                             !write->has(kAllocates | kImports) && !write->site.has(kCompiled);
   if (is_unchecked && !host.last_compiled_site) return from(Kind::Unknown, write->site);
   if (host.last_compiled_site) return from(Kind::Compiled, *host.last_compiled_site);

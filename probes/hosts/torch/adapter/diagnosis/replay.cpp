@@ -18,8 +18,6 @@ c10::Storage blank_for(const Slot& slot) {
   return at::zeros({bytes}, at::dtype(at::kByte).device(slot.stream.device())).storage();
 }
 
-c10::Storage copy_of(const c10::Storage& storage) { return tensor_on(storage, at::kByte).clone().storage(); }
-
 bool is_finite(const at::Tensor& tensor) { return !is_real(tensor) || std::isfinite(worst_value(tensor)); }
 
 /// While one lives, a generator has another state.
@@ -277,7 +275,7 @@ class Replay {
 
   bool is_known_finite(WriteId id) const {
     const Write* write = host_.history().at(id);
-    return write != nullptr && std::isfinite(write->high);
+    return write != nullptr && write->is_known_finite();
   }
 
   /// Settles which values stand for one of a call's outputs. False if it is unknown how they came about.
@@ -354,7 +352,12 @@ class Replay {
   }
 
   void repeat(const Tape::BackwardBegan& backward) {
-    if (follows()) host_.sinks.before_backward(backward.is_scaled);
+    if (!follows()) return;
+    host_.sinks.before_backward(backward.is_scaled);
+    for (const View& view : tape_.views(backward.losses)) {
+      if (const at::Tensor loss = tensor_of(view); loss.defined())
+        host_.taints.check_loss(loss, backward.site);
+    }
   }
 
   TorchHost& host_;

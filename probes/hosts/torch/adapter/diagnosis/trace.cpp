@@ -30,7 +30,7 @@ NanTrace::Series series_of(TorchHost& host, const Write& last, std::optional<dou
        write != nullptr && std::ssize(series.points) <= NanTrace::kSeriesLength;) {
     const bool is_new_round = series.points.empty() || write->site.tick < series.points.back().writer.tick ||
                               (is_initial(write->site) && !is_initial(series.points.back().writer));
-    if (is_new_round && std::isfinite(write->high))
+    if (is_new_round && write->is_known_finite())
       series.points.push_back({write->high, write->site, learning_rate});
     write = last.is_in_place() ? history.at(write->previous)
                                : history.last_before(write->id, [&](const Write& each) {

@@ -17,7 +17,7 @@ const Write* last_to_hold(const History& history, double value, WriteId id) {
 /// its input was not measured, those of `result` stand in.
 bool survives_blend(const History& history, const Write& blend, const Write& result, double value) {
   const Write* given = history.find_ancestor(blend.id, [](const Write& write) { return !write.is_floating; });
-  const Write& measured = given != nullptr && std::isfinite(given->high) ? *given : result;
+  const Write& measured = given != nullptr && given->is_known_finite() ? *given : result;
   return value == measured.low || value == measured.high;
 }
 
