@@ -151,16 +151,15 @@ Tensor merge_masks(const OptionalTensor& pairs, const OptionalTensor& padding, c
 /// NaN.
 std::pair<Tensor, Tensor> attend_in_steps(const Triple& heads, const Tensor& mask, double dropout) {
   const auto& [query, key, value] = heads;
-  const Tensor scores =
-      "matmul"_op(query * (1 / std::sqrt(query.size(-1))), ops::transpose(key, -2, -1)).tensor();
-  Value weights = "softmax"_op(mask ? scores + mask : scores, -1);
+  const Value scores = "matmul"_op("mul"_op(query, 1 / std::sqrt(query.size(-1))), ops::transpose(key, -2, -1));
+  Value weights = "softmax"_op(mask ? "add"_op(scores, mask) : scores, -1);
   if (dropout > 0) weights = "dropout"_op(weights, dropout);
   return {"matmul"_op(weights, value).tensor(), weights.tensor()};
 }
 
 Tensor project_out(const Layer& layer, const Tensor& attended) {
   const Layer& projection = from_value<Layer>(layer["out_proj"_name]);
-  const Tensor steps = ops::flatten(ops::permute(attended, {2, 0, 1, 3}), 2);
+  const Value steps = "flatten"_op(ops::permute(attended, {2, 0, 1, 3}), 2);
   return "linear"_op(steps, projection["weight"_name], projection["bias"_name]).tensor();
 }
 

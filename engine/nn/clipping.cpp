@@ -8,6 +8,7 @@
 #include "engine/ops/reductions.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
 
 namespace culprit::engine {
 namespace {
@@ -22,6 +23,16 @@ std::vector<Tensor> gradients_of(const Value& parameters) {
   return gradients;
 }
 
+/// Maps each gradient in place, and tells the observers.
+void clip_each(const std::vector<Tensor>& gradients, double limit, const auto& clip) {
+  context().notify(&Observer::before_clipping);
+  for (const Tensor& gradient : gradients) {
+    clip(gradient);
+    note_write(gradient);
+  }
+  context().notify(&Observer::on_clipping, limit);
+}
+
 Tensor clip_norm(const Value& parameters, double max_norm, const Value& norm_type, bool error_if_nonfinite,
                  const Value& /*foreach*/) {
   const Scoped named(context().site.op, "clip_grad_norm_"_name);
@@ -29,31 +40,27 @@ Tensor clip_norm(const Value& parameters, double max_norm, const Value& norm_typ
   const double order =
       norm_type.text() != nullptr && *norm_type.text() == "inf" ? INFINITY : norm_type.number();
   const std::vector<Tensor> gradients = gradients_of(parameters);
-  if (gradients.empty()) return Tensor::full({}, 0, DType::Float32);
 
   std::vector<Tensor> norms;
   norms.reserve(gradients.size());
   for (const Tensor& gradient : gradients) norms.push_back(ops::vector_norm(gradient, order));
-  Tensor total = ops::vector_norm(ops::stack(norms), order);
+  Tensor total =
+      norms.empty() ? Tensor::full({}, 0, DType::Float32) : ops::vector_norm(ops::stack(norms), order);
   if (error_if_nonfinite && ops::map(MapOp::IsFinite, {total}).item() == 0) {
     refuse(
         "The total norm of order {} for gradients from `parameters` is non-finite, so it cannot be clipped.",
         order);
   }
   const Tensor factor = ops::map(MapOp::Minimum, {max_norm / (total + 1e-6), 1});
-  for (const Tensor& gradient : gradients) {
-    ops::map_into(gradient, MapOp::Mul, {gradient, factor});
-    note_write(gradient);
-  }
+  clip_each(gradients, max_norm,
+            [&](const Tensor& gradient) { ops::map_into(gradient, MapOp::Mul, {gradient, factor}); });
   return total;
 }
 
 void clip_values(const Value& parameters, double limit, const Value& /*foreach*/) {
   const Scoped named(context().site.op, "clip_grad_value_"_name);
-  for (const Tensor& gradient : gradients_of(parameters)) {
-    ops::map_into(gradient, MapOp::Clamp, {gradient, -limit, limit});
-    note_write(gradient);
-  }
+  clip_each(gradients_of(parameters), limit,
+            [&](const Tensor& gradient) { ops::map_into(gradient, MapOp::Clamp, {gradient, -limit, limit}); });
 }
 
 }  // namespace

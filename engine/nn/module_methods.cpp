@@ -8,6 +8,7 @@
 #include "engine/ops/nn/literals.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
 #include "engine/values/containers.h"
 #include "engine/values/nesting.h"
 
@@ -160,6 +161,7 @@ Value load_state_dict(Module& module, Dict& state, bool strict) {
   for (const auto& [key, tensor] : own) {
     if (const Value* given = state.find(key)) "copy_"_op(tensor, *given);
   }
+  context().notify(&Observer::on_load, module, state);
   return make_tuple(
       {make_list({missing.begin(), missing.end()}), make_list({unexpected.begin(), unexpected.end()})},
       {"missing_keys", "unexpected_keys"});
@@ -228,6 +230,7 @@ const Methods& module_methods() {
       {"zero_grad(self, set_to_none=True)",
        [](Module& self, bool set_to_none) {
          for (const auto& [_, parameter] : self.named_parameters()) clear_gradient(parameter, set_to_none);
+         context().notify(&Observer::on_zero_grad);
        }},
       {"requires_grad_(self, requires_grad=True)",
        [](Module& self, bool wanted) {

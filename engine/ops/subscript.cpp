@@ -36,7 +36,7 @@ struct Subscript {
 };
 
 /// The parts between the commas, with lists and booleans as tensors.
-std::vector<Value> items_of(const Value& index) {
+std::vector<Value> subscripts_in(const Value& index) {
   const auto* sequence = index.object<Sequence>();
   const bool is_tuple = sequence != nullptr &&
                         (!sequence->is_list || (sequence->items.size() < 32 &&
@@ -84,7 +84,7 @@ Tensor sliced(const Tensor& input, int axis, const Slice& slice) {
 }
 
 Subscript apply_basic_indices(const Tensor& input, const Value& index) {
-  const std::vector<Value> items = items_of(index);
+  const std::vector<Value> items = subscripts_in(index);
   int unnamed = input.dim() - axes_named(items);
   if (unnamed < 0) {
     if (input.dim() > 0) refuse("too many indices for tensor of dimension {}", input.dim());

@@ -112,6 +112,7 @@ class GradScaler : public Object {
     if (check_of(optimizer) != nullptr)
       refuse("unscale_() has already been called on this optimizer since the last update().");
     const Scoped named(context().site.op, "GradScaler.unscale_"_name);
+    context().notify(&Observer::on_unscale, scale_);
     std::vector<Tensor> peaks;
     for (const Tensor& parameter : optimizer.parameters()) {
       const Tensor& gradient = parameter->grad;

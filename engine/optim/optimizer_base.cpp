@@ -89,6 +89,7 @@ const Methods& optimizer_methods() {
       {"zero_grad(self, set_to_none=True)",
        [](DescentOptimizer& self, bool set_to_none) {
          for (const Tensor& parameter : self.parameters()) clear_gradient(parameter, set_to_none);
+         context().notify(&Observer::on_zero_grad);
        }},
       {"state_dict(self)", [](DescentOptimizer& self) { return self.state_dict(); }},
       {"load_state_dict(self, state_dict)",
@@ -193,6 +194,14 @@ std::vector<Tensor> DescentOptimizer::parameters() const {
   return all;
 }
 
+std::vector<Tensor> DescentOptimizer::moments() const {
+  std::vector<Tensor> all;
+  for (const auto& [parameter, state] : states_) {
+    for (const auto& [name, moment] : state.moments) all.push_back(moment);
+  }
+  return all;
+}
+
 std::optional<ParameterGroup> DescentOptimizer::group_of(const Tensor& parameter) const {
   const auto place = places_.find(parameter.impl().get());
   const std::vector<Value>& groups = groups_.object<Sequence>()->items;
@@ -223,6 +232,7 @@ void DescentOptimizer::step() {
                                     .weight_decay = group.number("weight_decay"),
                                     .maximize = group.flag("maximize")};
     const Writer writer = group.flag("fused") ? Writer::FusedOptimizer : Writer::Optimizer;
+    run.notify(&Observer::on_group, settings.learning_rate);
     for (const Value& member : group["params"].elements()) {
       const Tensor& parameter = member.tensor();
       places_[parameter.impl().get()] = place;

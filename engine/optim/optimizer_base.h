@@ -58,6 +58,7 @@ class DescentOptimizer : public Optimizer {
   void keep(Snapshot& snapshot) override;
 
   std::vector<Tensor> parameters() const override;
+  std::vector<Tensor> moments() const override;
   std::optional<double> setting(const Tensor& parameter, Symbol name) const override;
 
   std::vector<ParameterGroup> groups() const;

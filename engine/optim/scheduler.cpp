@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "engine/ops/nn/literals.h"
+#include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
 #include "engine/values/nesting.h"
 #include "engine/values/snapshot.h"
 
@@ -164,6 +166,26 @@ Scheduler::Scheduler(std::string_view type, NamedArguments arguments)
   const Value& optimizer = (*this)["optimizer"];
   if (optimizer.object<DescentOptimizer>() == nullptr)
     refuse("{} is not an Optimizer", optimizer.type_name());
+  created_at = context().site;
+}
+
+std::map<std::string, double> Scheduler::settings() const {
+  std::map<std::string, double> numbers;
+  for (const auto& [key, value] : arguments_) {
+    const auto* list = value.object<Sequence>();
+    for (const Value& item : list != nullptr ? list->items : std::vector{value}) {
+      if (!item.is_number()) continue;
+      double& largest = numbers.try_emplace(key.text(), item.number()).first->second;
+      largest = std::max(largest, item.number());
+    }
+  }
+  return numbers;
+}
+
+double Scheduler::rate() const {
+  double largest = 0;
+  for (const ParameterGroup& group : groups()) largest = std::max(largest, group.number("lr"));
+  return largest;
 }
 
 const Value* Scheduler::find(std::string_view name) const {
@@ -184,6 +206,7 @@ void Scheduler::step(const Value& given) {
   const NestingGuard guard;
   advance(given);
   note_rates();
+  context().notify(&Observer::on_schedule_step, *this);
 }
 
 void Scheduler::note_rates() {

@@ -5,7 +5,7 @@
 namespace culprit::engine {
 
 /// The base of the learning-rate schedulers.
-class Scheduler : public Object {
+class Scheduler : public Schedule {
  public:
   /// Each argument becomes an attribute, and one of them is `optimizer`.
   Scheduler(std::string_view type, NamedArguments arguments);
@@ -15,6 +15,11 @@ class Scheduler : public Object {
   const Native* method(Symbol name) const override;
   std::vector<std::string> member_names() const override;
   void keep(Snapshot& snapshot) override;
+
+  const Optimizer& optimizer() const override { return from_value<DescentOptimizer>((*this)["optimizer"]); }
+  std::map<std::string, double> settings() const override;
+  std::int64_t position() const override { return last_epoch_; }
+  double rate() const override;
 
   /// `scheduler.step(given)`. Most take it for the epoch to jump to, and go one further without it.
   void step(const Value& given);

@@ -19,14 +19,8 @@ Named named_values(const Interpreter& interpreter) {
   Named values;
   for (const auto& [name, value] : interpreter.globals()) values.emplace_back(name.text(), value);
   for (const auto& [name, value] : interpreter.globals()) {
-    const auto add = [&, &owner = name](const Value& key, const Value& item) {
-      if (item.is_tensor() || item.object() != nullptr)
-        values.emplace_back(owner.text() + "." + to_text(key), item);
-    };
-    if (const auto* sequence = value.object<Sequence>()) {
-      for (std::size_t i = 0; i < sequence->items.size(); ++i) add(i, sequence->items[i]);
-    } else if (const auto* dict = value.object<Dict>()) {
-      for (const auto& [key, item] : dict->entries()) add(key, item);
+    for (const auto& [key, item] : items_of(value)) {
+      if (item.is_tensor() || item.object() != nullptr) values.emplace_back(name.text() + "." + to_text(key), item);
     }
   }
   return values;
@@ -53,6 +47,9 @@ void Inventory::take(const Interpreter& interpreter) {
                optimizer != nullptr && optimizer->name == Symbol()) {
       optimizer->name = name;
       optimizers_.push_back(std::static_pointer_cast<Optimizer>(optimizer->shared_from_this()));
+    } else if (auto* schedule = value.object<Schedule>(); schedule != nullptr && schedule->name == Symbol()) {
+      schedule->name = name;
+      schedules_.push_back(std::static_pointer_cast<Schedule>(schedule->shared_from_this()));
     }
   }
   auto shortest_first = paths;
@@ -76,6 +73,27 @@ void Inventory::take(const Interpreter& interpreter) {
     if (!value.tensor()->is_parameter && value.tensor().buffer().written_at.when.phase >= 0) continue;
     value.tensor()->name = name;
     loose_parameters_.push_back(value.tensor());
+  }
+  for (const auto& module : modules_) {
+    if (listed.contains(module.get())) take_unregistered(*module);
+  }
+}
+
+void Inventory::take_unregistered(Module& module) {
+  const auto take_one = [&](const std::string& name, const Tensor& parameter) {
+    if (!parameter->is_parameter || parameter->name != Symbol()) return;
+    parameter->name = name;
+    loose_parameters_.push_back(parameter);
+  };
+  for (const Module::Member& member : module.members()) {
+    if (member.role != Module::Role::Plain) continue;
+    for (const auto& [key, item] : items_of(member.value)) {
+      const std::string name = fmt::format("{}.{}[{}]", module.path.text(), member.name.text(), repr(key));
+      if (item.is_tensor()) take_one(name, item.tensor());
+      auto* layer = item.object<Module>();
+      if (layer == nullptr) continue;
+      for (const auto& [path, parameter] : layer->named_parameters()) take_one(name + "." + path, parameter);
+    }
   }
 }
 

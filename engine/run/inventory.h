@@ -17,6 +17,7 @@ class Inventory {
 
   const std::vector<std::shared_ptr<Module>>& modules() const { return modules_; }
   const std::vector<std::shared_ptr<Optimizer>>& optimizers() const { return optimizers_; }
+  const std::vector<std::shared_ptr<Schedule>>& schedules() const { return schedules_; }
 
   /// Null if no optimizer holds it.
   const Optimizer* optimizer_of(const Tensor& parameter) const;
@@ -27,8 +28,12 @@ class Inventory {
   void keep(Snapshot& snapshot);
 
  private:
+  /// Names the parameters that a module keeps in a plain list or dict, as "net.layers[0].weight".
+  void take_unregistered(Module& module);
+
   std::vector<std::shared_ptr<Module>> modules_;
   std::vector<std::shared_ptr<Optimizer>> optimizers_;
+  std::vector<std::shared_ptr<Schedule>> schedules_;
   std::vector<Tensor> loose_parameters_;
 };
 

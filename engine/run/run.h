@@ -62,6 +62,8 @@ class Run {
   const Config& config() const { return config_; }
   const Cursor& cursor() const { return cursor_; }
   std::int64_t epochs() const { return epochs_; }
+  /// With those that a shapes-only run leaves out.
+  std::int64_t all_epochs() const { return all_epochs_; }
   std::uint64_t seed() const { return seed_; }
   std::int64_t steps_in(int phase) const;
   Split& split_of(int phase) { return splits_[config_.phases[phase].split]; }

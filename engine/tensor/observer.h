@@ -7,9 +7,11 @@
 
 namespace culprit::engine {
 
+class Dict;
 class Module;
 class Object;
 class Optimizer;
+class Schedule;
 class Value;
 struct Op;
 struct Range;
@@ -38,6 +40,14 @@ class Observer {
   /// A gradient is about to be added to `leaf.grad`.
   virtual void on_accumulate(const Tensor& /*leaf*/) {}
 
+  /// An optimizer's or a module's zero_grad() has run.
+  virtual void on_zero_grad() {}
+  /// Around the clipping of gradients to a norm or a value.
+  virtual void before_clipping() {}
+  virtual void on_clipping(double /*limit*/) {}
+
+  /// The updates that follow are those of a parameter group with this learning rate.
+  virtual void on_group(double /*rate*/) {}
   /// `optimizer` is about to apply `parameter.grad`.
   virtual void on_update(Optimizer& /*optimizer*/, const Tensor& /*parameter*/) {}
   /// It has applied them all.
@@ -45,6 +55,13 @@ class Observer {
   /// A GradScaler has scaled a loss, or has found an overflow and left a step out.
   virtual void on_loss_scaled(const Tensor& /*loss*/, const Tensor& /*scaled*/) {}
   virtual void on_step_skipped(Optimizer& /*optimizer*/, double /*loss_scale*/) {}
+  virtual void on_unscale(double /*loss_scale*/) {}
+  virtual void on_schedule_step(Schedule& /*schedule*/) {}
+  /// load_state_dict() has copied what fits.
+  virtual void on_load(Module& /*module*/, Dict& /*state*/) {}
+
+  /// A tensor's memory cannot be had. An InputError follows.
+  virtual void on_out_of_memory(std::size_t /*bytes*/) {}
 
   /// A shapes-only run needed values that it does not have, and went on with a guess.
   virtual void on_guess(std::string_view /*question*/) {}

@@ -3,6 +3,7 @@
 #include "base/input_error.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/observer.h"
 #include "engine/tensor/usage.h"
 #include "kernels/bytes.h"
 
@@ -15,6 +16,7 @@ void* allocate_memory(const Buffer& buffer) {
   try {
     return run.backend->allocate(buffer.bytes());
   } catch (const std::bad_alloc&) {
+    run.notify(&Observer::on_out_of_memory, buffer.bytes());
     const std::string op = run.site.op == Symbol() ? "this line" : run.site.op.text();
     throw InputError(
         fmt::format("out of {} memory: {} needs {} for {} {} values, and tensors already take {}",

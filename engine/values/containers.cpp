@@ -245,6 +245,15 @@ void Dict::keep(Snapshot& snapshot) {
 
 Value make_dict(const Dict::Entries& entries) { return std::make_shared<Dict>(entries); }
 
+Dict::Entries items_of(const Value& container) {
+  if (const auto* dict = container.object<Dict>()) return dict->entries();
+  Dict::Entries items;
+  if (const auto* sequence = container.object<Sequence>()) {
+    for (const Value& item : sequence->items) items.emplace_back(items.size(), item);
+  }
+  return items;
+}
+
 Dict::Entries entries_of(const Value& source) {
   Object* object = source.object();
   const bool is_mapping = object != nullptr && object->method("keys") != nullptr;

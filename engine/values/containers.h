@@ -68,6 +68,9 @@ Value make_dict(const Dict::Entries& entries);
 /// What `dict(source)` would take in: the entries of a mapping, or pairs.
 Dict::Entries entries_of(const Value& source);
 
+/// The items of a list or a tuple by their index, or the entries of a dict. Any other value has none.
+Dict::Entries items_of(const Value& container);
+
 class Slice : public Object {
  public:
   struct Resolved {

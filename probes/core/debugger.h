@@ -42,6 +42,7 @@ class Debugger {
     Traits ops;  ///< For an OpCall: the traits of which it needs one.
   };
   void listen(std::size_t kind, const Listener& listener) { listeners_[kind].push_back(listener); }
+  void set_ops(const Detector& detector, Traits ops);
 
   Host& host;
   History history;

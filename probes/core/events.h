@@ -38,6 +38,8 @@ struct ParametersAssigned {
   CallSite site;
   Handle optimizer;
   std::span<const Handle> parameters;
+  bool is_new = true;  ///< They are its first. A dead optimizer may have had the same handle.
+  double rate = NAN;
 };
 
 /// An optimizer has applied the gradients of these parameters, unless a GradScaler `skipped` the step.
@@ -46,6 +48,97 @@ struct OptimizerStep {
   Handle optimizer;
   std::span<const Handle> parameters;
   bool skipped = false;
+  std::span<const double> rates;  ///< For each parameter. NaN where it is no plain number.
+};
+
+/// zero_grad() of an optimizer or a module has returned.
+struct GradientsCleared {
+  CallSite site;
+};
+
+/// One of PyTorch's functions for clipping gradients has returned.
+struct GradientsClipped {
+  CallSite site;
+  WriteId since = kNoWrite;  ///< Its own writes are numbered from here.
+  double limit = NAN;
+  bool may_be_spent = false;  ///< Its parameters came from an iterator that may have been read before.
+};
+
+struct ScheduleMade {
+  CallSite site;
+  Handle scheduler, optimizer;
+  std::string type;
+  std::map<std::string, double> settings;  ///< The numbers that it was built with. A list gives its largest.
+  double rate = NAN;                       ///< The largest of its optimizer's, now.
+};
+
+struct ScheduleStepped {
+  CallSite site;
+  Handle scheduler;
+  double position = 0;  ///< Its `last_epoch`.
+  double rate = NAN;
+};
+
+/// A module has been given the weights of a checkpoint.
+struct WeightsLoaded {
+  struct Key {
+    std::string name;
+    Shape shape;
+    Handle parameter = nullptr;
+  };
+  struct Keys {
+    std::vector<Key> loaded, missing;  ///< The module's parameters.
+    std::vector<Key> unexpected;       ///< What the checkpoint has, and the module has no place for.
+    std::int64_t given = 0;            ///< The size of the checkpoint, with its buffers.
+  };
+
+  CallSite site;
+  std::function<Keys()> keys;  ///< It goes through the whole module.
+};
+
+/// The generators that a process has without making one.
+enum class Generator : std::uint8_t { Torch, NumPy, Python };
+
+struct Seeded {
+  CallSite site;
+  Generator generator = Generator::Torch;
+  std::string seed;
+};
+
+/// One reading of a data set, from its start.
+struct DataPass {
+  std::int64_t number = 0;  ///< It is 0 for rows that the program took from a tensor itself.
+  CallSite site;            ///< The loop that reads it.
+  Handle dataset = nullptr;
+  std::optional<CallSite> made_at;  ///< Of its loader.
+  bool shuffles = false;
+  bool stacks_samples = false;                ///< Each tensor of a batch has them on its first axis.
+  std::optional<std::int64_t> sampler_epoch;  ///< Of a sampler that has set_epoch().
+  /// How long it is, and how many like it the run will make, where that is known beforehand.
+  std::optional<std::int64_t> batches, epochs;
+};
+
+struct PassBegan {
+  const DataPass& pass;
+};
+
+struct BatchLoaded {
+  const DataPass& pass;
+  std::span<const TensorInfo> tensors;
+  std::span<const std::int64_t> samples;  ///< Empty if they are not known.
+};
+
+/// Each worker of a pass has made its first batch.
+struct WorkersStarted {
+  /// What a worker drew on for that. Equal states give equal numbers.
+  struct Stream {
+    std::int64_t worker = 0;
+    std::string generator;  ///< Empty for the batch itself, of a data set that decides on its own samples.
+    std::string state;
+  };
+
+  const DataPass& pass;
+  std::span<const Stream> streams;
 };
 
 /// The weights have learned from the backward passes since the last such event, by an optimizer or by hand.
@@ -61,6 +154,10 @@ struct End {
   bool saw_all_steps = true;
   /// False if the loop may have been left early, as by `break` or `sys.exit`.
   bool ran_out_of_data = true;
+  /// False if the host has left some of the run's steps out,
+  bool is_whole = true;
+  /// and if those may have run code that the others did not.
+  bool saw_all_code = true;
 };
 
 // What PyTorch refuses, or would on a GPU.
@@ -134,6 +231,26 @@ struct OpRefused {
   std::optional<Misfit> misfit;
   std::optional<Objection> objection;
   std::optional<TooLong> too_long;
+};
+
+/// The memory of a live tensor, with its views.
+struct Allocation {
+  enum class Role : std::uint8_t { Other, Parameter, Gradient, OptimizerState };
+
+  Handle storage = nullptr;
+  std::int64_t bytes = 0;
+  CallSite site;  ///< Only the place of the op that made it, if one was seen to.
+  WriteId write = kNoWrite;
+  Role role = Role::Other;
+  bool had_graph = false;  ///< It needed a gradient when it was made.
+};
+
+/// The run is ending, because memory could not be had.
+struct AllocationFailed {
+  CallSite site;
+  std::optional<std::int64_t> bytes;
+  bool on_device = false;
+  std::span<const Allocation> live;  ///< In the memory that ran out.
 };
 
 // Values that do harm.
@@ -308,7 +425,9 @@ struct NonFinite {
 using Events =
     std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, ParametersAssigned, OptimizerStep,
                WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached, RootWithoutGraph,
-               LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite>;
+               LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite, GradientsCleared,
+               GradientsClipped, ScheduleMade, ScheduleStepped, WeightsLoaded, Seeded, PassBegan, BatchLoaded,
+               WorkersStarted, AllocationFailed>;
 
 inline constexpr std::size_t kEventKinds = std::tuple_size_v<Events>;
 
@@ -322,7 +441,7 @@ constexpr std::size_t kind_of() {
 }
 
 /// A bit for each kind of event.
-using EventSet = std::uint32_t;
+using EventSet = std::uint64_t;
 
 template <class Event>
 inline constexpr EventSet kEvent = EventSet{1} << kind_of<Event>();

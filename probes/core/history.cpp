@@ -39,6 +39,7 @@ Write& History::append(const Write& common, const TensorInfo& tensor, Change cha
   write.elements = tensor.elements();
   write.rows = rows_of(tensor);
   write.rank = static_cast<std::uint8_t>(tensor.shape.size());
+  write.element_size = tensor.element_size;
   write.version_before = tensor.version_before;
   write.version = tensor.version;
   write.change = change;
@@ -64,6 +65,8 @@ void History::record(const OpCall& call) {
     if (!operand.is_read || common.sources == kMostSources) continue;
     if (operand.write() == kNoWrite) record(operand, Change::Found, call.site);
     reads_graph |= operand.needs_gradient;
+    common.reads_parameter |= operand.is_parameter;
+    if (operand.needs_gradient && common.sources < 16) common.graph_sources |= 1U << common.sources;
     if (common.same_shape_as < 0 &&
         (call.results.empty() || std::ranges::equal(operand.shape, call.results[0].shape))) {
       common.same_shape_as = static_cast<std::int16_t>(common.sources);
@@ -155,6 +158,17 @@ const Write* History::find_ancestor(WriteId from, const Test& matches, WriteId s
 bool History::descends_from(WriteId write, WriteId ancestor) const {
   const auto is_it = [&](const Write& each) { return each.id == ancestor; };
   return ancestor != kNoWrite && find_ancestor(write, is_it, ancestor) != nullptr;
+}
+
+std::vector<const Write*> History::lineage(WriteId id) const {
+  std::vector<const Write*> writes;
+  while (const Write* write = at(id)) {
+    writes.push_back(write);
+    const bool is_copy = write->change == Change::Made && write->has(kCopies) && write->sources == 1;
+    const std::vector<WriteId> sources = is_copy ? sources_of(*write) : std::vector<WriteId>();
+    id = sources.empty() ? write->previous : sources[0];
+  }
+  return writes;
 }
 
 bool History::has_run_again(const CallSite& forward) const {

@@ -26,6 +26,9 @@ struct TensorInfo {
   std::uint32_t version_before = 0, version = 0;
   bool is_floating = true, needs_gradient = false, fills_storage = true;
   bool is_read = true, is_written = false;
+  bool is_parameter = false;  ///< Or a view of one.
+  std::uint8_t element_size = 4;
+  std::span<const std::int64_t> strides;
 
   WriteId write() const { return *last_write; }
   std::int64_t elements() const;
@@ -45,6 +48,7 @@ struct OpCall {
   const Op* op = nullptr;
   std::span<const TensorInfo> operands, results;
   std::optional<double> scalar;  ///< The Python number that it adds, or multiplies or divides by.
+  std::span<const std::int64_t> axes;  ///< Its argument `dim`, as it was given.
   Mode mode;
   bool gradients_enabled = true;
   bool uses_cudnn = true;  ///< Whether a GPU would hand it to cuDNN.
@@ -79,14 +83,20 @@ struct Write {
   std::uint32_t version_before = 0, version = 0;
   std::uint16_t sources = 0;
   std::int16_t same_shape_as = -1;  ///< The first source that had the shape of the result.
-  std::uint8_t rank = 0;
+  std::uint16_t graph_sources = 0;  ///< A bit for each of the first sources that needed a gradient.
+  std::uint8_t rank = 0, element_size = 0;
   Change change = Change::Found;
   bool is_floating = true, needs_gradient = false, gradients_enabled = true;
   bool cuts_graph = false;  ///< An operand needs a gradient and this does not.
+  bool reads_parameter = false;
 
   /// Whether an op with any of these traits made it.
   bool has(Traits traits) const { return op != nullptr && op->has(traits); }
   bool is_in_place() const { return change == Change::Overwritten || change == Change::PartlyWritten; }
+  /// Whether backward can go on from it to its sources,
+  bool has_node() const { return needs_gradient && gradients_enabled && graph_sources != 0; }
+  /// and whether that one needed a gradient. Of very many, the later ones are taken to.
+  bool follows_graph_of(std::size_t source) const { return source >= 16 || (graph_sources >> source & 1) != 0; }
   bool may_hold(double value) const { return !(value < low || value > high); }
 };
 
@@ -121,6 +131,8 @@ class History {
   /// The latest write that matches, among `from` and those that its values came from, back to `since`.
   const Write* find_ancestor(WriteId from, const Test& matches, WriteId since = 0) const;
   bool descends_from(WriteId write, WriteId ancestor) const;
+  /// What made a tensor what it is, latest first: the writes in place, and the copies and casts before them.
+  std::vector<const Write*> lineage(WriteId id) const;
   /// Whether the layer or the line of a forward call has made a graph again in a later step.
   bool has_run_again(const CallSite& forward) const;
 

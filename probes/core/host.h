@@ -26,6 +26,30 @@ struct ParameterState {
   Handle storage = nullptr;
   WriteId value = kNoWrite;
   std::optional<WriteId> gradient;  ///< Unset if `.grad` is None.
+  bool needs_gradient = true;
+  std::uint8_t element_size = 4;
+};
+
+/// The first few elements of a parameter.
+struct ParameterSample {
+  static constexpr std::int64_t kElements = 64;
+
+  std::string dtype;
+  std::vector<double> values, gradient;  ///< Empty if there are none to be had.
+};
+
+/// A call of eval(), or of train(False).
+struct EvalCall {
+  CallSite site;
+  Handle module = nullptr;  ///< That it was called on.
+};
+
+/// A list, a dict or the like that the program keeps tensors in.
+struct Container {
+  std::string name;
+  std::vector<Handle> storages;
+  bool holds_graphs = false;
+  bool is_bounded = false;  ///< By its type, as a deque with a maxlen is.
 };
 
 struct ModuleState {
@@ -46,11 +70,12 @@ enum class SetUp : std::uint8_t {
   Optimizer,
   Data,
   Settings,  ///< Of a library's training loop.
+  Weights,   ///< A model that a library builds and loads in one call.
 };
 
 constexpr const char* name_of(SetUp what) {
   constexpr const char* kNames[] = {"layer",    "tokens",    "precision", "checkpointing", "adapters",
-                                    "schedule", "optimizer", "data",      "settings"};
+                                    "schedule", "optimizer", "data",      "settings", "weights"};
   return kNames[static_cast<int>(what)];
 }
 
@@ -74,16 +99,33 @@ class Host {
   virtual std::optional<CallSite> mode_set_at(Handle module) = 0;
   virtual bool is_on_gpu() const = 0;
 
+  // These go through many tensors, or wait for a device, so ask them at few steps.
+  virtual std::vector<Allocation> allocations() = 0;
+  virtual std::vector<ParameterSample> sample(std::span<const Handle> parameters) = 0;
+  /// A digest, which is equal where the next random numbers are.
+  virtual std::string random_state(Generator generator) = 0;
+
   // These may search the whole program, so ask them only to report.
   virtual Site describe(const CallSite& site) = 0;
+  /// A parameter that its module keeps in a plain container has a subscript: "net.layers[0].weight".
   virtual std::string tensor_name(Handle storage) = 0;
-  virtual std::string optimizer_name(Handle optimizer) = 0;
+  /// Of an optimizer or a scheduler.
+  virtual std::string variable_of(Handle object) = 0;
   virtual Handle module_at(std::string_view path) = 0;
   virtual std::optional<ModuleState> module(Handle module) = 0;
+  virtual std::vector<Handle> parameters_of(Handle module) = 0;
+  /// The call that left a module in eval mode, which may have been on one that holds it.
+  virtual std::optional<EvalCall> eval_call(Handle module) = 0;
   /// An integer that the module was built with, such as "out_features".
   virtual std::optional<std::int64_t> module_size(Handle module, std::string_view argument) = 0;
   /// The parameters and buffers that hold non-finite values now, other than masks.
   virtual std::vector<std::string> poisoned() = 0;
+  /// Of the program's GradScaler.
+  virtual std::optional<double> loss_scale() = 0;
+  /// Those with several tensors, other than the variables of a forward() that is running.
+  virtual std::vector<Container> containers() = 0;
+  /// The statement that adds to one of those. Of several, the first after `made_at`.
+  virtual std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) = 0;
 
   // Only a script has libraries.
   /// The package whose loop runs beneath the site's line, as under `trainer.train()`.

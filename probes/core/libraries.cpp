@@ -11,6 +11,7 @@ Library transformers() {
       {{SetUp::Tokens, "transformers.tokenization_utils_base:PreTrainedTokenizerBase.add_tokens"},
        {SetUp::Checkpointing, "transformers.modeling_utils:PreTrainedModel.gradient_checkpointing_enable"},
        {SetUp::Settings, "transformers.training_args:TrainingArguments.__post_init__"},
+       {SetUp::Weights, "transformers.modeling_utils:PreTrainedModel.from_pretrained"},
        {SetUp::Data, "transformers.trainer:Trainer.__init__"}},
       {{Topic::Classes, "pass num_labels={needed} to from_pretrained or to the config (it is {size} now)"},
        {Topic::Tokens,

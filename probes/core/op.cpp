@@ -60,13 +60,37 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
     {kClassLoss, "cross_entropy cross_entropy_loss nll_loss*"},
     {kPairsUp, "mse_loss l1_loss smooth_l1_loss huber_loss"},
     {kFused, "fused_*"},
-    {kUnscales, "amp_foreach_non_finite_check_and_unscale"},
+    {kUnscales, "*unscale"},
     {kMaskFirst, "where"},
     {kMaskSecond, "masked_*"},
     {kCasts, "to to_copy type type_as float double half bfloat16 long int byte"},
     {kRounds, "round floor ceil trunc upsample_nearest*"},
     {kBlends, "upsample_linear* upsample_bi* upsample_tri* *avg_pool* grid_sampler*"},
     {kAccumulates, "cumsum"},
+    {kKeepsAxes,
+     "to to_copy type type_as cpu cuda float double half bfloat16 long int byte bool clone contiguous copy "
+     "pin_memory add sub rsub subtract mul multiply div divide truediv true_divide neg negative abs pow square "
+     "sqrt rsqrt exp log log1p sin cos erf reciprocal clamp* clip maximum minimum where masked_fill lerp "
+     "addcmul nan_to_num *elu relu6 sigmoid tanh hard* silu mish softplus log_sigmoid logsigmoid glu *softmax "
+     "softmin *dropout dropout1d dropout2d dropout3d conv* *pool1d *pool2d *pool3d batch_norm layer_norm "
+     "group_norm instance_norm rms_norm normalize interpolate upsample_* pad constant_pad_nd flip roll cumsum "
+     "gather pixel_shuffle pixel_unshuffle"},
+    {kReduces, "sum mean max min amax amin logsumexp norm vector_norm linalg_vector_norm"},
+    {kJoins, "cat concat concatenate"},
+    {kStacks, "stack"},
+    {kRegroups, "view reshape view_as reshape_as flatten unflatten ravel"},
+    {kProduct, "matmul mm bmm addmm baddbmm"},
+    {kLinear, "linear"},
+    {kAttends, "scaled_dot_product_attention"},
+    {kLogarithm, "log log2 log10 log1p"},
+    {kClamps, "clamp* clip"},
+    {kRectifies, "*elu silu mish softplus"},
+    {kDropsSign, "abs square"},
+    {kSubtracts, "sub rsub subtract"},
+    {kRandom,
+     "rand* normal uniform bernoulli multinomial exponential poisson gumbel_softmax *dropout dropout1d "
+     "dropout2d dropout3d"},
+    {kSeeds, "manual_seed"},
 };
 
 /// The first row that fits counts.
@@ -109,7 +133,7 @@ std::string stem_of(std::string_view name) {
 }
 
 Op look_up(std::string_view name) {
-  Op op{.name = std::string(name), .stem = stem_of(name)};
+  Op op{.name = std::string(name), .stem = stem_of(name), .traits = kAnyOp};
   for (const auto& [trait, row] : kTraits) {
     if (op.is_among(row)) op.traits |= trait;
   }
@@ -145,8 +169,12 @@ Mode mode_of(const Op& op, const ArgumentLookup& argument) {
   Mode mode{.training = first_of({"train", "training", "use_input_stats"}, 1) != 0};
   // An RNN drops values only between its layers.
   const bool can_drop = op.has(kDropsOut) || first_of({"num_layers"}, 1) > 1;
-  mode.drops_values = mode.training && can_drop && first_of({"p", "dropout", "dropout_p"}, 0) > 0;
-  mode.updates_statistics = mode.training && argument("running_mean").has_value();
+  const bool drops = can_drop && first_of({"p", "dropout", "dropout_p"}, 0) > 0;
+  const bool has_statistics = argument("running_mean").has_value();
+  mode.drops_values = mode.training && drops;
+  mode.updates_statistics = mode.training && has_statistics;
+  mode.differs_in_training = drops || has_statistics;
+  mode.batch_first = op.has(kRecurrent) && first_of({"batch_first"}, 0) != 0;
   return mode;
 }
 

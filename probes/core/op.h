@@ -72,6 +72,28 @@ enum Trait : Traits {
   kRounds = 1ULL << 44,       ///< They stay as they are, or are left out.
   kBlends = 1ULL << 45,       ///< Neighbours are mixed, which gives the values between them.
   kAccumulates = 1ULL << 46,  ///< A running sum, which counts the places of a mask.
+
+  // What becomes of the operands' axes.
+  kKeepsAxes = 1ULL << 47,  ///< The result has them too, counted from the last, if perhaps with other sizes.
+  kReduces = 1ULL << 48,    ///< It lacks those that the call names, or has them with size 1.
+  kJoins = 1ULL << 49,      ///< The operands follow each other along the axis that the call names,
+  kStacks = 1ULL << 50,     ///< or along a new one.
+  kRegroups = 1ULL << 51,   ///< The elements keep their row-major order, in another shape.
+  kProduct = 1ULL << 52,    ///< Multiplies its last two operands as matrices.
+  kLinear = 1ULL << 53,     ///< Applies weights along the last axis.
+  kAttends = 1ULL << 54,    ///< Each row of its result blends the rows of its third operand.
+
+  // What becomes of large values.
+  kLogarithm = 1ULL << 55,
+  kClamps = 1ULL << 56,
+  kRectifies = 1ULL << 57,  ///< Positive ones stay large, and negative ones do not.
+  kDropsSign = 1ULL << 58,
+  kSubtracts = 1ULL << 59,
+
+  kRandom = 1ULL << 60,
+  kSeeds = 1ULL << 61,
+
+  kAnyOp = 1ULL << 63,  ///< Every op has this.
 };
 
 /// Where an op, or its slope, stops being finite.
@@ -113,13 +135,15 @@ struct Op {
   }
 };
 
-/// The one Op of that name, which lasts for good. An op that the table lacks has no traits.
+/// The one Op of that name, which lasts for good. An op that the table lacks has only kAnyOp.
 const Op& op_named(std::string_view name);
 
 /// How a call of a layer behaves because of the mode that it was given.
 struct Mode {
   bool training = true;
   bool drops_values = false, updates_statistics = false;
+  bool differs_in_training = false;  ///< It would do one of those two in train mode.
+  bool batch_first = false;          ///< Of an RNN.
 };
 
 /// The ops for which mode_of() has anything to say.

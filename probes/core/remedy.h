@@ -84,6 +84,36 @@ struct DropLastBatch {
 struct InferSize {
   bool of_batch;
 };
+/// Moves the statement at the cause to just before the one at the symptom.
+struct MoveBeforeSymptom {
+  std::string summary;
+};
+/// Takes the statement at the cause out.
+struct RemoveStatement {
+  std::string summary;
+};
+/// Calls a scheduler's step() once after each epoch, and not at the symptom.
+struct StepEachEpoch {
+  std::string scheduler;
+};
+/// Calls it after each step of its optimizer.
+struct StepEachUpdate {
+  std::string scheduler;
+};
+/// Has the step's GradScaler unscale the gradients before the statement at the cause.
+struct UnscaleFirst {};
+/// Permutes the operand of the reshape at the cause in its place.
+struct PermuteInstead {
+  std::vector<std::int64_t> order;
+};
+/// Detaches what the statement at the cause keeps from step to step.
+struct DetachKept {};
+/// Wraps the list or dict that the layers at the cause are kept in, so that their module knows them.
+struct RegisterLayers {};
+/// Renames the keys of the checkpoint that the call at the cause is given.
+struct RenameKeys {
+  std::string strip, add;
+};
 
 // These take a look at the code around the sites, and so the editor words them.
 
@@ -143,6 +173,17 @@ struct CallStep {
   std::string optimizer;
 };
 
+/// A change to the code at the cause that no config has a place for.
+struct InScript {
+  enum class Kind : std::uint8_t {
+    SetSamplerEpoch,   ///< Calls set_epoch() on the loader's sampler before each pass.
+    ListParameters,    ///< Makes a list of the iterator that is clipped.
+    NonReentrant,      ///< Passes use_reentrant=False.
+    RebuildScheduler,  ///< Makes the scheduler of the chain again, for the optimizer at the cause.
+  };
+  Kind kind;
+};
+
 using Any =
     std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,
                  InsertAfterStep, MoveAfterBackward, WriteWithoutGradients, ConvertColumn, ResizeLayer,
@@ -150,7 +191,8 @@ using Any =
                  DetachBetweenRounds, DetachForFirstLoss, RetainGraph, KeepGraph, EnableGradients, Unfreeze,
                  CallTrain, CallEval, FreezeInsteadOfEval, UseStableForm, UseFiniteMask,
                  SkipBatchWithoutTargets, ComputeInFloat32, ReplaceFloat16, DivideLearningRate, ClipGradients,
-                 SetOptimizerEpsilon, AddToOptimizer, CallStep>;
+                 SetOptimizerEpsilon, AddToOptimizer, CallStep, MoveBeforeSymptom, RemoveStatement,
+                 StepEachEpoch, StepEachUpdate, UnscaleFirst, PermuteInstead, DetachKept, RegisterLayers, RenameKeys, InScript>;
 
 }  // namespace change
 

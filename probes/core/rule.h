@@ -31,7 +31,13 @@ class Detector {
   void report(const Path& path, HasFields auto evidence) {
     host.take({.incident = [&] { return incident(path, write_evidence(std::move(evidence))); }});
   }
+  /// For a verdict that is not due yet. A script's objects, and so their names, may be gone when it is.
   Incident incident(const Path& path, Json evidence);
+  void report(const Incident& prepared) {
+    host.take({.incident = [&] { return prepared; }});
+  }
+  /// Replaces kOps, for a detector that needs some ops only at times.
+  void hear_ops(Traits ops) { debugger_.set_ops(*this, ops); }
   /// Whether any rule has. What follows from an error needs no warning of its own.
   bool has_found_error() const { return debugger_.has_found_error; }
 
@@ -52,14 +58,20 @@ struct Fault {
   Evidence evidence;
 };
 
+struct DetectorType {
+  EventSet events = 0;
+  std::unique_ptr<Detector> (*start)(Debugger&, const Rule&) = nullptr;
+};
+
 struct Rule {
   std::string_view name;
-  EventSet events = 0;
-  /// Null for a rule that no run can find by itself.
-  std::unique_ptr<Detector> (*start)(Debugger&, const Rule&) = nullptr;
+  /// None for a rule that no run can find by itself.
+  std::span<const DetectorType* const> detectors;
   Severity (*severity)(const Incident&);
   Wording (*explain)(const Incident&);
   Json (*schema)();
+  /// Whether another finding tells of the same fault, nearer its cause. May be null.
+  bool (*yields)(const Incident& own, const Incident& other) = nullptr;
 };
 
 template <class Listener, class... Event>
@@ -82,26 +94,38 @@ void subscribe(Debugger& debugger, Listener& listener) {
   if constexpr (kKind + 1 < kEventKinds) subscribe<Listener, kKind + 1>(debugger, listener);
 }
 
-/// `Evidence` has fields() and `Severity severity() const`. `Listener` is the detector, or void.
-template <class Evidence, class Listener, Wording (*kExplain)(const Fault<Evidence>&)>
-constexpr Rule make_rule(std::string_view name) {
+template <class Listener>
+inline constexpr DetectorType kDetector{
+    events_heard<Listener>(static_cast<const Events*>(nullptr)),
+    [](Debugger& debugger, const Rule& rule) -> std::unique_ptr<Detector> {
+      auto listener = std::make_unique<Listener>(debugger, rule);
+      subscribe(debugger, *listener);
+      return listener;
+    }};
+
+/// For a rule with a detector for each of its causes, or with none. `Evidence` has fields() and
+/// `Severity severity() const`, and may have a static `yields`, as Rule has.
+template <class Evidence, Wording (*kExplain)(const Fault<Evidence>&)>
+constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* const> detectors) {
   Rule rule{
       .name = name,
+      .detectors = detectors,
       .severity = [](const Incident& found) { return read_evidence<Evidence>(found.evidence).severity(); },
       .explain =
           [](const Incident& found) {
             return kExplain({found.cause, found.symptom, read_evidence<Evidence>(found.evidence)});
           },
       .schema = evidence_schema<Evidence>};
-  if constexpr (!std::is_void_v<Listener>) {
-    rule.events = events_heard<Listener>(static_cast<const Events*>(nullptr));
-    rule.start = [](Debugger& debugger, const Rule& self) -> std::unique_ptr<Detector> {
-      auto listener = std::make_unique<Listener>(debugger, self);
-      subscribe(debugger, *listener);
-      return listener;
-    };
-  }
+  if constexpr (requires { &Evidence::yields; }) rule.yields = Evidence::yields;
   return rule;
+}
+
+template <class Listener>
+inline constexpr std::array kOnlyDetector{&kDetector<Listener>};
+
+template <class Evidence, class Listener, Wording (*kExplain)(const Fault<Evidence>&)>
+constexpr Rule make_rule(std::string_view name) {
+  return make_rule<Evidence, kExplain>(name, kOnlyDetector<Listener>);
 }
 
 }  // namespace culprit::probes

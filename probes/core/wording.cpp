@@ -27,6 +27,14 @@ std::string text_of(const Shape& shape) {
   return "[" + list + "]";
 }
 
+std::string bytes_text(std::optional<std::int64_t> bytes) {
+  if (!bytes || *bytes < 1024) return phrase("{} bytes", bytes);
+  double amount = static_cast<double>(*bytes) / 1024;
+  const char* prefix = "KMGTPE";
+  for (; amount >= 1024; amount /= 1024) ++prefix;
+  return fmt::format("{:.1f} {}iB", amount, *prefix);
+}
+
 std::string first_of(std::initializer_list<std::string> choices) {
   const auto* found = std::ranges::find_if_not(choices, &std::string::empty);
   return found == choices.end() ? std::string() : *found;

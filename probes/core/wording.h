@@ -32,6 +32,9 @@ std::string text_of(const std::optional<T>& value) {
   return value ? text_of(*value) : std::string();
 }
 
+/// "512 bytes", "1.5 GiB"
+std::string bytes_text(std::optional<std::int64_t> bytes);
+
 template <class>
 using AsText = const std::string&;
 

@@ -119,5 +119,15 @@ void apply(Editor& editor, const change::ClipGradients& change);
 void apply(Editor& editor, const change::SetOptimizerEpsilon& change);
 void apply(Editor& editor, const change::AddToOptimizer& change);
 void apply(Editor& editor, const change::CallStep& change);
+void apply(Editor& editor, const change::MoveBeforeSymptom& change);
+void apply(Editor& editor, const change::RemoveStatement& change);
+void apply(Editor& editor, const change::StepEachEpoch& change);
+void apply(Editor& editor, const change::StepEachUpdate& change);
+void apply(Editor& editor, const change::UnscaleFirst& change);
+void apply(Editor& editor, const change::PermuteInstead& change);
+void apply(Editor& editor, const change::DetachKept& change);
+void apply(Editor& editor, const change::RegisterLayers& change);
+void apply(Editor& editor, const change::RenameKeys& change);
+inline void apply(Editor& /*editor*/, const change::InScript& /*change*/) {}
 
 }  // namespace culprit::probes::repair

@@ -153,6 +153,29 @@ void apply(Editor& editor, const change::CallStep& change) {
       .add_line(editor.block("step"), name + ".zero_grad()");
 }
 
+void apply(Editor& editor, const change::UnscaleFirst& /*change*/) {
+  const Operation step(editor.at_symptom.expr);
+  if (editor.at_cause.statement == nullptr || !step.is({"step"}) || step.operands.size() != 2) return;
+  const std::string call =
+      fmt::format("{}.unscale_({})", editor.source.text(*step.operands[0]), editor.source.text(*step.operands[1]));
+  editor.offer("call {} before clipping", call).insert_before(*editor.at_cause.statement, call);
+}
+
+void apply(Editor& editor, const change::StepEachEpoch& change) {
+  // A plateau's step takes a metric, which only its author can name.
+  const engine::Value* scheduler = editor.variable(change.scheduler);
+  if (scheduler == nullptr || scheduler->type_name() == "ReduceLROnPlateau") return;
+  const std::string call = code_for(change.scheduler) + ".step()";
+  Edit& edit = editor.offer("call {} once after each epoch", call).add_line(editor.block("after"), call);
+  for (const Stmt* step : steps_of(editor.source, change.scheduler)) edit.remove(*step);
+}
+
+void apply(Editor& editor, const change::StepEachUpdate& change) {
+  if (change.scheduler.empty() || editor.at_symptom.statement == nullptr) return;
+  const std::string call = code_for(change.scheduler) + ".step()";
+  editor.offer("call {} after each step of the optimizer", call).insert_after(*editor.at_symptom.statement, call);
+}
+
 void apply(Editor& editor, const change::AddToOptimizer& change) {
   if (change.parameters.empty()) return;
   const std::string more = list_of(editor, {change.parameters.begin(), change.parameters.end()});

@@ -41,10 +41,24 @@ Finding describe(Incident incident) {
   return finding;
 }
 
+void drop_explained(std::vector<Finding>& findings) {
+  std::vector<bool> is_explained;
+  for (const Finding& finding : findings) {
+    const Rule* rule = find_rule(finding.rule);
+    is_explained.push_back(rule != nullptr && rule->yields != nullptr &&
+                           std::ranges::any_of(findings, [&](const Finding& other) {
+                             return &other != &finding && rule->yields(finding, other);
+                           }));
+  }
+  for (std::size_t i = findings.size(); i-- > 0;) {
+    if (is_explained[i]) findings.erase(findings.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
 std::vector<std::string_view> probe_names() {
   std::vector<std::string_view> names;
   for (const Rule* rule : all_rules()) {
-    if (rule->start != nullptr) names.push_back(rule->name);
+    if (!rule->detectors.empty()) names.push_back(rule->name);
   }
   return names;
 }

@@ -52,6 +52,9 @@ struct SharedEvidence : LibraryEvidence {
 /// Adds the severity, wording, site labels, fingerprint and advice of the incident's rule.
 Finding describe(Incident incident);
 
+/// Where two rules have seen one fault, leaves only the finding that is nearer its cause.
+void drop_explained(std::vector<Finding>& findings);
+
 /// Every rule that a probe can report, which is what --probes chooses from.
 std::vector<std::string_view> probe_names();
 

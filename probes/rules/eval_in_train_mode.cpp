@@ -162,7 +162,7 @@ class Listener : public Detector {
 
   void confirm(const Caller& caller) {
     if (!settled_.insert(caller).second || !first_time({.line = caller.first})) return;
-    host.take({.incident = [&] { return incidents_.at(caller.first); }});
+    report(incidents_.at(caller.first));
   }
 
   std::map<Handle, Incident> incidents_;  ///< By line.

@@ -26,6 +26,6 @@ Wording explain(const Fault<Evidence>& fault) {
 
 }  // namespace
 
-const Rule rule = make_rule<Evidence, void, explain>("loss-regression");
+const Rule rule = make_rule<Evidence, explain>("loss-regression", {});
 
 }  // namespace culprit::probes::loss_regression

@@ -44,7 +44,7 @@ class Listener : public Detector {
           still_holds(parameter, *applied.gradient) && warned_.insert(step.optimizer).second) {
         report({applied.backward.value_or(step.site), step.site},
                Evidence{host.tensor_name(host.parameter(parameter)->storage),
-                        host.optimizer_name(step.optimizer)});
+                        host.variable_of(step.optimizer)});
       }
       applied = {step.optimizer, gradient_of(parameter)};
     }

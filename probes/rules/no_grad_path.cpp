@@ -1,11 +1,9 @@
 // backward() starts from a value with no graph. The cause is where the graph was cut.
+#include "probes/core/cuts.h"
 #include "probes/core/rule.h"
 
 namespace culprit::probes::no_grad_path {
 namespace {
-
-enum class Cut : std::uint8_t { Op, Detach, NoGrad, Frozen, None, Checkpoint };
-constexpr Names names_of(Cut /*cut*/) { return {"op", "detach", "no-grad", "frozen", "none", "checkpoint"}; }
 
 struct Evidence {
   std::optional<Cut> cut;
@@ -33,11 +31,7 @@ class Listener : public Detector {
     Path path{event.site, event.site};
     Evidence evidence;
     if (const Write* cut = find_cut(event.root)) {
-      evidence.cut = cut->has(kFreezes)       ? Cut::Frozen
-                     : cut->has(kDetaches)    ? Cut::Detach
-                     : cut->gradients_enabled ? Cut::Op
-                     : is_checkpointed(*cut)  ? Cut::Checkpoint
-                                              : Cut::NoGrad;
+      evidence.cut = kind_of_cut(history, *cut);
       path.cause = evidence.cut == Cut::NoGrad ? event.gradients_off_at.value_or(cut->site) : cut->site;
     } else if (const Write* last = history.find_ancestor(event.root, has_graph)) {
       // A detach that is no op, as `.data` may be: the graph was last seen here.
@@ -54,21 +48,9 @@ class Listener : public Detector {
   }
 
  private:
-  /// Whether gradients were on until the checkpoint turned them off.
-  bool is_checkpointed(const Write& cut) const {
-    const Write* before = history.last_before(
-        cut.id, [](const Write& write) { return write.op != nullptr && !write.site.has(kCheckpointed); });
-    return cut.site.has(kCheckpointed) && (before == nullptr || before->gradients_enabled);
-  }
-
   /// The latest write behind a value that was given a graph and left none.
   const Write* find_cut(WriteId value) const {
-    // A detach makes no values of its own, so it is found through those that it passed on.
-    std::map<WriteId, const Write*> views;
-    history.first_since(0, [&](const Write& write) {
-      if (write.change == Change::Viewed && write.cuts_graph) views[write.previous] = &write;
-      return false;
-    });
+    const std::map<WriteId, const Write*> views = detaches_since(history, 0);
     const Write* import = nullptr;
     const Write* found = history.find_ancestor(value, [&](const Write& write) {
       if (import == nullptr && write.has(kImports) && write.change == Change::Made) import = &write;
@@ -121,7 +103,8 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = "a reentrant checkpoint recorded no graph for " + first_of({cause.module, "its block"});
     wording.cause_label = "no graph is recorded here";
     wording.note("it records one only if an input needs a gradient, and behind frozen layers none does");
-    wording.advise("call checkpoint() with use_reentrant=False");
+    wording.advise("call checkpoint() with use_reentrant=False",
+                   {change::InScript{change::InScript::Kind::NonReentrant}});
   } else if (cut == Cut::Frozen) {
     wording.message = "every parameter behind the loss is frozen";
     wording.cause_label = "nothing here requires a gradient";

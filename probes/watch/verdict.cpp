@@ -183,6 +183,7 @@ Report report_on(Records records, const std::string& launch) {
   add_environment(own, report);
   add_probes(own, report);
   for (Merged& merged : merge_findings(records)) report.findings.push_back(std::move(merged.finding));
+  drop_explained(report.findings);
   refresh_status(report);
 
   std::optional<Failure> failure;

@@ -28,7 +28,7 @@ EngineHost::EngineHost(engine::Run& run, const DiagnosisOptions& options)
       replayer(run),
       debugger(*this, chosen_rules(options), kHistoryLength) {}
 
-EventSet EngineHost::missing_events() const { return run.context().shapes_only ? kEvent<NonFinite> : 0; }
+EventSet EngineHost::missing_events() const { return run.context().shapes_only ? kEvent<NonFinite> | kEvent<AllocationFailed> : 0; }
 
 void EngineHost::take(const Verdict& verdict) {
   if (verdict.standing != Verdict::Standing::Certain) replayer.pin_latest();
@@ -70,7 +70,25 @@ Handle EngineHost::remember(const engine::Tensor& parameter) {
 std::optional<ParameterState> EngineHost::parameter(Handle parameter) {
   const engine::Tensor& tensor = parameters_.at(parameter);
   return ParameterState{tensor->storage.get(), last_write(tensor),
-                        tensor->grad ? std::optional(last_write(tensor->grad)) : std::nullopt};
+                        tensor->grad ? std::optional(last_write(tensor->grad)) : std::nullopt,
+                        tensor.requires_grad(), static_cast<std::uint8_t>(kernels::size_of(tensor.dtype()))};
+}
+
+std::vector<ParameterSample> EngineHost::sample(std::span<const Handle> parameters) {
+  const auto first_of = [](const engine::Tensor& tensor) {
+    if (!tensor || !tensor.buffer().known || !tensor.is_contiguous()) return std::vector<double>();
+    return tensor.alias({std::min(tensor.numel(), ParameterSample::kElements)}, {1}, tensor.offset()).values();
+  };
+  std::vector<ParameterSample> samples;
+  for (const Handle handle : parameters) {
+    const engine::Tensor& tensor = parameters_.at(handle);
+    samples.push_back({std::string(name_of(tensor.dtype())), first_of(tensor), first_of(tensor->grad)});
+  }
+  return samples;
+}
+
+std::string EngineHost::random_state(Generator /*generator*/) {
+  return fmt::format("{}:{}", run.context().modes.random.seed, run.context().modes.random.offset);
 }
 
 std::string EngineHost::tensor_name(Handle storage) {
@@ -78,15 +96,24 @@ std::string EngineHost::tensor_name(Handle storage) {
   run.inventory().for_each_state([&](const engine::Tensor& state) {
     if (state->storage.get() == storage && found.text().empty()) found = state->name;
   });
+  for (const auto& module : run.inventory().modules()) {
+    for (const auto& [name, value, role] : module->members()) {
+      if (value.is_tensor() && value.tensor()->storage.get() == storage && found.text().empty())
+        found = module->path.text() + "." + name.text();
+    }
+  }
   for (const auto& [name, value] : run.interpreter().globals()) {
     if (value.is_tensor() && value.tensor()->storage.get() == storage && found.text().empty()) found = name;
   }
   return found.text();
 }
 
-std::string EngineHost::optimizer_name(Handle optimizer) {
+std::string EngineHost::variable_of(Handle object) {
   for (const auto& each : run.inventory().optimizers()) {
-    if (each.get() == optimizer) return each->name.text();
+    if (each.get() == object) return each->name.text();
+  }
+  for (const auto& each : run.inventory().schedules()) {
+    if (each.get() == object) return each->name.text();
   }
   return {};
 }
@@ -114,6 +141,26 @@ std::optional<ModuleState> EngineHost::module(Handle module) {
   });
   return ModuleState{found->path.text(), found->type_name(), found->training, is_trained,
                      sites(found->created_at)};
+}
+
+std::vector<Handle> EngineHost::parameters_of(Handle module) {
+  std::vector<Handle> parameters;
+  if (engine::Module* found = find_module(module)) {
+    for (const auto& [name, parameter] : found->named_parameters()) parameters.push_back(remember(parameter));
+  }
+  return parameters;
+}
+
+std::optional<EvalCall> EngineHost::eval_call(Handle module) {
+  const engine::Module* found = find_module(module);
+  if (found == nullptr || found->training || !found->mode_set_at) return std::nullopt;
+  // A model that is put in eval mode as it is built has no path yet.
+  std::string subject = found->mode_set_on.text();
+  for (const auto& each : run.inventory().modules()) {
+    const bool is_same_call = each->mode_set_at && each->mode_set_at->where == found->mode_set_at->where;
+    if (subject.empty() && is_same_call) subject = each->path.text();
+  }
+  return EvalCall{sites(*found->mode_set_at), module_at(subject)};
 }
 
 std::optional<std::int64_t> EngineHost::module_size(Handle module, std::string_view argument) {

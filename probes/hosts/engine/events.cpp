@@ -17,7 +17,10 @@ TensorInfo info_of(const Tensor& tensor) {
           .storage = tensor->storage.get(),
           .shape = {tensor.shape().begin(), tensor.shape().end()},
           .is_floating = tensor.is_floating(),
-          .needs_gradient = tensor.requires_grad()};
+          .needs_gradient = tensor.requires_grad(),
+          .is_parameter = (tensor->base ? tensor->base : tensor)->leaf_requires_grad,
+          .element_size = static_cast<std::uint8_t>(kernels::size_of(tensor.dtype())),
+          .strides = {tensor.strides().begin(), tensor.strides().end()}};
 }
 
 void add_infos(const Value& value, std::vector<TensorInfo>& infos) {
@@ -40,6 +43,17 @@ Mode mode_in(const Op& op, const engine::Signature& signature, std::span<const V
   });
 }
 
+void read_axes(const engine::Signature& signature, std::span<const Value> arguments, std::vector<std::int64_t>& axes) {
+  static const engine::Symbol dim("dim");
+  axes.clear();
+  const std::optional<std::size_t> place = signature.index_of(dim);
+  if (!place) return;
+  if (arguments[*place].is_integer()) axes.push_back(arguments[*place].integer());
+  for (const auto& [index, axis] : engine::items_of(arguments[*place])) {
+    if (axis.is_integer()) axes.push_back(axis.integer());
+  }
+}
+
 }  // namespace
 
 WriteId EngineHost::last_write(const Tensor& tensor) {
@@ -49,19 +63,74 @@ WriteId EngineHost::last_write(const Tensor& tensor) {
 }
 
 void EngineHost::before_tick() {
+  is_in_tick_ = true;
+  if (!std::exchange(has_begun_, true)) announce_set_up();
+  announce_optimizers();
+  accumulated_.clear();
+  updated_.clear();
+  rates_.clear();
+}
+
+void EngineHost::announce_set_up() {
+  run.inventory().for_each_state([&](const Tensor& state) {
+    if (!state->is_parameter || state->storage->observer_note != kNoWrite) return;
+    CallSite site = sites(state.buffer().written_at);
+    site.marks |= kConstructing;
+    debugger.history.record(info_of(state), Change::Made, site);
+  });
+  for (const engine::WeightsConfig& weights : run.config().weights) {
+    auto* module = run.interpreter().find(weights.object)->object<engine::Module>();
+    if (module == nullptr) continue;
+    debugger.emit(WeightsLoaded{sites({.where = &weights.where}), [&] {
+      WeightsLoaded::Keys keys;
+      for (const auto& [name, tensor] : module->named_parameters())
+        keys.loaded.push_back({name, shape_of(tensor.shape()), remember(tensor)});
+      keys.given = std::ssize(keys.loaded);
+      return keys;
+    }});
+  }
+}
+
+void EngineHost::announce_optimizers() {
   const auto& optimizers = run.inventory().optimizers();
   for (; optimizers_announced_ < optimizers.size(); ++optimizers_announced_) {
     const engine::Optimizer& optimizer = *optimizers[optimizers_announced_];
     std::vector<Handle> parameters;
-    for (const Tensor& parameter : optimizer.parameters()) parameters.push_back(remember(parameter));
-    debugger.emit(ParametersAssigned{sites(optimizer.created_at), &optimizer, parameters});
+    double lowest = HUGE_VAL;
+    for (const Tensor& parameter : optimizer.parameters()) {
+      parameters.push_back(remember(parameter));
+      // A scheduler may have changed the rate since.
+      const std::optional<double> initial = optimizer.setting(parameter, "initial_lr");
+      lowest = std::min(lowest, initial.value_or(optimizer.setting(parameter, "lr").value_or(NAN)));
+    }
+    debugger.emit(ParametersAssigned{sites(optimizer.created_at), &optimizer, parameters, true, lowest});
   }
-  accumulated_.clear();
-  updated_.clear();
+  const auto& schedules = run.inventory().schedules();
+  for (; schedules_announced_ < schedules.size(); ++schedules_announced_) {
+    const engine::Schedule& schedule = *schedules[schedules_announced_];
+    debugger.emit(ScheduleMade{sites(schedule.created_at), &schedule, &schedule.optimizer(), schedule.type_name(),
+                               schedule.settings(), schedule.rate()});
+  }
 }
 
-void EngineHost::on_batch(std::size_t /*column*/, const Tensor& values) {
+void EngineHost::on_batch(std::size_t column, const Tensor& values) {
   debugger.history.record(info_of(values), Change::Loaded, here());
+  const int phase = run.cursor().moment.phase;
+  const engine::SplitConfig& split = run.split_of(phase).config();
+  if (column == 0) batch_.clear();
+  batch_.push_back(info_of(values));
+  if (column + 1 < split.columns.size()) return;
+  if (run.cursor().steps_in_phase == 0) {
+    pass_ = {.number = pass_.number + 1,
+             .site = here(),
+             .dataset = &split,
+             .shuffles = split.shuffle,
+             .stacks_samples = true,
+             .batches = run.steps_in(phase),
+             .epochs = run.all_epochs()};
+    debugger.emit(PassBegan{pass_});
+  }
+  debugger.emit(BatchLoaded{pass_, batch_});
 }
 
 void EngineHost::before_op(const engine::Op& /*op*/) {
@@ -82,6 +151,8 @@ void EngineHost::on_op(const engine::Op& op, std::span<const Value> arguments, c
 
   OpCall call{.site = here(), .gradients_enabled = now.modes.grad, .uses_cudnn = now.modes.cudnn};
   call.op = call.site.op;
+  if (call.op->has(kSeeds)) debugger.emit(Seeded{call.site, Generator::Torch, std::to_string(arguments[0].integer())});
+  if (result.is_tensor() && result.tensor()->history.node) last_activation_ = result.tensor().impl();
   results_.clear();
   add_infos(result, results_);
   if (results_.empty() && written_.empty() && !call.op->has(kInspects)) return;
@@ -108,6 +179,8 @@ void EngineHost::on_op(const engine::Op& op, std::span<const Value> arguments, c
   call.results = results_;
   call.scalar = scalar_in(*call.op, arguments);
   if (call.op->has(kHasMode)) call.mode = mode_in(*call.op, op.function.signature(), arguments);
+  read_axes(op.function.signature(), arguments, axes_);
+  call.axes = axes_;
   call.first_node.sequence = static_cast<std::int64_t>(nodes_before_ + 1);
   call.nodes = static_cast<std::int64_t>(engine::Node::count - nodes_before_);
   if (!now.modes.grad && std::ranges::any_of(operands_, &TensorInfo::needs_gradient)) {
@@ -151,12 +224,39 @@ void EngineHost::announce_gradients() {
 }
 
 void EngineHost::on_update(engine::Optimizer& /*optimizer*/, const Tensor& parameter) {
-  if (!parameter->name.text().empty()) updated_.push_back(remember(parameter));
+  if (parameter->name.text().empty()) return;
+  updated_.push_back(remember(parameter));
+  rates_.push_back(rate_);
 }
 
 void EngineHost::on_step(engine::Optimizer& optimizer) {
-  debugger.emit(OptimizerStep{here(), &optimizer, updated_});
+  debugger.emit(OptimizerStep{here(), &optimizer, updated_, false, rates_});
   updated_.clear();
+  rates_.clear();
+}
+
+void EngineHost::on_zero_grad() { debugger.emit(GradientsCleared{here()}); }
+
+void EngineHost::on_clipping(double limit) { debugger.emit(GradientsClipped{here(), clipping_since_, limit}); }
+
+void EngineHost::on_schedule_step(engine::Schedule& schedule) {
+  debugger.emit(ScheduleStepped{here(), &schedule, static_cast<double>(schedule.position()), schedule.rate()});
+}
+
+void EngineHost::on_load(engine::Module& module, engine::Dict& state) {
+  debugger.emit(WeightsLoaded{here(), [&] {
+    WeightsLoaded::Keys keys{.given = std::ssize(state.entries())};
+    for (const auto& [name, tensor] : module.named_parameters()) {
+      (state.find(name) != nullptr ? keys.loaded : keys.missing).push_back({name, shape_of(tensor.shape()), remember(tensor)});
+    }
+    std::set<std::string> own;
+    for (const auto& [name, tensor] : module.state_dict()) own.insert(name);
+    for (const auto& [key, value] : state.entries()) {
+      if (!own.contains(*key.text()))
+        keys.unexpected.push_back({*key.text(), value.is_tensor() ? shape_of(value.tensor().shape()) : Shape()});
+    }
+    return keys;
+  }});
 }
 
 void EngineHost::on_step_skipped(engine::Optimizer& optimizer, double /*loss_scale*/) {

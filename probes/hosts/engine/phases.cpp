@@ -30,7 +30,44 @@ bool definitions_name(const Config& config, Symbol method) {
          });
 }
 
+/// Whether it is that variable or attribute, or an item of it.
+bool is_part_of(const ast::Expr& expr, Symbol container) {
+  if (const auto* item = std::get_if<ast::Subscript>(&expr.node)) return is_part_of(*item->object, container);
+  const auto* name = std::get_if<ast::Name>(&expr.node);
+  const auto* attribute = std::get_if<ast::Attribute>(&expr.node);
+  return (name != nullptr && name->id == container) || (attribute != nullptr && attribute->name == container);
+}
+
+bool fills(const ast::Stmt& statement, Symbol container) {
+  if (const auto* update = std::get_if<ast::AugmentedAssign>(&statement.node)) return is_part_of(*update->target, container);
+  if (const auto* assignment = std::get_if<ast::Assign>(&statement.node)) {
+    const ast::Expr& target = *assignment->targets.front();
+    return std::holds_alternative<ast::Subscript>(target.node) && is_part_of(target, container);
+  }
+  const auto* line = std::get_if<ast::Evaluate>(&statement.node);
+  const auto* call = line != nullptr ? std::get_if<ast::Call>(&line->value->node) : nullptr;
+  const auto* method = call != nullptr ? std::get_if<ast::Attribute>(&call->callee->node) : nullptr;
+  return method != nullptr && is_part_of(*method->object, container) &&
+         (method->name == "append" || method->name == "extend" || method->name == "insert" || method->name == "update");
+}
+
 }  // namespace
+
+const Location* statement_that_fills(const Config& config, Symbol container) {
+  const Location* found = nullptr;
+  const auto search = [&](const ast::Block& block) {
+    ast::walk(block, [&](const ast::Stmt& statement) {
+      if (found == nullptr && fills(statement, container)) found = &statement.where;
+    });
+  };
+  for (const PhaseConfig& phase : config.phases) search(phase.step);
+  for (const FunctionConfig& function : config.functions) search(function.body);
+  for (const ModuleConfig& module : config.modules) {
+    search(module.forward.body);
+    for (const FunctionConfig& method : module.methods) search(method.body);
+  }
+  return found;
+}
 
 bool calls_method(const Config& config, Symbol method) {
   return definitions_name(config, method) ||

@@ -14,4 +14,7 @@ bool trains(const engine::Config& config, const engine::PhaseConfig& phase);
 /// The attributes of `self` that the forward of one of the config's module types assigns.
 std::vector<engine::Symbol> attributes_set_by_forward(const engine::Config& config, engine::Symbol type);
 
+/// The first statement that adds to a list or a dict of that name, or null.
+const Location* statement_that_fills(const engine::Config& config, engine::Symbol container);
+
 }  // namespace culprit::probes

@@ -63,8 +63,11 @@ void Session::run_ticks() {
   }
   const bool is_resumed = run_.excerpt() != nullptr && !run_.excerpt()->is_from_start();
   const bool is_whole = run_.finished() && !options_.shapes_only && !is_resumed;
+  const bool saw_all_code = is_whole || (options_.shapes_only && run_.finished() && run_.unreached().empty());
   host_.debugger.emit(End{.died = host_.ledger.has_new_error(),
-                          .saw_all_steps = is_whole || !calls_method(run_.config(), "step")});
+                          .saw_all_steps = saw_all_code || !calls_method(run_.config(), "step"),
+                          .is_whole = is_whole,
+                          .saw_all_code = saw_all_code});
   host_.ledger.conclude_waiting();
   if (host_.ledger.has_new_error()) return;
   for (const Location* code : run_.unreached()) {
@@ -87,6 +90,10 @@ bool Session::run_tick() {
     run_.advance();
   } catch (const Stop& stop) {
     last_cut_ = stop.where;
+    return false;
+  } catch (const InputError&) {
+    if (!host_.ledger.has_new_error()) throw;
+    engine::abandon_launch();  // The memory has run out, and a rule has said why.
     return false;
   } catch (const engine::ModelError& error) {
     engine::abandon_launch();
@@ -135,6 +142,7 @@ void Session::collect_findings() {
   std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
   on_findings_(run_, findings);
   std::ranges::move(findings, std::back_inserter(report_.findings));
+  drop_explained(report_.findings);
   std::ranges::stable_sort(report_.findings, std::greater(), &Finding::severity);
 }
 

@@ -53,6 +53,7 @@ CallSite Sites::operator()(const engine::ConfigSite& site) {
     call.module = &path;
     call.model = model = model != nullptr ? model : &engine::Symbol(path.substr(0, path.find('.'))).text();
   }
+  if (call.pass == Pass::Update) call.marks |= kOptimizer;
   if (when.phase >= 0 && evaluations_[when.phase]) {
     call.marks |= kEvaluating;
     call.entry = &*evaluations_[when.phase];

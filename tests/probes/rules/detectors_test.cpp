@@ -144,7 +144,7 @@ TEST_CASE("eval-rnn-backward blames the call of eval(), and only once backward c
       {"lstm_cell", false, true, 0},
   }));
   FakeHost host("eval-rnn-backward");
-  host.eval_call = host.next_site();
+  host.switched_at = host.next_site();
   auto* output = host.call(op, {scores_of(host)}, {.mode = {.training = training}});
   if (goes_back) host.backward(output);
   const std::vector<Finding> findings = host.finish();

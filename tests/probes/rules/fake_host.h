@@ -113,7 +113,7 @@ class FakeHost : public Host {
     return ParameterState{parameter, tensor.last_write,
                           tensor.gradient ? std::optional(tensor.gradient->last_write) : std::nullopt};
   }
-  std::optional<CallSite> mode_set_at(Handle /*module*/) override { return eval_call; }
+  std::optional<CallSite> mode_set_at(Handle /*module*/) override { return switched_at; }
   bool is_on_gpu() const override { return false; }
   Site describe(const CallSite& site) override {
     const auto* place = static_cast<const char*>(site.line);
@@ -123,7 +123,17 @@ class FakeHost : public Host {
             .step = site.step};
   }
   std::string tensor_name(Handle storage) override { return static_cast<const Tensor*>(storage)->name; }
-  std::string optimizer_name(Handle /*optimizer*/) override { return "optimizer"; }
+  std::string variable_of(Handle object) override { return object == this ? "optimizer" : ""; }
+  std::vector<Handle> parameters_of(Handle /*module*/) override { return {}; }
+  std::optional<EvalCall> eval_call(Handle /*module*/) override { return std::nullopt; }
+  std::optional<double> loss_scale() override { return scale; }
+  std::vector<Allocation> allocations() override { return live; }
+  std::vector<Container> containers() override { return kept; }
+  std::optional<CallSite> filled_at(const std::string& /*container*/, const CallSite& /*made_at*/) override {
+    return std::nullopt;
+  }
+  std::vector<ParameterSample> sample(std::span<const Handle> /*parameters*/) override { return {}; }
+  std::string random_state(Generator /*generator*/) override { return {}; }
   Handle module_at(std::string_view /*path*/) override { return nullptr; }
   std::optional<ModuleState> module(Handle /*module*/) override { return std::nullopt; }
   std::optional<std::int64_t> module_size(Handle /*module*/, std::string_view /*argument*/) override {
@@ -152,7 +162,10 @@ class FakeHost : public Host {
   int line = 0;  ///< The last that ran.
   bool gradients_enabled = true;
   Handle model = nullptr;  ///< That is running.
-  std::optional<CallSite> eval_call;
+  std::optional<CallSite> switched_at;
+  std::optional<double> scale;
+  std::vector<Allocation> live;
+  std::vector<Container> kept;
   std::vector<std::string> spoiled;
   Handle driver_line = nullptr;  ///< That runs a library's loop.
   std::map<SetUp, CallSite> set_ups;

@@ -19,4 +19,8 @@ def expects(rule, severity="error", cause=None, **evidence):
     return register
 
 
+def warns(rule, **evidence):
+    return expects(rule, severity="warning", **evidence)
+
+
 healthy = expects(None)

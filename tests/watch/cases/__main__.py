@@ -1,4 +1,20 @@
-from . import compiled, fetching, in_place, indices, late, nan_sinks, non_finite, refusals, rnn_mode, silent  # noqa: F401
+from . import (  # noqa: F401
+    compiled,
+    fetching,
+    in_place,
+    indices,
+    late,
+    loops,
+    memory,
+    models,
+    nan_sinks,
+    non_finite,
+    randomness,
+    refusals,
+    rnn_mode,
+    silent,
+    untrained,
+)
 from .common import DEVICE
 from .runner import main
 

@@ -7,31 +7,13 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from . import expects, healthy
-from .common import DEVICE, batch, mlp, sgd
-
-
-def warns(rule, **evidence):
-    return expects(rule, severity="warning", **evidence)
-
-
-def labels():
-    return torch.randint(0, 4, (8,)).to(DEVICE)
-
-
-def train(optimizer, loss):
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
+from . import healthy, warns
+from .common import DEVICE, batch, labels, mlp, sgd, train, with_dropout
 
 
 def torchscript(name, model, *inputs):
     """The model as it is, in the releases that have dropped TorchScript."""
     return getattr(torch.jit, name)(model, *inputs) if hasattr(torch.jit, name) else model
-
-
-def with_dropout():
-    return nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.5), nn.Linear(8, 4)).to(DEVICE)
 
 
 @warns("missing-zero-grad", tensor="model.0.weight", optimizer="optimizer")
@@ -215,35 +197,3 @@ def probabilities_where_they_belong():
     picked = -F.nll_loss(model(batch()).softmax(1), labels(), reduction="none")
     (-((1 - picked) ** 2) * picked.log()).mean().backward()
     F.cross_entropy(30 * model(batch()).sigmoid(), labels()).backward()
-
-
-@warns("untrained-parameter", parameters=["head.weight", "head.bias"], in_optimizer=False)
-def head_left_out_of_the_optimizer():
-    backbone, head = mlp(4), nn.Linear(4, 1).to(DEVICE)
-    optimizer = torch.optim.SGD(backbone.parameters(), lr=0.1)  # cause
-    for _ in range(3):
-        optimizer.zero_grad()
-        head(backbone(batch())).mean().backward()  # symptom
-        optimizer.step()
-
-
-@healthy
-def head_updated_by_hand():
-    backbone, head = mlp(4), nn.Linear(4, 1).to(DEVICE)
-    optimizer = sgd(backbone)
-    for _ in range(3):
-        optimizer.zero_grad()
-        head(backbone(batch())).mean().backward()
-        optimizer.step()
-        for weight in head.parameters():
-            weight.data -= 0.1 * weight.grad
-
-
-@healthy
-def teacher_in_eval_mode_and_in_no_optimizer():
-    student, teacher = mlp(4), mlp(4).eval()
-    optimizer = sgd(student)
-    for _ in range(3):
-        optimizer.zero_grad()
-        F.mse_loss(student(batch()), teacher(batch())).backward()
-        optimizer.step()

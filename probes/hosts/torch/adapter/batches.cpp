@@ -77,13 +77,26 @@ const Batch& Batches::remember(Batch batch, const std::vector<NamedTensor>& tens
   return recent_.emplace_back(std::move(batch));
 }
 
+void Batches::note_pass(const DataPass& pass) {
+  constexpr std::size_t kPassesRemembered = 64;
+  if (passes_.size() == kPassesRemembered) passes_.erase(passes_.begin());
+  host_.debugger.emit(PassBegan{passes_[pass.number] = pass});
+}
+
+const DataPass* Batches::pass(std::int64_t number) const {
+  const auto found = passes_.find(number);
+  return found != passes_.end() ? &found->second : nullptr;
+}
+
 const Batch& Batches::note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
                                   Handle dataset, std::int64_t loader, const CallSite& site) {
+  std::vector<TensorInfo> infos;
   for (const auto& [name, tensor] : tensors) {
-    host_.history().record(host_.storages.info_of(tensor), Change::Loaded, site);
+    host_.history().record(infos.emplace_back(host_.storages.info_of_new(tensor, site)), Change::Loaded, site);
     const Range range = tensor.is_cpu() ? range_of(tensor) : Range();
     host_.history().set_range(host_.last_write(tensor), range.low, range.high);
   }
+  if (const DataPass* its = pass(loader)) host_.debugger.emit(BatchLoaded{*its, infos, samples});
   return remember({.site = site, .samples = std::move(samples), .dataset = dataset, .loader = loader},
                   tensors);
 }
@@ -110,6 +123,10 @@ void Batches::note_indexed(const Call& call) {
   for (std::int64_t i = 0; i < rows.size(0); ++i)
     batch.samples.push_back((indices[i] + whole.size(0)) % whole.size(0));
   host_.history().mark_loaded(host_.last_write(call.results[0]));
+  // Rows in their own order may be a window of a series, and no samples.
+  const bool is_shuffled = !std::ranges::is_sorted(batch.samples);
+  const TensorInfo info = host_.storages.info_of(call.results[0]);
+  host_.debugger.emit(BatchLoaded{{.shuffles = is_shuffled, .stacks_samples = is_shuffled}, {&info, 1}, batch.samples});
   remember(std::move(batch), {{"batch", call.results[0]}});
 }
 

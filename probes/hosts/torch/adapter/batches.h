@@ -37,6 +37,10 @@ class Batches {
  public:
   explicit Batches(TorchHost& host) : host_(host) {}
 
+  /// Its number is that of the DataLoader's iterator.
+  void note_pass(const DataPass& pass);
+  /// Null if it is forgotten.
+  const DataPass* pass(std::int64_t number) const;
   const Batch& note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
                            Handle dataset, std::int64_t loader, const CallSite& site);
   /// Remembers the result of a finished call, if that has taken rows of a data set.
@@ -69,6 +73,7 @@ class Batches {
 
   TorchHost& host_;
   std::deque<Batch> recent_;
+  std::map<std::int64_t, DataPass> passes_;
 };
 
 }  // namespace culprit::probes::adapter

@@ -1,8 +1,8 @@
 // The Python module: what the hooks of culprit_watch call. None of it raises.
 #include <c10/util/ScopeExit.h>
 
+#include "bindings.h"
 #include "probes/core/libraries.h"
-#include "torch_host.h"
 
 namespace culprit::probes::adapter {
 namespace {
@@ -71,6 +71,19 @@ void note_scaler_step(TorchHost& host, const py::handle& scaler, const py::handl
   host.debugger.emit(
       OptimizerStep{.site = host.here(&op_named("step")), .optimizer = optimizer.ptr(), .skipped = true});
   host.sinks.after_skipped_step(scaler.attr("get_scale")().cast<double>());
+}
+
+void note_zero_grad(TorchHost& host) {
+  static const Op& op = op_named("zero_grad");
+  host.debugger.emit(GradientsCleared{host.here(&op)});
+}
+
+void note_clipping(TorchHost& host, const std::string& function, WriteId since, double limit, bool may_be_spent) {
+  host.debugger.emit(GradientsClipped{host.here(&op_named(function)), since, limit, may_be_spent});
+}
+
+void note_schedule_step(TorchHost& host, const py::handle& scheduler, double position, double rate) {
+  host.debugger.emit(ScheduleStepped{host.here(nullptr), scheduler.ptr(), position, rate});
 }
 
 std::vector<NamedTensor> plain_among(const Parts& parts) {
@@ -173,18 +186,14 @@ void finish(TorchHost& host, bool died) {
   ++host.pauses;
 }
 
-template <class... Arguments>
-auto guarded(void (*hook)(TorchHost&, Arguments...)) {
-  return [hook](TorchHost& host, Arguments... arguments) { host.guarded([&] { hook(host, arguments...); }); };
-}
-
 }  // namespace
 }  // namespace culprit::probes::adapter
 
 PYBIND11_MODULE(culprit_adapter, module) {
   using namespace culprit::probes::adapter;
-  // Never destroyed, since other threads may run ops while Python exits.
-  py::class_<TorchHost, std::unique_ptr<TorchHost, py::nodelete>>(module, "Host", py::module_local())
+  HostClass host_class(module, "Host", py::module_local());
+  bind_set_ups(host_class);
+  host_class
       .def(py::init([](py::object records, py::object names, Folders framework, Folders libraries,
                        const py::type& module_class, bool saves_repros) {
         return new TorchHost(
@@ -200,6 +209,10 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_group", guarded(note_group))
       .def("note_step", guarded(note_step))
       .def("note_scaler_step", guarded(note_scaler_step))
+      .def("note_zero_grad", guarded(note_zero_grad))
+      .def("writes", [](TorchHost& host) { return host.history().now(); })
+      .def("note_clipping", guarded(note_clipping))
+      .def("note_schedule_step", guarded(note_schedule_step))
       .def("note_batch", guarded(note_batch))
       .def("makings_in", makings_in)
       .def("set_up_calls", set_up_calls)

@@ -14,6 +14,12 @@ void add_parameters(const py::handle& group, std::vector<at::Tensor>& parameters
   for (const py::handle parameter : group["params"]) parameters.push_back(parameter.cast<at::Tensor>());
 }
 
+/// A rate that is a tensor could not be read without a wait.
+double rate_of(const py::handle& group) {
+  PyObject* rate = PyDict_Check(group.ptr()) ? PyDict_GetItemString(group.ptr(), "lr") : nullptr;
+  return rate != nullptr && (PyFloat_Check(rate) || PyLong_Check(rate)) ? PyFloat_AsDouble(rate) : NAN;
+}
+
 }  // namespace
 
 Optimizers::Step::Step(Optimizers& optimizers, std::string_view name)
@@ -49,7 +55,8 @@ void Optimizers::note_group(const py::handle& optimizer, const py::handle& group
   stepped_.erase(optimizer.ptr());
   std::vector<at::Tensor> parameters;
   add_parameters(group, parameters);
-  host_.debugger.emit(ParametersAssigned{host_.here(nullptr), optimizer.ptr(), handles_of(parameters)});
+  host_.debugger.emit(ParametersAssigned{host_.here(nullptr), optimizer.ptr(), handles_of(parameters),
+                                         py::len(optimizer.attr("param_groups")) == 1, rate_of(group)});
 }
 
 void Optimizers::record_unobserved(const Step& step, const std::vector<at::Tensor>& parameters) {
@@ -67,7 +74,11 @@ void Optimizers::record_unobserved(const Step& step, const std::vector<at::Tenso
 
 void Optimizers::note_step(const py::handle& optimizer) {
   std::vector<at::Tensor> parameters;
-  for (const py::handle group : optimizer.attr("param_groups")) add_parameters(group, parameters);
+  std::vector<double> rates;
+  for (const py::handle group : optimizer.attr("param_groups")) {
+    add_parameters(group, parameters);
+    rates.resize(parameters.size(), rate_of(group));
+  }
 
   Step* step = Step::current();
   if (step != nullptr && step->unobserved_) {
@@ -84,7 +95,7 @@ void Optimizers::note_step(const py::handle& optimizer) {
   // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
   if (stepped_.insert(optimizer.ptr()).second && !host_.monitor.is_exact()) host_.monitor.settle();
   static const Op& op = op_named("step");
-  host_.debugger.emit(OptimizerStep{host_.here(&op, Pass::Update), optimizer.ptr(), handles_of(parameters)});
+  host_.debugger.emit(OptimizerStep{host_.here(&op, Pass::Update), optimizer.ptr(), handles_of(parameters), false, rates});
 }
 
 }  // namespace culprit::probes::adapter

@@ -21,14 +21,26 @@ void Parameters::note_operands(const Call& call) {
 
 Handle Parameters::add(const at::Tensor& parameter) {
   const Handle handle = parameter.unsafeGetTensorImpl();
-  if (!known_.contains(handle))
-    known_.emplace(handle, Known{WeakTensor(parameter.getIntrusivePtr()), added_++});
+  const auto known = known_.find(handle);
+  if (known == known_.end() || known->second.is_for_now)
+    known_.insert_or_assign(handle, Known{WeakTensor(parameter.getIntrusivePtr()), added_++});
   // Each time, since FSDP replaces a shard's memory when the model first runs.
   for (const at::Tensor& shard : plain_parts_of(parameter)) {
     Storages::Entry& entry = host_.storages.of(shard);
     entry.is_shard = entry.is_parameter = true;
   }
   return handle;
+}
+
+Handle Parameters::add_for_now(const at::Tensor& parameter) {
+  const Handle handle = parameter.unsafeGetTensorImpl();
+  known_.try_emplace(handle, Known{.tensor = WeakTensor(parameter.getIntrusivePtr()), .is_for_now = true});
+  return handle;
+}
+
+at::Tensor Parameters::tensor_of(Handle parameter) const {
+  const auto known = known_.find(parameter);
+  return known != known_.end() ? lock(known->second.tensor) : at::Tensor();
 }
 
 std::vector<at::Tensor> Parameters::plain_parts_of(const at::Tensor& wrapper) const {
@@ -53,12 +65,12 @@ std::vector<at::Tensor> Parameters::gradients() const {
 }
 
 std::optional<ParameterState> Parameters::state_of(Handle parameter) {
-  const auto known = known_.find(parameter);
-  const at::Tensor tensor = known != known_.end() ? lock(known->second.tensor) : at::Tensor();
+  const at::Tensor tensor = tensor_of(parameter);
   if (!is_plain(tensor)) return std::nullopt;
   return ParameterState{
       storage_of(tensor), host_.last_write(tensor),
-      is_plain(tensor.grad()) ? std::optional(host_.last_write(tensor.grad())) : std::nullopt};
+      is_plain(tensor.grad()) ? std::optional(host_.last_write(tensor.grad())) : std::nullopt,
+      tensor.requires_grad(), static_cast<std::uint8_t>(tensor.itemsize())};
 }
 
 std::vector<at::Tensor> Parameters::alive() const {
@@ -72,7 +84,8 @@ std::vector<at::Tensor> Parameters::alive() const {
 std::vector<Handle> Parameters::with_gradients_since(WriteId start) {
   // A dead parameter keeps its address, or the rules would take the next tensor there for it.
   std::erase_if(known_, [](const auto& entry) {
-    return !entry.second.is_module_parameter.value_or(false) && entry.second.tensor.expired();
+    const Known& known = entry.second;
+    return known.is_for_now || (!known.is_module_parameter.value_or(false) && known.tensor.expired());
   });
   std::vector<std::pair<std::int64_t, Handle>> found;
   for (auto& [handle, known] : known_) {

@@ -16,6 +16,10 @@ class Parameters {
   void note_operands(const Call& call);
   /// One that is a wrapper needs the GIL.
   Handle add(const at::Tensor& parameter);
+  /// For one that may never learn. Unless it is added, it is forgotten after the next backward().
+  Handle add_for_now(const at::Tensor& parameter);
+  /// Undefined if it is gone.
+  at::Tensor tensor_of(Handle parameter) const;
   /// torch.utils.swap_tensors refuses a tensor that has a weak reference.
   void release(const at::Tensor& tensor) { known_.erase(tensor.unsafeGetTensorImpl()); }
 
@@ -32,6 +36,7 @@ class Parameters {
     WeakTensor tensor;
     std::int64_t order;
     std::optional<bool> is_module_parameter;  ///< An input that needs a gradient is a leaf too.
+    bool is_for_now = false;
   };
 
   std::vector<at::Tensor> plain_parts_of(const at::Tensor& wrapper) const;

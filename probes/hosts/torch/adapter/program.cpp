@@ -27,6 +27,7 @@ std::vector<NamedTensor> Program::named_tensors(const char* function) {
 void Program::forget_answers() {
   if (!has_asked_) return;
   ask<void>("forget");
+  tensor_names.clear();
   has_asked_ = false;
 }
 

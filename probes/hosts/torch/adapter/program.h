@@ -49,6 +49,8 @@ class Program {
 
   /// The answers come from one search of the heap, which keeps the program's objects alive until this.
   void forget_answers();
+  /// By storage. It is empty until someone fills it, and again after forget_answers().
+  std::map<Handle, std::string> tensor_names;
 
  private:
   /// Takes the GIL, and sets aside a pending exception and torch.compile.

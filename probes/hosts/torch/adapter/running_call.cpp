@@ -42,6 +42,12 @@ void RunningCall::note_number(double number, std::size_t place, bool is_value) {
   if (place == 1) scalar_ = number;
 }
 
+void RunningCall::collect_axes(const c10::IValue& given) {
+  if (given.isInt()) axes_.push_back(given.toInt());
+  if (!is_list_of_integers(given)) return;
+  for (const c10::IValue& axis : given.toListRef()) axes_.push_back(axis.toInt());
+}
+
 void RunningCall::collect_operands(Arguments arguments) {
   const Schema& schema = *call_.schema;
   for (std::size_t i = 0; i < std::min<std::size_t>(arguments.size(), 64); ++i) {
@@ -68,6 +74,7 @@ void RunningCall::begin(Arguments arguments) {
   const Schema& schema = *call_.schema;
   if (call_.op().has(kHasMode)) mode_ = schema.mode_in(arguments);
   is_non_blocking_ = schema.non_blocking >= 0 && arguments[schema.non_blocking].toBool();
+  if (schema.axes >= 0 && !schema.is_view) collect_axes(arguments[schema.axes]);
   collect_operands(arguments);
   if (schema.reduction >= 0) call_.loss_arguments = without_operands(arguments);
   host_.readback.poll();
@@ -119,9 +126,10 @@ void RunningCall::note_copy_to_host() {
 /// Shows the call to the rules, and enters its writes in the history.
 void RunningCall::record() {
   History& history = host_.history();
+  if (call_.site.pass == Pass::Forward) host_.parameters.note_operands(call_);
+  // Dropout in eval mode returns its input.
   if (call_.results.empty() && !view_.defined() && call_.schema->written == 0 &&
-      !call_.op().has(kInspects | kCollective)) {
-    if (call_.site.pass == Pass::Forward) host_.parameters.note_operands(call_);
+      !call_.op().has(kInspects | kCollective | kDropsOut)) {
     return;
   }
   c10::SmallVector<TensorInfo, 6> operands;
@@ -138,14 +146,14 @@ void RunningCall::record() {
         {.site = call_.site, .op = call_.schema->op, .operands = {operands.begin(), operands.end()}});
 
   c10::SmallVector<TensorInfo, 3> results;
-  for (const at::Tensor& result : call_.results) results.push_back(host_.storages.info_of(result));
+  for (const at::Tensor& result : call_.results) results.push_back(host_.storages.info_of_new(result, call_.site));
   if (view_.defined()) results.push_back(host_.storages.info_of(view_));
-  if (call_.site.pass == Pass::Forward) host_.parameters.note_operands(call_);
   const OpCall event{.site = call_.site,
                      .op = call_.schema->op,
                      .operands = {operands.begin(), operands.end()},
                      .results = {results.begin(), results.end()},
                      .scalar = scalar_,
+                     .axes = {axes_.begin(), axes_.end()},
                      .mode = mode_,
                      .gradients_enabled = c10::GradMode::is_enabled(),
                      .uses_cudnn = call_.op().has(kRecurrent) && at::globalContext().userEnabledCuDNN(),

@@ -22,6 +22,7 @@ class RunningCall {
 
  private:
   void note_number(double number, std::size_t place, bool is_value);
+  void collect_axes(const c10::IValue& given);
   void collect_operands(Arguments arguments);
   void collect_results(const std::vector<c10::IValue>& outputs);
   void note_copy_to_host();
@@ -32,6 +33,7 @@ class RunningCall {
   at::Tensor view_;  ///< A result that shares an operand's memory, where that is of interest.
   std::optional<double> scalar_;
   Range literals_{HUGE_VAL, -HUGE_VAL};  ///< Of the numbers that it computes with.
+  c10::SmallVector<std::int64_t, 4> axes_;
   Mode mode_;
   std::int64_t first_node_ = static_cast<std::int64_t>(at::sequence_number::peek());
   std::int64_t began_;  ///< By the tape.

@@ -92,6 +92,7 @@ Schema read_schema(const c10::FunctionSchema& given) {
     if (argument.type()->kind() == c10::TypeKind::NumberType) schema.numbers |= std::uint64_t{1} << place;
     if (role == "reduction" && op.has(kLoss) && !op.is_among("*backward") && !given.is_mutable())
       schema.reduction = static_cast<int>(place);
+    if (role == "dim" || role == "dims") schema.axes = static_cast<int>(place);
     if (role == "non_blocking") schema.non_blocking = static_cast<int>(place);
     if (role == "running_mean" && op.has(kKeepsStatistics)) schema.statistics = static_cast<int>(place);
     schema.is_learning |= role == "weight" || role == "params" || role == "target";

@@ -40,6 +40,7 @@ struct Schema {
   int statistics = -1;        ///< Where the running mean is; the variance follows it.
   int reduction = -1;         ///< Where that setting of a loss is.
   int non_blocking = -1;      ///< Where that flag is.
+  int axes = -1;              ///< Where `dim` is.
   bool returns_new = false;   ///< Known to. Any other op may return an input, whatever its schema says.
   bool is_learning = false;   ///< A layer with weights, or a loss.
   bool is_view = false;       ///< Reads no value.

@@ -19,6 +19,7 @@ constexpr std::pair<std::u32string_view, Mark> kMarkedFiles[] = {
     {U"/torch/nn/parallel/distributed.py", kDdp},
     {U"/torch/utils/checkpoint.py", kCheckpointed},
     {U"/torch/autograd/gradcheck.py", kGradcheck},
+    {U"/torch/nn/utils/clip_grad.py", kClipping},
 };
 
 constexpr std::pair<std::u32string_view, Mark> kMarkedFunctions[] = {

@@ -10,15 +10,25 @@ Storages::Entry& Storages::add(const at::Tensor& tensor) {
   return *(by_storage_[storage_of(tensor)] = entry);
 }
 
-TensorInfo Storages::info_of(const at::Tensor& tensor) {
+TensorInfo Storages::info_of_new(const at::Tensor& tensor, const CallSite& site) {
+  Entry& entry = of(tensor);
+  const TensorInfo info = info_of(tensor, entry);
+  entry.maker = {site.line, site.library, site.op, site.marks, info.needs_gradient};
+  return info;
+}
+
+TensorInfo Storages::info_of(const at::Tensor& tensor, Entry& entry) {
   const auto version = static_cast<std::uint32_t>(version_of(tensor));
-  return {.last_write = &of(tensor).last_write,
+  return {.last_write = &entry.last_write,
           .storage = storage_of(tensor),
           .shape = {tensor.sizes().data(), tensor.sizes().size()},
           .version_before = version,
           .version = version,
           .is_floating = tensor.is_floating_point(),
-          .needs_gradient = tensor.requires_grad()};
+          .needs_gradient = tensor.requires_grad(),
+          .is_parameter = entry.is_parameter,
+          .element_size = static_cast<std::uint8_t>(tensor.itemsize()),
+          .strides = {tensor.strides().data(), tensor.strides().size()}};
 }
 
 void Storages::sweep() {

@@ -20,6 +20,14 @@ class Storages {
     bool is_gradient_of_weight = false;
     bool is_shard = false;  ///< This rank's part of a parameter that is a wrapper, such as a DTensor.
     double initial = NAN;   ///< A parameter's largest magnitude when it was first measured.
+
+    /// Of the op that made it, which the history may have forgotten by the time that it is a leak.
+    struct {
+      Handle line = nullptr, library = nullptr;
+      const Op* op = nullptr;
+      std::uint16_t marks = 0;
+      bool had_graph = false;
+    } maker;
   };
 
   /// References last until the next sweep().
@@ -31,12 +39,17 @@ class Storages {
     const auto found = by_storage_.find(storage);
     return found != by_storage_.end() ? found->second : nullptr;
   }
-  TensorInfo info_of(const at::Tensor& tensor);
+  TensorInfo info_of(const at::Tensor& tensor) { return info_of(tensor, of(tensor)); }
+  /// The same for a tensor that has just been made.
+  TensorInfo info_of_new(const at::Tensor& tensor, const CallSite& site);
+  /// Some may be dead.
+  const ska::flat_hash_map<Handle, Entry*>& entries() const { return by_storage_; }
   /// Forgets the dead, if there may be many.
   void sweep();
 
  private:
   Entry& add(const at::Tensor& tensor);
+  static TensorInfo info_of(const at::Tensor& tensor, Entry& entry);
 
   ska::flat_hash_map<Handle, Entry*> by_storage_;
   /// Entries are reused, since small blocks of ours among the program's tensors split the memory that those

@@ -155,9 +155,12 @@ std::map<Handle, std::string> TorchHost::tensor_names() {
   return names;
 }
 
-std::string TorchHost::optimizer_name(Handle optimizer) {
-  return program.ask<std::string>("variable_of", optimizer);
+std::string TorchHost::tensor_name(Handle storage) {
+  if (program.tensor_names.empty()) program.tensor_names = tensor_names();
+  return program.tensor_names[storage];
 }
+
+std::string TorchHost::variable_of(Handle object) { return program.ask<std::string>("variable_of", object); }
 
 Handle TorchHost::module_at(std::string_view path) {
   return std::bit_cast<Handle>(program.ask<std::uintptr_t>("module_at", path));

@@ -74,7 +74,9 @@ class TorchHost final : public Host {
   History& history() { return debugger.history; }
   /// By storage.
   std::map<Handle, std::string> tensor_names();
-  std::string tensor_name(Handle storage) override { return tensor_names()[storage]; }
+  std::string tensor_name(Handle storage) override;
+  /// Tells the rules, if that is what an error's message is about.
+  bool explain_out_of_memory(const std::string& message, const CallSite& site);
   Site describe(const CallSite& site) override;
 
   /// In a forked child.
@@ -126,11 +128,19 @@ class TorchHost final : public Host {
   }
   std::optional<CallSite> mode_set_at(Handle module) override;
   bool is_on_gpu() const override;
-  std::string optimizer_name(Handle optimizer) override;
+  std::string variable_of(Handle object) override;
   Handle module_at(std::string_view path) override;
   std::optional<ModuleState> module(Handle module) override;
+  std::vector<Handle> parameters_of(Handle module) override;
+  std::optional<EvalCall> eval_call(Handle module) override;
   std::optional<std::int64_t> module_size(Handle module, std::string_view argument) override;
   std::vector<std::string> poisoned() override;
+  std::optional<double> loss_scale() override;
+  std::vector<ParameterSample> sample(std::span<const Handle> parameters) override;
+  std::string random_state(Generator generator) override;
+  std::vector<Allocation> allocations() override;
+  std::vector<Container> containers() override;
+  std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) override;
   std::string driver_of(const CallSite& site) override;
   std::string last_driver() override;
   std::string package_of(const CallSite& site) override;

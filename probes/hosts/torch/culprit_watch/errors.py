@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import hashlib
 import importlib
+import mmap
 import os
 import re
 import sys
@@ -18,6 +19,8 @@ import torch
 
 from . import eager, records
 from .wrapping import Function, around, around_once_imported
+
+RESERVE_BYTES = 64 << 20
 
 
 def chain_of(error: BaseException | None) -> list[BaseException]:
@@ -36,7 +39,7 @@ def described(error: BaseException | None, with_callers: bool = False) -> list[t
     """The messages, and the lines of those that an op may have raised."""
 
     def lines_of(each: BaseException) -> list[tuple[str, int]]:
-        if not isinstance(each, (RuntimeError, IndexError, ValueError)) or each.__traceback__ is None:
+        if not isinstance(each, (RuntimeError, IndexError, ValueError, MemoryError)) or each.__traceback__ is None:
             return []
         callers = traceback.walk_stack(each.__traceback__.tb_frame) if with_callers else ()
         frames = [*reversed(list(callers)), *traceback.walk_tb(each.__traceback__)]
@@ -47,7 +50,7 @@ def described(error: BaseException | None, with_callers: bool = False) -> list[t
 
 def message_of(error: BaseException) -> str:
     with contextlib.suppress(Exception):
-        return str(error)
+        return f"MemoryError: {error}" if isinstance(error, MemoryError) else str(error)
     return ""
 
 
@@ -57,16 +60,21 @@ def key_of(line: str) -> str:
 
 
 def install(host: Any) -> None:
+    # Address space alone, which is given back so that a program that has none left can still be looked through.
+    reserve = mmap.mmap(-1, RESERVE_BYTES, flags=mmap.MAP_PRIVATE, prot=0)
+
     def explain(error: BaseException) -> None:
         """It has ended a thread or a process."""
         if not isinstance(error, Exception) and not (isinstance(error, SystemExit) and error.code):
             return
+        reserve.close()
         host.explain(described(error), "")
         lines = [line for each in chain_of(error) for line in message_of(each).splitlines()[-32:]]
         records.write("fatal", errors=[key_of(line) for line in lines])
         eager.run_again(host, chain_of(error), lambda again: host.explain(described(again), ""))
 
     def finish(error: BaseException | None) -> None:
+        reserve.close()
         host.catch_up()
         if error is not None:
             explain(error)

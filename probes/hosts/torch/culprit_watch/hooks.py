@@ -1,24 +1,30 @@
-"""Tells the adapter what PyTorch's ops do not show: backward() calls, optimizers, modes and captures."""
+"""Tells the adapter what PyTorch's ops do not show: backward() calls, optimizers, clipping and captures."""
 
 from __future__ import annotations
 
 import functools
+import math
 import os
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from . import errors, loaders, set_up
+from . import errors, generators, loaders, modes, schedules, set_up, weights
 from .wrapping import Function, around, hide_from_compiler
 
 
 def install(host: Any) -> None:
     watch_backward(host)
     watch_optimizers(host)
-    watch_modes(host)
+    watch_zero_grad(host)
+    watch_clipping(host)
     watch_checkpoints(host)
     watch_captures(host)
+    modes.install(host)
+    schedules.install(host)
+    weights.install(host)
+    generators.install(host)
     loaders.install(host)
     set_up.install(host)
     errors.install(host)
@@ -71,12 +77,35 @@ def watch_optimizers(host: Any) -> None:
     hide_from_compiler(after_step)
 
 
-def watch_modes(host: Any) -> None:
-    @around(torch.nn.RNNBase, "train")
-    def train(original: Function, rnn: torch.nn.Module, mode: bool = True) -> Any:
-        if rnn.training != mode:
-            host.note_mode(rnn, mode is not False)
-        return original(rnn, mode)
+def watch_zero_grad(host: Any) -> None:
+    def zero_grad(original: Function, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if not torch.compiler.is_compiling():
+            host.note_zero_grad()
+        return result
+
+    for owner in (torch.optim.Optimizer, torch.nn.Module):
+        around(owner, "zero_grad")(zero_grad)
+
+
+def watch_clipping(host: Any) -> None:
+    def clip(original: Function, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original(*args, **kwargs)
+        parameters = args[0] if args else kwargs.get("parameters")
+        limit = args[1] if len(args) > 1 else kwargs.get("max_norm", kwargs.get("clip_value"))
+        # Only a generator tells whether it has run out.
+        may_be_spent = hasattr(parameters, "__next__") and getattr(parameters, "gi_frame", None) is None
+        since = host.writes()
+        result = original(*args, **kwargs)
+        host.note_clipping(original.__name__, since, limit if isinstance(limit, (int, float)) else math.nan, may_be_spent)
+        return result
+
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        around(torch.nn.utils.clip_grad, name)(clip)
+        setattr(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
+    if hasattr(torch.nn.utils, "clip_grads_with_norm_"):
+        around(torch.nn.utils, "clip_grads_with_norm_")(clip)
 
 
 def watch_checkpoints(host: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import itertools
 import sys
 import threading
 import traceback
@@ -12,6 +13,7 @@ import warnings
 import weakref
 from collections import UserDict
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -20,6 +22,8 @@ from torch import nn
 T = TypeVar("T")
 
 WRAPPED = {"DistributedDataParallel": "module", "DataParallel": "module", "OptimizedModule": "_orig_mod"}
+MODULE_TABLES = frozenset(vars(nn.Module()))  # The attributes in which every module keeps its members and hooks.
+MAX_LAYERS = 1024  # In one plain list.
 
 
 def instances(kind: type[T]) -> list[T]:
@@ -40,14 +44,22 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
         yield from ((name, tensor) for name, tensor in table.items() if isinstance(tensor, torch.Tensor))
 
 
+def frames() -> list[FrameType]:
+    """Those of a fatal error, and then those of the main thread, outermost first."""
+    found = [frame for frame, _ in traceback.walk_tb(getattr(sys, "last_traceback", sys.exc_info()[2]))]
+    if innermost := sys._current_frames().get(threading.main_thread().ident or 0):
+        found += reversed([frame for frame, _ in traceback.walk_stack(innermost)])
+    return found
+
+
+def main_variables() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
 def variables() -> Iterator[tuple[str, Any]]:
     """The program's variables, outermost first, since an inner frame's are parameters."""
-    fatal = getattr(sys, "last_traceback", sys.exc_info()[2])
-    frames = [frame for frame, _ in traceback.walk_tb(fatal)]
-    if innermost := sys._current_frames().get(threading.main_thread().ident or 0):
-        frames += reversed([frame for frame, _ in traceback.walk_stack(innermost)])
-    theirs = [frame for frame in frames if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))]
-    for scope in (vars(sys.modules["__main__"]), *(frame.f_locals for frame in theirs)):
+    theirs = [frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))]
+    for scope in (main_variables(), *(frame.f_locals for frame in theirs)):
         yield from ((name, value) for name, value in list(scope.items()) if name not in ("self", "_"))
 
 
@@ -103,8 +115,24 @@ def module_at(path: str) -> int:
     return next((key for key, known in current().paths.items() if known == path), 0)
 
 
-def variable_of(optimizer: int) -> str:
-    return variable_names(torch.optim.Optimizer).get(optimizer, "")
+def variable_of(key: int) -> str:
+    return variable_names(object).get(key, "")
+
+
+def unregistered(path: str, module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """The parameters that a module keeps in plain containers, as "net.layers[0].weight"."""
+    found: list[tuple[str, torch.Tensor]] = []
+    for attribute, value in vars(module).items():
+        if type(value) not in (list, tuple, dict) or attribute in MODULE_TABLES:
+            continue
+        for key, item in itertools.islice(value.items() if type(value) is dict else enumerate(value), MAX_LAYERS):
+            name = f"{path}.{attribute}[{key!a}]" if type(key) in (int, str) else f"{path}.{attribute}[...]"
+            if issubclass(type(item), nn.Module):
+                found += nn.Module.named_parameters(item, name)
+            elif issubclass(type(item), nn.Parameter):
+                found.append((name, item))
+    registered = set(map(id, nn.Module.parameters(module))) if found else set()
+    return ((name, tensor) for name, tensor in found if id(tensor) not in registered)
 
 
 def state() -> list[tuple[str, torch.Tensor]]:
@@ -114,6 +142,11 @@ def state() -> list[tuple[str, torch.Tensor]]:
         found.update(
             {id(tensor): (f"{path}.{name}", tensor) for name, tensor in reversed([*own_tensors(modules[key])])}
         )
+    # A layer in a plain list is nobody's child, so its path says nothing of where it is.
+    for key, path in current().paths.items():
+        for name, tensor in unregistered(path, modules[key]):
+            if not found.get(id(tensor), ("",))[0].startswith(path.partition(".")[0] + "."):
+                found[id(tensor)] = (name, tensor)
     loose = [(name, tensor) for name, tensor in tensor_variables() if is_parameter(tensor) and id(tensor) not in found]
     named = [*reversed(found.values()), *loose]
     return [(name, part) for name, tensor in named for part in inner_tensors(tensor) or [tensor]]
@@ -123,8 +156,25 @@ def gradients() -> list[tuple[str, torch.Tensor]]:
     return [(name, tensor.grad) for name, tensor in state() if tensor.is_leaf and tensor.grad is not None]
 
 
+def optimizer_state() -> list[tuple[str, torch.Tensor]]:
+    states = [state for one in instances(torch.optim.Optimizer) for state in getattr(one, "state", {}).values()]
+    entries = [entry for state in states if isinstance(state, dict) for entry in state.items()]
+    return [(str(name), value) for name, value in entries if isinstance(value, torch.Tensor)]
+
+
 def tensor_variables() -> list[tuple[str, torch.Tensor]]:
-    return [(name, value) for name, value in variables() if issubclass(type(value), torch.Tensor)]
+    """With the plain attributes of modules."""
+    modules = current().modules
+    members = ((f"{path}.{name}", value) for key, path in current().paths.items() for name, value in vars(modules[key]).items())
+    return [(name, value) for name, value in (*variables(), *members) if issubclass(type(value), torch.Tensor)]
+
+
+def parameters_of(key: int) -> list[torch.Tensor]:
+    return [] if (module := current().modules.get(key)) is None else list(nn.Module.parameters(module))
+
+
+def loss_scale() -> float | None:
+    return max((each.get_scale() for each in instances(torch.amp.GradScaler)), default=None)
 
 
 def is_parameter(tensor: torch.Tensor) -> bool:
@@ -149,7 +199,7 @@ def module_state(key: int) -> tuple[str, str, bool, bool] | None:
 def module_size(key: int, argument: str) -> int | None:
     size = vars(module).get(argument) if (module := current().modules.get(key)) is not None else None
     size = size[0] if type(size) is tuple and len(size) == 1 else size
-    return size if type(size) is int else None
+    return int(size) if type(size) in (int, bool) else None
 
 
 def optimizer_setting(key: str) -> float | None:
@@ -194,7 +244,11 @@ def columns_in(value: Any, size: int, depth: int = 2) -> Iterator[Any]:
 
 
 def vars_of(value: Any) -> dict[str, Any]:
-    return dict(getattr(value, "__dict__", {}))
+    """Without waking a lazy object."""
+    try:
+        return dict(object.__getattribute__(value, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
 
 
 def column_of(dataset: int, samples: list[int], part: torch.Tensor) -> torch.Tensor | None:

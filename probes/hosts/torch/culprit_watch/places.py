@@ -67,10 +67,11 @@ def place_in(code: CodeType, file: str, offset: int, line: int) -> Place:
     return Place(file, line, begin, end if last_line == line else -1)
 
 
-def caller() -> Caller | None:
+def caller(passing_over: str | None = None) -> Caller | None:
+    """`passing_over` is a part of the names of the user's functions that do not count."""
     frame: FrameType | None = sys._getframe()
     called = None
-    while frame is not None and not is_users(frame.f_code):
+    while frame is not None and (not is_users(frame.f_code) or (passing_over and passing_over in frame.f_code.co_name)):
         called = called if is_framework(frame.f_code) else frame.f_code
         frame = frame.f_back
     if frame is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from . import arguments, names, places
+from . import arguments, names, places, weights
 from .places import Place
 from .wrapping import Function, around, around_once_imported, hide_from_compiler
 
@@ -28,11 +29,14 @@ calls: defaultdict[str, deque[Call]] = defaultdict(lambda: deque(maxlen=64))
 casts: dict[int, Call] = {}  # By module.
 hooks: dict[int, Place] = {}  # By module, and at 0 for all modules.
 drivers: dict[tuple[str, int], str] = {}  # The package that runs a loop beneath a line.
+loaders: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
 
 
 def install(host: Any) -> None:
     for what, function in host.set_up_calls():
-        around_once_imported(function, library_hook(what, function.partition(".")[0]))
+        hook = weights.library_hook(host) if what == "weights" else library_hook(what, function.partition(".")[0])
+        around_once_imported(function, hook)
+    around_once_imported("torch.utils.checkpoint:check_backward_validity", check_inputs)
     watch_casts()
     watch_rates()
     watch_backward_hooks()
@@ -41,6 +45,9 @@ def install(host: Any) -> None:
     def make_loader(original: Function, loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)
         note("loader", id(vars(loader).get("dataset")))
+        with contextlib.suppress(TypeError):  # A subclass may have no hash.
+            if caller := places.caller():
+                loaders[loader] = caller.place
 
     hide_from_compiler(note, note_cast, note_driver, given_at, places.caller, places.place_in.__wrapped__)
 
@@ -64,6 +71,14 @@ def library_hook(what: str, package: str) -> Function:
         return result
 
     return hook
+
+
+def check_inputs(original: Function, inputs: Any) -> None:
+    """A reentrant checkpoint that the user calls, and that will record no graph."""
+    if not any(isinstance(each, torch.Tensor) and each.requires_grad for each in inputs):
+        if (caller := places.caller()) and not caller.package:
+            calls["checkpointing"].append(Call(caller.place, ""))
+    original(inputs)
 
 
 def dtype_of(module: nn.Module) -> torch.dtype | None:

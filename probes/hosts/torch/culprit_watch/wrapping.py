@@ -18,14 +18,17 @@ def around(owner: Any, name: str) -> Callable[[Function], None]:
     """Replaces a function with the decorated one, which gets the original as its first argument."""
 
     def replace(hook: Function) -> None:
-        original = getattr(owner, name)
+        is_of_class = isinstance(owner, type) and isinstance(vars(owner).get(name), classmethod)
+        original = getattr(owner, name).__func__ if is_of_class else getattr(owner, name)
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return hook(original, *args, **kwargs)
 
         hide_from_compiler(wrapper, hook)
-        setattr(owner, name, wrapper)
+        if isinstance(owner, ModuleType):  # Pickle looks a function up by these.
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+        setattr(owner, name, classmethod(wrapper) if is_of_class else wrapper)
 
     return replace
 

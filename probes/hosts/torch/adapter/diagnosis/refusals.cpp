@@ -88,6 +88,8 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
   const bool is_its = line != nullptr ? std::ranges::count(traceback, std::pair(line->file, line->number)) > 0
                                       : !has_moved_on() && !traceback.empty() &&
                                             host_.sites.innermost_in(traceback).line == nullptr;
+  const CallSite site = is_its ? raised_at_ : host_.sites.innermost_in(traceback).at_time_of(host_.steps.now());
+  if (!traceback.empty() && host_.explain_out_of_memory(message, site)) return true;
   if (!is_its) return false;
   // These come from the machine or from an earlier kernel, whatever op they surface in.
   for (const char* foreign : {"CUDA", "device-side assert", "cuDNN", "CUBLAS", "out of memory",

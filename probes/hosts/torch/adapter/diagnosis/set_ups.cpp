@@ -1,9 +1,94 @@
-// The host's answers on who set a run up. culprit_watch/set_up.py keeps the journal behind them.
+// The calls that set a run up, and the host's answers on who made them. culprit_watch/set_up.py keeps the
+// journal behind those.
 #include <bit>
 
-#include "torch_host.h"
+#include "bindings.h"
 
 namespace culprit::probes::adapter {
+namespace {
+
+CallSite site_at(TorchHost& host, const py::handle& place) {
+  return CallSite{.line = host.sites.line_at(place.cast<Place>())}.at_time_of(host.steps.now());
+}
+
+void note_schedule(TorchHost& host, const py::handle& scheduler, const py::handle& optimizer,
+                   const py::handle& settings, double rate) {
+  ScheduleMade event{host.here(nullptr), scheduler.ptr(), optimizer.ptr(), Py_TYPE(scheduler.ptr())->tp_name, {}, rate};
+  for (const py::handle name : settings) event.settings[name.cast<std::string>()] = settings[name].cast<double>();
+  host.debugger.emit(event);
+}
+
+/// `list_keys` gives culprit_watch.weights.Keys.
+void note_load(TorchHost& host, const py::handle& list_keys) {
+  const auto read = [&](const py::handle& listed) {
+    std::vector<WeightsLoaded::Key> keys;
+    for (const py::handle each : listed) {
+      const auto key = py::reinterpret_borrow<py::tuple>(each);
+      keys.push_back({key[0].cast<std::string>(), key[1].cast<Shape>(),
+                      key[2].is_none() ? nullptr : host.parameters.add_for_now(key[2].cast<at::Tensor>())});
+    }
+    return keys;
+  };
+  host.debugger.emit(WeightsLoaded{host.here(&op_named("load_state_dict")), [&] {
+    const py::object keys = list_keys();
+    return WeightsLoaded::Keys{read(keys.attr("loaded")), read(keys.attr("missing")), read(keys.attr("unexpected")),
+                               keys.attr("given").cast<std::int64_t>()};
+  }});
+}
+
+void note_seed(TorchHost& host, int generator, const std::string& seed, const py::handle& place) {
+  host.debugger.emit(Seeded{site_at(host, place), static_cast<Generator>(generator), seed});
+}
+
+/// `facts` is a culprit_watch.loaders.Pass.
+void note_pass(TorchHost& host, const py::handle& facts) {
+  DataPass pass{.number = facts.attr("number").cast<std::int64_t>(),
+                .site = host.here(nullptr),
+                .dataset = facts.attr("dataset").ptr(),
+                .shuffles = facts.attr("shuffles").cast<bool>(),
+                .stacks_samples = facts.attr("stacks_samples").cast<bool>(),
+                .sampler_epoch = facts.attr("sampler_epoch").cast<std::optional<std::int64_t>>()};
+  if (!facts.attr("made_at").is_none()) pass.made_at = site_at(host, facts.attr("made_at"));
+  host.batches.note_pass(pass);
+}
+
+void note_workers(TorchHost& host, std::int64_t number, const py::handle& listed) {
+  std::vector<WorkersStarted::Stream> streams;
+  for (const py::handle each : listed) {
+    const auto stream = py::reinterpret_borrow<py::tuple>(each);
+    streams.push_back({stream[0].cast<std::int64_t>(), stream[1].cast<std::string>(), stream[2].cast<std::string>()});
+  }
+  if (const DataPass* pass = host.batches.pass(number)) host.debugger.emit(WorkersStarted{*pass, streams});
+}
+
+}  // namespace
+
+void bind_set_ups(HostClass& host) {
+  host.def("note_schedule", guarded(note_schedule))
+      .def("note_load", guarded(note_load))
+      .def("note_seed", guarded(note_seed))
+      .def("note_pass", guarded(note_pass))
+      .def("note_workers", guarded(note_workers));
+}
+
+std::optional<EvalCall> TorchHost::eval_call(Handle module) {
+  const auto subject = std::bit_cast<Handle>(program.ask<std::uintptr_t>("modes.evaluated_with", module));
+  const std::optional<CallSite> site = mode_set_at(subject);
+  return site ? std::optional(EvalCall{*site, subject}) : std::nullopt;
+}
+
+std::string TorchHost::random_state(Generator generator) {
+  return program.ask<std::string>("generators.global_state", static_cast<int>(generator));
+}
+
+std::optional<double> TorchHost::loss_scale() { return program.ask<std::optional<double>>("loss_scale"); }
+
+std::vector<Handle> TorchHost::parameters_of(Handle module) {
+  std::vector<Handle> handles;
+  for (const at::Tensor& each : program.ask<std::vector<at::Tensor>>("parameters_of", module))
+    handles.push_back(each.unsafeGetTensorImpl());
+  return handles;
+}
 
 std::string TorchHost::driver_of(const CallSite& site) {
   return site.line != nullptr ? program.ask<std::string>("set_up.driver_of", place_of(site.line)) : "";

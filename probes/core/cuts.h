@@ -1,0 +1,18 @@
+// The ways in which values go on without their graph.
+#pragma once
+
+#include "probes/core/evidence.h"
+#include "probes/core/history.h"
+
+namespace culprit::probes {
+
+enum class Cut : std::uint8_t { Op, Detach, NoGrad, Frozen, None, Checkpoint };
+constexpr Names names_of(Cut /*cut*/) { return {"op", "detach", "no-grad", "frozen", "none", "checkpoint"}; }
+
+/// For a write that `cuts_graph`.
+Cut kind_of_cut(const History& history, const Write& cut);
+
+/// A detach makes no values of its own, so it is found by the write whose values it passed on.
+std::map<WriteId, const Write*> detaches_since(const History& history, WriteId id);
+
+}  // namespace culprit::probes

@@ -1,0 +1,70 @@
+"""Tells the adapter of the checkpoints that modules are given."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from .wrapping import Function, around, hide_from_compiler
+
+
+class Key(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    parameter: torch.Tensor | None
+
+
+class Keys(NamedTuple):
+    """As WeightsLoaded::Keys in probes/core/events.h."""
+
+    loaded: list[Key]
+    missing: list[Key]
+    unexpected: list[Key]
+    given: int
+
+
+def install(host: Any) -> None:
+    @around(nn.Module, "load_state_dict")
+    def load(original: Function, module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(module, state_dict, *args, **kwargs)
+        if not torch.compiler.is_compiling():
+            host.note_load(lambda: keys_of(module, state_dict, result.missing_keys, result.unexpected_keys))
+        return result
+
+    hide_from_compiler(keys_of, key_for)
+
+
+def library_hook(host: Any) -> Function:
+    """For a function that builds a model and loads it, whatever it does inside."""
+
+    def load(original: Function, *args: Any, **kwargs: Any) -> Any:
+        model = original(*args, **kwargs)
+        if isinstance(model, nn.Module):
+            host.note_load(lambda: keys_of(model, {}, (), ()))
+        return model
+
+    return load
+
+
+def key_for(name: Any, value: Any, is_own: bool) -> Key:
+    shape: tuple[int, ...] = ()
+    with contextlib.suppress(Exception):  # A lazy parameter has none yet, and a checkpoint may hold anything.
+        shape = tuple(value.shape) if isinstance(value, torch.Tensor) else ()
+    return Key(ascii(str(name))[1:-1], shape, value if is_own else None)
+
+
+def keys_of(module: nn.Module, state: Mapping[str, Any], missing: Collection[str], unexpected: Collection[str]) -> Keys:
+    lacking = set(missing)
+    own = dict(nn.Module.named_parameters(module, remove_duplicate=False))
+    # Tied weights need only one of their names.
+    loaded = {id(value): key_for(name, value, True) for name, value in own.items() if name not in lacking}
+    return Keys(
+        list(loaded.values()),
+        [key_for(name, value, True) for name, value in own.items() if id(value) not in loaded],
+        [key_for(name, state.get(name), False) for name in unexpected],
+        len(state),
+    )

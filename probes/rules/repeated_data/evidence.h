@@ -1,0 +1,34 @@
+// What is meant to be random comes again.
+#pragma once
+
+#include "probes/core/rule.h"
+
+namespace culprit::probes::repeated_data {
+
+enum class Reason : std::uint8_t { EpochNotSet, SeedInLoop, SameOrder, WorkersAlike, EpochsAlike };
+constexpr Names names_of(Reason /*reason*/) {
+  return {"epoch-not-set", "seed-in-loop", "same-order", "workers-alike", "epochs-alike"};
+}
+
+struct Evidence {
+  std::optional<Reason> reason;
+  std::vector<std::int64_t> samples, workers;
+  std::string seed, generator;
+
+  void fields(auto&& field) {
+    field("reason", reason,
+          "A sampler is not told of the epoch, a seed is set again, a shuffle repeats for another reason, or a "
+          "loader's workers start from the state of each other, or of the last epoch's");
+    field("samples", samples, "The first of the samples that come again in the same order");
+    field("seed", seed, "The seed that is set again");
+    field("generator", generator, "The generator that repeats. Without one, workers yield the same batches");
+    field("workers", workers, "The workers that draw alike");
+  }
+  Severity severity() const { return Severity::Warning; }
+  /// A seed that is set again makes a loader repeat itself too.
+  static bool yields(const Incident& own, const Incident& other);
+};
+
+extern const DetectorType kLoaders, kSeedCalls;
+
+}  // namespace culprit::probes::repeated_data

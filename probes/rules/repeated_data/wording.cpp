@@ -1,0 +1,57 @@
+#include "probes/rules/repeated_data/evidence.h"
+
+namespace culprit::probes::repeated_data {
+namespace {
+
+void explain_workers(const Evidence& evidence, Wording& wording) {
+  const std::string generator = first_of({phrase("`{}`", evidence.generator), "their generator"});
+  wording.cause_label = "each worker of this starts from the same state";
+  if (evidence.reason == Reason::WorkersAlike && evidence.generator.empty()) {
+    wording.message = "the loader's workers yield the same batches";
+    wording.cause_label = "each worker of this runs its own copy of the data set";
+    wording.advise("have __iter__ take its share of the data, and its seed, from get_worker_info()");
+    return;
+  }
+  wording.message = evidence.reason == Reason::WorkersAlike
+                        ? "the loader's workers draw the same numbers from " + generator
+                        : "the loader's workers draw the same numbers from " + generator + " in every epoch";
+  wording.note("a worker's draws never reach the process that it was copied from");
+  wording.advise("seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch");
+}
+
+Wording explain(const Fault<Evidence>& fault) {
+  const Evidence& evidence = fault.evidence;
+  Wording wording{.symptom_label = "the model trains on the same again"};
+  wording.note(phrase("each pass begins with samples {}", listing(evidence.samples, evidence.samples.size())));
+  if (evidence.reason == Reason::WorkersAlike || evidence.reason == Reason::EpochsAlike) {
+    explain_workers(evidence, wording);
+  } else if (evidence.reason == Reason::EpochNotSet) {
+    wording.message = "every epoch has the same order, because the sampler is not told of the epoch";
+    wording.cause_label = "no set_epoch() comes before this pass";
+    wording.advise("call the sampler's set_epoch(epoch) before each pass over the loader",
+                   {change::InScript{change::InScript::Kind::SetSamplerEpoch}});
+  } else if (evidence.reason == Reason::SeedInLoop) {
+    wording.message = "the seed" + phrase(" {}", evidence.seed) + " is set again and again, so the training repeats its random numbers";
+    wording.cause_label = "this rewinds " + first_of({phrase("the generator of `{}`", evidence.generator), "the generator"});
+    wording.advise("seed once, before the loop, or add the epoch to the seed",
+                   {change::RemoveStatement{"do not set the seed again with {}"}});
+    wording.advise("for an evaluation that is to repeat, give it a generator of its own, or restore the state afterwards");
+  } else {
+    wording.message = "the loader shuffles every epoch into the same order";
+    wording.cause_label = "its generator is in the same state for each pass";
+    wording.advise("make and seed its generator once, outside the loop, or add the epoch to the seed");
+  }
+  return wording;
+}
+
+}  // namespace
+
+bool Evidence::yields(const Incident& own, const Incident& other) {
+  return other.rule == own.rule && read_evidence<Evidence>(other.evidence).reason == Reason::SeedInLoop &&
+         read_evidence<Evidence>(own.evidence).reason == Reason::SameOrder;
+}
+
+constexpr std::array kDetectors{&kLoaders, &kSeedCalls};
+extern const Rule rule = make_rule<Evidence, explain>("repeated-data", kDetectors);
+
+}  // namespace culprit::probes::repeated_data

@@ -1,0 +1,290 @@
+// A learning-rate schedule does not drive the optimizer that trains, or counts in another unit than its own.
+#include "probes/core/epochs.h"
+#include "probes/core/rule.h"
+
+namespace culprit::probes::schedule_mismatch {
+namespace {
+
+enum class Reason : std::uint8_t { NeverStepped, SteppedTooOften, SteppedTooSeldom, OtherOptimizer };
+constexpr Names names_of(Reason /*reason*/) {
+  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer"};
+}
+
+struct Evidence {
+  std::optional<Reason> reason;
+  std::string scheduler, type, argument;
+  std::optional<double> length, position, rate, peak_rate;
+  std::optional<std::int64_t> updates, batches;
+
+  void fields(auto&& field) {
+    field("reason", reason, "What is wrong");
+    field("scheduler", scheduler, "Its variable");
+    field("type", type, "Its class");
+    field("argument", argument, "The argument that sets its length, such as `T_max`,");
+    field("length", length, "and that length");
+    field("position", position, "How far it has been stepped");
+    field("updates", updates, "How many steps the optimizer has taken meanwhile");
+    field("batches", batches, "How many an epoch has");
+    field("rate", rate, "The learning rate by then,");
+    field("peak_rate", peak_rate, "and the highest that it had");
+  }
+  Severity severity() const { return Severity::Warning; }
+};
+
+/// A schedule that is to start late does so within that many epochs.
+constexpr std::int64_t kLongestDelay = 32;
+/// Fewer updates than this may be a trial that never came to the end of an epoch.
+constexpr std::int64_t kFewestUpdates = 10;
+/// Under this share of its peak a rate teaches next to nothing, and no decay is meant to end under the next.
+constexpr double kDeadRate = 0.009, kFinalRate = 1e-3;
+
+struct Schedule {
+  ScheduleMade made;
+  std::string argument;
+  std::optional<double> length;
+
+  std::optional<CallSite> stepped_at;
+  std::int64_t steps = 0, updates = 0;  ///< Its own, and its optimizer's.
+  std::int64_t updates_before = 0;      ///< Those before its first step.
+  std::int64_t first_epoch = 0;
+  double position = 0, rate = NAN, peak = 0;
+  std::int64_t dead_since = 0;  ///< The step of its own since which the rate is dead, or 0.
+  bool has_rebounded = false;   ///< The rate has risen again after its length.
+  std::int64_t idle_steps = 0;  ///< In a row, with no update between them,
+  double rate_before_idle = 0;  ///< and the rate before those.
+
+  bool counts_batches() const { return steps > 2 && 10 * steps >= 9 * (updates - updates_before); }
+  bool is_rising() const { return rate >= peak && rate > made.rate; }
+};
+
+void read_length(Schedule& schedule) {
+  const std::map<std::string, double>& settings = schedule.made.settings;
+  for (const char* argument : {"T_max", "total_steps", "num_training_steps", "total_iters", "milestones"}) {
+    const auto found = settings.find(argument);
+    if (found == settings.end() || found->second < 1) continue;
+    schedule.argument = argument;
+    schedule.length = found->second;
+    return;
+  }
+  if (settings.contains("epochs") && settings.contains("steps_per_epoch")) {
+    schedule.argument = "total_steps";
+    schedule.length = settings.at("epochs") * settings.at("steps_per_epoch");
+  }
+}
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const PassBegan& event) { epochs_.on(event); }
+  void on(const BatchLoaded& event) { epochs_.on(event); }
+  void on(const Backward& event) { epochs_.on(event); }
+
+  void on(const ParametersAssigned& event) {
+    if (!event.is_new) return;
+    // Its handle may be that of a dead one, whose run is over.
+    std::erase_if(schedules_, [&](const auto& each) { return each.second.made.optimizer == event.optimizer; });
+    optimizers_[event.optimizer] = {event.site, {event.parameters.begin(), event.parameters.end()}};
+  }
+
+  void on(const ScheduleMade& event) {
+    Schedule& schedule = schedules_[event.scheduler] = {event};
+    read_length(schedule);
+    schedule.rate = schedule.peak = event.rate;
+    schedule.first_epoch = epochs_.begun();
+    optimizers_[event.optimizer].last_scheduler = event.scheduler;
+  }
+
+  void on(const OptimizerStep& step) {
+    if (schedules_.empty()) return;
+    Optimizer& optimizer = optimizers_[step.optimizer];
+    const double rate = step.rates.empty() ? optimizer.rate : std::ranges::max(step.rates);
+    optimizer.has_changed_rate |= !std::isnan(optimizer.rate) && rate != optimizer.rate;
+    optimizer.rate = rate;
+    optimizer.stepped_at = step.site;
+    last_stepped_ = step.optimizer;
+    for (auto& [handle, schedule] : schedules_) {
+      if (schedule.made.optimizer != step.optimizer) continue;
+      ++schedule.updates;
+      schedule.idle_steps = 0;
+      const std::int64_t epochs = epochs_.begun() - schedule.first_epoch - 1;
+      const double due = schedule.rate == 0 ? 2 : std::min<double>(schedule.length.value_or(HUGE_VAL), kLongestDelay);
+      if (epochs >= std::max(due, 2.0)) check_never_stepped(schedule);
+    }
+  }
+
+  void on(const ScheduleStepped& event) {
+    const auto found = schedules_.find(event.scheduler);
+    if (found == schedules_.end() || event.site.has(kConstructing)) return;
+    Schedule& schedule = found->second;
+    if (schedule.steps > 0 && event.position == schedule.position && event.rate == schedule.rate) return;
+    if (schedule.idle_steps++ == 0) schedule.rate_before_idle = schedule.rate;
+    if (schedule.steps++ == 0) schedule.updates_before = std::max<std::int64_t>(schedule.updates - 1, 0);
+    schedule.has_rebounded |= event.position > schedule.length.value_or(HUGE_VAL) && event.rate > schedule.rate;
+    schedule.stepped_at = event.site;
+    schedule.position = event.position;
+    schedule.rate = event.rate;
+    schedule.peak = std::max(schedule.peak, event.rate);
+    if (!(event.rate < kDeadRate * schedule.peak)) {
+      schedule.dead_since = 0;
+    } else if (schedule.dead_since == 0) {
+      schedule.dead_since = schedule.steps;
+    }
+    optimizers_[schedule.made.optimizer].is_driven = true;
+    check_optimizer(schedule);
+    if (is_spent(schedule, false)) blame(schedule, Reason::SteppedTooOften);
+  }
+
+  void on(const End& end) {
+    if (end.died) return;
+    for (const auto& [handle, schedule] : schedules_) {
+      const bool has_left_an_epoch = epochs_.begun() > schedule.first_epoch + 1;
+      const bool has_finished =
+          (end.ran_out_of_data || epochs_.begun() == 0) && schedule.updates >= kFewestUpdates;
+      if (end.saw_all_steps && (has_left_an_epoch || has_finished)) check_never_stepped(schedule);
+      if (!end.is_whole) continue;
+      if (is_spent(schedule, true)) blame(schedule, Reason::SteppedTooOften);
+      if (has_hardly_begun(schedule)) blame(schedule, Reason::SteppedTooSeldom);
+    }
+  }
+
+ private:
+  struct Optimizer {
+    CallSite made_at;
+    std::vector<Handle> parameters;
+    CallSite stepped_at;
+    Handle last_scheduler = nullptr;
+    double rate = NAN;
+    bool has_changed_rate = false, is_driven = false, is_blamed = false;
+  };
+
+  /// One of several schedulers may be for a later stage, and a loop may set the rate itself.
+  void check_never_stepped(const Schedule& schedule) {
+    const Optimizer& optimizer = optimizers_[schedule.made.optimizer];
+    if (!optimizer.is_driven && !optimizer.has_changed_rate && optimizer.last_scheduler == schedule.made.scheduler &&
+        schedule.updates > 0) {
+      blame(schedule, Reason::NeverStepped);
+    }
+  }
+
+  /// An optimizer that wraps the schedule's own shares its groups, and so its rate changes too.
+  void check_optimizer(const Schedule& schedule) {
+    if (schedule.idle_steps < 2 || schedule.rate == schedule.rate_before_idle || last_stepped_ == nullptr) return;
+    const Optimizer &own = optimizers_[schedule.made.optimizer], &other = optimizers_[last_stepped_];
+    if (own.is_blamed || other.last_scheduler != nullptr || other.has_changed_rate || other.rate == schedule.rate)
+      return;
+    const auto is_shared = [&](Handle each) { return std::ranges::count(own.parameters, each) > 0; };
+    const auto is_alive = [&](Handle each) { return host.parameter(each).has_value(); };
+    const bool replaces = other.made_at.line == own.made_at.line || std::ranges::any_of(other.parameters, is_shared) ||
+                          std::ranges::none_of(own.parameters, is_alive);
+    if (replaces && ++orphaned_steps_ > 1) blame(schedule, Reason::OtherOptimizer);
+  }
+
+  /// Whether a schedule that is stepped for each batch was over long before the training.
+  bool is_spent(const Schedule& schedule, bool is_end) const {
+    if (!schedule.counts_batches() || !(schedule.peak > 0)) return false;
+    const double steps = static_cast<double>(schedule.steps), batches = epochs_.batches().value_or(0);
+    // Without a loader, a step may be an epoch, in which a plateau's rate is meant to die away.
+    const bool follows_metric = schedule.made.settings.contains("patience");
+    if (schedule.dead_since > 0 && (!follows_metric || epochs_.begun() > 0)) {
+      const bool is_final = schedule.rate <= (is_end ? 1 : 0.1) * kFinalRate * schedule.peak;
+      if (is_final && steps >= std::max<double>((is_end ? 2 : 4) * schedule.dead_since, 3 * kFewestUpdates)) return true;
+    }
+    if (!schedule.length) return false;
+    const double length = *schedule.length;
+    const bool has_decayed = 5 * schedule.rate <= schedule.peak;
+    if (const std::optional<std::int64_t> planned = epochs_.planned()) {
+      const bool is_in_epochs = batches > 2 && length <= *planned && 2 * length >= *planned;
+      if (is_in_epochs && schedule.rate < schedule.made.rate) return true;
+    }
+    if (schedule.has_rebounded) {
+      // A cosine whose waves fit the epochs may be meant to repeat.
+      const bool fits_epochs = batches > 0 && (std::fmod(length, batches) == 0 || 2 * length == batches);
+      const bool is_count_of_epochs = is_end && length == epochs_.begun() - schedule.first_epoch;
+      const bool can_tell = is_end || batches > 0 || epochs_.begun() == 0;
+      return can_tell && (!fits_epochs || is_count_of_epochs) && schedule.position >= (is_end ? 2 : 3) * length;
+    }
+    if (!is_end || !has_decayed) return false;
+    return epochs_.begun() > 0 ? length <= epochs_.begun() - schedule.first_epoch && steps >= 4 * length
+                               : schedule.made.type != "LinearLR" && steps >= 8 * length;
+  }
+
+  /// Whether a schedule that is stepped for each epoch has the length of the run, or of a warm-up, in batches.
+  static bool has_hardly_begun(const Schedule& schedule) {
+    if (!schedule.length || schedule.position < 1 || 3 * schedule.position > schedule.updates) return false;
+    const double length = *schedule.length, updates = static_cast<double>(schedule.updates);
+    const bool is_whole_run = std::abs(length - updates) <= std::max(0.02 * length, 1.0);
+    return is_whole_run || (schedule.is_rising() && schedule.position > 2 && length >= 3 * schedule.position && length <= updates);
+  }
+
+  void blame(const Schedule& schedule, Reason reason) {
+    Optimizer& own = optimizers_[schedule.made.optimizer];
+    if (std::exchange(own.is_blamed, true)) return;
+    Path path{schedule.made.site, schedule.stepped_at.value_or(own.stepped_at)};
+    if (reason == Reason::OtherOptimizer) {
+      const Optimizer& other = optimizers_[last_stepped_];
+      path = {other.made_at, other.stepped_at};
+      path.chain.push_back({schedule.made.site, "the scheduler is made here, for the other optimizer"});
+    }
+    if (!first_time(path.cause)) return;
+    report(path, Evidence{reason, host.variable_of(schedule.made.scheduler), schedule.made.type, schedule.argument,
+                          schedule.length, schedule.position, schedule.rate, schedule.peak, schedule.updates,
+                          epochs_.batches()});
+  }
+
+  Epochs epochs_;
+  std::map<Handle, Schedule> schedules_;
+  std::map<Handle, Optimizer> optimizers_;
+  Handle last_stepped_ = nullptr;
+  int orphaned_steps_ = 0;
+};
+
+Wording explain(const Fault<Evidence>& fault) {
+  const Evidence& evidence = fault.evidence;
+  const std::string type = first_of({evidence.type, "the schedule"});
+  const std::string step = first_of({evidence.scheduler, "scheduler"}) + ".step()";
+  const std::string length = phrase("{}={}", evidence.argument, evidence.length);
+  const change::StepEachEpoch each_epoch{evidence.scheduler};
+  Wording wording{.cause_label = "the schedule is made here"};
+  if (evidence.reason == Reason::OtherOptimizer) {
+    wording.message = type + " drives an optimizer that is no longer in use";
+    wording.cause_label = "this optimizer takes over, and has no schedule";
+    wording.symptom_label = "its rate never changes";
+    wording.advise("make the scheduler again, for the new optimizer",
+                   {change::InScript{change::InScript::Kind::RebuildScheduler}});
+  } else if (evidence.reason == Reason::SteppedTooOften) {
+    wording.message = type + phrase(" with {}", length) + " is stepped for every batch, and ends long before the training";
+    wording.symptom_label = "this runs for every batch";
+    const bool repeats = evidence.argument == "T_max";
+    wording.note(repeats ? "past its end a cosine climbs again, so the rate swings between its peak and its floor"
+                         : phrase("after {} steps the rate is {}, down from {}", evidence.position, evidence.rate,
+                                  evidence.peak_rate));
+    wording.advise("if it counts epochs, call " + step + " once after each epoch", {each_epoch});
+    wording.advise("or size it by the number of its steps" + phrase(": an epoch has {} batches", evidence.batches));
+  } else if (evidence.reason == Reason::SteppedTooSeldom) {
+    wording.message = type + phrase(" with {}", length) + " counts batches, and is stepped far less often";
+    wording.symptom_label = "this runs too seldom";
+    wording.note(phrase("it took {} steps during {} of the optimizer's, and left the rate at {}", evidence.position,
+                        evidence.updates, evidence.rate));
+    wording.advise("call " + step + " after each step of the optimizer, or give it its length in epochs");
+  } else {
+    wording.message = type + " is never stepped" + phrase(", so the rate stays at {}", evidence.rate);
+    wording.symptom_label = "every update uses the first rate";
+    const bool counts_batches = evidence.argument.ends_with("steps") || evidence.type == "CyclicLR" ||
+                                (evidence.length && evidence.length >= evidence.updates);
+    if (counts_batches) {
+      wording.advise("call " + step + " after each step of the optimizer",
+                     {change::StepEachUpdate{evidence.scheduler}});
+    } else {
+      wording.advise("call " + step + " after each epoch, or after each step of the optimizer if it counts those",
+                     {each_epoch});
+    }
+  }
+  return wording;
+}
+
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("schedule-mismatch");
+
+}  // namespace culprit::probes::schedule_mismatch

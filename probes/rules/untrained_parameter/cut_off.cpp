@@ -1,0 +1,227 @@
+// An optimizer holds a parameter whose values go into the loss, and its graph does not.
+#include <unordered_map>
+#include <unordered_set>
+
+#include "probes/rules/untrained_parameter/evidence.h"
+
+namespace culprit::probes::untrained_parameter {
+namespace {
+
+/// The step of an optimizer at which its parameters that have had no gradient are looked for.
+constexpr std::int64_t kStepToLook = 2;
+/// Nobody cuts a graph for a while by rounding or through NumPy, but tasks may take turns.
+constexpr std::int64_t kStepsAfterAccident = 16;
+
+/// The writes that some losses were computed from, with or without a graph.
+class Ancestry {
+ public:
+  Ancestry(const History& history, WriteId since) : history_(history), since_(since) {}
+
+  void add(WriteId root) {
+    history_.find_ancestor(root, [&](const Write& write) { return writes.insert(write.id), false; }, since_);
+  }
+
+  /// Values that leave for NumPy or Python carry no history, so an import is taken to come from the export just
+  /// before it. Gives those exports.
+  std::set<WriteId> bridge_exports() {
+    std::set<WriteId> exported;
+    for (const WriteId id : std::vector(writes.begin(), writes.end())) {
+      const Write& import = *history_.at(id);
+      if (!import.has(kImports) || import.change != Change::Made) continue;
+      const Write* last = history_.last_before(id, [](const Write& write) {
+        return write.has(kLayer) || (write.cuts_graph && (write.change == Change::Viewed || write.change == Change::Read));
+      });
+      if (last == nullptr || last->has(kLayer) || last->id < since_ || last->elements != import.elements ||
+          last->site.model != import.site.model)
+        continue;
+      exported.insert(last->id);
+      add(last->previous);
+    }
+    return exported;
+  }
+
+  std::set<WriteId> writes;
+
+ private:
+  const History& history_;
+  WriteId since_;
+};
+
+struct Break {
+  CallSite site;
+  Cut cut = Cut::Detach;
+  WriteId last_with_graph = kNoWrite;
+  bool is_floating = true;
+};
+
+/// Where the values of some parameters first go on to the losses without their graph. A mask that is computed
+/// from them on the side comes second.
+std::optional<Break> find_break(const History& history, std::set<WriteId> with_graph, std::span<const WriteId> roots,
+                                WriteId since) {
+  Ancestry ancestry(history, since);
+  for (const WriteId root : roots) ancestry.add(root);
+  const std::set<WriteId> exports = ancestry.bridge_exports();
+  const std::map<WriteId, const Write*> detaches = detaches_since(history, since);
+  std::optional<Break> found;
+  for (const WriteId id : ancestry.writes) {
+    const Write& write = *history.at(id);
+    const std::vector<WriteId> sources = history.sources_of(write);
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (!with_graph.contains(sources[i])) continue;
+      if (write.follows_graph_of(i) && !write.cuts_graph) {
+        with_graph.insert(id);
+      } else if (!found || (!found->is_floating && write.is_floating)) {
+        const auto detach = detaches.find(sources[i]);
+        const Write& cut = write.follows_graph_of(i) || detach == detaches.end() ? write : *detach->second;
+        found = {cut.site, cut.cuts_graph ? kind_of_cut(history, cut) : Cut::Detach, sources[i], write.is_floating};
+        if (!cut.cuts_graph) found->site.op = nullptr;  // A detach that is no op, as `.data` may be.
+      }
+    }
+  }
+  for (const WriteId id : exports) {
+    const Write& exported = *history.at(id);
+    if (!found && with_graph.contains(exported.previous)) found = {exported.site, Cut::Op, exported.previous};
+  }
+  return found;
+}
+
+class CutOff : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const WeightsLoaded& /*event*/) { has_loaded_ = true; }
+
+  void on(const ParametersAssigned& event) {
+    if (event.is_new) optimizers_[event.optimizer] = {.since = history.now()};
+    Optimizer& optimizer = optimizers_[event.optimizer];
+    if (optimizer.steps > 0) return;
+    for (const Handle parameter : event.parameters) {
+      optimizer.parameters.push_back({parameter});
+      unreached_.insert(parameter);
+    }
+  }
+
+  void on(const Backward& backward) {
+    if (unreached_.empty()) return;
+    constexpr std::size_t kMostRoots = 8;
+    if (roots_.size() >= kMostRoots) roots_.erase(roots_.begin());
+    for (const TensorInfo& root : backward.roots) roots_.push_back(root.write());
+    backward_ = backward.site;
+  }
+
+  void on(const GradientsAccumulated& event) {
+    if (unreached_.empty()) return;
+    for (const Handle parameter : event.parameters) unreached_.erase(parameter);
+  }
+
+  void on(const OptimizerStep& step) {
+    const auto found = unreached_.empty() || step.skipped ? optimizers_.end() : optimizers_.find(step.optimizer);
+    if (found == optimizers_.end()) return;
+    Optimizer& optimizer = found->second;
+    if (++optimizer.steps <= kStepToLook) drop_changed(optimizer);
+    if (optimizer.steps < kStepToLook) optimizer.since = history.now();
+    if (optimizer.steps == kStepToLook) look(optimizer, step);
+    if (optimizer.steps == optimizer.due) conclude(optimizer);
+  }
+
+  void on(const End& end) {
+    if (end.died || !end.saw_all_code) return;
+    for (auto& [handle, optimizer] : optimizers_) conclude(optimizer);
+  }
+
+ private:
+  struct Parameter {
+    Handle handle;
+    WriteId value = kNoWrite;
+  };
+  struct Optimizer {
+    std::vector<Parameter> parameters;  ///< That have neither had a gradient nor changed.
+    WriteId since = 0;
+    std::int64_t steps = 0, due = 0;
+    std::optional<Incident> suspicion;
+  };
+
+  /// One that is gone stays, as a script's are when it ends.
+  void drop_changed(Optimizer& optimizer) {
+    std::erase_if(optimizer.parameters, [&](Parameter& each) {
+      const std::optional<ParameterState> state = unreached_.contains(each.handle) ? host.parameter(each.handle) : std::nullopt;
+      if (state && each.value == kNoWrite) each.value = state->value;
+      if (each.value == kNoWrite || (state && (!state->needs_gradient || state->gradient || state->value != each.value)))
+        unreached_.erase(each.handle);
+      return !unreached_.contains(each.handle);
+    });
+  }
+
+  void keep_only(Optimizer& optimizer, const std::set<WriteId>& values) {
+    std::erase_if(optimizer.parameters, [&](const Parameter& each) {
+      return !values.contains(each.value) && (unreached_.erase(each.handle), true);
+    });
+  }
+
+  void look(Optimizer& optimizer, const OptimizerStep& step) {
+    std::set<WriteId> values;
+    for (const Parameter& each : optimizer.parameters) values.insert(each.value);
+    const std::optional<Break> cut = values.empty() ? std::nullopt : find_break(history, values, roots_, optimizer.since);
+    keep_only(optimizer, cut ? values_behind(*cut, values, optimizer.since) : std::set<WriteId>());
+    if (optimizer.parameters.empty()) return;
+    const bool is_spelled_out = cut->cut == Cut::Detach || cut->cut == Cut::NoGrad;
+    if (is_spelled_out && is_frozen_on_purpose(optimizer, cut->cut)) return keep_only(optimizer, {});
+
+    Path path{cut->site, backward_};
+    if (cut->cut == Cut::Checkpoint) {
+      path.topic = Topic::Checkpointing;
+      if (const std::optional<SetUpCall> call = host.set_up(SetUp::Checkpointing, nullptr, NAN))
+        path.cause.line = call->site.line;
+    }
+    std::vector<Handle> handles;
+    std::ranges::transform(optimizer.parameters, std::back_inserter(handles), &Parameter::handle);
+    optimizer.suspicion = incident(path, write_evidence(Evidence{.reason = Reason::Cut,
+                                                                 .parameters = names_of(host, handles),
+                                                                 .optimizer = host.variable_of(step.optimizer),
+                                                                 .cut = cut->cut}));
+    optimizer.due = is_spelled_out ? kLongestStage : kStepsAfterAccident;
+  }
+
+  /// A block under no_grad or a checkpoint has no graph from its first op on, so all that it reads counts.
+  std::set<WriteId> values_behind(const Break& cut, const std::set<WriteId>& values, WriteId since) const {
+    Ancestry ancestry(history, since);
+    const bool is_block = cut.cut == Cut::NoGrad || cut.cut == Cut::Checkpoint;
+    for (const WriteId root : is_block ? roots_ : std::vector{cut.last_with_graph}) ancestry.add(root);
+    std::set<WriteId> behind;
+    if (values.contains(cut.last_with_graph)) behind.insert(cut.last_with_graph);
+    for (const auto& [value, reader] : readers_of(history, values, since)) {
+      if (ancestry.writes.contains(reader->id) || (is_block && !reader->gradients_enabled)) behind.insert(value);
+    }
+    return behind;
+  }
+
+  /// People freeze a backbone by no_grad and leave it in the optimizer. Nobody freezes random weights that way.
+  bool is_frozen_on_purpose(const Optimizer& optimizer, Cut cut) {
+    const WriteId value = optimizer.parameters.front().value;
+    const std::map<WriteId, const Write*> readers = readers_of(history, {value}, optimizer.since);
+    const std::optional<ModuleState> owner = readers.empty() ? std::nullopt : host.module(readers.at(value)->site.module);
+    const std::vector<const Write*> lineage = history.lineage(value);
+    const bool was_trained = std::ranges::any_of(lineage, [](const Write* write) { return write->site.pass == Pass::Update; });
+    return (owner && !owner->training) || was_trained || (cut == Cut::NoGrad && has_loaded_);
+  }
+
+  void conclude(Optimizer& optimizer) {
+    const std::size_t suspects = optimizer.parameters.size();
+    if (optimizer.suspicion) drop_changed(optimizer);
+    if (optimizer.suspicion && optimizer.parameters.size() == suspects) report(*optimizer.suspicion);
+    optimizer.suspicion.reset();
+    keep_only(optimizer, {});
+  }
+
+  std::map<Handle, Optimizer> optimizers_;
+  std::unordered_set<Handle> unreached_;
+  std::vector<WriteId> roots_;  ///< Of the last backward passes.
+  CallSite backward_;
+  bool has_loaded_ = false;
+};
+
+}  // namespace
+
+constinit const DetectorType kCutOff = kDetector<CutOff>;
+
+}  // namespace culprit::probes::untrained_parameter

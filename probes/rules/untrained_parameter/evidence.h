@@ -1,0 +1,48 @@
+// What should learn, does not change. Each way to that has a detector in a file of its own.
+#pragma once
+
+#include "probes/core/cuts.h"
+#include "probes/core/rule.h"
+
+namespace culprit::probes::untrained_parameter {
+
+enum class Reason : std::uint8_t { NoOptimizer, OlderCopy, PlainList, NeverStepped, Cut, Cleared, Rounding, ZeroRate };
+constexpr Names names_of(Reason /*reason*/) {
+  return {"no-optimizer", "older-copy", "plain-list", "never-stepped", "cut", "cleared", "rounding", "zero-rate"};
+}
+
+struct Evidence {
+  std::optional<Reason> reason;
+  std::vector<std::string> parameters;
+  std::string optimizer;
+  bool in_optimizer = true;
+  std::optional<Cut> cut;
+  std::string dtype;
+  std::optional<double> rate;
+
+  void fields(auto&& field) {
+    field("reason", reason, "Why they do not learn");
+    field("parameters", parameters, "Those that never change");
+    field("optimizer", optimizer, "The optimizer that holds the first of them, or else the rest of their model");
+    field("in_optimizer", in_optimizer, "It holds them");
+    field("cut", cut, "What cuts them from the graph, as for `no-grad-path`");
+    field("dtype", dtype, "The type in which their updates are lost,");
+    field("rate", rate, "at this learning rate");
+  }
+  Severity severity() const { return Severity::Warning; }
+  static bool yields(const Incident& own, const Incident& other);
+};
+
+/// A later stage of the training may bring a parameter in. One that has waited for that many steps is reported
+/// all the same, since a long job may never come to its end.
+inline constexpr std::int64_t kLongestStage = 1000;
+
+/// It may search the program. Those without a name are left out.
+std::vector<std::string> names_of(Host& host, std::span<const Handle> parameters);
+
+/// The latest forward op to read each of these values, by value.
+std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values, WriteId since);
+
+extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate;
+
+}  // namespace culprit::probes::untrained_parameter

@@ -1,0 +1,101 @@
+#include "probes/rules/untrained_parameter/evidence.h"
+
+namespace culprit::probes::untrained_parameter {
+namespace {
+
+struct Subject {
+  std::string names, optimizer;
+  bool several;
+
+  /// The names, and the words that agree with them.
+  std::string with(const char* one, const char* many) const { return names + " " + (several ? many : one); }
+};
+
+void explain_left_out(const Evidence& evidence, Reason reason, const Subject& subject, Wording& wording) {
+  wording.message = subject.with("gets a gradient but is never updated", "get gradients but are never updated");
+  wording.cause_label = subject.several ? "no optimizer steps these parameters" : "no optimizer steps this parameter";
+  wording.symptom_label = "the gradients are computed and not used";
+  const change::AddToOptimizer add{evidence.parameters};
+  if (reason == Reason::NeverStepped) {
+    wording.advise("call " + subject.optimizer + ".step() after backward()", {change::CallStep{subject.optimizer}});
+  } else if (reason == Reason::PlainList) {
+    wording.cause_label = "a plain container hides this from parameters()";
+    wording.note("it is missing from state_dict() too, and to(), train() and eval() pass it over");
+    wording.advise("keep layers in an nn.ModuleList or nn.ModuleDict, and parameters in an nn.ParameterList",
+                   {change::RegisterLayers{}});
+  } else if (reason == Reason::OlderCopy) {
+    wording.cause_label = "this holds parameters that the model does not use";
+    wording.note("an optimizer keeps the parameters that it was given, also when a layer or the model is replaced");
+    wording.advise("make " + subject.optimizer + " from the model that trains, after its last change", {add});
+  } else {
+    wording.note("an optimizer lacks what was made after it, and the modules that it was not given");
+    wording.advise("give " + subject.names + " to an optimizer whose step() is called", {add});
+  }
+}
+
+void explain_cut(const Fault<Evidence>& fault, const Subject& subject, Wording& wording) {
+  const std::optional<Cut> cut = fault.evidence.cut;
+  wording.message = subject.with("goes into the loss, but gets no gradient", "go into the loss, but get no gradient");
+  wording.cause_label = "the graph is cut here";
+  wording.symptom_label = "backward() reaches only the rest of the model";
+  if (cut == Cut::Checkpoint) {
+    wording.cause_label = "no graph is recorded here";
+    wording.note("a reentrant checkpoint records one only if an input needs a gradient");
+    wording.advise("call checkpoint() with use_reentrant=False", {change::InScript{change::InScript::Kind::NonReentrant}});
+  } else if (cut == Cut::NoGrad) {
+    wording.cause_label = "this runs with gradients turned off";
+    wording.advise("run that part outside no_grad", {change::EnableGradients{}});
+  } else if (cut == Cut::Op && !op_at(fault.cause).has(kDetaches | kInspects | kImports)) {
+    wording.note(actor(fault.cause) + " has no gradient");
+    wording.advise("compute the loss from the values before " + quoted_op(fault.cause) + ", or use a smooth form of it");
+  } else {
+    wording.advise("go on with the tensor itself; detach(), .data, .item(), NumPy and torch.tensor() all drop its graph",
+                   {change::KeepGraph{}});
+  }
+}
+
+Wording explain(const Fault<Evidence>& fault) {
+  const Evidence& evidence = fault.evidence;
+  const Subject subject{first_of({listing(evidence.parameters), "a parameter"}),
+                        first_of({evidence.optimizer, "optimizer"}), evidence.parameters.size() > 1};
+  Wording wording{.identity = evidence.parameters.empty() ? "" : evidence.parameters.front()};
+  const Reason reason = evidence.reason.value_or(evidence.in_optimizer ? Reason::NeverStepped : Reason::NoOptimizer);
+  if (reason == Reason::Cleared) {
+    wording.message = "the gradients are cleared before " + subject.optimizer + ".step(), so nothing is learned";
+    wording.cause_label = "the gradients are gone after this";
+    wording.symptom_label = "they are computed here";
+    wording.advise("clear the gradients before backward(), or after the step",
+                   {change::MoveBeforeSymptom{"clear the gradients before backward()"}});
+    return wording;
+  }
+  if (reason == Reason::Rounding) {
+    const std::string dtype = first_of({evidence.dtype, "16 bits"});
+    wording.message = subject.with("does not change", "do not change") + ": each update is lost to rounding in " + dtype;
+    wording.cause_label = "the weights get that type here";
+    wording.symptom_label = "the step" + phrase(", at a rate of {},", evidence.rate) + " is under half the gap to the next number";
+    wording.advise("keep the weights in float32, and get the speed from torch.autocast",
+                   {change::RemoveOp{"keep the weights in float32", change::At::Cause}});
+    return wording;
+  }
+  if (reason == Reason::Cut) {
+    explain_cut(fault, subject, wording);
+  } else if (reason == Reason::ZeroRate) {
+    wording.message = subject.with("is", "are") + " stepped with a learning rate that stays at 0";
+    wording.cause_label = "the rate comes from here";
+    wording.symptom_label = "this changes nothing";
+    wording.note("a scheduler multiplies the optimizer's own rate, so it cannot raise one that starts at 0");
+    wording.advise("give " + subject.optimizer + " a rate above 0, and check that its schedule does not fall to 0 early");
+  } else {
+    explain_left_out(evidence, reason, subject, wording);
+  }
+  wording.advise("or, to freeze on purpose, call requires_grad_(False), which also saves the work");
+  return wording;
+}
+
+constexpr std::array kDetectors{&kLeftOut, &kCutOff, &kCleared, &kRoundedAway, &kZeroRate};
+
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, explain>("untrained-parameter", kDetectors);
+
+}  // namespace culprit::probes::untrained_parameter

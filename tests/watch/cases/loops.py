@@ -1,0 +1,136 @@
+"""Statements of the training loop that are missing or in the wrong place: modes, clipping and schedules."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import clip_grad_norm_
+from torch.optim import lr_scheduler
+
+from . import healthy, warns
+from .common import DEVICE, batch, fit, labels, loader, mlp, sgd, train, with_dropout
+
+
+@warns("train-in-eval-mode", left_by="evaluation", model="model", dropouts=["model.1"])
+def no_train_after_the_validation():
+    model = with_dropout()
+    optimizer = sgd(model)
+    for _ in range(2):
+        fit(model, optimizer)
+        model.train(False)  # cause
+        with torch.no_grad():
+            model(batch())
+
+
+@healthy
+def eval_mode_for_norms_a_critic_and_an_attack():
+    model = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), with_dropout()).to(DEVICE)
+    critic = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).to(DEVICE).eval()
+    optimizer, _earlier = sgd(model), sgd(critic)
+    for _ in range(4):
+        x = batch().requires_grad_()
+        (gradient,) = torch.autograd.grad(model.eval()(x).sum(), x)
+        model.train()
+        model[1].eval()
+        train(optimizer, critic(model(x.detach() + gradient.sign())).mean())
+    _earlier.step()
+
+
+@warns("ineffective-clipping", reason="before-backward", limit=1)
+def clipped_before_backward():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        optimizer.zero_grad()
+        loss = model(batch()).mean()
+        clip_grad_norm_(model.parameters(), 1.0)  # cause
+        loss.backward()
+        optimizer.step()  # symptom
+
+
+@warns("ineffective-clipping", reason="after-step")
+def clamped_by_hand_after_the_step():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        fit(model, optimizer, 1)
+        for weight in model.parameters():
+            weight.grad.clamp_(-1, 1)  # cause
+
+
+@warns("ineffective-clipping", reason="spent-iterator")
+def clipped_through_a_generator_that_is_kept():
+    model = mlp()
+    optimizer, parameters = sgd(model), model.parameters()
+    for _ in range(4):
+        optimizer.zero_grad()
+        model(batch()).mean().backward()
+        clip_grad_norm_(parameters, 1.0)  # cause
+        optimizer.step()
+
+
+@warns("ineffective-clipping", reason="before-unscale", loss_scale=1024)
+def clipped_before_unscale():
+    model = mlp()
+    optimizer, scaler = sgd(model), torch.amp.GradScaler(DEVICE, init_scale=1024)
+    scaler.scale(model(batch()).mean()).backward()
+    nn.utils.clip_grad_value_(model.parameters(), 1.0)  # cause
+    scaler.step(optimizer)
+
+
+@healthy
+def clipping_that_works():
+    model, other = mlp(), mlp()
+    optimizer, second, scaler = sgd(model), sgd(other), torch.amp.GradScaler(DEVICE, init_scale=1024)
+    for _ in range(4):
+        for _ in range(2):
+            scaler.scale(model(batch()).mean() + other(batch()).mean()).backward()
+            clip_grad_norm_(model.parameters(), scaler.get_scale())
+        scaler.step(second)
+        scaler.step(optimizer)
+        scaler.update()
+        clip_grad_norm_(model.parameters(), float("inf"))
+        optimizer.zero_grad()
+        second.zero_grad()
+
+
+@warns("schedule-mismatch", reason="never-stepped", type="StepLR")
+def scheduler_never_stepped():
+    model, data = mlp(4), loader(torch.randn(16, 6))
+    optimizer = sgd(model)
+    _scheduler = lr_scheduler.StepLR(optimizer, 1)  # cause
+    for _ in range(3):
+        for (x,) in data:
+            train(optimizer, F.cross_entropy(model(x.to(DEVICE)), labels()))
+
+
+@warns("schedule-mismatch", reason="stepped-too-often", scheduler="scheduler", argument="T_max", length=3)
+def cosine_in_epochs_stepped_by_batch():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.CosineAnnealingLR(optimizer, T_max=3)  # cause
+    for _ in range(10):
+        fit(model, optimizer, 1)
+        scheduler.step()  # symptom
+
+
+@warns("schedule-mismatch", reason="other-optimizer")
+def optimizer_replaced_under_its_scheduler():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.ExponentialLR(optimizer, 0.9)
+    for epoch in range(5):
+        if epoch == 1:
+            optimizer = torch.optim.Adam(model.parameters())  # cause
+        fit(model, optimizer, 1)
+        scheduler.step()
+
+
+@healthy
+def schedules_in_sequence_and_one_for_later():
+    model = mlp()
+    optimizer = sgd(model)
+    parts = [lr_scheduler.LinearLR(optimizer, total_iters=2), lr_scheduler.CosineAnnealingLR(optimizer, 10)]
+    scheduler, _later = lr_scheduler.SequentialLR(optimizer, parts, [2]), torch.optim.swa_utils.SWALR(optimizer, 0.1)
+    for _ in range(12):
+        fit(model, optimizer, 1)
+        scheduler.step()

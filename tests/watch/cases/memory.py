@@ -1,0 +1,51 @@
+"""What piles up from step to step, and allocations that fail."""
+
+from collections import deque
+
+import torch
+
+from . import expects, healthy, warns
+from .common import batch, linear, sgd, train
+
+STEPS = 32
+
+
+@warns("memory-growth", holds="graph-chain", holder="total")
+def loss_summed_with_its_graph():
+    model, total = linear(), 0
+    optimizer = sgd(model)
+    for _ in range(STEPS):
+        loss = model(batch()).mean()
+        train(optimizer, loss)
+        total = total + loss  # cause
+
+
+@warns("memory-growth", holds="graphs", holder="history['loss']", bytes_per_step=4)
+def losses_kept_with_their_graphs():
+    model, history = linear(), {"loss": [], "step": []}
+    optimizer = sgd(model)
+    for step in range(STEPS):
+        loss = model(batch()).mean()  # symptom
+        train(optimizer, loss)
+        history["step"].append(step)
+        history["loss"].append(loss)  # cause
+
+
+@healthy
+def numbers_and_a_window_are_kept():
+    model, total, losses, window = linear(), 0, [], deque(maxlen=100)
+    optimizer = sgd(model)
+    for _ in range(STEPS):
+        output = model(batch())
+        loss = output.mean()
+        train(optimizer, loss)
+        total = 0.9 * total + loss.detach()
+        losses.append(loss.detach())
+        window.append(output)
+
+
+@expects("out-of-memory", requested=4 << 50, on_device=False)
+def table_larger_than_any_memory():
+    column = torch.zeros(1).expand(1 << 25, 1)
+    linear()(batch())
+    column - column.t()  # cause

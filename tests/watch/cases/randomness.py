@@ -1,0 +1,66 @@
+"""Shuffles, seeds and workers that repeat themselves, and those that are meant to."""
+
+import random
+
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, TensorDataset
+
+from . import healthy, warns
+from .common import DEVICE, fit, loader, mlp, sgd, train, with_dropout
+
+
+def train_on(data, model, optimizer):
+    for (x,) in data:
+        train(optimizer, model(x.to(DEVICE)).mean())
+
+
+class Noise(Dataset):
+    def __init__(self):
+        self.generator = random.Random(0)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return (torch.full((6,), self.generator.random()),)
+
+
+@warns("repeated-data", reason="epoch-not-set")
+def sampler_that_is_not_told_of_the_epoch():
+    model, data = mlp(), TensorDataset(torch.randn(32, 6))
+    optimizer, batches = sgd(model), DataLoader(data, 8, sampler=DistributedSampler(data, 2, 0))
+    for _ in range(2):
+        for (x,) in batches:  # cause
+            train(optimizer, model(x.to(DEVICE)).mean())
+
+
+@warns("repeated-data", reason="seed-in-loop", seed="7", generator="torch")
+def seed_of_the_evaluation_rewinds_the_dropout():
+    def set_seed(seed):
+        torch.manual_seed(seed)
+
+    model = with_dropout()
+    optimizer = sgd(model)
+    for _ in range(3):
+        fit(model, optimizer, 1)
+        set_seed(7)  # cause
+
+
+@warns("repeated-data", reason="workers-alike", generator="dataset.generator", workers=[0, 1])
+def workers_with_copies_of_one_generator():
+    model = mlp()
+    batches = DataLoader(Noise(), 1, num_workers=2)  # cause
+    train_on(batches, model, sgd(model))
+
+
+@healthy
+def seeds_that_differ_or_are_undone():
+    model, data = with_dropout(), loader(torch.randn(16, 6), shuffle=True)
+    held_out, optimizer = loader(torch.randn(16, 6), shuffle=True), sgd(model)
+    for epoch in range(3):
+        random.seed(epoch)
+        train_on(data, model.train(), optimizer)
+        with torch.random.fork_rng([0] * (DEVICE != "cpu"), device_type=DEVICE), torch.no_grad():
+            torch.manual_seed(0)
+            for (x,) in held_out:
+                model.eval()(x.to(DEVICE))

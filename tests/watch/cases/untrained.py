@@ -1,0 +1,129 @@
+"""Parameters that should learn and do not, and those that are not meant to."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from . import healthy, warns
+from .common import DEVICE, batch, fit, linear, mlp, sgd, train
+
+
+@warns("untrained-parameter", parameters=["head.weight", "head.bias"], in_optimizer=False)
+def head_left_out_of_the_optimizer():
+    backbone, head = mlp(4), nn.Linear(4, 1).to(DEVICE)
+    optimizer = torch.optim.SGD(backbone.parameters(), lr=0.1)  # cause
+    for _ in range(3):
+        optimizer.zero_grad()
+        head(backbone(batch())).mean().backward()  # symptom
+        optimizer.step()
+
+
+@healthy
+def head_updated_by_hand():
+    backbone, head = mlp(4), nn.Linear(4, 1).to(DEVICE)
+    optimizer = sgd(backbone)
+    for _ in range(3):
+        optimizer.zero_grad()
+        head(backbone(batch())).mean().backward()
+        optimizer.step()
+        for weight in head.parameters():
+            weight.data -= 0.1 * weight.grad
+
+
+@healthy
+def teacher_in_eval_mode_and_in_no_optimizer():
+    student, teacher = mlp(4), mlp(4).eval()
+    optimizer = sgd(student)
+    for _ in range(3):
+        optimizer.zero_grad()
+        F.mse_loss(student(batch()), teacher(batch())).backward()
+        optimizer.step()
+
+
+@warns("untrained-parameter", reason="older-copy", parameters=["model.2.weight", "model.2.bias"])
+def head_replaced_after_the_optimizer():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)  # cause
+    model[2] = nn.Linear(8, 3).to(DEVICE)
+    fit(model, optimizer)
+
+
+@warns("untrained-parameter", reason="plain-list", parameters=["model.blocks[0].weight", "model.blocks[0].bias"])
+def layers_in_a_plain_list():
+    class Net(nn.Linear):
+        def __init__(self):
+            super().__init__(6, 1)
+            self.blocks = [nn.Linear(6, 6).to(DEVICE)]  # cause
+
+        def forward(self, x):
+            return super().forward(self.blocks[0](x))
+
+    model = Net().to(DEVICE)
+    fit(model, sgd(model))
+
+
+@warns("untrained-parameter", reason="cut", parameters=["model.0.weight", "model.0.bias"])
+def features_that_go_through_numpy():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        features = model[0](batch()).detach().cpu().numpy()  # cause
+        train(optimizer, model[2](torch.from_numpy(features).to(DEVICE)).mean())
+
+
+@warns("untrained-parameter", reason="cut", cut="checkpoint")
+def first_block_behind_a_reentrant_checkpoint():
+    class Block(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).relu()
+
+    model = nn.Sequential(Block(6, 6), linear(1)).to(DEVICE)
+    optimizer = sgd(model)
+    for _ in range(3):
+        features = checkpoint(model[0], batch(), use_reentrant=True)  # cause
+        train(optimizer, model[1](features).mean())
+
+
+@healthy
+def backbones_that_are_held_still_on_purpose():
+    model = mlp()
+    model.load_state_dict(mlp().state_dict())
+    optimizer = sgd(model)
+    for _ in range(3):
+        with torch.no_grad():
+            features = model[0](batch())
+        train(optimizer, model[2](features).mean())
+    model = mlp()
+    optimizer = sgd(model)
+    for step in range(6):
+        features = model[0](batch())
+        train(optimizer, model[2](features.detach() if step < 4 else features).mean())
+
+
+@warns("untrained-parameter", reason="cleared")
+def gradients_zeroed_before_the_step():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        model(batch()).mean().backward()  # symptom
+        model.zero_grad(set_to_none=False)  # cause
+        optimizer.step()
+
+
+@warns("untrained-parameter", reason="rounding", dtype="bfloat16", parameters=["model.weight"])
+def gains_in_bfloat16():
+    model = nn.LayerNorm(6, bias=False).bfloat16().to(DEVICE)  # cause
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)
+    for _ in range(16):
+        train(optimizer, model(batch().bfloat16()).square().mean())
+
+
+@warns("untrained-parameter", reason="zero-rate")
+def warm_up_of_a_rate_of_zero():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)  # cause
+    warm_up = torch.optim.lr_scheduler.LinearLR(optimizer)
+    for _ in range(5):
+        fit(model, optimizer, 1)
+        warm_up.step()
