@@ -85,6 +85,7 @@ struct WeightsLoaded {
     std::string name;
     Shape shape;
     Handle parameter = nullptr;
+    bool is_own = false;  ///< The checkpoint's tensor is the parameter's own memory.
   };
   struct Keys {
     std::vector<Key> loaded, missing;  ///< The module's parameters.
@@ -98,6 +99,10 @@ struct WeightsLoaded {
 
 /// The generators that a process has without making one.
 enum class Generator : std::uint8_t { Torch, NumPy, Python };
+
+constexpr const char* name_of(Generator generator) {
+  return generator == Generator::Torch ? "torch" : generator == Generator::NumPy ? "numpy.random" : "random";
+}
 
 struct Seeded {
   CallSite site;

@@ -41,7 +41,8 @@ struct ParameterSample {
 /// A call of eval(), or of train(False).
 struct EvalCall {
   CallSite site;
-  Handle module = nullptr;  ///< That it was called on.
+  Handle module = nullptr;     ///< That it was called on.
+  bool follows_train = false;  ///< The program had called train() before, on any module.
 };
 
 /// A list, a dict or the like that the program keeps tensors in.

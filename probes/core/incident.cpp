@@ -1,6 +1,5 @@
 #include "probes/core/incident.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace culprit::probes {
@@ -30,16 +29,6 @@ template <class T>
 constexpr bool kIsOptional = std::is_same_v<T, std::optional<std::int64_t>>;
 
 }  // namespace
-
-bool share_a_line(const Incident& one, const Incident& other) {
-  const auto any_site = [](const Incident& incident, const auto& matches) {
-    return matches(incident.cause) || matches(incident.symptom) || std::ranges::any_of(incident.chain, matches);
-  };
-  return any_site(one, [&](const Site& site) {
-    return site.line > 0 &&
-           any_site(other, [&](const Site& each) { return each.line == site.line && each.file == site.file; });
-  });
-}
 
 Json json_number(double value) {
   if (std::isnan(value)) return "nan";

@@ -19,9 +19,6 @@ struct Incident {
   Json evidence = Json::object();  ///< As write_evidence() gives it, so that keys of other releases are kept.
 };
 
-/// Whether some line is a site of both.
-bool share_a_line(const Incident& one, const Incident& other);
-
 /// A number as reports hold it: NaN and the infinities are the strings "nan", "inf" and "-inf".
 Json json_number(double value);
 /// The same, but a whole number is an integer.

@@ -70,8 +70,8 @@ struct Rule {
   Severity (*severity)(const Incident&);
   Wording (*explain)(const Incident&);
   Json (*schema)();
-  /// Whether another finding tells of the same fault, nearer its cause. May be null.
-  bool (*yields)(const Incident& own, const Incident& other) = nullptr;
+  /// Whether a finding of that rule, with a line in common, tells of the same fault nearer its cause.
+  bool (*yields)(const Incident& own, std::string_view rule);
 };
 
 template <class Listener, class... Event>
@@ -104,10 +104,10 @@ inline constexpr DetectorType kDetector{
     }};
 
 /// For a rule with a detector for each of its causes, or with none. `Evidence` has fields() and
-/// `Severity severity() const`, and may have a static `yields`, as Rule has.
+/// `Severity severity() const`, and may have `bool yields_to(std::string_view rule) const`.
 template <class Evidence, Wording (*kExplain)(const Fault<Evidence>&)>
 constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* const> detectors) {
-  Rule rule{
+  return {
       .name = name,
       .detectors = detectors,
       .severity = [](const Incident& found) { return read_evidence<Evidence>(found.evidence).severity(); },
@@ -115,9 +115,11 @@ constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* co
           [](const Incident& found) {
             return kExplain({found.cause, found.symptom, read_evidence<Evidence>(found.evidence)});
           },
-      .schema = evidence_schema<Evidence>};
-  if constexpr (requires { &Evidence::yields; }) rule.yields = Evidence::yields;
-  return rule;
+      .schema = evidence_schema<Evidence>,
+      .yields = [](const Incident& own, std::string_view rule) {
+        if constexpr (requires { &Evidence::yields_to; }) return read_evidence<Evidence>(own.evidence).yields_to(rule);
+        return false;
+      }};
 }
 
 template <class Listener>

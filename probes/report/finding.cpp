@@ -11,6 +11,16 @@ void offer_label(Site& site, const std::string& label) {
   if (site.label.empty()) site.label = label;
 }
 
+bool share_a_line(const Incident& one, const Incident& other) {
+  const auto any_site = [](const Incident& incident, const auto& matches) {
+    return matches(incident.cause) || matches(incident.symptom) || std::ranges::any_of(incident.chain, matches);
+  };
+  return any_site(one, [&](const Site& site) {
+    return site.line > 0 &&
+           any_site(other, [&](const Site& each) { return each.line == site.line && each.file == site.file; });
+  });
+}
+
 }  // namespace
 
 Finding describe(Incident incident) {
@@ -45,9 +55,9 @@ void drop_explained(std::vector<Finding>& findings) {
   std::vector<bool> is_explained;
   for (const Finding& finding : findings) {
     const Rule* rule = find_rule(finding.rule);
-    is_explained.push_back(rule != nullptr && rule->yields != nullptr &&
+    is_explained.push_back(rule != nullptr &&
                            std::ranges::any_of(findings, [&](const Finding& other) {
-                             return &other != &finding && rule->yields(finding, other);
+                             return other.rule != finding.rule && share_a_line(finding, other) && rule->yields(finding, other.rule);
                            }));
   }
   for (std::size_t i = findings.size(); i-- > 0;) {

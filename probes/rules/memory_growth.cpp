@@ -16,9 +16,8 @@ struct Evidence : LeakEvidence {
     field("steps", steps, "For how many steps it has been seen to grow");
   }
   Severity severity() const { return Severity::Warning; }
-  static bool yields(const Incident& own, const Incident& other) {
-    const bool meets_old_graph = other.rule == "graph-reuse" || other.rule == "inplace-conflict";
-    return other.rule == "out-of-memory" || (meets_old_graph && share_a_line(own, other));
+  bool yields_to(std::string_view rule) const {
+    return rule == "out-of-memory" || rule == "graph-reuse" || rule == "inplace-conflict";
   }
 };
 
@@ -66,41 +65,61 @@ class Listener : public Detector {
  private:
   /// A pile that has grown at each count since one.
   struct Growth {
-    std::int64_t first_step = 0, first_bytes = 0;
-    std::int64_t first_tensors = 0, tensors = 0;
+    std::int64_t first_step = 0, first_bytes = 0, bytes = 0;
     int counts = 0;
-    bool is_explained = false;
+    bool is_looked_into = false;
   };
 
+  /// The history's time that many steps ago.
+  WriteId mark(std::size_t steps_ago) const { return marks_[(steps_ - steps_ago) % marks_.size()]; }
+  WriteId oldest_mark() const { return mark(marks_.size() - 1); }
+
+  /// As `all = torch.cat([all, new])` does.
+  bool extends_itself(const Allocation& tensor) const {
+    const Write* write = history.at(tensor.write);
+    if (write == nullptr || !write->has(kJoins)) return false;
+    return std::ranges::any_of(history.sources_of(*write), [&](WriteId id) {
+      const Write* part = history.at(id);
+      return part != nullptr && part->site.line == write->site.line && part->site.tick < write->site.tick;
+    });
+  }
+
+  /// The step's own tensors may be more each time too, as with ever longer episodes.
+  std::vector<Allocation> left_behind() {
+    std::vector<Allocation> allocations = host.allocations();
+    std::erase_if(allocations, [&](const Allocation& each) {
+      // A cache of the data, or a buffer of experience, is the program's to fill.
+      const bool is_data = each.site.has(kFetching) || (each.site.op != nullptr && each.site.op->has(kImports));
+      return is_data || (each.write >= mark(1) && !extends_itself(each));
+    });
+    return allocations;
+  }
+
   void count() {
-    const std::vector<Allocation> allocations = host.allocations();
+    const std::vector<Allocation> allocations = left_behind();
     const std::map<Handle, Pile> piles = piles_of(allocations);
     std::map<Handle, Growth> growths;
     std::vector<const Pile*> growing;
     Evidence evidence{{}, 0, 0};
     for (const auto& [line, pile] : piles) {
       const auto known = growths_.find(line);
-      const bool has_grown = known != growths_.end() && std::ssize(pile.tensors) > known->second.tensors;
-      Growth& growth = growths[line] = has_grown ? known->second : Growth{steps_, pile.bytes, std::ssize(pile.tensors)};
-      growth.tensors = std::ssize(pile.tensors);
-      const std::int64_t steps = steps_ - growth.first_step;
-      // A cache of the data, or a buffer of experience, is the program's to fill.
-      const bool is_data = pile.site.has(kFetching) || (pile.site.op != nullptr && pile.site.op->has(kImports));
-      if (++growth.counts < 3 || is_data || 16 * (growth.tensors - growth.first_tensors) < steps) continue;
+      const bool has_grown = known != growths_.end() && pile.bytes > known->second.bytes;
+      Growth& growth = growths[line] = has_grown ? known->second : Growth{steps_, pile.bytes};
+      growth.bytes = pile.bytes;
+      if (++growth.counts < 3 || (std::ssize(pile.tensors) < growth.counts && !extends_itself(*pile.tensors[0]))) continue;
       growing.push_back(&pile);
-      *evidence.bytes_per_step += (pile.bytes - growth.first_bytes) / steps;
-      evidence.steps = std::max(*evidence.steps, steps);
+      *evidence.bytes_per_step += (pile.bytes - growth.first_bytes) / (steps_ - growth.first_step);
+      evidence.steps = std::max(*evidence.steps, steps_ - growth.first_step);
     }
     growths_ = std::move(growths);
     if (steps_ >= kFirstVerdict && !check_chain(kLongChain, evidence)) check_piles(growing, evidence);
   }
 
   bool check_chain(std::int64_t least, Evidence evidence) {
-    const WriteId oldest_mark = marks_[(steps_ + 1) % marks_.size()];
-    const GraphChain recent = longest_chain(history, oldest_mark, Links::BetweenSteps);
-    if (recent.head < marks_[(steps_ - 1) % marks_.size()]) return false;
+    const GraphChain recent = longest_chain(history, oldest_mark(), Links::BetweenSteps);
+    if (recent.head < mark(1)) return false;
     const GraphChain chain = longest_chain(history, 0, Links::BetweenSteps);
-    if (chain.head != recent.head || (chain.links < least && !chain.is_older_than_history)) return false;
+    if (chain.head < mark(1) || (chain.links < least && !chain.is_older_than_history)) return false;
     evidence.holds = Holding::GraphChain;
     evidence.holder = host.tensor_name(chain.storage);
     evidence.steps = std::max(evidence.steps.value_or(0), chain.links);
@@ -110,47 +129,60 @@ class Listener : public Detector {
 
   /// A loop that keeps `loss.detach()` is spared the search for what keeps it.
   bool may_hold_graphs(const Pile& pile) const {
-    const Allocation* latest = std::ranges::max(pile.tensors, {}, &Allocation::write);
-    if (!latest->had_graph) return false;
-    const std::map<WriteId, const Write*> detaches = detaches_since(history, marks_[(steps_ + 1) % marks_.size()]);
+    if (!std::ranges::max(pile.tensors, {}, &Allocation::write)->had_graph) return false;
+    const std::map<WriteId, const Write*> detaches = detaches_since(history, oldest_mark());
     return std::ranges::none_of(pile.tensors, [&](const Allocation* each) { return detaches.contains(each->write); });
   }
 
-  void check_piles(const std::vector<const Pile*>& piles, Evidence evidence) {
-    const bool is_large = *evidence.bytes_per_step >= kLeastBytesPerStep;
-    if (!is_large) piling_up_.reset();
+  /// Whether each of the last steps has added to it, and none has read what was there, as of a replay buffer.
+  bool only_piles_up(const Pile& pile) const {
+    if (extends_itself(*pile.tensors[0])) return true;
+    std::set<WriteId> writes;
+    for (const Allocation* each : pile.tensors) writes.insert(each->write);
+    for (std::size_t ago = 1; ago + 1 < marks_.size(); ++ago) {
+      if (writes.lower_bound(mark(ago + 1)) == writes.lower_bound(mark(ago))) return false;
+    }
+    const auto reads_old = [&](const Write& write) {
+      return std::ranges::any_of(history.sources_of(write),
+                                 [&](WriteId id) { return id < oldest_mark() && writes.contains(id); });
+    };
+    return history.first_since(mark(3), reads_old) == nullptr;
+  }
+
+  /// The program is searched once for each pile.
+  void check_piles(const std::vector<const Pile*>& piles, const Evidence& evidence) {
+    std::int64_t idle_bytes = 0;
     bool is_news = false;
-    std::int64_t bytes = 0;
     for (const Pile* pile : piles) {
-      bytes += pile->bytes;
+      const bool is_idle = *evidence.bytes_per_step >= kLeastBytesPerStep && only_piles_up(*pile);
+      if (is_idle) idle_bytes += pile->bytes;
       Growth& growth = growths_[pile->site.line != nullptr ? pile->site.line : pile->site.library];
-      is_news |= !growth.is_explained && (is_large || may_hold_graphs(*pile));
-      growth.is_explained |= is_news;
+      if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile))) is_news = growth.is_looked_into = true;
     }
     if (is_news) find_keeper(piles, evidence);
+    if (idle_bytes < kLeastBytesPerStep * *evidence.steps / 2 || idle_bytes == 0) piling_up_.reset();
     if (!piling_up_ || has_reported_) return;
     piling_up_->evidence["steps"] = *evidence.steps;
-    if (bytes < kAlarmingBytes) return;
-    has_reported_ = true;
-    report(*piling_up_);
+    has_reported_ = idle_bytes >= kAlarmingBytes;
+    if (has_reported_) report(*piling_up_);
   }
 
   void find_keeper(const std::vector<const Pile*>& piles, Evidence evidence) {
     const std::optional<Keeper> keeper = keeper_of(host, piles);
     if (keeper && keeper->container.is_bounded) return;
-    const CallSite made_at = (keeper ? keeper->pile : std::ranges::max(piles, {}, &Pile::bytes))->site.at_time_of(backward_);
-    Path path{made_at, made_at};
+    const Pile& pile = keeper ? *keeper->pile : *std::ranges::max(piles, {}, &Pile::bytes);
+    Path path{pile.site.at_time_of(backward_), pile.site.at_time_of(backward_)};
     if (keeper) {
       evidence.holds = keeper->container.holds_graphs ? Holding::Graphs : Holding::Tensors;
       evidence.holder = keeper->container.name;
-      path.cause = host.filled_at(evidence.holder, made_at).value_or(made_at).at_time_of(backward_);
+      path.cause = host.filled_at(evidence.holder, pile.site).value_or(pile.site).at_time_of(backward_);
+    } else if (extends_itself(*pile.tensors[0])) {
+      evidence.holds = Holding::Tensors;
+      evidence.holder = host.tensor_name(pile.tensors[0]->storage);
     }
-    if (evidence.holds == Holding::Graphs) {
-      has_reported_ = true;
-      report(path, evidence);
-    } else if (evidence.bytes_per_step >= kLeastBytesPerStep) {
-      piling_up_ = incident(path, write_evidence(evidence));
-    }
+    has_reported_ = evidence.holds == Holding::Graphs;
+    if (has_reported_) return report(path, evidence);
+    piling_up_ = incident(path, write_evidence(evidence));
   }
 
   /// Of a few steps from several epochs, each has added to what no code that is left could let go of.

@@ -38,6 +38,13 @@ constexpr std::int64_t kFewestUpdates = 10;
 /// Under this share of its peak a rate teaches next to nothing, and no decay is meant to end under the next.
 constexpr double kDeadRate = 0.009, kFinalRate = 1e-3;
 
+/// An optimizer that was there from the start may only be taking its turn, for fewer of a scheduler's steps.
+constexpr std::int64_t kLongestTurn = 8;
+
+bool is_made_for_batches(std::string_view type, std::string_view argument) {
+  return type == "CyclicLR" || argument.ends_with("steps");
+}
+
 struct Schedule {
   ScheduleMade made;
   std::string argument;
@@ -46,7 +53,7 @@ struct Schedule {
   std::optional<CallSite> stepped_at;
   std::int64_t steps = 0, updates = 0;  ///< Its own, and its optimizer's.
   std::int64_t updates_before = 0;      ///< Those before its first step.
-  std::int64_t first_epoch = 0;
+  std::int64_t first_epoch = 0, optimizers_before = 0;
   double position = 0, rate = NAN, peak = 0;
   std::int64_t dead_since = 0;  ///< The step of its own since which the rate is dead, or 0.
   bool has_rebounded = false;   ///< The rate has risen again after its length.
@@ -84,7 +91,7 @@ class Listener : public Detector {
     if (!event.is_new) return;
     // Its handle may be that of a dead one, whose run is over.
     std::erase_if(schedules_, [&](const auto& each) { return each.second.made.optimizer == event.optimizer; });
-    optimizers_[event.optimizer] = {event.site, {event.parameters.begin(), event.parameters.end()}};
+    optimizers_[event.optimizer] = {event.site, {event.parameters.begin(), event.parameters.end()}, ++optimizers_made_};
   }
 
   void on(const ScheduleMade& event) {
@@ -92,6 +99,7 @@ class Listener : public Detector {
     read_length(schedule);
     schedule.rate = schedule.peak = event.rate;
     schedule.first_epoch = epochs_.begun();
+    schedule.optimizers_before = optimizers_made_;
     optimizers_[event.optimizer].last_scheduler = event.scheduler;
   }
 
@@ -108,8 +116,8 @@ class Listener : public Detector {
       ++schedule.updates;
       schedule.idle_steps = 0;
       const std::int64_t epochs = epochs_.begun() - schedule.first_epoch - 1;
-      const double due = schedule.rate == 0 ? 2 : std::min<double>(schedule.length.value_or(HUGE_VAL), kLongestDelay);
-      if (epochs >= std::max(due, 2.0)) check_never_stepped(schedule);
+      const bool cannot_wait = schedule.rate == 0 || is_made_for_batches(schedule.made.type, schedule.argument);
+      if (epochs >= (cannot_wait ? 2 : kLongestDelay)) check_never_stepped(schedule);
     }
   }
 
@@ -152,6 +160,7 @@ class Listener : public Detector {
   struct Optimizer {
     CallSite made_at;
     std::vector<Handle> parameters;
+    std::int64_t number = 0;
     CallSite stepped_at;
     Handle last_scheduler = nullptr;
     double rate = NAN;
@@ -177,7 +186,8 @@ class Listener : public Detector {
     const auto is_alive = [&](Handle each) { return host.parameter(each).has_value(); };
     const bool replaces = other.made_at.line == own.made_at.line || std::ranges::any_of(other.parameters, is_shared) ||
                           std::ranges::none_of(own.parameters, is_alive);
-    if (replaces && ++orphaned_steps_ > 1) blame(schedule, Reason::OtherOptimizer);
+    const bool is_newer = other.number > schedule.optimizers_before;
+    if (replaces && schedule.idle_steps > (is_newer ? 2 : kLongestTurn)) blame(schedule, Reason::OtherOptimizer);
   }
 
   /// Whether a schedule that is stepped for each batch was over long before the training.
@@ -236,7 +246,7 @@ class Listener : public Detector {
   std::map<Handle, Schedule> schedules_;
   std::map<Handle, Optimizer> optimizers_;
   Handle last_stepped_ = nullptr;
-  int orphaned_steps_ = 0;
+  std::int64_t optimizers_made_ = 0;
 };
 
 Wording explain(const Fault<Evidence>& fault) {
@@ -270,7 +280,7 @@ Wording explain(const Fault<Evidence>& fault) {
   } else {
     wording.message = type + " is never stepped" + phrase(", so the rate stays at {}", evidence.rate);
     wording.symptom_label = "every update uses the first rate";
-    const bool counts_batches = evidence.argument.ends_with("steps") || evidence.type == "CyclicLR" ||
+    const bool counts_batches = is_made_for_batches(evidence.type, evidence.argument) ||
                                 (evidence.length && evidence.length >= evidence.updates);
     if (counts_batches) {
       wording.advise("call " + step + " after each step of the optimizer",

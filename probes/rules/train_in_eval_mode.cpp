@@ -24,9 +24,7 @@ struct Evidence {
     field("norms", norms, "Those that keep their old statistics");
   }
   Severity severity() const { return Severity::Warning; }
-  static bool yields(const Incident& own, const Incident& other) {
-    return other.rule == "eval-rnn-backward" && share_a_line(own, other);
-  }
+  bool yields_to(std::string_view rule) const { return rule == "eval-rnn-backward"; }
 };
 
 /// A model that a loop switches to and fro is in eval mode for one update at a time.
@@ -112,7 +110,8 @@ class Listener : public Detector {
 
   bool follows_an_update(const CallSite& site) const { return first_update_ && is_later(site, *first_update_); }
 
-  /// A part that is singled out is in eval mode on purpose, unless a loader or an evaluation left it so.
+  /// A part that is singled out after train() is in eval mode on purpose, unless a loader or an evaluation left
+  /// it so.
   bool is_meant(const Forward& forward, const std::optional<EvalCall>& call) {
     if (!call) {
       const std::optional<ModuleState> model = host.module(forward.first.model);
@@ -125,7 +124,7 @@ class Listener : public Detector {
     if (!part->path.starts_with(model->path + ".")) return false;  // It holds the model.
     const auto is_layer = [&](const Layer& layer) { return layer.site.module == call->module; };
     if (std::ranges::any_of(forward.layers, is_layer)) return true;
-    return call->site.library == nullptr && !has_evaluated_since(call->site, forward.first);
+    return call->follows_train && call->site.library == nullptr && !has_evaluated_since(call->site, forward.first);
   }
 
   bool has_evaluated_since(const CallSite& call, const CallSite& forward) const {

@@ -18,9 +18,7 @@ struct Evidence {
     field("of_complement", of_complement, "It takes the logarithm of 1 - p, which is 0 far sooner than p is");
   }
   Severity severity() const { return Severity::Warning; }
-  static bool yields(const Incident& own, const Incident& other) {
-    return other.rule == "non-finite" && share_a_line(own, other);
-  }
+  bool yields_to(std::string_view rule) const { return rule == "non-finite"; }
 };
 
 bool is_exponent(const Write* write) {
@@ -51,7 +49,8 @@ class Growth {
     const Write* write = history_.at(id);
     if (write == nullptr || !write->has_node() || ++followed_ > kMostWritesFollowed) return false;
     const std::vector<WriteId> sources = history_.sources_of(*write);
-    if (sources.empty() || write->has(kClamps)) return false;
+    const bool is_capped = write->has(kClamps) || (write->has(kStaysInRange) && sources.size() > 1);
+    if (sources.empty() || is_capped) return false;
     const auto either_way = [&](WriteId source) { return may_grow(source, kUp) || may_grow(source, kDown); };
     if (write->has(kLayer)) {
       // The others, such as an RNN, end in an activation of their own.
@@ -72,16 +71,18 @@ class Growth {
 
   bool sum_may_grow(const Write& sum, const std::vector<WriteId>& terms, Direction direction) {
     const Write* second = history_.at(terms[1]);
-    if (sum.has(kSubtracts) && (second == nullptr || second->has(kStaysInRange | kReduces))) return false;
+    const bool may_be_largest = second == nullptr || (second->has(kStaysInRange | kReduces) && !second->has(kSums));
+    if (sum.has(kSubtracts) && may_be_largest) return false;
     return may_grow(terms[0], direction) || may_grow(terms[1], flipped(direction, sum.has(kSubtracts)));
   }
 
-  /// The other factor must be given, as labels and a temperature are. One that is computed may normalise.
+  /// A factor that is computed and cannot grow may be there to normalise. Labels and a temperature are given.
   bool product_may_grow(const Write& product, const std::vector<WriteId>& factors) {
-    const std::size_t learned = product.follows_graph_of(0) ? 0 : 1, given = 1 - learned;
-    if (product.follows_graph_of(given) || (learned == 1 && product.has(kDivides))) return false;
-    return !history_.descends_from(factors[given], factors[learned]) && may_grow(factors[learned], kUp) &&
-           may_grow(factors[learned], kDown);
+    const auto is_free = [&](WriteId factor) { return may_grow(factor, kUp) && may_grow(factor, kDown); };
+    const std::size_t learned = product.follows_graph_of(0) ? 0 : 1, other = 1 - learned;
+    if (product.has(kDivides) && product.follows_graph_of(1)) return false;
+    if (product.follows_graph_of(other)) return factors[0] != factors[1] && is_free(factors[0]) && is_free(factors[1]);
+    return !history_.descends_from(factors[other], factors[learned]) && is_free(factors[learned]);
   }
 
   bool follows_a_reading(const Write& write) const {
@@ -115,17 +116,19 @@ class Formulas {
                                                                   : beside_one(input, true);
     if (taken != nullptr) return log_of(taken, true);
     if (adds_one) return std::nullopt;
-    if (input->has(kSums) && is_exponent(operand_of(input))) return Match{Formula::LogSumExp, operand_of(input)};
-    return log_of(input, false);
+    if (!input->has(kSums)) return log_of(input, false);
+    const Write *terms = operand_of(input), *picked = unmasked(terms);
+    if (is_exponent(picked)) return Match{Formula::LogSumExp, picked};
+    return picked != terms && picked != nullptr ? log_of(picked, false) : std::nullopt;
   }
 
   std::optional<Match> in_quotient(WriteId dividend, WriteId divisor) const {
-    const Write *top = maker_of(dividend), *bottom = is_exponent(top) ? maker_of(divisor) : nullptr;
+    const Write *top = unmasked(maker_of(dividend)), *bottom = is_exponent(top) ? maker_of(divisor) : nullptr;
     if (bottom == nullptr) return std::nullopt;
     if (is_exponent(beside_one(bottom, false))) return Match{Formula::Sigmoid, top};
     // An epsilon there does nothing against Inf / Inf.
     if (bottom->has(kAdds) && bottom->sources == 1) bottom = operand_of(bottom);
-    const bool is_total = bottom != nullptr && bottom->has(kSums) && is_exponent(operand_of(bottom));
+    const bool is_total = bottom != nullptr && bottom->has(kSums) && is_exponent(unmasked(operand_of(bottom)));
     return is_total ? std::optional(Match{Formula::Softmax, top}) : std::nullopt;
   }
 
@@ -164,6 +167,16 @@ class Formulas {
     const bool fits = write != nullptr && write->has(kAdds) && write->has(kSubtracts) == subtracted &&
                       write->sources == 1 && static_cast<float>(write->scalar) == 1;
     return fits ? operand_of(write) : nullptr;
+  }
+
+  /// The x of `x * mask`, where the mask is of whole numbers or multiplies an exponential. Inf * 0 is NaN.
+  const Write* unmasked(const Write* write) const {
+    if (write == nullptr || !write->has(kMultiplies) || write->sources != 2) return write;
+    const std::vector<WriteId> factors = history_.sources_of(*write);
+    const std::size_t learned = write->follows_graph_of(0) ? 0 : 1;
+    if (factors.empty() || write->follows_graph_of(1 - learned)) return write;
+    const Write *values = maker_of(factors[learned]), *mask = maker_of(factors[1 - learned]);
+    return is_exponent(values) || (mask != nullptr && !mask->is_floating) ? values : write;
   }
 
   const Write* operand_of(const Write* write) const {

@@ -86,6 +86,7 @@ class Listener : public Detector {
   void on(const WeightsLoaded& event) {
     if (++loads_[{event.site.line, event.site.library}] > kMostLoadsOfALine) return;
     Load load{event.site, event.keys()};
+    if (is_own_fresh_state(load.keys)) load.keys = {.missing = load.keys.loaded};
     std::set<Handle> filled;
     for (const Key& key : load.keys.loaded) {
       filled.insert(key.parameter);
@@ -116,6 +117,17 @@ class Listener : public Detector {
     Keys keys;
     WriteId end = kNoWrite;  ///< Of its writes.
   };
+
+  /// So it is after `own = model.state_dict(); own.update(those_that_match)`, if none does.
+  bool is_own_fresh_state(const Keys& keys) {
+    return !keys.loaded.empty() && std::ranges::all_of(keys.loaded, [&](const Key& key) {
+      const std::optional<ParameterState> state = key.is_own ? host.parameter(key.parameter) : std::nullopt;
+      const std::vector<const Write*> writes = history.lineage(state ? state->value : kNoWrite);
+      return writes.size() > 1 && std::ranges::all_of(std::span(writes).subspan(1), [](const Write* write) {
+               return write->site.has(kConstructing) || write->has(kCasts);
+             });
+    });
+  }
 
   void judge(const CallSite& use) {
     for (const Load& load : std::exchange(pending_, {})) {
@@ -223,11 +235,15 @@ Wording explain(const Fault<Evidence>& fault) {
   wording.message = loaded == 0 ? "the checkpoint matches none of the model's parameters"
                                 : phrase("the checkpoint matches only {} of the model's {} parameters", loaded,
                                          loaded + lacking);
-  wording.cause_label = "strict=False lets that pass";
+  wording.cause_label = "this lets that pass";
   wording.note(phrase("the model has {}", listing(evidence.parameters)));
   wording.note(phrase("the checkpoint has {}", listing(evidence.unexpected)));
   if (!evidence.strip_prefix.empty() || !evidence.add_prefix.empty()) advise_renaming(evidence, wording);
-  wording.advise(evidence.unexpected.empty() || evidence.renamed
+  if (evidence.unexpected.empty()) {
+    wording.advise("if the checkpoint was filtered by the model's keys, compare the two for a prefix such as `module.`");
+    return wording;
+  }
+  wording.advise(evidence.renamed
                      ? "check the missing_keys that load_state_dict returns, or leave strict on"
                      : "check that this is the model's own state_dict, and not a dict that holds it, and look at "
                        "the missing_keys that load_state_dict returns");

@@ -2,6 +2,7 @@
 #include "probes/hosts/engine/engine_host.h"
 
 #include "probes/core/rule.h"
+#include "probes/hosts/engine/phases.h"
 #include "probes/hosts/engine/traces.h"
 #include "probes/rules/registry.h"
 
@@ -160,7 +161,7 @@ std::optional<EvalCall> EngineHost::eval_call(Handle module) {
     const bool is_same_call = each->mode_set_at && each->mode_set_at->where == found->mode_set_at->where;
     if (subject.empty() && is_same_call) subject = each->path.text();
   }
-  return EvalCall{sites(*found->mode_set_at), module_at(subject)};
+  return EvalCall{sites(*found->mode_set_at), module_at(subject), calls_method(run.config(), "train")};
 }
 
 std::optional<std::int64_t> EngineHost::module_size(Handle module, std::string_view argument) {

@@ -247,7 +247,9 @@ void EngineHost::on_load(engine::Module& module, engine::Dict& state) {
   debugger.emit(WeightsLoaded{here(), [&] {
     WeightsLoaded::Keys keys{.given = std::ssize(state.entries())};
     for (const auto& [name, tensor] : module.named_parameters()) {
-      (state.find(name) != nullptr ? keys.loaded : keys.missing).push_back({name, shape_of(tensor.shape()), remember(tensor)});
+      const Value* given = state.find(name);
+      const bool is_own = given != nullptr && given->tensor()->storage == tensor->storage;
+      (given != nullptr ? keys.loaded : keys.missing).push_back({name, shape_of(tensor.shape()), remember(tensor), is_own});
     }
     std::set<std::string> own;
     for (const auto& [name, tensor] : module.state_dict()) own.insert(name);

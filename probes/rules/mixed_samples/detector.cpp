@@ -72,9 +72,8 @@ class Listener : public Detector {
       if (call.op->has(kLoss)) check_targets(call, inputs);
       if (inputs[0].at.axis >= 0) check_op(call, inputs);
     }
-    if (tracker_.follow(call, inputs) || !call.gradients_enabled) return;
-    const Input& scrambled = *std::ranges::find_if(inputs, [](const Input& input) { return input.at.axis < 0; });
-    if (scrambled.track.source >= Source::Input) suspect_reshape(Mixer::Reshape, call, scrambled);
+    follow(tracker_, call, inputs);
+    follow(layers_tracker_, call, layers_tracker_.inputs_of(call));
   }
 
   void on(const Backward& backward) {
@@ -109,7 +108,14 @@ class Listener : public Detector {
     backwards_left_ = 0;
     hear_ops(0);
     tracker_.clear();
+    layers_tracker_.clear();
     suspects_.clear();
+  }
+
+  void follow(Tracker& tracker, const OpCall& call, const std::vector<Input>& inputs) {
+    if (tracker.follow(call, inputs) || !call.gradients_enabled) return;
+    const Input& scrambled = *std::ranges::find_if(inputs, [](const Input& input) { return input.at.axis < 0; });
+    if (scrambled.track.source >= Source::Input) suspect_reshape(Mixer::Reshape, call, scrambled);
   }
 
   void check_op(const OpCall& call, const std::vector<Input>& inputs) {
@@ -222,7 +228,7 @@ class Listener : public Detector {
     if (first_time(suspect.path.cause)) report(suspect.path, suspect.evidence);
   }
 
-  Tracker tracker_{history};
+  Tracker tracker_{history, Tracker::Belief::InData}, layers_tracker_{history, Tracker::Belief::InLayers};
   std::vector<Suspect> suspects_;
   std::set<Handle> unstepped_;  ///< Optimizers.
   int backwards_left_ = kBackwardsWatched;

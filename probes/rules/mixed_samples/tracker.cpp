@@ -69,13 +69,14 @@ void Tracker::start(const TensorInfo& tensor, int axis, Source source) {
 /// A wrong guess does no harm, as the loss has to bear it out.
 void Tracker::guess(const OpCall& call, const TensorInfo& operand) {
   const bool is_data = call.op->has(kLooksUp) ? !operand.is_floating : &operand == call.operands.data();
-  if (!is_data || operand.is_parameter || rank_of(operand) < 2) return;
+  if (belief_ == Belief::InLayers || !is_data || operand.is_parameter || rank_of(operand) < 2) return;
   const Write* write = history_.at(operand.write());
   const bool is_from_outside = write == nullptr || write->change == Change::Found ||
                                (write->site.model == nullptr && !write->site.has(kConstructing));
+  const bool enters = call.site.model != nullptr || (call.op->has(kRegroups) && rank_of(operand) > 2);
   if (call.op->has(kRecurrent)) {
     start(operand, time_axis(call), Source::Guess);
-  } else if (call.site.model != nullptr && !operand.needs_gradient && is_from_outside) {
+  } else if (enters && !operand.needs_gradient && is_from_outside) {
     start(operand, 0, Source::Input);
   } else if (call.op->has(kSoftmax | kLogSoftmax) || (call.op->has(kLinear) && rank_of(operand) == 3)) {
     start(operand, 0, Source::Guess);
@@ -104,6 +105,10 @@ bool Tracker::follow(const OpCall& call, const std::vector<Input>& inputs) {
   const auto scrambled = std::ranges::find_if(inputs, [](const Input& input) { return input.at.axis < 0; });
   if (scrambled != inputs.end()) return !is_new(call, result) || follow_scrambled(call, *scrambled);
   if (call.op->has(kRecurrent)) follow_recurrence(call, inputs);
+  if (call.op->has(kAttends) && belief_ == Belief::InLayers && rank_of(result) == 4) {
+    start(result, 0, Source::Input);
+    return true;
+  }
   if (inputs.empty()) return true;
   if (call.op->has(kRegroups)) follow_reshape(call, inputs[0]);
   if (call.op->has(kRegroups | kRecurrent) || !is_new(call, result)) return true;
@@ -164,12 +169,12 @@ void Tracker::follow_recurrence(const OpCall& call, const std::vector<Input>& in
   const bool runs_beside = steps != nullptr && steps->at.axis == 1 - time_axis(call) && steps->rank() == 3;
   for (const TensorInfo& result : call.results) {
     const bool is_output = &result == call.results.data();
-    if (is_output ? steps != nullptr && steps->at.axis + 1 < steps->rank() : runs_beside) {
+    if (belief_ == Belief::InLayers) {
+      if (rank_of(result) == 3) start(result, is_output ? 1 - time_axis(call) : 1, Source::Input);
+    } else if (is_output ? steps != nullptr && steps->at.axis + 1 < steps->rank() : runs_beside) {
       Track& track = tracks_[result.storage] = steps->track;
       track.layout = layout_of(result, is_output ? steps->at.axis : 1, steps->at);
       track.is_reduced = false;
-    } else if (!is_output && rank_of(result) == 3) {
-      start(result, 1, Source::Input);
     }
   }
 }

@@ -11,7 +11,7 @@ namespace culprit::probes::mixed_samples {
 /// Why an axis is taken for that of the samples, weakest first.
 enum class Source : std::uint8_t {
   Guess,          ///< It comes first in a tensor somewhere in the model.
-  Input,          ///< It comes first in a model's input, or an RNN took it for the batch.
+  Input,          ///< It comes first in a model's input, or a layer took it for the batch.
   OrderedLoader,  ///< A loader made it, perhaps of the steps of one series.
   Loader,
 };
@@ -49,7 +49,10 @@ int time_axis(const OpCall& call);
 
 class Tracker {
  public:
-  explicit Tracker(const History& history) : history_(history) {}
+  /// Without a loader, either the first axis of the data has the samples, or the layers are right about them.
+  enum class Belief : std::uint8_t { InData, InLayers };
+
+  Tracker(const History& history, Belief belief) : history_(history), belief_(belief) {}
 
   void start(const TensorInfo& tensor, int axis, Source source);
   std::vector<Input> inputs_of(const OpCall& call);
@@ -64,6 +67,7 @@ class Tracker {
   void follow_recurrence(const OpCall& call, const std::vector<Input>& inputs);
 
   const History& history_;
+  Belief belief_;
   std::unordered_map<Handle, Track> tracks_;  ///< By storage.
   std::int64_t guesses_ = 0;
 };

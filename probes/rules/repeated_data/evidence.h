@@ -25,8 +25,6 @@ struct Evidence {
     field("workers", workers, "The workers that draw alike");
   }
   Severity severity() const { return Severity::Warning; }
-  /// A seed that is set again makes a loader repeat itself too.
-  static bool yields(const Incident& own, const Incident& other);
 };
 
 extern const DetectorType kLoaders, kSeedCalls;

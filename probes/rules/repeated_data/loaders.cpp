@@ -28,9 +28,10 @@ class Loaders : public Detector {
   }
 
   void on(const Seeded& event) {
-    if (event.generator != Generator::Torch) return;
-    auto& [seed, backwards] = seeds_[event.site.line];
-    if (seed == event.seed && backwards < backwards_) repeated_seed_ = event;
+    auto& [seed, backwards] = seeds_[{event.site.line, event.generator}];
+    // PyTorch's own samplers use its generator.
+    const bool is_likelier = !repeated_seed_ || event.generator == Generator::Torch;
+    if (seed == event.seed && backwards < backwards_ && is_likelier) repeated_seed_ = event;
     std::tie(seed, backwards) = std::tie(event.seed, backwards_);
   }
 
@@ -155,14 +156,15 @@ class Loaders : public Detector {
       path.cause = repeated_seed_->site;
       evidence.reason = Reason::SeedInLoop;
       evidence.seed = repeated_seed_->seed;
-      evidence.generator = "torch";
+      evidence.generator = name_of(repeated_seed_->generator);
     }
     report(path, evidence);
   }
 
   std::deque<Reading> readings_;
   std::unordered_map<Handle, int> passes_;  ///< By data set.
-  std::map<Handle, std::pair<std::string, std::int64_t>> seeds_;  ///< The last of each line, and its time.
+  /// The last of each line, and its time.
+  std::map<std::pair<Handle, Generator>, std::pair<std::string, std::int64_t>> seeds_;
   std::optional<Seeded> repeated_seed_;
   std::int64_t backwards_ = 0;
 };

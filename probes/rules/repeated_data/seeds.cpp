@@ -7,8 +7,6 @@ namespace {
 /// A line that has not made the training repeat itself in that many rounds never will.
 constexpr int kMostRounds = 4;
 
-constexpr const char* kGeneratorNames[] = {"torch", "numpy.random", "random"};
-
 /// The generator's state at the next backward() tells whether a seed has lasted, or was undone as by fork_rng.
 class Seeds : public Detector {
  public:
@@ -73,7 +71,7 @@ class Seeds : public Detector {
     if (std::exchange(has_reported_, true)) return;
     report({line.call.site, backward.site}, Evidence{.reason = Reason::SeedInLoop,
                                                      .seed = line.call.seed,
-                                                     .generator = kGeneratorNames[static_cast<int>(line.call.generator)]});
+                                                     .generator = name_of(line.call.generator)});
   }
 
   std::map<std::pair<Handle, Generator>, Line> lines_;

@@ -44,14 +44,10 @@ Wording explain(const Fault<Evidence>& fault) {
   return wording;
 }
 
+constexpr std::array kDetectors{&kLoaders, &kSeedCalls};
+
 }  // namespace
 
-bool Evidence::yields(const Incident& own, const Incident& other) {
-  return other.rule == own.rule && read_evidence<Evidence>(other.evidence).reason == Reason::SeedInLoop &&
-         read_evidence<Evidence>(own.evidence).reason == Reason::SameOrder;
-}
-
-constexpr std::array kDetectors{&kLoaders, &kSeedCalls};
 extern const Rule rule = make_rule<Evidence, explain>("repeated-data", kDetectors);
 
 }  // namespace culprit::probes::repeated_data

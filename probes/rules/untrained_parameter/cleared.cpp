@@ -99,7 +99,7 @@ class Cleared : public Detector {
   Incident prepare(const Round& round, const OptimizerStep& step) {
     const Write* zeroing = zeroing_of(*host.parameter(round.reached.front()), round);
     Path path{round.cleared_at.value_or(zeroing != nullptr ? zeroing->site : step.site), round.backward};
-    path.chain.push_back({step.site, "this finds no gradients"});
+    if (round.cleared_at || zeroing != nullptr) path.chain.push_back({step.site, "this finds no gradients"});
     return incident(path, write_evidence(Evidence{Reason::Cleared, names_of(host, round.reached),
                                                   host.variable_of(step.optimizer)}));
   }

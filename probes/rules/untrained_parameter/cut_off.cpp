@@ -27,13 +27,8 @@ class Ancestry {
     std::set<WriteId> exported;
     for (const WriteId id : std::vector(writes.begin(), writes.end())) {
       const Write& import = *history_.at(id);
-      if (!import.has(kImports) || import.change != Change::Made) continue;
-      const Write* last = history_.last_before(id, [](const Write& write) {
-        return write.has(kLayer) || (write.cuts_graph && (write.change == Change::Viewed || write.change == Change::Read));
-      });
-      if (last == nullptr || last->has(kLayer) || last->id < since_ || last->elements != import.elements ||
-          last->site.model != import.site.model)
-        continue;
+      const Write* last = export_before(import);
+      if (last == nullptr || last->id < since_ || last->site.model != import.site.model) continue;
       exported.insert(last->id);
       add(last->previous);
     }
@@ -43,6 +38,19 @@ class Ancestry {
   std::set<WriteId> writes;
 
  private:
+  const Write* export_before(const Write& write) const {
+    const auto exports = [](const Write& each) {
+      return each.cuts_graph && (each.change == Change::Viewed || each.change == Change::Read);
+    };
+    if (write.has(kImports) && write.change == Change::Made) {
+      const Write* last = history_.last_before(write.id, [&](const Write& each) { return each.has(kLayer) || exports(each); });
+      return last != nullptr && exports(*last) && last->elements == write.elements ? last : nullptr;
+    }
+    // As in `x * self.scale.item()`.
+    const Write* last = write.site.model != nullptr && !std::isnan(write.scalar) ? history_.at(write.call - 1) : nullptr;
+    return last != nullptr && last->change == Change::Read && exports(*last) ? last : nullptr;
+  }
+
   const History& history_;
   WriteId since_;
 };

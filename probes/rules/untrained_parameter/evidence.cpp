@@ -2,14 +2,6 @@
 
 namespace culprit::probes::untrained_parameter {
 
-bool Evidence::yields(const Incident& own, const Incident& other) {
-  const std::optional<Reason> reason = read_evidence<Evidence>(own.evidence).reason;
-  return (reason == Reason::ZeroRate && other.rule == "schedule-mismatch") ||
-         (reason == Reason::Rounding && other.rule == "ineffective-clipping") ||
-         (reason == Reason::Cleared && other.rule == "non-finite") ||
-         (reason == Reason::Cut && other.rule == "no-grad-path");
-}
-
 std::vector<std::string> names_of(Host& host, std::span<const Handle> parameters) {
   std::vector<std::string> names;
   for (const Handle parameter : parameters) {
@@ -22,7 +14,7 @@ std::vector<std::string> names_of(Host& host, std::span<const Handle> parameters
 std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values, WriteId since) {
   std::map<WriteId, const Write*> readers;
   history.first_since(since, [&](const Write& write) {
-    if (!write.reads_parameter || write.site.pass != Pass::Forward || write.change == Change::Read) return false;
+    if (!write.reads_parameter || write.site.pass != Pass::Forward) return false;
     for (const WriteId source : history.sources_of(write)) {
       if (values.contains(source)) readers[source] = &write;
     }

@@ -30,7 +30,11 @@ struct Evidence {
     field("rate", rate, "at this learning rate");
   }
   Severity severity() const { return Severity::Warning; }
-  static bool yields(const Incident& own, const Incident& other);
+  bool yields_to(std::string_view rule) const {
+    return (reason == Reason::ZeroRate && rule == "schedule-mismatch") ||
+           (reason == Reason::Rounding && rule == "ineffective-clipping") ||
+           (reason == Reason::Cleared && rule == "non-finite") || (reason == Reason::Cut && rule == "no-grad-path");
+  }
 };
 
 /// A later stage of the training may bring a parameter in. One that has waited for that many steps is reported

@@ -62,10 +62,12 @@ Wording explain(const Fault<Evidence>& fault) {
   const Reason reason = evidence.reason.value_or(evidence.in_optimizer ? Reason::NeverStepped : Reason::NoOptimizer);
   if (reason == Reason::Cleared) {
     wording.message = "the gradients are cleared before " + subject.optimizer + ".step(), so nothing is learned";
-    wording.cause_label = "the gradients are gone after this";
+    const bool is_found = fault.cause.pass != name_of(Pass::Update);
+    wording.cause_label = is_found ? "the gradients are gone after this" : "this finds no gradients";
+    if (!is_found) wording.note("no zero_grad() was seen, so `.grad` has probably been set to None");
     wording.symptom_label = "they are computed here";
-    wording.advise("clear the gradients before backward(), or after the step",
-                   {change::MoveBeforeSymptom{"clear the gradients before backward()"}});
+    wording.advise("clear the gradients before backward(), or after the step");
+    if (is_found) wording.remedies.back().changes = {change::MoveBeforeSymptom{"clear the gradients before backward()"}};
     return wording;
   }
   if (reason == Reason::Rounding) {

@@ -15,7 +15,8 @@ from .wrapping import Function, around, hide_from_compiler
 class Key(NamedTuple):
     name: str
     shape: tuple[int, ...]
-    parameter: torch.Tensor | None
+    parameter: torch.Tensor | None = None
+    is_own: bool = False
 
 
 class Keys(NamedTuple):
@@ -32,10 +33,11 @@ def install(host: Any) -> None:
     def load(original: Function, module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(module, state_dict, *args, **kwargs)
         if not torch.compiler.is_compiling():
-            host.note_load(lambda: keys_of(module, state_dict, result.missing_keys, result.unexpected_keys))
+            assigns = bool(args[1] if len(args) > 1 else kwargs.get("assign"))
+            host.note_load(lambda: keys_of(module, state_dict, result.missing_keys, result.unexpected_keys), assigns)
         return result
 
-    hide_from_compiler(keys_of, key_for)
+    hide_from_compiler(keys_of, key_for, shares_memory)
 
 
 def library_hook(host: Any) -> Function:
@@ -44,27 +46,36 @@ def library_hook(host: Any) -> Function:
     def load(original: Function, *args: Any, **kwargs: Any) -> Any:
         model = original(*args, **kwargs)
         if isinstance(model, nn.Module):
-            host.note_load(lambda: keys_of(model, {}, (), ()))
+            host.note_load(lambda: keys_of(model, {}, (), ()), False)
         return model
 
     return load
 
 
-def key_for(name: Any, value: Any, is_own: bool) -> Key:
+def key_for(name: Any, value: Any) -> Key:
     shape: tuple[int, ...] = ()
     with contextlib.suppress(Exception):  # A lazy parameter has none yet, and a checkpoint may hold anything.
         shape = tuple(value.shape) if isinstance(value, torch.Tensor) else ()
-    return Key(ascii(str(name))[1:-1], shape, value if is_own else None)
+    return Key(ascii(str(name))[1:-1], shape)
+
+
+def shares_memory(parameter: torch.Tensor, given: Any) -> bool:
+    with contextlib.suppress(Exception):  # A wrapper has none.
+        return bool(parameter.data_ptr() == given.data_ptr() != 0)
+    return False
 
 
 def keys_of(module: nn.Module, state: Mapping[str, Any], missing: Collection[str], unexpected: Collection[str]) -> Keys:
     lacking = set(missing)
-    own = dict(nn.Module.named_parameters(module, remove_duplicate=False))
+    own = {
+        name: key_for(name, value)._replace(parameter=value, is_own=shares_memory(value, state.get(name)))
+        for name, value in nn.Module.named_parameters(module, remove_duplicate=False)
+    }
     # Tied weights need only one of their names.
-    loaded = {id(value): key_for(name, value, True) for name, value in own.items() if name not in lacking}
+    loaded = {id(key.parameter): key for name, key in own.items() if name not in lacking}
     return Keys(
         list(loaded.values()),
-        [key_for(name, value, True) for name, value in own.items() if id(value) not in loaded],
-        [key_for(name, state.get(name), False) for name in unexpected],
+        [key for key in own.values() if id(key.parameter) not in loaded],
+        [key_for(name, state.get(name)) for name in unexpected],
         len(state),
     )

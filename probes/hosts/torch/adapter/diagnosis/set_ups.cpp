@@ -19,13 +19,17 @@ void note_schedule(TorchHost& host, const py::handle& scheduler, const py::handl
 }
 
 /// `list_keys` gives culprit_watch.weights.Keys.
-void note_load(TorchHost& host, const py::handle& list_keys) {
+void note_load(TorchHost& host, const py::handle& list_keys, bool assigns) {
   const auto read = [&](const py::handle& listed) {
     std::vector<WeightsLoaded::Key> keys;
     for (const py::handle each : listed) {
       const auto key = py::reinterpret_borrow<py::tuple>(each);
-      keys.push_back({key[0].cast<std::string>(), key[1].cast<Shape>(),
-                      key[2].is_none() ? nullptr : host.parameters.add_for_now(key[2].cast<at::Tensor>())});
+      keys.push_back({key[0].cast<std::string>(), key[1].cast<Shape>(), nullptr, key[3].cast<bool>() && !assigns});
+      if (key[2].is_none()) continue;
+      const auto parameter = key[2].cast<at::Tensor>();
+      // With assign=True it is a new parameter, on memory that ops may have met before.
+      const bool is_new = assigns && parameter.requires_grad();
+      keys.back().parameter = is_new ? host.parameters.add(parameter) : host.parameters.add_for_now(parameter);
     }
     return keys;
   };
@@ -72,9 +76,10 @@ void bind_set_ups(HostClass& host) {
 }
 
 std::optional<EvalCall> TorchHost::eval_call(Handle module) {
-  const auto subject = std::bit_cast<Handle>(program.ask<std::uintptr_t>("modes.evaluated_with", module));
+  const auto [id, follows_train] = program.ask<std::pair<std::uintptr_t, bool>>("modes.evaluated_with", module);
+  const auto subject = std::bit_cast<Handle>(id);
   const std::optional<CallSite> site = mode_set_at(subject);
-  return site ? std::optional(EvalCall{*site, subject}) : std::nullopt;
+  return site ? std::optional(EvalCall{*site, subject, follows_train}) : std::nullopt;
 }
 
 std::string TorchHost::random_state(Generator generator) {
