@@ -11,6 +11,16 @@ void offer_label(Site& site, const std::string& label) {
   if (site.label.empty()) site.label = label;
 }
 
+bool share_a_line(const Incident& one, const Incident& other) {
+  const auto any_site = [](const Incident& incident, const auto& matches) {
+    return matches(incident.cause) || matches(incident.symptom) || std::ranges::any_of(incident.chain, matches);
+  };
+  return any_site(one, [&](const Site& site) {
+    return site.line > 0 &&
+           any_site(other, [&](const Site& each) { return each.line == site.line && each.file == site.file; });
+  });
+}
+
 }  // namespace
 
 Finding describe(Incident incident) {
@@ -41,10 +51,24 @@ Finding describe(Incident incident) {
   return finding;
 }
 
+void drop_explained(std::vector<Finding>& findings) {
+  std::vector<bool> is_explained;
+  for (const Finding& finding : findings) {
+    const Rule* rule = find_rule(finding.rule);
+    is_explained.push_back(rule != nullptr &&
+                           std::ranges::any_of(findings, [&](const Finding& other) {
+                             return other.rule != finding.rule && share_a_line(finding, other) && rule->yields(finding, other.rule);
+                           }));
+  }
+  for (std::size_t i = findings.size(); i-- > 0;) {
+    if (is_explained[i]) findings.erase(findings.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
 std::vector<std::string_view> probe_names() {
   std::vector<std::string_view> names;
   for (const Rule* rule : all_rules()) {
-    if (rule->start != nullptr) names.push_back(rule->name);
+    if (!rule->detectors.empty()) names.push_back(rule->name);
   }
   return names;
 }

@@ -1,0 +1,233 @@
+// Each step leaves tensors or a graph behind.
+#include "probes/core/epochs.h"
+#include "probes/core/cuts.h"
+#include "probes/core/leaks.h"
+#include "probes/core/rule.h"
+
+namespace culprit::probes::memory_growth {
+namespace {
+
+struct Evidence : LeakEvidence {
+  std::optional<std::int64_t> bytes_per_step, steps;
+
+  void fields(auto&& field) {
+    LeakEvidence::fields(field);
+    field("bytes_per_step", bytes_per_step, "In tensors. The nodes of a graph take host memory besides");
+    field("steps", steps, "For how many steps it has been seen to grow");
+  }
+  Severity severity() const { return Severity::Warning; }
+  bool yields_to(std::string_view rule) const {
+    return rule == "out-of-memory" || rule == "graph-reuse" || rule == "inplace-conflict";
+  }
+};
+
+/// Live tensors are counted after 8, 16 and 32 steps, and then ever less often.
+constexpr std::int64_t kFirstCount = 8, kFirstVerdict = 32;
+/// A running value that is reset now and then has fewer links than this.
+constexpr std::int64_t kLongChain = 24;
+/// Plain tensors may be filling a buffer that has a limit. They are a leak if they take this much for each
+/// step and still grow at the end of a run that long, or once they have come to the size below.
+constexpr std::int64_t kLeastBytesPerStep = 1024, kLeastSteps = 64, kAlarmingBytes = 1 << 30;
+
+class Listener : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const PassBegan& event) { epochs_.on(event); }
+  void on(const BatchLoaded& event) { epochs_.on(event); }
+  void on(const OptimizerStep& /*step*/) { has_updated_ = true; }
+
+  void on(const ParametersAssigned& event) {
+    if (!event.is_new) return;
+    has_optimizer_ = true;
+    steps_ = 0;
+    next_count_ = kFirstCount;
+    growths_.clear();
+  }
+
+  void on(const Backward& backward) {
+    epochs_.on(backward);
+    if (has_optimizer_ && !std::exchange(has_updated_, false)) return;
+    backward_ = backward.site;
+    marks_[++steps_ % marks_.size()] = history.now();
+    if (steps_ < next_count_ || has_reported_ || has_found_error()) return;
+    next_count_ += steps_ < kFirstVerdict ? steps_ : steps_ / 4;
+    count();
+  }
+
+  void on(const End& end) {
+    if (end.died || has_reported_) return;
+    if (!end.is_whole) return look_at_excerpt(end);
+    // Within its only epoch, a run may gather what it needs at the end.
+    if (piling_up_ && steps_ >= kLeastSteps && epochs_.begun() != 1) report(*piling_up_);
+  }
+
+ private:
+  /// A pile that has grown at each count since one.
+  struct Growth {
+    std::int64_t first_step = 0, first_bytes = 0, bytes = 0;
+    int counts = 0;
+    bool is_looked_into = false;
+  };
+
+  /// The history's time that many steps ago.
+  WriteId mark(std::size_t steps_ago) const { return marks_[(steps_ - steps_ago) % marks_.size()]; }
+  WriteId oldest_mark() const { return mark(marks_.size() - 1); }
+
+  /// As `all = torch.cat([all, new])` does.
+  bool extends_itself(const Allocation& tensor) const {
+    const Write* write = history.at(tensor.write);
+    if (write == nullptr || !write->has(kJoins)) return false;
+    return std::ranges::any_of(history.sources_of(*write), [&](WriteId id) {
+      const Write* part = history.at(id);
+      return part != nullptr && part->site.line == write->site.line && part->site.tick < write->site.tick;
+    });
+  }
+
+  /// The step's own tensors may be more each time too, as with ever longer episodes.
+  std::vector<Allocation> left_behind() {
+    std::vector<Allocation> allocations = host.allocations();
+    std::erase_if(allocations, [&](const Allocation& each) {
+      // A cache of the data, or a buffer of experience, is the program's to fill.
+      const bool is_data = each.site.has(kFetching) || (each.site.op != nullptr && each.site.op->has(kImports));
+      return is_data || (each.write >= mark(1) && !extends_itself(each));
+    });
+    return allocations;
+  }
+
+  void count() {
+    const std::vector<Allocation> allocations = left_behind();
+    const std::map<Handle, Pile> piles = piles_of(allocations);
+    std::map<Handle, Growth> growths;
+    std::vector<const Pile*> growing;
+    Evidence evidence{{}, 0, 0};
+    for (const auto& [line, pile] : piles) {
+      const auto known = growths_.find(line);
+      const bool has_grown = known != growths_.end() && pile.bytes > known->second.bytes;
+      Growth& growth = growths[line] = has_grown ? known->second : Growth{steps_, pile.bytes};
+      growth.bytes = pile.bytes;
+      if (++growth.counts < 3 || (std::ssize(pile.tensors) < growth.counts && !extends_itself(*pile.tensors[0]))) continue;
+      growing.push_back(&pile);
+      *evidence.bytes_per_step += (pile.bytes - growth.first_bytes) / (steps_ - growth.first_step);
+      evidence.steps = std::max(*evidence.steps, steps_ - growth.first_step);
+    }
+    growths_ = std::move(growths);
+    if (steps_ >= kFirstVerdict && !check_chain(kLongChain, evidence)) check_piles(growing, evidence);
+  }
+
+  bool check_chain(std::int64_t least, Evidence evidence) {
+    const GraphChain recent = longest_chain(history, oldest_mark(), Links::BetweenSteps);
+    if (recent.head < mark(1)) return false;
+    const GraphChain chain = longest_chain(history, 0, Links::BetweenSteps);
+    if (chain.head < mark(1) || (chain.links < least && !chain.is_older_than_history)) return false;
+    evidence.holds = Holding::GraphChain;
+    evidence.holder = host.tensor_name(chain.storage);
+    evidence.steps = std::max(evidence.steps.value_or(0), chain.links);
+    report({chain.site, chain.site}, evidence);
+    return has_reported_ = true;
+  }
+
+  /// A loop that keeps `loss.detach()` is spared the search for what keeps it.
+  bool may_hold_graphs(const Pile& pile) const {
+    if (!std::ranges::max(pile.tensors, {}, &Allocation::write)->had_graph) return false;
+    const std::map<WriteId, const Write*> detaches = detaches_since(history, oldest_mark());
+    return std::ranges::none_of(pile.tensors, [&](const Allocation* each) { return detaches.contains(each->write); });
+  }
+
+  /// Whether each of the last steps has added to it, and none has read what was there, as of a replay buffer.
+  bool only_piles_up(const Pile& pile) const {
+    if (extends_itself(*pile.tensors[0])) return true;
+    std::set<WriteId> writes;
+    for (const Allocation* each : pile.tensors) writes.insert(each->write);
+    for (std::size_t ago = 1; ago + 1 < marks_.size(); ++ago) {
+      if (writes.lower_bound(mark(ago + 1)) == writes.lower_bound(mark(ago))) return false;
+    }
+    const auto reads_old = [&](const Write& write) {
+      return std::ranges::any_of(history.sources_of(write),
+                                 [&](WriteId id) { return id < oldest_mark() && writes.contains(id); });
+    };
+    return history.first_since(mark(3), reads_old) == nullptr;
+  }
+
+  /// The program is searched once for each pile.
+  void check_piles(const std::vector<const Pile*>& piles, const Evidence& evidence) {
+    std::int64_t idle_bytes = 0;
+    bool is_news = false;
+    for (const Pile* pile : piles) {
+      const bool is_idle = *evidence.bytes_per_step >= kLeastBytesPerStep && only_piles_up(*pile);
+      if (is_idle) idle_bytes += pile->bytes;
+      Growth& growth = growths_[pile->site.line != nullptr ? pile->site.line : pile->site.library];
+      if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile))) is_news = growth.is_looked_into = true;
+    }
+    if (is_news) find_keeper(piles, evidence);
+    if (idle_bytes < kLeastBytesPerStep * *evidence.steps / 2 || idle_bytes == 0) piling_up_.reset();
+    if (!piling_up_ || has_reported_) return;
+    piling_up_->evidence["steps"] = *evidence.steps;
+    has_reported_ = idle_bytes >= kAlarmingBytes;
+    if (has_reported_) report(*piling_up_);
+  }
+
+  void find_keeper(const std::vector<const Pile*>& piles, Evidence evidence) {
+    const std::optional<Keeper> keeper = keeper_of(host, piles);
+    if (keeper && keeper->container.is_bounded) return;
+    const Pile& pile = keeper ? *keeper->pile : *std::ranges::max(piles, {}, &Pile::bytes);
+    Path path{pile.site.at_time_of(backward_), pile.site.at_time_of(backward_)};
+    if (keeper) {
+      evidence.holds = keeper->container.holds_graphs ? Holding::Graphs : Holding::Tensors;
+      evidence.holder = keeper->container.name;
+      path.cause = host.filled_at(evidence.holder, pile.site).value_or(pile.site).at_time_of(backward_);
+    } else if (extends_itself(*pile.tensors[0])) {
+      evidence.holds = Holding::Tensors;
+      evidence.holder = host.tensor_name(pile.tensors[0]->storage);
+    }
+    has_reported_ = evidence.holds == Holding::Graphs;
+    if (has_reported_) return report(path, evidence);
+    piling_up_ = incident(path, write_evidence(evidence));
+  }
+
+  /// Of a few steps from several epochs, each has added to what no code that is left could let go of.
+  void look_at_excerpt(const End& end) {
+    const bool is_long = epochs_.batches().value_or(0) * epochs_.planned().value_or(0) >= kFirstVerdict;
+    if (!end.saw_all_code || !is_long || epochs_.begun() < 2 || steps_ < std::ssize(marks_)) return;
+    if (check_chain(steps_ - 1, {})) return;
+    const std::vector<Allocation> allocations = host.allocations();
+    const std::map<Handle, Pile> piles = piles_of(allocations);
+    std::vector<const Pile*> kept;
+    for (const auto& [line, pile] : piles) {
+      if (std::ssize(pile.tensors) >= steps_) kept.push_back(&pile);
+    }
+    if (!kept.empty()) find_keeper(kept, {{}, std::nullopt, steps_});
+  }
+
+  Epochs epochs_;
+  bool has_optimizer_ = false, has_updated_ = false, has_reported_ = false;
+  std::int64_t steps_ = 0, next_count_ = kFirstCount;
+  std::array<WriteId, 6> marks_{};  ///< The history's time in each of the last steps.
+  CallSite backward_;
+  std::map<Handle, Growth> growths_;  ///< By line.
+  std::optional<Incident> piling_up_;
+};
+
+Wording explain(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  Wording wording{.message = "memory grows with every step: " + evidence.text(),
+                  .cause_label = evidence.holds == Holding::GraphChain ? "this takes up the last step's graph"
+                                 : same_stretch(cause, symptom)        ? "the results of this pile up"
+                                                                       : "they are kept here",
+                  .symptom_label = "the results of this pile up"};
+  if (evidence.bytes_per_step > 0) {
+    wording.note(phrase("tensors take {} more after each step", bytes_text(evidence.bytes_per_step)) +
+                 phrase(", as seen over {} steps", evidence.steps));
+  }
+  if (evidence.holds == Holding::GraphChain || evidence.holds == Holding::Graphs)
+    wording.note("a graph keeps its nodes, and the activations of every part that no backward() went through");
+  if (!evidence.holds) wording.note("no variable leads to them, so a closure, a cache or an extension may hold them");
+  evidence.advise(wording);
+  return wording;
+}
+
+}  // namespace
+
+extern const Rule rule = make_rule<Evidence, Listener, explain>("memory-growth");
+
+}  // namespace culprit::probes::memory_growth
