@@ -8,8 +8,10 @@
 #include "cli/console/log.h"
 #include "cli/report/repository.h"
 #include "cli/report/saved.h"
+#include "probes/core/rule.h"
 #include "probes/report/baseline.h"
 #include "probes/report/fingerprint.h"
+#include "probes/rules/registry.h"
 
 namespace culprit::cli {
 namespace {
@@ -70,9 +72,8 @@ void KnownFindings::apply(Report& report, std::optional<double> loss_tolerance) 
 }
 
 void require_rule(const std::string& name) {
-  const std::vector<std::string_view> probes = probes::probe_names();
-  std::vector<std::string> rules(probes.begin(), probes.end());
-  rules.emplace_back(probes::kLossRegression);
+  std::vector<std::string> rules;
+  for (const probes::Rule* rule : probes::all_rules()) rules.emplace_back(rule->name);
   if (std::ranges::count(rules, name) > 0) return;
   const std::string nearest = suggest_spelling(name, rules);
   throw InputError(fmt::format("`{}` is not a rule", name),

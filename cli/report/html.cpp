@@ -6,6 +6,7 @@
 #include "cli/report/formats.h"
 #include "cli/report/printable.h"
 #include "cli/report/rule_pages.h"
+#include "probes/core/rank_log.h"
 #include "probes/rules/non_finite/evidence.h"
 
 namespace culprit::cli {
@@ -66,7 +67,8 @@ void add_fix(const Element& parent, const probes::Fix& fix) {
 void add_table(const Element& parent, const probes::Json& object) {
   const Element list = parent.add("dl");
   for (const auto& item : object.items()) {
-    if (item.key() == "preview" || item.key() == "layers") continue;  // Drawn instead.
+    if (item.key() == "preview" || item.key() == "layers" || item.key() == "lanes")
+      continue;  // Drawn instead.
     const probes::Json& value = item.value();
     list.add("dt", item.key());
     list.add("dd", value.is_string()
@@ -89,6 +91,28 @@ void add_figures(const Element& parent, const probes::non_finite::Evidence& evid
   draw_layers(figures, evidence.layers);
 }
 
+/// The ranks side by side, down to the row in which they part.
+void add_lanes(const Element& parent, const std::vector<probes::Lane>& lanes) {
+  if (lanes.empty()) return;
+  const Element table = parent.add("table.lanes"), head = table.add("tr");
+  std::size_t rows = 0;
+  for (const probes::Lane& lane : lanes) {
+    head.add("th", probes::ranks_text(lane.ranks)).set("scope", "col");
+    rows = std::max(rows, lane.calls.size());
+  }
+  for (std::size_t left = rows; left > 0; --left) {
+    const Element row = table.add(left == 1 ? "tr.parted" : "tr");
+    for (const probes::Lane& lane : lanes) {
+      const Element cell = row.add("td");
+      if (left > lane.calls.size()) continue;
+      const auto& [collective, site] = lane.calls[lane.calls.size() - left];
+      cell.add("code", collective);
+      if (site)
+        cell.add("div.place", fmt::format("line {}", site->line) + probes::phrase(", step {}", site->step));
+    }
+  }
+}
+
 void add_finding(const Element& parent, const Finding& finding) {
   const Element card = parent.add(fmt::format("article.card {}", name_of(finding.severity)));
   const Element tags = card.add("div.tags");
@@ -101,6 +125,8 @@ void add_finding(const Element& parent, const Finding& finding) {
   const std::vector<Stop> path = path_of(finding);
   draw_path(card, path);
   for (const auto& [site, role] : path) add_excerpt(card, site, role);
+  add_lanes(card, probes::read_evidence<std::vector<probes::Lane>>(
+                      finding.evidence.value("lanes", probes::Json())));
   for (const Site& site : finding.related) add_excerpt(card, site, Role::Between);
   for (const std::string& note : finding.notes) remark(card, "note", note);
   for (const probes::Fix& fix : finding.fixes) add_fix(card, fix);
@@ -151,6 +177,7 @@ void add_remarks(const Element& parent, const Report& report) {
     remark(parent, "fixed", finding.rule + ": " + finding.message);
   for (const auto& [message, site] : report.undecided)
     remark(parent, "undecided", message + " (" + place_of(site) + ")");
+  for (const std::string& place : stall_of(report)) remark(parent, "stalled", place);
   for (const std::string& gap : gaps_of(report)) remark(parent, "not checked", gap);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/report/excerpt.h"
+#include "probes/watch/stall.h"
 
 namespace culprit::cli {
 namespace {
@@ -132,6 +133,11 @@ std::vector<std::string> gaps_of(const Report& report) {
   for (const auto& [reason, names] : by_reason)
     gaps.push_back(reason.empty() ? names : fmt::format("{} ({})", names, reason));
   return gaps;
+}
+
+std::vector<std::string> stall_of(const Report& report) {
+  return lines_of(
+      probes::read_evidence<probes::watch::Stall>(report.environment.value("stall", probes::Json())));
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {

@@ -43,6 +43,9 @@ std::string verdict_of(Reports reports);
 /// What was not checked and why, a sentence for each reason.
 std::vector<std::string> gaps_of(const Report& report);
 
+/// Where the processes of a watched job stood, if it was ended while it made no progress.
+std::vector<std::string> stall_of(const Report& report);
+
 /// "1 error", "2 errors"
 std::string counted(std::int64_t count, std::string_view noun);
 

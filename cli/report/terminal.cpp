@@ -152,6 +152,7 @@ std::string render_outcome(const Report& report, TextStyle style) {
     page.entry("undecided", kCyan,
                fmt::format("{} more, which --json lists", report.undecided.size() - listed));
   }
+  for (const std::string& place : stall_of(report)) page.entry("stalled", kYellow, place);
   for (const std::string& gap : gaps_of(report)) page.entry("not checked", kCyan, gap);
   page.line("culprit: " + page.paint(report.subject) + ": " +
             page.paint(verdict_of(report), verdict_color(report)));

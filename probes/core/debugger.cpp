@@ -1,14 +1,15 @@
 #include "probes/core/debugger.h"
 
 #include "probes/core/rule.h"
-#include "probes/core/secrets.h"
 
 namespace culprit::probes {
 
 Debugger::Debugger(Host& host, std::span<const Rule* const> rules, std::int64_t history_length)
     : host(host), history(history_length) {
   for (const Rule* rule : rules) {
-    const auto lacks_events = [&](const DetectorType* type) { return (type->events & host.missing_events()) != 0; };
+    const auto lacks_events = [&](const DetectorType* type) {
+      return (type->events & host.missing_events()) != 0;
+    };
     if (rule->detectors.empty() || std::ranges::any_of(rule->detectors, lacks_events)) continue;
     for (const DetectorType* type : rule->detectors) detectors_.push_back(type->start(*this, *rule));
     checked_.push_back(rule->name);
@@ -28,16 +29,6 @@ void Debugger::emit(const OpCall& call) {
   history.record(call);
 }
 
-std::string incident_text(const Verdict& verdict) {
-  Json incident = verdict.incident();
-  for (std::vector open{&incident}; !open.empty();) {
-    Json& part = *open.back();
-    open.pop_back();
-    if (part.is_string()) part = mask_secrets(part.get_ref<const std::string&>());
-    if (!part.is_structured()) continue;
-    for (Json& item : part) open.push_back(&item);
-  }
-  return incident.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+std::string incident_text(const Verdict& verdict) { return masked_text(verdict.incident()); }
 
 }  // namespace culprit::probes

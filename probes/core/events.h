@@ -258,6 +258,22 @@ struct AllocationFailed {
   std::span<const Allocation> live;  ///< In the memory that ran out.
 };
 
+/// DistributedDataParallel lacks the gradients of some parameters after a backward(), or has one twice.
+struct ReductionFailed {
+  CallSite wrapped_at, backward;
+  std::optional<CallSite> behind;  ///< The branch that left them out, or the reentrant checkpoint.
+  std::span<const Handle> parameters;
+  bool is_ready_twice = false;
+  bool were_used = false;     ///< By the forward.
+  bool finds_unused = false;  ///< The wrapper was told to expect some.
+  bool has_raised = false;
+};
+
+/// A kernel has asserted, in a program that runs compiled regions. This is the call of the last.
+struct CompiledRunFailed {
+  CallSite site;
+};
+
 // Values that do harm.
 
 /// A whole column of a data set.
@@ -432,7 +448,7 @@ using Events =
                WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached, RootWithoutGraph,
                LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite, GradientsCleared,
                GradientsClipped, ScheduleMade, ScheduleStepped, WeightsLoaded, Seeded, PassBegan, BatchLoaded,
-               WorkersStarted, AllocationFailed>;
+               WorkersStarted, AllocationFailed, ReductionFailed, CompiledRunFailed>;
 
 inline constexpr std::size_t kEventKinds = std::tuple_size_v<Events>;
 

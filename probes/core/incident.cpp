@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "probes/core/secrets.h"
+
 namespace culprit::probes {
 namespace {
 
@@ -46,6 +48,17 @@ std::optional<double> number_in(const Json& json) {
   if (json == "nan") return NAN;
   if (json == "inf") return HUGE_VAL;
   return json == "-inf" ? std::optional(-HUGE_VAL) : std::nullopt;
+}
+
+std::string masked_text(Json json) {
+  for (std::vector open{&json}; !open.empty();) {
+    Json& part = *open.back();
+    open.pop_back();
+    if (part.is_string()) part = mask_secrets(part.get_ref<const std::string&>());
+    if (!part.is_structured()) continue;
+    for (Json& item : part) open.push_back(&item);
+  }
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void to_json(Json& json, const Site& site) {

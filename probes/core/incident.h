@@ -26,6 +26,9 @@ Json json_value(double value);
 /// Reads what these two write.
 std::optional<double> number_in(const Json& json);
 
+/// On one line, with the credentials in its strings masked.
+std::string masked_text(Json json);
+
 void to_json(Json& json, const Site& site);
 void from_json(const Json& json, Site& site);
 void to_json(Json& json, const Incident& incident);

@@ -58,6 +58,8 @@ struct Fault {
   Evidence evidence;
 };
 
+struct Member;
+
 struct DetectorType {
   EventSet events = 0;
   std::unique_ptr<Detector> (*start)(Debugger&, const Rule&) = nullptr;
@@ -72,6 +74,8 @@ struct Rule {
   Json (*schema)();
   /// Whether a finding of that rule, with a line in common, tells of the same fault nearer its cause.
   bool (*yields)(const Incident& own, std::string_view rule);
+  /// Set for a rule that compares ranks. It is given the groups of rank_log.h.
+  std::optional<Incident> (*compare)(std::span<const std::vector<Member>>) = nullptr;
 };
 
 template <class Listener, class... Event>
@@ -104,10 +108,11 @@ inline constexpr DetectorType kDetector{
     }};
 
 /// For a rule with a detector for each of its causes, or with none. `Evidence` has fields() and
-/// `Severity severity() const`, and may have `bool yields_to(std::string_view rule) const`.
+/// `Severity severity() const`, and may have `bool yields_to(std::string_view rule) const` and a static
+/// `compare`.
 template <class Evidence, Wording (*kExplain)(const Fault<Evidence>&)>
 constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* const> detectors) {
-  return {
+  Rule made{
       .name = name,
       .detectors = detectors,
       .severity = [](const Incident& found) { return read_evidence<Evidence>(found.evidence).severity(); },
@@ -116,10 +121,14 @@ constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* co
             return kExplain({found.cause, found.symptom, read_evidence<Evidence>(found.evidence)});
           },
       .schema = evidence_schema<Evidence>,
-      .yields = [](const Incident& own, std::string_view rule) {
-        if constexpr (requires { &Evidence::yields_to; }) return read_evidence<Evidence>(own.evidence).yields_to(rule);
-        return false;
-      }};
+      .yields =
+          [](const Incident& own, std::string_view rule) {
+            if constexpr (requires { &Evidence::yields_to; })
+              return read_evidence<Evidence>(own.evidence).yields_to(rule);
+            return false;
+          }};
+  if constexpr (requires { &Evidence::compare; }) made.compare = Evidence::compare;
+  return made;
 }
 
 template <class Listener>

@@ -13,11 +13,13 @@ void offer_label(Site& site, const std::string& label) {
 
 bool share_a_line(const Incident& one, const Incident& other) {
   const auto any_site = [](const Incident& incident, const auto& matches) {
-    return matches(incident.cause) || matches(incident.symptom) || std::ranges::any_of(incident.chain, matches);
+    return matches(incident.cause) || matches(incident.symptom) ||
+           std::ranges::any_of(incident.chain, matches);
   };
   return any_site(one, [&](const Site& site) {
-    return site.line > 0 &&
-           any_site(other, [&](const Site& each) { return each.line == site.line && each.file == site.file; });
+    return site.line > 0 && any_site(other, [&](const Site& each) {
+             return each.line == site.line && each.file == site.file;
+           });
   });
 }
 
@@ -51,15 +53,17 @@ Finding describe(Incident incident) {
   return finding;
 }
 
+bool is_explained_by(const Finding& finding, const Finding& other) {
+  const Rule* rule = find_rule(finding.rule);
+  return rule != nullptr && other.rule != finding.rule && share_a_line(finding, other) &&
+         rule->yields(finding, other.rule);
+}
+
 void drop_explained(std::vector<Finding>& findings) {
   std::vector<bool> is_explained;
-  for (const Finding& finding : findings) {
-    const Rule* rule = find_rule(finding.rule);
-    is_explained.push_back(rule != nullptr &&
-                           std::ranges::any_of(findings, [&](const Finding& other) {
-                             return other.rule != finding.rule && share_a_line(finding, other) && rule->yields(finding, other.rule);
-                           }));
-  }
+  for (const Finding& finding : findings)
+    is_explained.push_back(
+        std::ranges::any_of(findings, std::bind_front(is_explained_by, std::cref(finding))));
   for (std::size_t i = findings.size(); i-- > 0;) {
     if (is_explained[i]) findings.erase(findings.begin() + static_cast<std::ptrdiff_t>(i));
   }

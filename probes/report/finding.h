@@ -52,6 +52,8 @@ struct SharedEvidence : LibraryEvidence {
 /// Adds the severity, wording, site labels, fingerprint and advice of the incident's rule.
 Finding describe(Incident incident);
 
+/// Whether `other` tells of the same fault, nearer its cause.
+bool is_explained_by(const Finding& finding, const Finding& other);
 /// Where two rules have seen one fault, leaves only the finding that is nearer its cause.
 void drop_explained(std::vector<Finding>& findings);
 

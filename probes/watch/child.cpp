@@ -37,7 +37,7 @@ bool is_ignored(int signal) {
 /// raises an error, in the middle of the checkpoint that the program's handler is saving.
 bool is_ended_by_pytorch(const Process& process, const Processes& all) {
   for (auto above = all.find(process.parent); above != all.end(); above = all.find(above->second.parent)) {
-    if (process.name == "pt_data_worker" || above->second.name == "pt_elastic") return true;
+    if (process.is_data_worker() || above->second.name == "pt_elastic") return true;
   }
   return false;
 }

@@ -33,10 +33,22 @@ ReportedIncident reported_in(const Record& record) {
 
 Json key_of(const Record& record) { return record.fields.value("key", Json()); }
 
+/// A rank that has not finished its reduction is a collective short, and may hang before it can raise.
+bool is_mismatch_after(const Record& unreduced, const Record& record) {
+  if (!record.incident || record.incident->rule != "collective-mismatch") return false;
+  const auto is_then = [&](const Site& site) {
+    const Site& backward = unreduced.incident->symptom;
+    return std::tie(site.step, site.line, site.source) ==
+           std::tie(backward.step, backward.line, backward.source);
+  };
+  return is_then(record.incident->symptom) || std::ranges::any_of(record.incident->chain, is_then);
+}
+
 /// An error that a process caught, or handed to its parent, is a finding only if the job then failed of it.
 bool has_proved_fatal(const Record& lead, Records records) {
   const Json key = key_of(lead);
   return std::ranges::any_of(records, [&](const Record& record) {
+    if (key == "unreduced") return is_mismatch_after(lead, record);
     if (record.launch != lead.launch) return false;
     if (key == "caught") return record.kind == "exit" && record.fields.value("status", 0) != 0;
     const Json errors = record.kind == "fatal" ? record.fields.value("errors", Json()) : Json();
@@ -140,6 +152,23 @@ void add_assert_text(std::vector<ReportedIncident>& incidents, Records records) 
   }
 }
 
+/// A generated kernel has no line of its own, so it gets that of the call that it was compiled for.
+void place_compiled_trap(ReportedIncident& trap, Records records) {
+  const auto is_its_call = [&](const Record& record) {
+    return record.incident && key_of(record) == "compiled" && trap.is_in(record);
+  };
+  const auto call = std::ranges::find_if(records, is_its_call);
+  Incident& incident = trap.incident;
+  const bool is_generated = incident.cause.kernel.starts_with("triton_") ||
+                            trap.evidence("assertion_at").dump().find("inductor") != std::string::npos;
+  if (!trap.is_trap() || !is_generated || call == records.end()) return;
+  const std::string kernel = incident.cause.kernel;
+  incident.cause = call->incident->cause;
+  incident.cause.op = "torch.compile";
+  incident.cause.kernel = kernel;
+  incident.symptom = incident.cause;
+}
+
 /// The same fault on several ranks, or in several workers, is told by whoever met it first.
 void fold_copies(std::vector<ReportedIncident>& incidents) {
   std::vector<ReportedIncident> distinct;
@@ -170,6 +199,7 @@ std::vector<Merged> merge_findings(Records records) {
   for (ReportedIncident& reported : incidents) add_remote_origin(reported, records);
   fold_traps(incidents);
   add_assert_text(incidents, records);
+  for (ReportedIncident& reported : incidents) place_compiled_trap(reported, records);
   fold_copies(incidents);
 
   std::vector<Merged> merged;

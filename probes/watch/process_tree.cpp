@@ -90,6 +90,18 @@ std::vector<std::string> command_of(pid_t pid) {
   return words;
 }
 
+std::string state_of(pid_t pid) {
+  const std::string stat = read_proc(pid, "stat");
+  const std::size_t name_end = stat.rfind(") ");
+  switch (name_end != stat.npos ? stat[name_end + 2] : 'S') {
+    case 'R': return "running";
+    case 'D': return "waiting for a disk";
+    case 'T': return "stopped";
+    case 'Z': return "dead";
+    default: return "";
+  }
+}
+
 bool is_pending(pid_t pid, int signal) {
   constexpr std::string_view kField = "\nShdPnd:";
   const std::string status = read_proc(pid, "status");

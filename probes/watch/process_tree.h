@@ -19,6 +19,8 @@ struct Process {
   bool busy = false;        ///< Running, or waiting for a disk.
   std::uint64_t stack = 0;  ///< Where its stack starts, which changes when it runs another program.
   Torch torch = Torch::NotLoaded;
+
+  bool is_data_worker() const { return name == "pt_data_worker"; }
 };
 
 using Processes = std::map<pid_t, Process>;
@@ -40,6 +42,9 @@ class ProcessTree {
 
 /// Empty once the process has ended.
 std::vector<std::string> command_of(pid_t pid);
+
+/// "running", "waiting for a disk", "stopped" or "dead". Empty for one that sleeps, or is gone.
+std::string state_of(pid_t pid);
 
 /// Whether a process that blocks `signal` has been sent it.
 bool is_pending(pid_t pid, int signal);

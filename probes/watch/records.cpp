@@ -13,7 +13,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Folders come and go on a shared file system, so one that cannot be listed is empty.
+Record record_of(Json fields, std::string launch) {
+  Record record{std::move(launch), fields.at("record"), fields.value("probe", ""), fields.value("pid", 0),
+                fields.value("time", 0.0)};
+  if (fields.contains("incident")) record.incident = fields["incident"].get<Incident>();
+  record.fields = std::move(fields);
+  return record;
+}
+
+Record damage_to(const fs::path& launch, const std::string& reason) {
+  return make_record(launch.filename(), "unchecked", {{"reason", "records were lost: " + reason}});
+}
+
+}  // namespace
+
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
@@ -24,24 +37,20 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-Record record_of(Json fields, std::string launch) {
-  Record record{std::move(launch), fields.at("record"), fields.value("probe", ""), fields.value("pid", 0),
-                fields.value("time", 0.0)};
-  if (fields.contains("incident")) record.incident = fields["incident"].get<Incident>();
-  record.fields = std::move(fields);
-  return record;
+Json parse_record(const std::string& line) {
+  // Records are shallow, and copying a deep document would overflow the stack.
+  return Json::parse(
+      line, [](int depth, Json::parse_event_t, const Json&) { return depth < 16; }, false);
 }
 
-/// Records are shallow, and copying a deep document would overflow the stack.
-Json parse_shallow(const std::string& line) {
-  return Json::parse(line, [](int depth, Json::parse_event_t, const Json&) { return depth < 16; });
+bool replace_lines(const fs::path& file, const std::vector<Json>& lines) {
+  const PrivateUmask private_umask;
+  const fs::path draft = fs::path(file).replace_extension(".new");
+  std::ofstream stream(draft);
+  for (const Json& line : lines) stream << line.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+  stream.close();
+  return stream.good() && std::rename(draft.c_str(), file.c_str()) == 0;
 }
-
-Record damage_to(const fs::path& launch, const std::string& reason) {
-  return make_record(launch.filename(), "unchecked", {{"reason", "records were lost: " + reason}});
-}
-
-}  // namespace
 
 double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -94,7 +103,7 @@ void RecordReader::read_file(const fs::path& file, std::vector<Record>& records)
   for (std::string line; std::getline(stream, line) && !stream.eof();) {
     offset += line.size() + 1;
     try {
-      records.push_back(record_of(parse_shallow(line), file.parent_path().filename()));
+      records.push_back(record_of(parse_record(line), file.parent_path().filename()));
     } catch (const Json::exception&) {
       records.push_back(damage_to(file.parent_path(), file.string() + " has a line that cannot be read"));
     }

@@ -27,6 +27,15 @@ using Records = std::span<const Record>;
 
 double unix_time();
 
+/// Folders come and go on a shared file system, so one that cannot be listed is empty.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+
+/// Gives no object for a line that cannot be read.
+Json parse_record(const std::string& line);
+
+/// Readers see the old file or the new, whole. False if it cannot be written.
+bool replace_lines(const std::filesystem::path& file, const std::vector<Json>& lines);
+
 /// A record of the supervisor's own, made now.
 Record make_record(std::string launch, std::string_view kind, Json fields);
 

@@ -17,6 +17,7 @@
 #include "probes/watch/backlog.h"
 #include "probes/watch/child.h"
 #include "probes/watch/hook.h"
+#include "probes/watch/job_monitor.h"
 #include "probes/watch/merge.h"
 #include "probes/watch/private_umask.h"
 #include "probes/watch/verdict.h"
@@ -78,6 +79,7 @@ class Supervisor {
 
   Report run() {
     const Environment changes = prepare();
+    JobMonitor monitor(launch_, options_.hang_after);
     note("launch", {{"command", mask_secrets(options_.command)}, {"host", host_name()}});
 
     if (options_.fold_asserts) filter_.emplace();
@@ -89,12 +91,13 @@ class Supervisor {
       note("unstarted", {{"reason", error.what()}});
     }
     if (child) {
-      wait_for(*child);
+      wait_for(*child, monitor);
+      take_news(monitor.finish());
       record_exit(*child);
     }
     filter_.reset();
     take(reader_.read_rest());
-    return report_on(records_, launch_.filename());
+    return report_on(records_, launch_.filename(), monitor.logs(), monitor.last_stall());
   }
 
  private:
@@ -109,20 +112,34 @@ class Supervisor {
     return changes;
   }
 
-  void wait_for(Child& child) {
+  void wait_for(Child& child, JobMonitor& monitor) {
     for (int idle_looks = 0; idle_looks < 2;) {
       pollfd events[] = {{child.descriptor(), POLLIN}, {filter_ ? filter_->descriptor() : -1, POLLIN}};
       poll(events, std::size(events), kPollMilliseconds);
       child.attend();
       if (unix_time() - last_look_ >= kPollMilliseconds / 1000.0) {
         last_look_ = unix_time();
-        record_unhooked(child.scan());
+        const Processes& processes = child.scan();
+        record_unhooked(processes);
+        take_news(monitor.look(processes, child.was_interrupted() || stopped_at_));
         follow_records(child);
         // One scan can miss a process whose parent hands over to it at that moment.
         idle_looks = is_worth_waiting_for(child) ? 0 : idle_looks + 1;
       }
       if (filter_) filter_->pump();
     }
+  }
+
+  void take_news(const JobMonitor::News& news) {
+    for (const Compared& compared : news.findings) {
+      if (!compared.is_among(records_)) note("incident", compared.fields());
+    }
+    if (news.has_lost_logs && told_.insert("logs").second)
+      note("unchecked", {{"reason", "the log of a rank could not be written to " + launch_.string()}});
+    if (news.stall.empty()) return;
+    options_.on_info(
+        fmt::format("no progress for {:g} seconds. This is where each process is:", options_.hang_after));
+    for (const std::string& line : lines_of(news.stall)) options_.on_info("  " + line);
   }
 
   void follow_records(Child& child) {
@@ -208,6 +225,10 @@ class Supervisor {
     bool stop = false;
     for (const auto& [finding, time, provisional, incomplete] : merged_) {
       if (provisional || (incomplete && unix_time() - time < kSecondsForOthersToSpeak)) continue;
+      const auto explains = [&, &finding = finding](const Merged& other) {
+        return is_explained_by(finding, other.finding);
+      };
+      if (std::ranges::any_of(merged_, explains)) continue;
       if (!shown_.emplace(finding.fingerprint, finding.cause.line, finding.severity).second) continue;
       stop |= options_.on_finding(finding) && finding.severity == Severity::Error;
     }

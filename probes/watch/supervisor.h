@@ -12,6 +12,7 @@ struct WatchOptions {
   std::vector<std::string> command;
   std::filesystem::path folder;        ///< To keep the records in, perhaps with other nodes'. May be empty.
   std::filesystem::path repro_folder;  ///< Empty for no repro.
+  double hang_after = 0;  ///< Seconds without progress, after which each process's place is told.
   bool stop_at_error = false;
   bool fold_asserts = false;  ///< Needs the program's standard error to pass through us.
   bool sync_every_launch = false;

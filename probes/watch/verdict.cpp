@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "base/input_error.h"
+#include "probes/core/rule.h"
+#include "probes/rules/registry.h"
 #include "probes/watch/merge.h"
 
 namespace culprit::probes::watch {
@@ -133,6 +135,16 @@ void add_probes(Records records, Report& report) {
   if (report.probes["cupti"].ran) report.probes["device-assert"] = {};
 }
 
+void add_rank_probes(const RankLogs& logs, Report& report) {
+  const std::string missing = ranks_text(logs.missing_ranks());
+  for (const Rule* rule : all_rules()) {
+    if (logs.is_empty() || rule->compare == nullptr || !rule->detectors.empty()) continue;
+    report.probes[std::string(rule->name)] =
+        missing.empty() ? ProbeStatus()
+                        : ProbeStatus{false, "there is no log of " + missing + "; give all nodes one --dir"};
+  }
+}
+
 void add_environment(Records records, Report& report) {
   Json& environment = report.environment;
   environment["version"] = version();
@@ -172,7 +184,7 @@ void add_environment(Records records, Report& report) {
 
 }  // namespace
 
-Report report_on(Records records, const std::string& launch) {
+Report report_on(Records records, const std::string& launch, const RankLogs& logs, const Stall& stall) {
   std::vector<Record> own;
   std::map<std::string, std::vector<Record>> launches;
   for (const Record& record : records) {
@@ -182,6 +194,8 @@ Report report_on(Records records, const std::string& launch) {
   Report report;
   add_environment(own, report);
   add_probes(own, report);
+  add_rank_probes(logs, report);
+  if (!stall.empty()) report.environment["stall"] = write_evidence(stall);
   for (Merged& merged : merge_findings(records)) report.findings.push_back(std::move(merged.finding));
   drop_explained(report.findings);
   refresh_status(report);
@@ -207,12 +221,18 @@ Report report_on(Records records, const std::string& launch) {
 }
 
 Report read_folder(const std::filesystem::path& folder) {
-  const std::vector<Record> records = RecordReader(folder).read_rest();
+  std::vector<Record> records = RecordReader(folder).read_rest();
   if (records.empty()) {
     throw InputError(fmt::format("{} holds no records of culprit watch", folder.string()),
                      "give the folder that was `culprit watch --dir`");
   }
-  return report_on(records, {});
+  RankLogs logs;
+  logs.read_folder(folder);
+  const std::string launch = records.back().launch;
+  for (const Compared& compared : logs.compare()) {
+    if (!compared.is_among(records)) records.push_back(make_record(launch, "incident", compared.fields()));
+  }
+  return report_on(records, {}, logs, read_stall(folder));
 }
 
 bool program_failed(const Report& report) {

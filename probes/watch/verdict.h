@@ -2,13 +2,15 @@
 #pragma once
 
 #include "probes/report/report.h"
+#include "probes/watch/rank_logs.h"
 #include "probes/watch/records.h"
+#include "probes/watch/stall.h"
 
 namespace culprit::probes::watch {
 
 /// Findings come from all the records. How the job ended and what was attached come from `launch`, or from
 /// every launch if that is empty.
-Report report_on(Records records, const std::string& launch);
+Report report_on(Records records, const std::string& launch, const RankLogs& logs, const Stall& stall);
 
 /// The report on every launch that used a watch folder. Throws InputError if it is none.
 Report read_folder(const std::filesystem::path& folder);

@@ -4,6 +4,8 @@
 #include "cli/report/rule_pages.h"
 #include "cli/report/terminal.h"
 #include "cli/report/text_diff.h"
+#include "probes/core/rule.h"
+#include "probes/rules/registry.h"
 #include "tests/support/catch.h"
 
 namespace culprit::cli {
@@ -81,9 +83,8 @@ TEST_CASE("a diff joins near edits, and keeps far ones apart") {
 }
 
 TEST_CASE("every rule has a page, and every page a rule") {
-  for (const std::string_view rule : probes::probe_names()) CHECK(page_of(rule).summary().ends_with('.'));
-  CHECK(page_of(probes::kLossRegression).summary().ends_with('.'));
-  CHECK(rule_pages().size() == probes::probe_names().size() + 1);
+  for (const probes::Rule* rule : probes::all_rules()) CHECK(page_of(rule->name).summary().ends_with('.'));
+  CHECK(rule_pages().size() == probes::all_rules().size());
 }
 
 }  // namespace

@@ -20,6 +20,14 @@ class Listener : public Detector {
     report(path, evidence);
   }
 
+  /// Only the launch probe can tell whether the kernel was one of that region's.
+  void on(const CompiledRunFailed& event) {
+    if (has_found_error()) return;
+    host.take({Verdict::Standing::RemoteOrigin, "compiled", [&] {
+                 return incident({event.site, event.site}, write_evidence(Evidence{.checks = Checks::Trap}));
+               }});
+  }
+
  private:
   static Evidence describe_bounds(const OutOfBounds& event) {
     Evidence evidence{.checks = static_cast<Checks>(event.bounds.kind), .value = event.value};

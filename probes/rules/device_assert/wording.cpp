@@ -223,6 +223,11 @@ Wording explain_trap(const Fault<Evidence>& fault) {
   wording.note(phrase("threads that failed: {}", evidence.threads));
   wording.note(phrase("the first was thread {} of block {}", coordinates(evidence.thread),
                       coordinates(evidence.block)));
+  if (fault.cause.op == "torch.compile") {
+    wording.cause_label = wording.symptom_label = "torch.compile made the kernel for this call";
+    wording.advise("run again with TORCHDYNAMO_DISABLE=1, which gives the op, the value and its sample");
+    return wording;
+  }
   if (evidence.exact == false) {
     wording.cause_label = wording.symptom_label = "noticed here, but an earlier launch may be at fault";
     for (const Site& suspect : evidence.suspects) {

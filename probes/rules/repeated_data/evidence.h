@@ -5,26 +5,38 @@
 
 namespace culprit::probes::repeated_data {
 
-enum class Reason : std::uint8_t { EpochNotSet, SeedInLoop, SameOrder, WorkersAlike, EpochsAlike };
+enum class Reason : std::uint8_t {
+  EpochNotSet,
+  SeedInLoop,
+  SameOrder,
+  WorkersAlike,
+  EpochsAlike,
+  RanksAlike
+};
 constexpr Names names_of(Reason /*reason*/) {
-  return {"epoch-not-set", "seed-in-loop", "same-order", "workers-alike", "epochs-alike"};
+  return {"epoch-not-set", "seed-in-loop", "same-order", "workers-alike", "epochs-alike", "ranks-alike"};
 }
 
 struct Evidence {
   std::optional<Reason> reason;
-  std::vector<std::int64_t> samples, workers;
+  std::vector<std::int64_t> samples, workers, alike;
   std::string seed, generator;
 
   void fields(auto&& field) {
-    field("reason", reason,
-          "A sampler is not told of the epoch, a seed is set again, a shuffle repeats for another reason, or a "
-          "loader's workers start from the state of each other, or of the last epoch's");
+    field(
+        "reason", reason,
+        "A sampler is not told of the epoch, a seed is set again, a shuffle repeats for another reason, or a "
+        "loader's workers start from the state of each other, or of the last epoch's, or ranks read the same "
+        "batches");
     field("samples", samples, "The first of the samples that come again in the same order");
     field("seed", seed, "The seed that is set again");
     field("generator", generator, "The generator that repeats. Without one, workers yield the same batches");
     field("workers", workers, "The workers that draw alike");
+    field("alike", alike, "The ranks that read the same batches");
   }
   Severity severity() const { return Severity::Warning; }
+
+  static std::optional<Incident> compare(std::span<const std::vector<Member>> groups);
 };
 
 extern const DetectorType kLoaders, kSeedCalls;

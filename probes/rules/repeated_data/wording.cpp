@@ -1,3 +1,4 @@
+#include "probes/core/rank_log.h"
 #include "probes/rules/repeated_data/evidence.h"
 
 namespace culprit::probes::repeated_data {
@@ -16,26 +17,39 @@ void explain_workers(const Evidence& evidence, Wording& wording) {
                         ? "the loader's workers draw the same numbers from " + generator
                         : "the loader's workers draw the same numbers from " + generator + " in every epoch";
   wording.note("a worker's draws never reach the process that it was copied from");
-  wording.advise("seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch");
+  wording.advise(
+      "seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch");
 }
 
 Wording explain(const Fault<Evidence>& fault) {
   const Evidence& evidence = fault.evidence;
   Wording wording{.symptom_label = "the model trains on the same again"};
-  wording.note(phrase("each pass begins with samples {}", listing(evidence.samples, evidence.samples.size())));
+  wording.note(
+      phrase("each pass begins with samples {}", listing(evidence.samples, evidence.samples.size())));
   if (evidence.reason == Reason::WorkersAlike || evidence.reason == Reason::EpochsAlike) {
     explain_workers(evidence, wording);
+  } else if (evidence.reason == Reason::RanksAlike) {
+    wording.message =
+        first_of({ranks_text(evidence.alike), "the ranks"}) + " train on the same samples in the same step";
+    wording.cause_label = wording.symptom_label = "each of them gets the same batch here";
+    wording.note("their gradients are alike, so the further ranks add nothing");
+    wording.advise(
+        "give each rank its own share: pass a DistributedSampler to the loader, and call its set_epoch()");
   } else if (evidence.reason == Reason::EpochNotSet) {
     wording.message = "every epoch has the same order, because the sampler is not told of the epoch";
     wording.cause_label = "no set_epoch() comes before this pass";
     wording.advise("call the sampler's set_epoch(epoch) before each pass over the loader",
                    {change::InScript{change::InScript::Kind::SetSamplerEpoch}});
   } else if (evidence.reason == Reason::SeedInLoop) {
-    wording.message = "the seed" + phrase(" {}", evidence.seed) + " is set again and again, so the training repeats its random numbers";
-    wording.cause_label = "this rewinds " + first_of({phrase("the generator of `{}`", evidence.generator), "the generator"});
+    wording.message = "the seed" + phrase(" {}", evidence.seed) +
+                      " is set again and again, so the training repeats its random numbers";
+    wording.cause_label =
+        "this rewinds " + first_of({phrase("the generator of `{}`", evidence.generator), "the generator"});
     wording.advise("seed once, before the loop, or add the epoch to the seed",
                    {change::RemoveStatement{"do not set the seed again with {}"}});
-    wording.advise("for an evaluation that is to repeat, give it a generator of its own, or restore the state afterwards");
+    wording.advise(
+        "for an evaluation that is to repeat, give it a generator of its own, or restore the state "
+        "afterwards");
   } else {
     wording.message = "the loader shuffles every epoch into the same order";
     wording.cause_label = "its generator is in the same state for each pass";

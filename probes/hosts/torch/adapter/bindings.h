@@ -15,5 +15,6 @@ auto guarded(void (*hook)(TorchHost&, Arguments...)) {
 
 /// The hooks that a steady step does not call.
 void bind_set_ups(HostClass& host);
+void bind_ranks(HostClass& host);
 
 }  // namespace culprit::probes::adapter

@@ -2,6 +2,8 @@
 #define Py_BUILD_CORE_MODULE
 #include "frames.h"
 
+#include <stddef.h>
+
 #if PY_VERSION_HEX >= 0x030e0000
 #include <internal/pycore_interpframe.h>
 #elif PY_VERSION_HEX >= 0x030b0000
@@ -51,3 +53,38 @@ struct CulpritFrame culprit_read_frame(const void* address) {
 }
 
 #endif
+
+struct CulpritPythonLayout culprit_python_layout(void) {
+  return (struct CulpritPythonLayout) {
+    .thread = (uintptr_t)PyGILState_GetThisThreadState(), .code_type = (uintptr_t)&PyCode_Type,
+    .minor = PY_MINOR_VERSION,
+#if PY_VERSION_HEX >= 0x030d0000
+    .thread_cframe = -1, .innermost_frame = offsetof(PyThreadState, current_frame),
+    .frame_code = offsetof(_PyInterpreterFrame, f_executable),
+    .frame_instruction = offsetof(_PyInterpreterFrame, instr_ptr),
+#elif PY_VERSION_HEX >= 0x030b0000
+    .thread_cframe = offsetof(PyThreadState, cframe), .innermost_frame = offsetof(_PyCFrame, current_frame),
+    .frame_code = offsetof(_PyInterpreterFrame, f_code),
+    .frame_instruction = offsetof(_PyInterpreterFrame, prev_instr),
+#else
+    .thread_cframe = -1, .innermost_frame = offsetof(PyThreadState, frame),
+    .frame_code = offsetof(PyFrameObject, f_code), .frame_instruction = offsetof(PyFrameObject, f_lasti),
+#endif
+#if PY_VERSION_HEX >= 0x030b0000
+    .frame_caller = offsetof(_PyInterpreterFrame, previous),
+    .code_instructions = offsetof(PyCodeObject, co_code_adaptive),
+#else
+    .frame_caller = offsetof(PyFrameObject, f_back),
+#endif
+#if PY_VERSION_HEX >= 0x030a0000
+    .code_lines = offsetof(PyCodeObject, co_linetable),
+#else
+    .code_lines = offsetof(PyCodeObject, co_lnotab),
+#endif
+    .code_file = offsetof(PyCodeObject, co_filename), .code_name = offsetof(PyCodeObject, co_name),
+    .code_first_line = offsetof(PyCodeObject, co_firstlineno), .object_type = offsetof(PyObject, ob_type),
+    .object_size = offsetof(PyVarObject, ob_size), .bytes_data = offsetof(PyBytesObject, ob_sval),
+    .text_length = offsetof(PyASCIIObject, length), .text_state = offsetof(PyASCIIObject, state),
+    .ascii_data = sizeof(PyASCIIObject), .unicode_data = sizeof(PyCompactUnicodeObject),
+  };
+}

@@ -5,6 +5,8 @@
 
 #include <Python.h>
 
+#include "probes/core/python_layout.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -20,6 +22,9 @@ struct CulpritFrame {
 const void* culprit_innermost_frame(void);
 
 struct CulpritFrame culprit_read_frame(const void* frame);
+
+/// For the supervisor, with the calling thread as the main one.
+struct CulpritPythonLayout culprit_python_layout(void);
 
 #ifdef __cplusplus
 }

@@ -39,6 +39,11 @@ Forward* Graph::forward_of(const at::Tensor& tensor) {
   return base.grad_fn() ? forward_of(id_of(*base.grad_fn())) : nullptr;
 }
 
+Forward* Graph::running_node() {
+  const auto node = torch::autograd::get_current_node();
+  return node ? forward_of(id_of(*node)) : nullptr;
+}
+
 std::optional<CallSite> Graph::bridge_to(NodeId old, const std::vector<at::Tensor>& roots) {
   std::vector<std::pair<const torch::autograd::Node*, const Forward*>> work;
   std::unordered_set<const torch::autograd::Node*> seen;

@@ -25,6 +25,9 @@ class Graph {
   Forward* forward_of(NodeId node);
   Forward* forward_of(const at::Tensor& tensor);
 
+  /// That of the node which this thread is running, if any.
+  Forward* running_node();
+
   /// The call that joined a newer graph, that of `roots`, to the one that an earlier backward() ran `old` in.
   std::optional<CallSite> bridge_to(NodeId old, const std::vector<at::Tensor>& roots);
 

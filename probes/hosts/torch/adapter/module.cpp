@@ -18,13 +18,17 @@ thread_local std::optional<TorchHost::Lock> fork_lock;
 
 void before_backward(TorchHost& host, const Tensors& roots) {
   // A checkpointed block runs a backward of its own, from values that are no loss.
-  if (TorchHost::in_backward()) return;
+  if (TorchHost::in_backward()) return host.replicas.note_checkpoint();
   Graph& graph = host.graph;
   static const Op& backward = op_named("backward");
   graph.backward = host.here(&backward, Pass::Backward);
   ++graph.backward_count;
   graph.failed_node.reset();
   host.steps.before_backward();
+  if (host.is_rank) {
+    host.collectives.set_backward(host.waypoints.visit());
+    host.replicas.before_backward();
+  }
 
   std::vector<TensorInfo> infos;
   bool is_scaled = false;
@@ -51,12 +55,16 @@ void after_backward(TorchHost& host, Tensors returned) {
   const bool has_accumulated = returned.empty();
   host.monitor.after_backward(has_accumulated ? host.parameters.gradients() : returned, has_accumulated);
   host.debugger.emit(GradientsAccumulated{host.graph.backward, parameters});
+  if (!host.is_rank) return;
+  host.replicas.after_backward(parameters);
+  host.waypoints.end_round();
 }
 
 void backward_failed(TorchHost& host, const Tensors& roots, const std::string& message) {
   host.in_place.explain(message, host.graph.failed_node.value_or(Forward{.site = host.graph.backward}),
                         roots);
   host.refusals.note_failed_backward(message, roots);
+  if (!TorchHost::in_backward()) host.replicas.explain(nullptr, message);
 }
 
 void note_group(TorchHost& host, const py::handle& optimizer, const py::handle& group) {
@@ -78,12 +86,15 @@ void note_zero_grad(TorchHost& host) {
   host.debugger.emit(GradientsCleared{host.here(&op)});
 }
 
-void note_clipping(TorchHost& host, const std::string& function, WriteId since, double limit, bool may_be_spent) {
+void note_clipping(TorchHost& host, const std::string& function, WriteId since, double limit,
+                   bool may_be_spent) {
   host.debugger.emit(GradientsClipped{host.here(&op_named(function)), since, limit, may_be_spent});
 }
 
 void note_schedule_step(TorchHost& host, const py::handle& scheduler, double position, double rate) {
-  host.debugger.emit(ScheduleStepped{host.here(nullptr), scheduler.ptr(), position, rate});
+  const CallSite site = host.here(nullptr);
+  host.debugger.emit(ScheduleStepped{site, scheduler.ptr(), position, rate});
+  host.replicas.note_schedule(site);
 }
 
 std::vector<NamedTensor> plain_among(const Parts& parts) {
@@ -114,6 +125,7 @@ void note_batch(TorchHost& host, const Parts& parts, const std::vector<std::int6
     site.marks |= kDriven;
   }
   const Batch& batch = host.batches.note_loaded(tensors, samples, dataset.ptr(), loader, site);
+  if (host.is_rank) host.waypoints.note_batch(site, loader);
   if (!in_worker) return host.monitor.note_batch(batch, tensors);
   for (const auto& [name, tensor] : tensors) {
     if (host.taints.of(storage_of(tensor)) == nullptr) continue;
@@ -193,6 +205,7 @@ PYBIND11_MODULE(culprit_adapter, module) {
   using namespace culprit::probes::adapter;
   HostClass host_class(module, "Host", py::module_local());
   bind_set_ups(host_class);
+  bind_ranks(host_class);
   host_class
       .def(py::init([](py::object records, py::object names, Folders framework, Folders libraries,
                        const py::type& module_class, bool saves_repros) {

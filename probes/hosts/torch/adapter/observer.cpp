@@ -13,8 +13,8 @@ class NodeSpan;
 struct ThreadState {
   int depth = 0;      ///< Of ops. Only the outermost is looked at.
   int inner_ops = 0;  ///< That were passed over.
-  /// Which of the ops inside the outermost may go on the tape.
-  enum class Taping : std::uint8_t { None, Kernels, Clones } taping = Taping::None;
+  /// Which of the ops inside the outermost may go on the tape, or in the journal.
+  enum class Taping : std::uint8_t { None, Kernels, Clones, Collectives } taping = Taping::None;
   const NodeSpan* node = nullptr;
   NodeId last_node;    ///< Its gradients are summed and reshaped after it has ended.
   int last_task = -2;  ///< The backward pass that it was in.
@@ -191,6 +191,11 @@ class OpSpan final : public Span {
     const Call& call = running_.call();
     const Schema& schema = *call.schema;
     if (this_thread.node != nullptr && !schema.is_view) this_thread.node->check_reads(call);
+    if (host->is_rank && schema.op->has(kCollective)) {
+      // A functional collective calls one of c10d's own.
+      if (!host->collectives.note(schema, arguments)) this_thread.taping = Taping::Collectives;
+      return;
+    }
     if (schema.keeps_values && schema.composite_on == 0) return;
     if (!host->monitor.tapes_kernels_of(call)) return void(hidden_.emplace(schema));
     this_thread.taping = Taping::Kernels;
@@ -260,6 +265,7 @@ void open_span(const at::RecordFunction& event, std::unique_ptr<Span>& span) {
 void open_inner_span(const at::RecordFunction& event, std::unique_ptr<Span>& span) {
   const Schema* schema = event.scope() == at::RecordScope::FUNCTION ? host->schemas.of(event) : nullptr;
   if (schema == nullptr || (this_thread.taping == Taping::Clones && schema->op->stem != "clone")) return;
+  if (this_thread.taping == Taping::Collectives) return void(host->collectives.note(*schema, event.inputs()));
   const c10::Device device = device_in(event.inputs());
   if (schema->is_kernel(device.type())) span = std::make_unique<KernelSpan>(*schema, event.inputs(), device);
 }

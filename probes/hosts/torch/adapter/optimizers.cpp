@@ -94,8 +94,10 @@ void Optimizers::note_step(const py::handle& optimizer) {
   if (step != nullptr && !step->is_outermost()) return;
   // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
   if (stepped_.insert(optimizer.ptr()).second && !host_.monitor.is_exact()) host_.monitor.settle();
+  if (!rates.empty()) host_.replicas.note_rate(std::ranges::max(rates));
   static const Op& op = op_named("step");
-  host_.debugger.emit(OptimizerStep{host_.here(&op, Pass::Update), optimizer.ptr(), handles_of(parameters), false, rates});
+  host_.debugger.emit(
+      OptimizerStep{host_.here(&op, Pass::Update), optimizer.ptr(), handles_of(parameters), false, rates});
 }
 
 }  // namespace culprit::probes::adapter

@@ -146,7 +146,8 @@ void RunningCall::record() {
         {.site = call_.site, .op = call_.schema->op, .operands = {operands.begin(), operands.end()}});
 
   c10::SmallVector<TensorInfo, 3> results;
-  for (const at::Tensor& result : call_.results) results.push_back(host_.storages.info_of_new(result, call_.site));
+  for (const at::Tensor& result : call_.results)
+    results.push_back(host_.storages.info_of_new(result, call_.site));
   if (view_.defined()) results.push_back(host_.storages.info_of(view_));
   const OpCall event{.site = call_.site,
                      .op = call_.schema->op,
@@ -181,6 +182,8 @@ void RunningCall::end(const std::vector<c10::IValue>& outputs) {
   if (call_.op().has(kAllocates) && call_.site.has(kConstructing))
     host_.built_at[host_.sites.under_construction()] = call_.site;
   host_.batches.note_indexed(call_);
+  if (host_.is_rank && call_.site.pass != Pass::Backward && !call_.site.has(kFetching))
+    host_.replicas.note_call(call_, host_.waypoints.pass(call_));
   const bool returns_number = call_.reads_back && !outputs.empty() && outputs[0].isDouble();
   host_.monitor.after(call_, began_, returns_number ? std::optional(outputs[0].toDouble()) : std::nullopt);
 }

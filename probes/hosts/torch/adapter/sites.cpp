@@ -132,6 +132,21 @@ CallSite Sites::current() {
   return site;
 }
 
+UserStack Sites::user_stack() {
+  UserStack stack;
+  for (const void* next = culprit_innermost_frame(); next != nullptr;) {
+    const CulpritFrame frame = culprit_read_frame(next);
+    next = frame.caller;
+    if (frame.code == nullptr) continue;
+    Code& code = code_of(frame.code);
+    if ((code.marks & kCompiled) != 0) stack.clear();  // What lay beneath was generated code.
+    if (code.author != Author::User) continue;
+    stack.push_back(
+        {line_of(frame, code), frame.code, frame.code->co_argcount > 0 && module_in(frame) != nullptr});
+  }
+  return stack;
+}
+
 Handle Sites::under_construction() {
   for (const void* next = culprit_innermost_frame(); next != nullptr;) {
     const CulpritFrame frame = culprit_read_frame(next);

@@ -2,6 +2,7 @@
 // may be dead and so is never read.
 #pragma once
 
+#include <c10/util/SmallVector.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <array>
@@ -40,6 +41,14 @@ inline std::optional<Place> place_of(Handle handle) {
   return line ? std::optional(Place(line->file, line->number, line->begin, line->end)) : std::nullopt;
 }
 
+struct UserFrame {
+  const Line* line;
+  const void* code;
+  bool is_method_of_module = false;
+};
+/// Innermost first.
+using UserStack = c10::SmallVector<UserFrame, 8>;
+
 class Sites {
  public:
   /// The folders whose code is not the user's. `framework` is PyTorch and our own hook.
@@ -49,6 +58,7 @@ class Sites {
 
   /// Reads the calling thread's stack, down to the backward() that it runs under, if any.
   CallSite current();
+  UserStack user_stack();
   /// The object whose __init__ is the innermost on that stack.
   Handle under_construction();
   CallSite innermost_in(const Traceback& traceback);
@@ -71,7 +81,7 @@ class Sites {
   };
 
   Author author_of(const std::u32string& file) const;
-  /// The module whose forward() a frame is, or null.
+  /// The module whose method a frame is, or null.
   Handle module_in(const CulpritFrame& frame) const;
   Code& code_of(PyCodeObject* object);
   const Line* line_of(const CulpritFrame& frame, Code& code);

@@ -40,7 +40,11 @@ TorchHost::TorchHost(Program program, Sites sites, bool saves_repros)
       sites(std::move(sites)),
       debugger(*this, all_rules(), kHistoryLength) {
   tape.copies_all = saves_repros;
+  library_folders_ = this->program.ask<std::vector<std::string>>("places.library_folders");
+  open_journal();
 }
+
+void TorchHost::open_journal() { journal.open(culprit_python_layout(), library_folders_); }
 
 TorchHost::Lock::Lock(TorchHost& host) : host_(host) {
   if (!host.mutex_.try_lock()) {
@@ -64,6 +68,13 @@ void TorchHost::start_afresh() {
   inherited.emplace_back(std::tuple(batches, taints, sinks, readback, tape, monitor, repro));
   readback = {};
   monitor.start_afresh();
+
+  open_journal();
+  if (!std::exchange(is_rank, false)) return;
+  // These are left as they are, since a process group must not end in a child.
+  new (&waypoints) Waypoints(*this);
+  new (&collectives) Collectives(*this);
+  new (&replicas) Replicas(*this);
 }
 
 void TorchHost::lose_device() {
@@ -144,6 +155,13 @@ Site TorchHost::describe(const CallSite& call) {
                                                                        line->begin, line->end);
   }
   if (call.module != nullptr) site.module = program.ask<std::string>("path_of", call.module);
+  return site;
+}
+
+Site TorchHost::describe_line(Handle line) {
+  Site site = describe({.line = line});
+  site.pass.clear();
+  site.step.reset();
   return site;
 }
 

@@ -14,8 +14,10 @@
 #include "optimizers.h"
 #include "parameters.h"
 #include "probes/core/debugger.h"
+#include "probes/core/journal.h"
 #include "program.h"
 #include "readback.h"
+#include "replicas.h"
 #include "sinks.h"
 #include "sites.h"
 #include "steps.h"
@@ -52,6 +54,7 @@ class TorchHost final : public Host {
   void guarded(const auto& work) noexcept {
     if (pauses != 0 || Lock::is_held()) return;
     const Lock lock(*this);
+    journal.beat();
     try {
       work();
       program.forget_answers();
@@ -78,6 +81,8 @@ class TorchHost final : public Host {
   /// Tells the rules, if that is what an error's message is about.
   bool explain_out_of_memory(const std::string& message, const CallSite& site);
   Site describe(const CallSite& site) override;
+  /// With no moment. The line may be null.
+  Site describe_line(Handle line);
 
   /// In a forked child.
   void start_afresh();
@@ -89,6 +94,7 @@ class TorchHost final : public Host {
   /// While this is above 0, no event is looked at. A CUDA graph that is being captured must not get our ops.
   std::atomic<int> pauses = 0;
   std::atomic<bool> has_run_out_of_data = false;  ///< The last DataLoader to be asked for a batch has.
+  bool is_rank = false;                           ///< It has joined a process group.
   const bool saves_repros;
   Repro repro;  ///< To save with the next verdict.
   /// While this is set, a verdict stands only if the job fails of the error that it names.
@@ -120,6 +126,10 @@ class TorchHost final : public Host {
   Tape tape{storages, debugger.history};
   NanMonitor monitor{*this};
   ReplayScripts scripts{*this};
+  JournalWriter journal;
+  Waypoints waypoints{*this};
+  Collectives collectives{*this};
+  Replicas replicas{*this};
 
  private:
   void take(const Verdict& verdict) override;
@@ -146,11 +156,13 @@ class TorchHost final : public Host {
   std::string package_of(const CallSite& site) override;
   std::optional<SetUpCall> set_up(SetUp what, Handle module, double number) override;
 
+  void open_journal();
   void recover_from(const std::exception& error) noexcept;
   /// Tells the supervisor, once, that something went unchecked through a fault of ours. What a signal handler
   /// raised while our Python was running belongs to the program, which gets it at its next instruction.
   void report_internal_error(const std::exception& error) noexcept;
 
+  std::vector<std::string> library_folders_;
   std::mutex mutex_;
   bool has_reported_error_ = false, has_lost_device_ = false;
 };

@@ -100,9 +100,9 @@ def compile_adapter(library: Path) -> None:
     log = library.with_suffix(".log")
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         # PyTorch's headers take most of the time, so they are read once for each of two halves, side by side.
-        # What runs only after an alarm need not be fast, and the loops over values ask for -O3 themselves.
-        halves = {"-O1": sorted(SOURCES.glob("*.cpp")), "-O0": sorted(SOURCES.glob("diagnosis/*.cpp"))}
-        commands = [[*common, "-O1", "-x", "c", "-c", str(SOURCES / "frames.c"), "-o", "frames.o"]]
+        # What is in a subfolder seldom runs, and the loops over values ask for -O3 themselves.
+        halves = {"-O1": sorted(SOURCES.glob("*.cpp")), "-O0": sorted(SOURCES.glob("*/*.cpp"))}
+        commands = [[*common, "-O1", f"-iquote{SOURCES}", "-x", "c", "-c", str(SOURCES / "frames.c"), "-o", "frames.o"]]
         for level, sources in halves.items():
             Path(scratch, f"half{level}.cpp").write_bytes(
                 b"".join(b'#include "%b"\n' % bytes(source.relative_to(SOURCES)) for source in sources)

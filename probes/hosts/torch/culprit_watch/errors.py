@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from . import eager, records
+from . import eager, lifetime, records
 from .wrapping import Function, around, around_once_imported
 
 RESERVE_BYTES = 64 << 20
@@ -80,6 +80,8 @@ def install(host: Any) -> None:
             explain(error)
         elif caught.get(os.getpid()):
             host.explain_if_last(caught[os.getpid()], "caught")
+        if error is None and not lifetime.is_failing():
+            host.leave_job()
         host.finish(error is not None)
 
     atexit.register(lambda: finish(getattr(sys, "last_value", None)))

@@ -79,6 +79,13 @@ def end(status: int | None = None) -> None:
     records.log.flush()
 
 
+def is_failing() -> bool:
+    """Whether the process is on its way out because of an error."""
+    error = sys.exc_info()[1]
+    code = error.code if isinstance(error, SystemExit) else error or exit_codes.get(os.getpid())
+    return bool(code) or failure(None) is not None
+
+
 def failure(exit_code: Any) -> str | None:
     # Test runners and shells set these for exceptions that they caught, whose tracebacks stop short of the top.
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)

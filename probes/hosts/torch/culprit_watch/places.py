@@ -27,6 +27,10 @@ LIBRARIES = folders(
 )
 
 
+def library_folders() -> list[bytes]:
+    return [os.fsencode(folder) for folder in (*FRAMEWORK, *LIBRARIES)]
+
+
 class Place(NamedTuple):
     file: str
     line: int

@@ -77,6 +77,8 @@ void Refusals::note_failed_backward(const std::string& message, const std::vecto
 }
 
 bool Refusals::explain_death(const std::string& message, const Traceback& traceback) {
+  if (host_.last_compiled_site && says(message, "device-side assert"))
+    host_.debugger.emit(CompiledRunFailed{*host_.last_compiled_site});
   if (message.starts_with("Expected more than 1 value per channel")) {  // Raised in Python, before any op.
     raised_at_ = host_.sites.innermost_in(traceback).at_time_of(host_.steps.now());
     raised_at_.op = &op_named("batch_norm");
@@ -88,7 +90,8 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
   const bool is_its = line != nullptr ? std::ranges::count(traceback, std::pair(line->file, line->number)) > 0
                                       : !has_moved_on() && !traceback.empty() &&
                                             host_.sites.innermost_in(traceback).line == nullptr;
-  const CallSite site = is_its ? raised_at_ : host_.sites.innermost_in(traceback).at_time_of(host_.steps.now());
+  const CallSite site =
+      is_its ? raised_at_ : host_.sites.innermost_in(traceback).at_time_of(host_.steps.now());
   if (!traceback.empty() && host_.explain_out_of_memory(message, site)) return true;
   if (!is_its) return false;
   // These come from the machine or from an earlier kernel, whatever op they surface in.

@@ -1,0 +1,43 @@
+// The logs of ranks in a watch folder. Each is a file in its launch's folder that is replaced whole, with a
+// line for what is compared, and a line for the details.
+#pragma once
+
+#include <filesystem>
+
+#include "probes/core/rank_log.h"
+#include "probes/watch/records.h"
+
+namespace culprit::probes::watch {
+
+/// False if it cannot be written.
+bool publish_log(const std::filesystem::path& launch, std::int64_t pid, const RankLog& log,
+                 const RankDetails& details);
+
+/// What a comparison has found. It is kept as a record, since the logs move on.
+struct Compared {
+  std::string key;  ///< The same for one rule in one job, on all nodes.
+  Incident incident;
+
+  Json fields() const { return {{"key", key}, {"incident", incident}}; }
+  bool is_among(Records records) const;
+};
+
+class RankLogs {
+ public:
+  /// Reads those of a launch again, unless they have ended.
+  void read_launch(const std::filesystem::path& launch);
+  /// The same for every launch of a watch folder.
+  void read_folder(const std::filesystem::path& folder);
+
+  bool is_empty() const { return logs_.empty(); }
+  /// What the rules find by comparing them, at most once for each rule and job.
+  std::vector<Compared> compare() const;
+  /// The ranks that these share a group with, and of which there is no log.
+  std::vector<std::int64_t> missing_ranks() const;
+
+ private:
+  std::map<std::filesystem::path, std::size_t> places_;
+  std::vector<RankLog> logs_;
+};
+
+}  // namespace culprit::probes::watch
