@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -46,11 +47,16 @@ class Backend {
 
   /// `from` may be reused as soon as this returns.
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  /// Uploads the bytes that `write` puts at the address that it is given, which saves a copy.
+  virtual void upload_from(void* to, std::size_t /*bytes*/, const std::function<void(std::byte*)>& write) {
+    write(static_cast<std::byte*>(to));
+  }
   /// Waits for the device.
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
 
   /// May return before the kernel has run.
   virtual void launch(const Kernel& kernel) = 0;
+  virtual void wait() {}
 
   /// The size of the `reserve` that an Rnn needs. It reads only the layer's cell, shapes and dtype.
   virtual std::size_t reserve_bytes(const RnnLayer& layer) = 0;

@@ -11,6 +11,7 @@ namespace culprit::kernels {
 struct GpuOptions {
   bool tf32 = false;               ///< Let float32 products and convolutions round their inputs to 10 bits.
   bool wait_after_launch = false;  ///< So that a DeviceFault comes from the launch that caused it.
+  bool graphs = true;              ///< Hold launches back, to join them and to replay them as CUDA graphs.
 };
 
 struct GpuDevice {

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/cublas.h"
 #include "kernels/cuda/cudnn/cudnn.h"
-#include "kernels/cuda/memory.h"
+#include "kernels/cuda/transfers.h"
 #include "kernels/device_fault.h"
 #include "kernels/portable/recurrent.h"
 #include "kernels/portable/view.h"
@@ -11,21 +11,25 @@ namespace culprit::kernels::cuda {
 namespace {
 
 constexpr int kFirstWithBfloat16 = 80;
+constexpr std::size_t kTicketBytes = ColumnGrid::kBusyBlocks * sizeof(unsigned);
 
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const GpuSurvey& found, const GpuOptions& options)
       : info_{"cuda", found.devices.front().name, found.libraries},
         wait_after_launch_(options.wait_after_launch),
+        commands_(stream_, options.graphs && !options.wait_after_launch),
         queue_{.backend = *this,
-               .stream = stream_,
+               .commands = commands_,
                .flags = static_cast<Flags*>(static_cast<void*>(flag_memory_)),
+               .tickets = static_cast<unsigned*>(static_cast<void*>(ticket_memory_)),
                // Not a share of what is free, or a replay might choose another algorithm.
                .workspace_limit = found.devices.front().memory / 8,
                .tf32 = options.tf32,
                .native_bfloat16 = found.devices.front().capability >= kFirstWithBfloat16} {
     forget_offender();
     lower_non_finite_flag();
+    check(cudaMemsetAsync(ticket_memory_, 0, kTicketBytes, stream_));
   }
 
   /// Queued work uses memory that the members own.
@@ -35,14 +39,19 @@ class CudaBackend final : public Backend {
   bool is_host() const override { return false; }
 
   void* allocate(std::size_t bytes) override { return pool_.allocate(bytes); }
-  void release(void* memory, std::size_t /*bytes*/) noexcept override { pool_.release(memory); }
+  void release(void* memory, std::size_t bytes) noexcept override { pool_.release(memory, bytes); }
 
-  void upload(void* to, const void* from, std::size_t bytes) override { uploader_.upload(to, from, bytes); }
+  void upload(void* to, const void* from, std::size_t bytes) override { transfers_.upload(to, from, bytes); }
+  void upload_from(void* to, std::size_t bytes, const std::function<void(std::byte*)>& write) override {
+    transfers_.upload_from(to, bytes, write);
+  }
 
   void download(void* to, const void* from, std::size_t bytes) override {
-    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_));
-    wait();
+    send_flags();  // A step reads its loss and then the flags, and so waits only once.
+    transfers_.download(to, from, bytes);
   }
+
+  void wait() override { commands_.wait(); }
 
   void launch(const Kernel& kernel) override {
     if (const auto* range = std::get_if<CheckRange>(&kernel)) {
@@ -53,6 +62,7 @@ class CudaBackend final : public Backend {
     if (!std::visit([&](const auto& alternative) { return run_in_library(alternative); }, kernel)) {
       launch_own(queue_, kernel);
     }
+    flags_are_sent_ = false;
     if (wait_after_launch_) wait();
   }
 
@@ -62,7 +72,7 @@ class CudaBackend final : public Backend {
 
   std::optional<RangeViolation> take_range_violation() override {
     const Array checked = std::exchange(checked_, {});
-    const unsigned long long offender = read(&queue_.flags->first_offender);
+    const unsigned long long offender = flags().first_offender;
     if (offender == Flags::kNoOffender) return std::nullopt;
 
     forget_offender();
@@ -80,7 +90,7 @@ class CudaBackend final : public Backend {
   }
 
   bool take_non_finite_flag() override {
-    if (read(&queue_.flags->non_finite) == 0) return false;
+    if (flags().non_finite == 0) return false;
     lower_non_finite_flag();
     return true;
   }
@@ -95,18 +105,25 @@ class CudaBackend final : public Backend {
     return false;
   }
 
-  void wait() { check(cudaStreamSynchronize(stream_)); }
+  /// The caller waits.
+  void send_flags() {
+    if (!flags_are_sent_) copy_bytes(queue_, flags_on_host_, queue_.flags, sizeof(Flags));
+    flags_are_sent_ = true;
+  }
 
-  template <class T>
-  T read(const T* on_device) {
-    T value{};
-    download(&value, on_device, sizeof value);
-    return value;
+  Flags flags() {
+    if (!flags_are_sent_) {
+      send_flags();
+      wait();
+    }
+    return *static_cast<const Flags*>(static_cast<void*>(flags_on_host_));
   }
 
   template <class T>
   void set_bytes(T* on_device, int byte) {
+    commands_.flush();
     check(cudaMemsetAsync(on_device, byte, sizeof(T), stream_));
+    flags_are_sent_ = false;
   }
   void forget_offender() { set_bytes(&queue_.flags->first_offender, 0xff); }
   void lower_non_finite_flag() { set_bytes(&queue_.flags->non_finite, 0); }
@@ -114,10 +131,14 @@ class CudaBackend final : public Backend {
   BackendInfo info_;
   bool wait_after_launch_;
   Stream stream_{cudaStreamCreateWithFlags, cudaStreamNonBlocking};
-  Pool pool_{stream_};
-  Uploader uploader_{stream_};
+  CommandStream commands_;
+  Pool pool_{commands_};
   DeviceMemory flag_memory_{cudaMalloc, sizeof(Flags)};
+  DeviceMemory ticket_memory_{cudaMalloc, kTicketBytes};
+  PinnedMemory flags_on_host_{cudaMallocHost, sizeof(Flags)};
+  bool flags_are_sent_ = false;
   Queue queue_;
+  Transfers transfers_{queue_};
   Cublas cublas_{queue_};
   Cudnn cudnn_{queue_};
   Array checked_;  ///< The operand of a CheckRange whose result has not been taken.

@@ -1,8 +1,10 @@
 #pragma once
 
-#include <array>
+#include <unordered_map>
+#include <vector>
 
 #include "kernels/cuda/check.h"
+#include "kernels/cuda/command_stream.h"
 
 namespace culprit::kernels::cuda {
 
@@ -11,45 +13,34 @@ using DeviceMemory = Owned<void*, cudaFree>;
 using PinnedMemory = Owned<void*, cudaFreeHost>;
 
 /// Device memory in the order of one stream: a block may be released while kernels that use it are queued.
+/// Released blocks are kept by size, and the lowest goes out first. So steps that are alike soon get the same
+/// addresses, as a graph needs.
 class Pool {
  public:
-  explicit Pool(cudaStream_t stream);
+  explicit Pool(CommandStream& commands);
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() { free_idle_blocks(); }
 
   /// Throws OutOfDeviceMemory.
   void* allocate(std::size_t bytes);
-  void release(void* memory) noexcept;
+  void release(void* memory, std::size_t bytes) noexcept;
 
  private:
-  cudaStream_t stream_;
-  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
-};
-
-/// Copies from the host while the device computes. Queued kernels may still be reading the destination, so
-/// the bytes cross the bus into a landing place on a stream of their own, and move on from there in order.
-class Uploader {
- public:
-  explicit Uploader(cudaStream_t compute) : compute_(compute) {}
-
-  /// Waits only if every slot is still in use.
-  void upload(void* to, const void* from, std::size_t bytes);
-
- private:
-  static constexpr std::size_t kSlotBytes = 2 << 20;
-  static constexpr std::size_t kSlots = 16;
-
-  struct Slot {
-    using Event = Owned<cudaEvent_t, cudaEventDestroy>;
-
-    PinnedMemory pinned{cudaMallocHost, kSlotBytes};
-    DeviceMemory landing{cudaMalloc, kSlotBytes};
-    Event landed{cudaEventCreateWithFlags, cudaEventDisableTiming};
-    Event moved_on{cudaEventCreateWithFlags, cudaEventDisableTiming};
+  struct Blocks {
+    std::vector<void*> idle;  ///< A heap, with room for all.
+    std::size_t count = 0;
   };
 
-  cudaStream_t compute_;
-  Stream transfer_{cudaStreamCreateWithFlags, cudaStreamNonBlocking};
-  std::array<Slot, kSlots> slots_;
-  std::size_t used_ = 0;
+  /// Null if the device is full.
+  void* allocate_anew(std::size_t bytes);
+  void trim();
+  void free_idle_blocks() noexcept;
+
+  CommandStream& commands_;
+  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  std::unordered_map<std::size_t, Blocks> by_size_;
+  std::size_t held_bytes_ = 0, used_bytes_ = 0, most_used_bytes_ = 0;
 };
 
 }  // namespace culprit::kernels::cuda

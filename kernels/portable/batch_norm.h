@@ -1,46 +1,26 @@
 // The input is staged channels-last, as a matrix with a column for each channel.
 #pragma once
 
-#include "kernels/portable/folds.h"
+#include "kernels/portable/columns.h"
 
 namespace culprit::kernels::portable {
 
-/// A Staging that also knows the matrix's shape.
-struct ChannelStaging : Staging {
-  template <class Device>
-  ChannelStaging(Device& device, const Array& in)
-      : Staging(device.backend()),
-        channels(in.shape[1]),
-        rows(in.numel() / greatest<Index>(channels, 1)),
-        columns(device, 1, rows, channels) {}
-
-  template <class T>
-  Array vector(const T* values) const {
-    return array_of(values, {channels});
-  }
-  template <class T>
-  const T* tiled(const T* values) {
-    return columns.tiled<T>(*this, vector(values));
-  }
-
-  Index channels, rows;
-  Columns columns;
-};
-
 /// (x - mean) times another array.
-template <class T>
+template <class Stored>
 struct CenteredProduct {
-  const T *in, *mean, *other;
-  CULPRIT_BODY T operator()(Cell cell) const {
-    return (in[cell.element] - mean[cell.column]) * other[cell.element];
+  const Stored *in, *other;
+  const Widened<Stored>* mean;
+  CULPRIT_BODY Widened<Stored> operator()(Cell cell) const {
+    return (widen(in[cell.element]) - mean[cell.column]) * widen(other[cell.element]);
   }
 };
 
-template <class T>
+template <class Stored>
 struct CenteredSquare {
-  const T *in, *mean;
-  CULPRIT_BODY T operator()(Cell cell) const {
-    const T centered = in[cell.element] - mean[cell.column];
+  const Stored* in;
+  const Widened<Stored>* mean;
+  CULPRIT_BODY Widened<Stored> operator()(Cell cell) const {
+    const auto centered = widen(in[cell.element]) - mean[cell.column];
     return centered * centered;
   }
 };
@@ -66,44 +46,47 @@ struct ChannelStatistics {
   }
 };
 
-template <class T>
-struct BatchNormBody {
-  Columns columns;
-  T* out;
-  const T *in, *mean, *scale, *bias;
-
-  template <class Team>
-  CULPRIT_BODY void operator()(Index task, Team& team) const {
-    columns.each(task, team, [&](Cell cell) {
-      out[cell.element] = (in[cell.element] - mean[cell.column]) * scale[cell.column] + bias[cell.column];
-    });
+template <class Stored>
+struct BatchNormTerm {
+  const Stored* in;
+  const Widened<Stored>*mean, *scale, *bias;
+  CULPRIT_BODY Widened<Stored> operator()(Cell cell) const {
+    return (widen(in[cell.element]) - mean[cell.column]) * scale[cell.column] + bias[cell.column];
   }
 };
 
 template <class Device>
 void run(Device& device, const BatchNorm& kernel) {
-  if (kernel.in.shape[1] == 0) return;
-  with_float_type(kernel.in.dtype, [&]<class T>(T) {
-    ChannelStaging staging(device, kernel.in);
-    const Columns& columns = staging.columns;
-    const Index channels = staging.channels, rows = staging.rows;
-    const T* in = staging.read<T>(with_last(kernel.in, 1));
+  const Index channels = kernel.in.shape[1];
+  if (channels == 0) return;
+  const Index rows = kernel.in.numel() / channels;
+  with_packets<Device>(kernel.in.dtype, channels, [&]<class Stored>(Stored) {
+    using T = typename Unpacked<Stored>::Number;
+    ColumnWork<Stored, Device> work(device, rows, channels);
+    Staging& staging = work;
+    const Stored* in = staging.read<Stored>(with_last(kernel.in, 1));
     T *mean = staging.write<T>(kernel.mean), *inverse_std = staging.write<T>(kernel.inverse_std);
     T* scale = staging.scratch<T>(channels);
-    const bool training = kernel.training && rows > 0;
-    if (training) {
-      fold_columns<T, Plus>(device, staging.vector(mean), columns, Elements<T>{in}, rows);
-      fold_columns<T, Plus>(device, staging.vector(inverse_std), columns,
-                            CenteredSquare<T>{in, staging.tiled(mean)}, rows);
+    const ChannelStatistics<T> statistics{mean,
+                                          inverse_std,
+                                          scale,
+                                          kernel.weight,
+                                          kernel.running_mean,
+                                          kernel.running_var,
+                                          static_cast<T>(kernel.momentum),
+                                          static_cast<T>(kernel.eps),
+                                          static_cast<T>(rows / (rows - 1.)),
+                                          kernel.training && rows > 0};
+    if (statistics.training) {
+      work.sum(array_of(mean, {channels}), Elements<Stored>{in}, rows);
+      work.sum(array_of(inverse_std, {channels}), CenteredSquare<Stored>{in, work.by_column(mean)}, rows,
+               statistics);
+    } else {
+      device.for_each(channels, 32, statistics);
     }
-    device.for_each(
-        channels, 32,
-        ChannelStatistics<T>{mean, inverse_std, scale, kernel.weight, kernel.running_mean, kernel.running_var,
-                             static_cast<T>(kernel.momentum), static_cast<T>(kernel.eps),
-                             static_cast<T>(rows / (rows - 1.)), training});
-    columns.launch(device, BatchNormBody<T>{columns, staging.write<T>(with_last(kernel.out, 1)), in,
-                                            staging.tiled(mean), staging.tiled(scale),
-                                            staging.tiled(staging.read_or<T>(kernel.bias, channels, 0))});
+    work.map(with_last(kernel.out, 1),
+             BatchNormTerm<Stored>{in, work.by_column(mean), work.by_column(scale),
+                                   work.by_column(staging.read_or<T>(kernel.bias, channels, 0))});
     staging.finish();
   });
 }
@@ -126,45 +109,39 @@ struct ChannelGradients {
   }
 };
 
-template <class T>
-struct BatchNormBackwardBody {
-  Columns columns;
-  T* grad_in;
-  const T *grad_out, *in, *mean, *offset, *slope, *scale;
-
-  template <class Team>
-  CULPRIT_BODY void operator()(Index task, Team& team) const {
-    columns.each(task, team, [&](Cell cell) {
-      const Index i = cell.element, c = cell.column;
-      grad_in[i] = (grad_out[i] - offset[c] - (in[i] - mean[c]) * slope[c]) * scale[c];
-    });
+template <class Stored>
+struct BatchNormBackwardTerm {
+  const Stored *grad_out, *in;
+  const Widened<Stored>*mean, *offset, *slope, *scale;
+  CULPRIT_BODY Widened<Stored> operator()(Cell cell) const {
+    const Index i = cell.element, c = cell.column;
+    return (widen(grad_out[i]) - offset[c] - (widen(in[i]) - mean[c]) * slope[c]) * scale[c];
   }
 };
 
 template <class Device>
 void run(Device& device, const BatchNormBackward& kernel) {
-  if (kernel.in.shape[1] == 0) return;
-  with_float_type(kernel.in.dtype, [&]<class T>(T) {
-    ChannelStaging staging(device, kernel.in);
-    const Columns& columns = staging.columns;
-    const Index channels = staging.channels, rows = staging.rows;
-    const Array grad_out = staging.input(with_last(kernel.grad_out, 1), kDType<T>);
-    const T *g = static_cast<const T*>(grad_out.data), *in = staging.read<T>(with_last(kernel.in, 1));
-    const T* mean = columns.tiled<T>(staging, kernel.mean);
+  const Index channels = kernel.in.shape[1];
+  if (channels == 0) return;
+  const Index rows = kernel.in.numel() / channels;
+  with_packets<Device>(kernel.in.dtype, channels, [&]<class Stored>(Stored) {
+    using T = typename Unpacked<Stored>::Number;
+    ColumnWork<Stored, Device> work(device, rows, channels);
+    Staging& staging = work;
+    const Array grad_out = staging.input(with_last(kernel.grad_out, 1), kDType<Stored>);
+    const Stored *g = staging.read<Stored>(grad_out), *in = staging.read<Stored>(with_last(kernel.in, 1));
+    const auto* mean = work.by_column(kernel.mean);
     T *offset = staging.scratch<T>(3 * channels), *slope = offset + channels, *scale = slope + channels;
-    fold_columns<T, Plus>(device, staging.vector(offset), columns, Elements<T>{g});
-    fold_columns<T, Plus>(device, staging.vector(slope), columns, CenteredProduct<T>{in, mean, g});
-    device.for_each(
-        channels, 32,
-        ChannelGradients<T>{offset, slope, scale, kernel.grad_weight, kernel.grad_bias, kernel.weight,
-                            staging.read<T>(kernel.inverse_std), static_cast<T>(rows)});
+    work.sum(array_of(offset, {channels}), Elements<Stored>{g});
+    work.sum(array_of(slope, {channels}), CenteredProduct<Stored>{in, g, mean}, 1,
+             ChannelGradients<T>{offset, slope, scale, kernel.grad_weight, kernel.grad_bias, kernel.weight,
+                                 staging.read<T>(kernel.inverse_std), static_cast<T>(rows)});
     if (!kernel.grad_in) return;
     const Array grad_in = with_last(kernel.grad_in, 1);
     if (!kernel.training)
-      return device.backend().launch(Map{MapOp::Mul, grad_in, grad_out, staging.vector(scale)});
-    columns.launch(
-        device, BatchNormBackwardBody<T>{columns, staging.write<T>(grad_in), g, in, mean,
-                                         staging.tiled(offset), staging.tiled(slope), staging.tiled(scale)});
+      return device.backend().launch(Map{MapOp::Mul, grad_in, grad_out, array_of(scale, {channels})});
+    work.map(grad_in, BatchNormBackwardTerm<Stored>{g, in, mean, work.by_column(offset),
+                                                    work.by_column(slope), work.by_column(scale)});
     staging.finish();
   });
 }

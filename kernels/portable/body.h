@@ -6,6 +6,10 @@
 //   for_each(count, cost, body)      calls body(i); `cost` is the rough number of operations in one call
 //   for_each_row(rows, width, body)  calls body(row, team); a row's loops cover about `width` elements
 //   kManyThreads                     true on a GPU, and may be left out elsewhere
+//   for_each_in_batch(count, body, footprint)  on a GPU: as for_each, but it may share a launch with its
+//                                    neighbours in the queue, if their footprints allow
+//   sum_columns(rows, width, term, finish)  on a GPU: sums the packets term(cell) down each column, in an
+//                                    order that repeats, and calls finish(i, sum) for each lane of the row
 //
 // A team shares the loops within a row: vector lanes on a CPU, threads on a GPU. It offers what Solo does.
 #pragma once
@@ -21,6 +25,13 @@
 #define CULPRIT_BODY
 #endif
 
+// For a loop over an array that must stay in a GPU's registers.
+#ifdef __CUDA_ARCH__
+#define CULPRIT_UNROLL _Pragma("unroll")
+#else
+#define CULPRIT_UNROLL
+#endif
+
 namespace culprit::kernels::portable {
 
 using Index = std::int64_t;
@@ -29,6 +40,20 @@ template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 template <class T>
 inline constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
+
+/// What a body writes, and what it reads that another of its kind might write.
+struct Footprint {
+  struct Range {
+    const void *begin = nullptr, *end = nullptr;
+    bool overlaps(Range other) const { return begin < other.end && other.begin < end; }
+  };
+
+  bool collides_with(const Footprint& other) const {
+    return written.overlaps(other.written) || written.overlaps(other.read) || read.overlaps(other.written);
+  }
+
+  Range written, read;
+};
 
 /// The team of one member.
 struct Solo {
@@ -60,21 +85,32 @@ CULPRIT_BODY auto sum(Team&& team, Index n, F f) {
 template <class Team>
 concept OneThread = Team::kOneThread;
 
-/// As each(), for an f that may run twice for the same i. One thread then ends a short loop with a vector
-/// that overlaps the one before, in place of single elements.
-template <class Team, class F>
-CULPRIT_BODY void each_or_twice(Team& team, Index n, F f) {
+/// out[i] = f(i) for each i below n, where f reads no other element of `out`. A team that gains by computing
+/// several before it stores any has its own way.
+template <class Team, class T, class F>
+CULPRIT_BODY void transform(Team& team, Index n, T* out, F f) {
+  if constexpr (requires { team.transform(n, out, f); }) {
+    team.transform(n, out, f);
+  } else {
+    team.each(n, [&](Index i) { out[i] = f(i); });
+  }
+}
+
+/// As transform(), for an f that may run twice for the same i. One thread then ends a short loop with a
+/// vector that overlaps the one before, in place of single elements.
+template <class Team, class T, class F>
+CULPRIT_BODY void transform_or_twice(Team& team, Index n, T* out, F f) {
   constexpr Index kVector = 8;
   if constexpr (OneThread<Team>) {
     if (n >= kVector && n < 8 * kVector) {
       for (Index next = 0; next < n; next += kVector) {
         const Index first = next < n - kVector ? next : n - kVector;
-        team.each(kVector, [&](Index i) { f(first + i); });
+        team.each(kVector, [&](Index i) { out[first + i] = f(first + i); });
       }
       return;
     }
   }
-  team.each(n, f);
+  transform(team, n, out, f);
 }
 
 /// Asks a CPU for `count` elements that will be used in an order that it could not foresee.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/portable/math.h"
-#include "kernels/portable/view.h"
+#include "kernels/portable/packet.h"
 #include "kernels/table/checks.h"
 
 namespace culprit::kernels::portable {
@@ -25,10 +25,27 @@ struct ScanBody {
   }
 };
 
+struct ScanPackets {
+  PacketView in;
+  IsFaulty<float> is_faulty;
+  int* flag;
+  CULPRIT_BODY void operator()(Index i) const {
+    bool found = false;
+    const Floats values = in.get(i);
+    for (const float value : values.lanes) found |= is_faulty(value);
+    if (found) *flag = 1;
+  }
+};
+
 template <class Device>
 void run(Device& device, const ScanNonFinite& kernel) {
   if (!is_floating(kernel.in.dtype)) return;
   const Array in = permuted(kernel.in, memory_order(kernel.in));
+  if constexpr (ManyThreads<Device>) {
+    const ScanPackets body{in, {kernel.infinities}, device.non_finite_flag()};
+    if (is_computed_in_float(in.dtype) && body.in.divides())
+      return device.for_each_in_batch(in.numel() / kPacket, body, {});
+  }
   with_float_type(in.dtype, [&]<class T>(T) {
     device.for_each(in.numel(), 8, ScanBody<T>{in, {kernel.infinities}, device.non_finite_flag()});
   });

@@ -87,8 +87,8 @@ struct CrossEntropyBackwardBody {
     };
     const T* x = in.scores + row * n;
     T* dx = grad_scores + row * n;
-    if (!logits) return each_or_twice(team, n, [&](Index c) { dx[c] = -share(c); });
-    each_or_twice(team, n, [&](Index c) { dx[c] = math::flushed_exp(x[c]) * total - share(c); });
+    if (!logits) return transform_or_twice(team, n, dx, [&](Index c) { return -share(c); });
+    transform_or_twice(team, n, dx, [&](Index c) { return math::flushed_exp(x[c]) * total - share(c); });
   }
 };
 

@@ -1,16 +1,24 @@
 // Elements in memory, and the three types that bodies compute in: float, double and int64.
 #pragma once
 
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
 #include "kernels/dtype.h"
 #include "kernels/portable/body.h"
 
 namespace culprit::kernels::portable {
 
-// The half types convert without branches, so that loops over them vectorise.
+// The half types convert without branches, so that loops over them vectorise. A GPU has instructions.
 struct Float16 {
   std::uint16_t bits;
 
   CULPRIT_BODY static Float16 nearest(float value) {
+#ifdef __CUDA_ARCH__
+    return {__half_as_ushort(__float2half_rn(value))};
+#else
     const auto all = bits_as<std::uint32_t>(value);
     const std::uint32_t magnitude = all & 0x7fffffffU;
     // Adding 0.5 leaves a subnormal's digits, rounded, at the bottom of the float.
@@ -18,12 +26,17 @@ struct Float16 {
     const std::uint32_t normal = (magnitude - 0x38000000U + 0xfffU + (magnitude >> 13 & 1)) >> 13;
     const std::uint32_t finite = magnitude < 0x38800000U ? subnormal : least(normal, 0x7c00U);
     return {static_cast<std::uint16_t>((magnitude > 0x7f800000U ? 0x7e00U : finite) | (all >> 16 & 0x8000U))};
+#endif
   }
   CULPRIT_BODY float widened() const {
+#ifdef __CUDA_ARCH__
+    return __half2float(__ushort_as_half(bits));
+#else
     const std::uint32_t shifted = (bits & 0x7fffU) << 13;
     const auto subnormal = bits_as<std::uint32_t>(bits_as<float>(shifted + 0x38800000U) - 0x1p-14F);
     const std::uint32_t normal = shifted + (shifted >= 0x0f800000U ? 0x70000000U : 0x38000000U);
     return bits_as<float>((shifted < 0x00800000U ? subnormal : normal) | (bits & 0x8000U) << 16);
+#endif
   }
 };
 
@@ -31,8 +44,12 @@ struct BFloat16 {
   std::uint16_t bits;
 
   CULPRIT_BODY static BFloat16 nearest(float value) {
+#ifdef __CUDA_ARCH__
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+#else
     const auto all = bits_as<std::uint32_t>(value);
     return {static_cast<std::uint16_t>(value != value ? 0x7fc0U : (all + 0x7fffU + (all >> 16 & 1)) >> 16)};
+#endif
   }
   CULPRIT_BODY float widened() const { return bits_as<float>(std::uint32_t{bits} << 16); }
 };
@@ -98,8 +115,12 @@ CULPRIT_BODY void store(void* data, DType dtype, Index offset, T value) {
 template <class T>
 inline constexpr DType kDType = std::is_same_v<T, float>          ? DType::Float32
                                 : std::is_same_v<T, double>       ? DType::Float64
+                                : std::is_same_v<T, Float16>      ? DType::Float16
+                                : std::is_same_v<T, BFloat16>     ? DType::BFloat16
                                 : std::is_same_v<T, std::int32_t> ? DType::Int32
                                                                   : DType::Int64;
+
+constexpr bool is_computed_in_float(DType dtype) { return is_floating(dtype) && dtype != DType::Float64; }
 
 /// Calls `visit` with a value of the floating type that `dtype` is computed in.
 template <class Visit>

@@ -3,9 +3,8 @@
 #pragma once
 
 #include "kernels/portable/formulas.h"
-#include "kernels/portable/spread.h"
+#include "kernels/portable/packet.h"
 #include "kernels/portable/staging.h"
-#include "kernels/portable/view.h"
 
 namespace culprit::kernels::portable {
 
@@ -100,6 +99,20 @@ struct FoldRuns {
   }
 };
 
+/// Both stages in one launch where a run is a single piece, since a GPU pays for each launch.
+template <class T, class Op, class Term>
+struct FoldAndFinishRuns {
+  FoldRuns<T, Op, Term> fold;
+  FinishFold<T, Op> finish;
+
+  template <class Team>
+  CULPRIT_BODY void operator()(Index task, Team& team) const {
+    fold(task, team);
+    Solo leader;
+    if (fold.pieces == 1 && team.leads()) finish(task, leader);
+  }
+};
+
 /// out[r] = the fold of term over the r-th run of `length` elements, over `divisor`.
 template <class T, class Op, class Device, class Term>
 void fold_runs(Device& device, const Array& out, Index length, Term term, double divisor) {
@@ -107,9 +120,16 @@ void fold_runs(Device& device, const Array& out, Index length, Term term, double
   const Index runs = out.numel(), piece_length = greatest<Index>(4096, length / 4096);
   const Index pieces = greatest<Index>(1, ceil_div(length, piece_length));
   T* partials = staging.scratch<T>(runs * pieces);
-  device.for_each_row(runs * pieces, least(length, piece_length),
-                      FoldRuns<T, Op, Term>{partials, term, length, pieces, piece_length});
-  FinishFold<T, Op>{out, partials, pieces, 1, divisor}.launch(device, runs);
+  const FoldRuns<T, Op, Term> fold{partials, term, length, pieces, piece_length};
+  const FinishFold<T, Op> finish{out, partials, pieces, 1, divisor};
+  if constexpr (ManyThreads<Device>) {
+    device.for_each_row(runs * pieces, least(length, piece_length),
+                        FoldAndFinishRuns<T, Op, Term>{fold, finish});
+    if (pieces == 1) return;
+  } else {
+    device.for_each_row(runs * pieces, least(length, piece_length), fold);
+  }
+  finish.launch(device, runs);
 }
 
 /// Splits row-major matrices into tasks that a team walks line by line, each member keeping to its columns.
@@ -194,10 +214,10 @@ void fold_columns(Device& device, const Array& out, const Columns& columns, Term
   FinishFold<T, Op>{out, partials, count, columns.width, divisor}.launch(device, out.numel());
 }
 
-template <class T>
+template <class Stored>
 struct Elements {
-  const T* values;
-  CULPRIT_BODY T operator()(Cell cell) const { return values[cell.element]; }
+  const Stored* values;
+  CULPRIT_BODY Widened<Stored> operator()(Cell cell) const { return widen(values[cell.element]); }
 };
 
 }  // namespace culprit::kernels::portable

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/portable/folds.h"
+#include "kernels/portable/columns.h"
 
 namespace culprit::kernels::portable {
 
@@ -19,7 +19,7 @@ struct LayerNormBody {
     const T mean = centered ? sum(team, n, [&](Index i) { return x[i]; }) / n : 0;
     const T variance = sum(team, n, [&](Index i) { return (x[i] - mean) * (x[i] - mean); }) / n;
     const T inverse_std = 1 / std::sqrt(variance + eps);
-    team.each(n, [&](Index i) { y[i] = (x[i] - mean) * inverse_std * weight[i] + bias[i]; });
+    transform(team, n, y, [&](Index i) { return (x[i] - mean) * inverse_std * weight[i] + bias[i]; });
     if (!team.leads()) return;
     means[row] = mean;
     inverse_stds[row] = inverse_std;
@@ -42,11 +42,13 @@ void run(Device& device, const LayerNorm& kernel) {
 }
 
 /// The incoming gradient times the normalised input: a term of the weight's gradient.
-template <class T>
+template <class Stored>
 struct NormalizedProduct {
-  const T *grad_out, *in, *means, *inverse_stds;
-  CULPRIT_BODY T operator()(Cell cell) const {
-    return grad_out[cell.element] * (in[cell.element] - means[cell.line]) * inverse_stds[cell.line];
+  const Stored *grad_out, *in;
+  const typename Unpacked<Stored>::Number *means, *inverse_stds;
+  CULPRIT_BODY Widened<Stored> operator()(Cell cell) const {
+    return widen(grad_out[cell.element]) * (widen(in[cell.element]) - means[cell.line]) *
+           inverse_stds[cell.line];
   }
 };
 
@@ -67,22 +69,26 @@ struct LayerNormBackwardBody {
     const auto normalized = [&](Index i) { return (x[i] - mean) * inverse_std; };
     const T offset = centered ? sum(team, n, incoming) / n : 0;
     const T slope = sum(team, n, [&](Index i) { return incoming(i) * normalized(i); }) / n;
-    team.each(n, [&](Index i) { dx[i] = (incoming(i) - offset - normalized(i) * slope) * inverse_std; });
+    transform(team, n, dx,
+              [&](Index i) { return (incoming(i) - offset - normalized(i) * slope) * inverse_std; });
   }
 };
 
 template <class Device>
 void run(Device& device, const LayerNormBackward& kernel) {
   const Index rows = kernel.in.shape[0], n = kernel.in.shape[1];
-  with_float_type(kernel.in.dtype, [&]<class T>(T) {
-    Staging staging(device.backend());
-    const NormalizedProduct<T> saved{staging.read<T>(kernel.grad_out), staging.read<T>(kernel.in),
-                                     staging.read<T>(kernel.mean), staging.read<T>(kernel.inverse_std)};
-    const Columns columns(device, 1, rows, n, /*join_rows=*/false);
-    if (kernel.grad_weight) fold_columns<T, Plus>(device, kernel.grad_weight, columns, saved);
-    if (kernel.grad_bias)
-      fold_columns<T, Plus>(device, kernel.grad_bias, columns, Elements<T>{saved.grad_out});
+  with_packets<Device>(std::max(kernel.in.dtype, DType::Float32), n, [&]<class Stored>(Stored) {
+    using T = typename Unpacked<Stored>::Number;
+    using Value = Widened<Stored>;
+    ColumnWork<Value, Device> work(device, rows, n, /*join_rows=*/false);
+    Staging& staging = work;
+    const NormalizedProduct<Value> term{staging.read<Value>(kernel.grad_out), staging.read<Value>(kernel.in),
+                                        staging.read<T>(kernel.mean), staging.read<T>(kernel.inverse_std)};
+    if (kernel.grad_weight) work.sum(kernel.grad_weight, term);
+    if (kernel.grad_bias) work.sum(kernel.grad_bias, Elements<Value>{term.grad_out});
     if (!kernel.grad_in) return;
+    const NormalizedProduct<T> saved{reinterpret_cast<const T*>(term.grad_out),
+                                     reinterpret_cast<const T*>(term.in), term.means, term.inverse_stds};
     device.for_each_row(
         rows, 3 * n,
         LayerNormBackwardBody<T>{saved, staging.write<T>(kernel.grad_in),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/portable/math.h"
+#include "kernels/portable/spread.h"
 #include "kernels/portable/staging.h"
 
 namespace culprit::kernels::portable {
@@ -27,7 +28,8 @@ struct Flush {
   T limit;
 };
 
-/// Runs `rule(i, parameter, gradient, round)`, which returns the new parameter, on one piece of the arrays.
+/// Runs `rule(i, parameter, gradient, round)`, which returns the new parameter, on one piece of the arrays,
+/// or on a GPU on one element.
 template <class T, class Round, class Rule>
 struct DescentBody {
   static constexpr Index kPiece = 2048;
@@ -38,18 +40,23 @@ struct DescentBody {
   T sign, weight_decay;
   int* flag;
 
+  /// Every rule turns a gradient that is not finite into such a parameter.
+  CULPRIT_BODY T update(Index i) const {
+    const Round round;
+    const T parameter = parameters[i], gradient = sign * gradients[i];
+    const T decayed = round(gradient + weight_decay * (weight_decay == 0 ? 0 : parameter));
+    return parameters[i] = round(rule(i, parameter, decayed, round));
+  }
+
+  CULPRIT_BODY void operator()(Index i) const {
+    if (!math::is_finite(update(i)) && flag) *flag = 1;
+  }
+
   template <class Team>
   CULPRIT_BODY void operator()(Index piece, Team& team) const {
     const Index first = piece * kPiece, n = least(kPiece, count - first);
-    const Round round;
-    team.each(n, [&](Index offset) {
-      const Index i = first + offset;
-      const T parameter = parameters[i], gradient = sign * gradients[i];
-      const T decayed = round(gradient + weight_decay * (weight_decay == 0 ? 0 : parameter));
-      parameters[i] = round(rule(i, parameter, decayed, round));
-    });
+    team.each(n, [&](Index offset) { update(first + offset); });
     if (!flag) return;
-    // Every rule turns a gradient that is not finite into such a parameter.
     const int faults =
         sum(team, n, [&](Index offset) { return int{!math::is_finite(parameters[first + offset])}; });
     if (faults != 0) *flag = 1;
@@ -72,11 +79,21 @@ class Descender {
   void apply(Rule rule) {
     using Body = DescentBody<T, Round, Rule>;
     const Index count = descent_.parameter.numel();
-    device_.for_each_row(
-        ceil_div(count, Body::kPiece), 4 * Body::kPiece,
-        Body{rule, state(descent_.parameter), staging_.read<T>(permuted(descent_.gradient, order_)), count,
-             T(descent_.maximize ? -1 : 1), static_cast<T>(descent_.weight_decay),
-             descent_.watch ? device_.non_finite_flag() : nullptr});
+    const Body body{rule,
+                    state(descent_.parameter),
+                    staging_.read<T>(permuted(descent_.gradient, order_)),
+                    count,
+                    T(descent_.maximize ? -1 : 1),
+                    static_cast<T>(descent_.weight_decay),
+                    descent_.watch ? device_.non_finite_flag() : nullptr};
+    if constexpr (ManyThreads<Device>) {
+      // Each parameter has a state of its own.
+      device_.for_each_in_batch(
+          count, body,
+          {{body.parameters, body.parameters + count}, {body.gradients, body.gradients + count}});
+    } else {
+      device_.for_each_row(ceil_div(count, Body::kPiece), 4 * Body::kPiece, body);
+    }
     staging_.finish();
   }
 

@@ -1,8 +1,9 @@
 // Images are staged channels-last, and a team shares the channels. A forward task is a line of the output.
-// A backward task that writes through its windows is a whole sample, since they may overlap.
+// A backward task that writes through its windows is a whole sample, since they may overlap. On a GPU, max
+// pooling instead gives a thread one packet of one pixel.
 #pragma once
 
-#include "kernels/portable/spread.h"
+#include "kernels/portable/packet.h"
 #include "kernels/portable/staging.h"
 #include "kernels/portable/windows.h"
 
@@ -27,6 +28,14 @@ struct PoolShape {
   Windows windows;
   Index batch, channels;
 };
+
+/// Lets a later element of a window take the lead.
+template <class T>
+CULPRIT_BODY void challenge(T& best, std::int32_t& best_place, T value, std::int32_t place) {
+  const bool wins = (value > best) | (value != value);
+  best_place = wins ? place : best_place;
+  best = wins ? value : best;
+}
 
 /// Takes a window two by two, so that the commonest one is a single loop. A tap too many repeats the last.
 template <class T>
@@ -58,13 +67,6 @@ struct MaxPoolBody {
     }
   }
 
-  /// Lets a later element of the window take the lead.
-  CULPRIT_BODY static void challenge(T& best, std::int32_t& best_place, T value, std::int32_t place) {
-    const bool wins = (value > best) | (value != value);
-    best_place = wins ? place : best_place;
-    best = wins ? value : best;
-  }
-
   template <class Team>
   CULPRIT_BODY void compare(Index offset, const T* image, Index upper, Index lower, Index left, Index right,
                             bool starts, Team& team) const {
@@ -91,22 +93,75 @@ struct MaxPoolBody {
   }
 };
 
+/// The packets of a pixel's channels, and of their winners' places. A lone element counts as one.
+template <class Stored>
+struct PoolPackets {
+  static constexpr int kCount = Unpacked<Stored>::kCount;
+  using Values = Packet<typename Unpacked<Stored>::Element, kCount>;
+  using Places = Packet<std::int32_t, kCount>;
+};
+
+template <class Values, class Places>
+struct MaxPoolPacket {
+  Windows windows;
+  Index width;
+  Values* out;
+  Places* indices;
+  const Values* in;
+
+  CULPRIT_BODY void operator()(Index i) const {
+    const Index pixel = i / width, line = pixel / windows.x.out, plane = line / windows.y.out;
+    const Taps depth = windows.z.inside(plane % windows.z.out),
+               height = windows.y.inside(line % windows.y.out),
+               across = windows.x.inside(pixel % windows.x.out);
+    const Values* image = in + plane / windows.z.out * windows.in_pixels() * width + i % width;
+    const Index first = (depth.first * windows.y.in + height.first) * windows.x.in + across.first;
+    auto best = widen(image[first * width]);
+    auto places = Places::of([&](int) { return first; });
+    for (Index d = depth.first; d <= depth.last; d += windows.z.dilation) {
+      for (Index h = height.first; h <= height.last; h += windows.y.dilation) {
+        for (Index w = across.first; w <= across.last; w += windows.x.dilation) {
+          const Index place = (d * windows.y.in + h) * windows.x.in + w;
+          const auto values = widen(image[place * width]);
+          CULPRIT_UNROLL
+          for (int n = 0; n < Unpacked<Values>::kCount; ++n)
+            challenge(best.lanes[n], places.lanes[n], values.lanes[n], place);
+        }
+      }
+    }
+    out[i] = cast<Values>(best);
+    indices[i] = places;
+  }
+};
+
 template <class Device>
 void run(Device& device, const MaxPool& kernel) {
   const PoolShape shape(kernel.in, kernel.out, kernel.window);
-  with_float_type(is_floating(kernel.in.dtype) ? kernel.in.dtype : DType::Float64, [&]<class T>(T) {
+  const DType dtype = is_floating(kernel.in.dtype) ? kernel.in.dtype : DType::Float64;
+  with_packets<Device>(dtype, shape.channels, [&]<class Stored>(Stored) {
     Staging staging(device.backend());
-    std::int32_t* indices = kernel.indices ? staging.write<std::int32_t>(with_last(kernel.indices, 1))
-                                           : staging.scratch<std::int32_t>(kernel.out.numel());
-    spread_rows(device, shape.lines(), shape.channels, shape.line_cost(),
-                MaxPoolBody<T>{shape, staging.write<T>(with_last(kernel.out, 1)), indices,
-                               staging.read<T>(with_last(kernel.in, 1))});
+    const Array out = with_last(kernel.out, 1), in = with_last(kernel.in, 1);
+    const Array indices =
+        kernel.indices ? with_last(kernel.indices, 1) : staging.scratch(DType::Int32, out.shape);
+    if constexpr (ManyThreads<Device>) {
+      using Values = typename PoolPackets<Stored>::Values;
+      using Places = typename PoolPackets<Stored>::Places;
+      constexpr int kCount = Unpacked<Stored>::kCount;
+      device.for_each(
+          out.numel() / kCount, 256,
+          MaxPoolPacket<Values, Places>{shape.windows, shape.channels / kCount, staging.write<Values>(out),
+                                        staging.write<Places>(indices), staging.read<Values>(in)});
+    } else {
+      device.for_each_row(
+          shape.lines(), shape.line_cost(),
+          MaxPoolBody<Stored>{shape, staging.write<Stored>(out), staging.write<std::int32_t>(indices),
+                              staging.read<Stored>(in)});
+    }
     staging.finish();
   });
 }
 
-/// One thread takes a sample, and sends each gradient to its winner. With many, a task is a pixel of the
-/// input, which looks for itself among the winners of the windows over it. Both add in the same order.
+/// Takes a sample, and sends each gradient to its winner.
 template <class T>
 struct MaxPoolBackwardBody {
   PoolShape shape;
@@ -114,7 +169,7 @@ struct MaxPoolBackwardBody {
   const T* grad_out;
   const std::int32_t* indices;
 
-  template <OneThread Team>
+  template <class Team>
   CULPRIT_BODY void operator()(Index sample, Team& team) const {
     T* sums = grad_in + sample * shape.in_size();
     team.each(shape.in_size(), [&](Index i) { sums[i] = 0; });
@@ -124,31 +179,53 @@ struct MaxPoolBackwardBody {
                 [&](Index c) { sums[indices[first + c] * shape.channels + c] += grad_out[first + c]; });
     }
   }
+};
 
-  CULPRIT_BODY void operator()(Index task, Member& member) const {
-    const Windows& windows = shape.windows;
-    const Index sample = task / windows.in_pixels(), pixel = task % windows.in_pixels();
-    member.each(shape.channels, [&](Index c) {
-      T total = 0;
-      windows.each_window_over(pixel, [&](Index /*tap*/, Index place) {
-        const Index i = (sample * windows.out_pixels() + place) * shape.channels + c;
-        if (indices[i] == pixel) total += grad_out[i];
-      });
-      grad_in[task * shape.channels + c] = total;
+/// A pixel of the input looks for itself among the winners of the windows over it, in the same order.
+template <class Values, class Places>
+struct MaxPoolBackwardPacket {
+  Windows windows;
+  Index width;
+  Values* grad_in;
+  const Values* grad_out;
+  const Places* indices;
+
+  CULPRIT_BODY void operator()(Index i) const {
+    const Index sample = i / width / windows.in_pixels(), pixel = i / width % windows.in_pixels();
+    const Index first = sample * windows.out_pixels() * width + i % width;
+    Widened<Values> total{};
+    windows.each_window_over(pixel, [&](Index /*tap*/, Index place) {
+      const Places winners = indices[first + place * width];
+      const auto shares = widen(grad_out[first + place * width]);
+      CULPRIT_UNROLL
+      for (int n = 0; n < Unpacked<Values>::kCount; ++n)
+        total.lanes[n] += winners.lanes[n] == pixel ? shares.lanes[n] : 0;
     });
+    grad_in[i] = cast<Values>(total);
   }
 };
 
 template <class Device>
 void run(Device& device, const MaxPoolBackward& kernel) {
   const PoolShape shape(kernel.grad_in, kernel.grad_out, kernel.window);
-  const Index tasks = shape.batch * (ManyThreads<Device> ? shape.windows.in_pixels() : 1);
-  with_float_type(kernel.grad_in.dtype, [&]<class T>(T) {
+  with_packets<Device>(kernel.grad_in.dtype, shape.channels, [&]<class Stored>(Stored) {
     Staging staging(device.backend());
-    spread_rows(device, tasks, shape.channels, 2 * shape.in_size(),
-                MaxPoolBackwardBody<T>{shape, staging.write<T>(with_last(kernel.grad_in, 1)),
-                                       staging.read<T>(with_last(kernel.grad_out, 1)),
-                                       staging.read<std::int32_t>(with_last(kernel.indices, 1))});
+    const Array grad_in = with_last(kernel.grad_in, 1), grad_out = with_last(kernel.grad_out, 1),
+                indices = with_last(kernel.indices, 1);
+    if constexpr (ManyThreads<Device>) {
+      using Values = typename PoolPackets<Stored>::Values;
+      using Places = typename PoolPackets<Stored>::Places;
+      constexpr int kCount = Unpacked<Stored>::kCount;
+      device.for_each(grad_in.numel() / kCount, 256,
+                      MaxPoolBackwardPacket<Values, Places>{
+                          shape.windows, shape.channels / kCount, staging.write<Values>(grad_in),
+                          staging.read<Values>(grad_out), staging.read<Places>(indices)});
+    } else {
+      device.for_each_row(
+          shape.batch, 2 * shape.in_size(),
+          MaxPoolBackwardBody<Stored>{shape, staging.write<Stored>(grad_in), staging.read<Stored>(grad_out),
+                                      staging.read<std::int32_t>(indices)});
+    }
     staging.finish();
   });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/portable/math.h"
+#include "kernels/portable/packet.h"
 #include "kernels/portable/staging.h"
 
 namespace culprit::kernels::portable {
@@ -198,12 +199,12 @@ void run(Device& device, const Random& kernel) {
 }
 
 /// Spends 16 random bits on an element, so `p` is met to within 2^-17.
-template <class T>
+template <class T, class Stored>
 struct DropoutBody {
   static constexpr int kPerBlock = 8;
   Sheets sheets;
-  T* out;
-  const T* in;
+  Stored* out;
+  const Stored* in;
   std::int32_t threshold;
   T scale;
 
@@ -224,19 +225,23 @@ struct DropoutBody {
       halves(6, words.d);
     };
     sheets.draw<kPerBlock>(sheet, team, split, [&](Index i, std::int32_t bits) {
-      out[i] = in[i] * (bits < threshold ? 0 : scale);
+      out[i] = cast<Stored>(widen(in[i]) * (bits < threshold ? 0 : scale));
     });
   }
 };
 
 template <class Device>
 void run(Device& device, const Dropout& kernel) {
-  with_float_type(kernel.in.dtype, [&]<class T>(T) {
+  const DType dtype =
+      kernel.out.dtype == kernel.in.dtype ? kernel.in.dtype : std::max(kernel.in.dtype, DType::Float32);
+  with_stored_float<Device>(dtype, [&]<class Stored>(Stored) {
+    using T = Widened<Stored>;
     Staging staging(device.backend());
     const Sheets sheets{kernel.stream, kernel.out.numel()};
-    sheets.launch(device, DropoutBody<T>{sheets, staging.write<T>(kernel.out), staging.read<T>(kernel.in),
-                                         static_cast<std::int32_t>(std::lround(kernel.p * 65536)),
-                                         static_cast<T>(kernel.p < 1 ? 1 / (1 - kernel.p) : 0)});
+    sheets.launch(device, DropoutBody<T, Stored>{sheets, staging.write<Stored>(kernel.out),
+                                                 staging.read<Stored>(kernel.in),
+                                                 static_cast<std::int32_t>(std::lround(kernel.p * 65536)),
+                                                 static_cast<T>(kernel.p < 1 ? 1 / (1 - kernel.p) : 0)});
     staging.finish();
   });
 }

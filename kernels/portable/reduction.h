@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/portable/folds.h"
+#include "kernels/portable/columns.h"
 
 namespace culprit::kernels::portable {
 
@@ -37,6 +37,15 @@ template <class Device>
 void run(Device& device, const Reduce& kernel) {
   if (kernel.out.numel() == 0 || reduce_through_map(device.backend(), kernel)) return;
   const FoldPlan plan(kernel);
+  if constexpr (ManyThreads<Device>) {
+    const bool in_float = is_computed_in_float(kernel.in.dtype) && is_computed_in_float(kernel.out.dtype);
+    if (kernel.op == ReduceOp::Sum && in_float && plan.outer == 1 && plan.inner > 1) {
+      return with_packets<Device>(kernel.in.dtype, plan.inner, [&]<class Stored>(Stored) {
+        ColumnWork<Stored, Device> work(device, plan.length, plan.inner);
+        work.sum(plan.out, Elements<Stored>{work.template read<Stored>(plan.in)}, kernel.divisor);
+      });
+    }
+  }
   // Floats count a piece of a mask exactly, and theirs are the fastest loops.
   const DType arithmetic =
       kernel.in.dtype == DType::Bool ? DType::Float32 : std::max(kernel.in.dtype, kernel.out.dtype);

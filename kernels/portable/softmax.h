@@ -1,16 +1,17 @@
 #pragma once
 
 #include "kernels/portable/math.h"
+#include "kernels/portable/packet.h"
 #include "kernels/portable/staging.h"
 
 namespace culprit::kernels::portable {
 
 /// exp(x - peak) and its sum for each row, and from those the softmax or its log. The peak is the row's
 /// maximum, so that exp cannot overflow. It may miss a NaN, which the exponentials then pass on.
-template <class T, class Log>
+template <class T, class Log, class Stored = T>
 struct SoftmaxBody {
   static constexpr bool kLog = Log::value;
-  T* out;
+  Stored* out;
   const T* in;
   Index n;
   bool zero_masked_rows;
@@ -26,12 +27,15 @@ struct SoftmaxBody {
   template <class Team>
   CULPRIT_BODY void operator()(Index row, Team& team) const {
     const T* x = in + row * n;
-    T* y = out + row * n;
+    Stored* y = out + row * n;
     const T peak = settled(team.fold(
         n, -kInfinity<T>, [&](Index i) { return x[i]; }, [](T a, T b) { return greatest(a, b); }));
-    if (!kLog) team.each(n, [&](Index i) { y[i] = term(x[i], peak); });
-    const T by = normalizer(sum(team, n, [&](Index i) { return kLog ? term(x[i], peak) : y[i]; }));
-    team.each(n, [&](Index i) { y[i] = result(kLog ? x[i] : y[i], peak, by); });
+    // A GPU computes a term again sooner than it reads one back.
+    constexpr bool kStoresTerms = !kLog && OneThread<Team> && std::is_same_v<Stored, T>;
+    const auto term_at = [&](Index i) { return kStoresTerms ? widen(y[i]) : term(x[i], peak); };
+    if (kStoresTerms) transform(team, n, y, [&](Index i) { return cast<Stored>(term(x[i], peak)); });
+    const T by = normalizer(sum(team, n, term_at));
+    transform(team, n, y, [&](Index i) { return cast<Stored>(result(kLog ? x[i] : term_at(i), peak, by)); });
   }
 };
 
@@ -47,36 +51,42 @@ template <class Rows = RowByRow, class Device>
 void run(Device& device, const Softmax& kernel) {
   if (kernel.in.numel() == 0) return;
   const Index n = kernel.in.shape[kernel.axis], rows = kernel.in.numel() / n;
-  with_float_type(std::max(kernel.in.dtype, kernel.out.dtype), [&]<class T>(T) {
+  const DType dtype = kernel.in.dtype == DType::Float64 ? DType::Float64 : kernel.out.dtype;
+  with_stored_float<Device>(dtype, [&]<class Stored>(Stored) {
+    using T = Widened<Stored>;
     Staging staging(device.backend());
-    T* out = staging.write<T>(with_last(kernel.out, kernel.axis));
+    Stored* out = staging.write<Stored>(with_last(kernel.out, kernel.axis));
     const T* in = staging.read<T>(with_last(kernel.in, kernel.axis));
     if (kernel.log) {
-      Rows::launch(device, rows, SoftmaxBody<T, std::true_type>{out, in, n, false});
+      Rows::launch(device, rows, SoftmaxBody<T, std::true_type, Stored>{out, in, n, false});
     } else {
-      Rows::launch(device, rows, SoftmaxBody<T, std::false_type>{out, in, n, kernel.zero_masked_rows});
+      Rows::launch(device, rows,
+                   SoftmaxBody<T, std::false_type, Stored>{out, in, n, kernel.zero_masked_rows});
     }
     staging.finish();
   });
 }
 
-template <class T>
+template <class T, class Stored>
 struct SoftmaxBackwardBody {
-  T* grad_in;
-  const T *grad_out, *out;
+  Stored* grad_in;
+  const T* grad_out;
+  const Stored* out;
   Index n;
   bool log;
 
   template <class Team>
   CULPRIT_BODY void operator()(Index row, Team& team) const {
-    T* dx = grad_in + row * n;
-    const T *dy = grad_out + row * n, *y = out + row * n;
+    Stored* dx = grad_in + row * n;
+    const T* dy = grad_out + row * n;
+    const Stored* y = out + row * n;
     if (log) {
       const T total = sum(team, n, [&](Index i) { return dy[i]; });
-      each_or_twice(team, n, [&](Index i) { dx[i] = dy[i] - math::exp(y[i]) * total; });
+      transform_or_twice(team, n, dx,
+                         [&](Index i) { return cast<Stored>(dy[i] - math::exp(widen(y[i])) * total); });
     } else {
-      const T total = sum(team, n, [&](Index i) { return dy[i] * y[i]; });
-      team.each(n, [&](Index i) { dx[i] = y[i] * (dy[i] - total); });
+      const T total = sum(team, n, [&](Index i) { return dy[i] * widen(y[i]); });
+      transform(team, n, dx, [&](Index i) { return cast<Stored>(widen(y[i]) * (dy[i] - total)); });
     }
   }
 };
@@ -85,13 +95,16 @@ template <class Device>
 void run(Device& device, const SoftmaxBackward& kernel) {
   if (kernel.out.numel() == 0) return;
   const Index n = kernel.out.shape[kernel.axis];
-  with_float_type(kernel.out.dtype, [&]<class T>(T) {
+  const DType dtype = kernel.grad_in.dtype == kernel.out.dtype ? kernel.out.dtype
+                                                               : std::max(kernel.out.dtype, DType::Float32);
+  with_stored_float<Device>(dtype, [&]<class Stored>(Stored) {
+    using T = Widened<Stored>;
     Staging staging(device.backend());
-    device.for_each_row(
-        kernel.out.numel() / n, 2 * n,
-        SoftmaxBackwardBody<T>{staging.write<T>(with_last(kernel.grad_in, kernel.axis)),
-                               staging.read<T>(with_last(kernel.grad_out, kernel.axis)),
-                               staging.read<T>(with_last(kernel.out, kernel.axis)), n, kernel.log});
+    device.for_each_row(kernel.out.numel() / n, 2 * n,
+                        SoftmaxBackwardBody<T, Stored>{
+                            staging.write<Stored>(with_last(kernel.grad_in, kernel.axis)),
+                            staging.read<T>(with_last(kernel.grad_out, kernel.axis)),
+                            staging.read<Stored>(with_last(kernel.out, kernel.axis)), n, kernel.log});
     staging.finish();
   });
 }

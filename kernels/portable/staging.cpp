@@ -13,15 +13,15 @@ Array Staging::scratch(DType dtype, const Dims& shape) {
   return contiguous_array(blocks_.back().first, dtype, shape);
 }
 
-Array Staging::input(const Array& array, DType dtype) {
-  if (fits(array, dtype)) return contiguous_array(array.data, dtype, array.shape);
+Array Staging::input(const Array& array, DType dtype, std::size_t alignment) {
+  if (fits(array, dtype, alignment)) return contiguous_array(array.data, dtype, array.shape);
   const Array copy = scratch(dtype, array.shape);
   backend_.launch(Copy{copy, array});
   return copy;
 }
 
-Array Staging::output(const Array& array, DType dtype) {
-  if (fits(array, dtype)) return contiguous_array(array.data, dtype, array.shape);
+Array Staging::output(const Array& array, DType dtype, std::size_t alignment) {
+  if (fits(array, dtype, alignment)) return contiguous_array(array.data, dtype, array.shape);
   return pending_.emplace_back(Copy{array, scratch(dtype, array.shape)}).in;
 }
 

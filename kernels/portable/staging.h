@@ -8,7 +8,7 @@
 
 namespace culprit::kernels::portable {
 
-/// Lets a body see only row-major arrays of the type that it computes in. An array that is one already is
+/// Lets a body see only row-major arrays of the type that it asks for. An array that is one already is
 /// used where it lies; any other goes through a copy that lives as long as this does. So to ask for another
 /// layout, permute the array first. Absent arrays stay absent, and give null.
 class Staging {
@@ -19,8 +19,8 @@ class Staging {
   ~Staging();
 
   Array scratch(DType dtype, const Dims& shape);
-  Array input(const Array& array, DType dtype);
-  Array output(const Array& array, DType dtype);
+  Array input(const Array& array, DType dtype, std::size_t alignment = 1);
+  Array output(const Array& array, DType dtype, std::size_t alignment = 1);
   Array input_output(const Array& array, DType dtype);
 
   /// Copies the outputs to where they belong.
@@ -32,11 +32,13 @@ class Staging {
   }
   template <class T>
   const T* read(const Array& array) {
-    return static_cast<const T*>(fits(array, kDType<T>) ? array.data : input(array, kDType<T>).data);
+    return static_cast<const T*>(
+        fits(array, kDType<T>, alignof(T)) ? array.data : input(array, kDType<T>, alignof(T)).data);
   }
   template <class T>
   T* write(const Array& array) {
-    return static_cast<T*>(fits(array, kDType<T>) ? array.data : output(array, kDType<T>).data);
+    return static_cast<T*>(fits(array, kDType<T>, alignof(T)) ? array.data
+                                                              : output(array, kDType<T>, alignof(T)).data);
   }
   /// As write(), for a body that adds to its output.
   template <class T>
@@ -56,8 +58,9 @@ class Staging {
   }
 
  private:
-  static bool fits(const Array& array, DType dtype) {
-    return !array || (array.dtype == dtype && is_contiguous(array));
+  static bool fits(const Array& array, DType dtype, std::size_t alignment = 1) {
+    const bool is_aligned = (reinterpret_cast<std::uintptr_t>(array.data) & (alignment - 1)) == 0;
+    return !array || (array.dtype == dtype && is_aligned && is_contiguous(array));
   }
   const void* filled(DType dtype, Index count, double value);
 

@@ -47,7 +47,7 @@ class View {
     if (data_) store(data_, dtype_, offset(index), value);
   }
 
- private:
+ protected:
   void* data_ = nullptr;
   DType dtype_ = DType::Float32;
   int rank_ = 1;

@@ -4,8 +4,9 @@
 
 namespace culprit::kernels {
 
-/// out [..., m, n] = alpha * a [..., m, k] @ b [..., k, n] + beta * addend, all of one dtype.
-/// The leading axes of `a` and `b` broadcast to out's, and so does all of `addend`.
+/// out [..., m, n] = alpha * a [..., m, k] @ b [..., k, n] + beta * addend, all of one dtype,
+/// but that `out` and `addend` may be Float32 for factors of a half type. The leading axes of `a` and `b`
+/// broadcast to out's, and so does all of `addend`.
 ///
 /// Transposed views and attention heads cut from a wider row cost no copy, in `out` too. Attention is this
 /// kernel (alpha the scale, addend the mask), Softmax, Dropout and this kernel again.

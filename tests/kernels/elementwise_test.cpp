@@ -145,8 +145,36 @@ TEST_CASE("Map broadcasts operands of any dtype, and may work in place") {
   });
 }
 
+TEST_CASE("Map is the same where rows divide into a GPU's packets") {
+  const MapOp op = GENERATE(Add, Relu, ReluBackward, Div, Gelu, SiluBackward, Where, AddCMul, Cos);
+  CAPTURE(op);
+  expect_agreement([op](Bench& bench) {
+    const Array out = bench.blank({3, 16, 5, 8}), in = bench.random(out.shape),
+                shifted = bench.blank({2, 16});
+    set(in, 77, kNaN);
+    bench.run(Map{op, out, in, bench.random({16, 1, 1}, 1, 2), 3.});
+    bench.run(Map{op, shifted, narrowed(bench.random({2, 24}), 1, 1, 16),
+                  bench.random({2, 16}, 1, 4, DType::Int32), bench.random({16})});
+    return std::vector{out, shifted};
+  });
+}
+
+TEST_CASE("ScanNonFinite looks at every lane of a packet") {
+  Bench bench(GENERATE(DType::Float32, DType::Float16, DType::BFloat16));
+  const Array in = bench.random({5, 8});
+  for (std::int64_t place = 24; place < 32; ++place) {
+    set(in, place, kInf);
+    bench.run(ScanNonFinite{in});
+    CHECK(bench.backend->take_non_finite_flag());
+    set(in, place, 0);
+    bench.run(ScanNonFinite{in});
+    CHECK_FALSE(bench.backend->take_non_finite_flag());
+  }
+}
+
 TEST_CASE("Copy moves between all layouts") {
-  const Dims shape = GENERATE(Dims{3, 21, 17, 18}, Dims{2, 3, 5}, Dims{300, 2}, Dims{}, Dims{4, 0, 2});
+  const Dims shape =
+      GENERATE(Dims{3, 21, 17, 18}, Dims{2, 3, 5}, Dims{300, 2}, Dims{3, 16, 5, 24}, Dims{}, Dims{4, 0, 2});
   for (const Strides from :
        {Strides::Contiguous, Strides::ChannelsLast, Strides::Reversed, Strides::Gapped}) {
     for (const Strides to : {Strides::Contiguous, Strides::ChannelsLast, Strides::Gapped}) {

@@ -43,6 +43,29 @@ TEST_CASE("MatMul broadcasts batches, and takes heads cut from wider rows") {
   });
 }
 
+TEST_CASE("MatMul gives float32 scores from halves, with one mask for all heads") {
+  expect_agreement([](Bench& bench) {
+    const DType wide = std::max(bench.dtype, DType::Float32);
+    bench.strides = Strides::Contiguous;
+    const Array scores = bench.blank({2, 3, 32, 32}, wide), mask = bench.random({32, 32}, -2, 2, wide);
+    set(mask, 37, -kInf);
+    bench.run(
+        MatMul{scores, bench.random({2, 3, 32, 16}), transposed(bench.random({2, 3, 32, 16})), mask, 0.25});
+    return std::vector{scores};
+  });
+}
+
+TEST_CASE("MatMul's bias hides no NaN and no infinity") {
+  expect_agreement([](Bench& bench) {
+    bench.strides = Strides::Contiguous;
+    const Array out = bench.blank({32, 16}), a = bench.random({32, 16});
+    set(a, 20, kNaN);
+    set(a, 70, -kInf);
+    bench.run(MatMul{out, a, transposed(bench.random({16, 16})), bench.random({16})});
+    return std::vector{out};
+  });
+}
+
 TEST_CASE("a NaN or an infinity in MatMul spoils its own row or column and no other") {
   expect_agreement([](Bench& bench) {
     const Array out = bench.blank({9, 21}), a = bench.random({9, 7}), b = bench.random({7, 21});

@@ -59,7 +59,8 @@ TEST_CASE("BatchNorm normalises by the biased variance and tracks the unbiased o
 }
 
 TEST_CASE("BatchNorm agrees with the reference, in training and out of it") {
-  const Dims shape = GENERATE(Dims{4, 3, 5}, Dims{5, 21, 15, 9}, Dims{9, 1100});
+  const Dims shape = GENERATE(Dims{4, 3, 5}, Dims{5, 21, 15, 9}, Dims{9, 1100}, Dims{5, 16, 23, 19},
+                              Dims{7, 88, 9, 9}, Dims{3, 8});
   const bool training = GENERATE(true, false);
   expect_norm<BatchNorm, BatchNormBackward>(shape, {shape[1]},
                                             [&](Bench& bench, auto& forward, auto& backward) {
@@ -78,7 +79,7 @@ TEST_CASE("LayerNorm gives each row mean 0 and variance 1") {
 }
 
 TEST_CASE("LayerNorm and RMSNorm agree with the reference") {
-  const Dims shape = GENERATE(Dims{3, 7}, Dims{70, 133});
+  const Dims shape = GENERATE(Dims{3, 7}, Dims{70, 133}, Dims{301, 72}, Dims{3, 2056});
   const bool centered = GENERATE(true, false);
   expect_norm<LayerNorm, LayerNormBackward>(shape, {shape[0]}, [&](Bench&, auto& forward, auto& backward) {
     forward.centered = backward.centered = centered;

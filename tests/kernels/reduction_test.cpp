@@ -35,7 +35,7 @@ TEST_CASE("reductions pass NaN on from any place") {
 }
 
 TEST_CASE("Reduce sums over any set of axes, in any layout") {
-  const Dims shape = GENERATE(Dims{5, 3, 4, 7}, Dims{2, 21, 31, 19}, Dims{3, 1, 2, 1100});
+  const Dims shape = GENERATE(Dims{5, 3, 4, 7}, Dims{2, 21, 31, 19}, Dims{3, 1, 2, 1100}, Dims{9, 24, 31, 8});
   Bench bench(DType::Float32, GENERATE(Strides::Contiguous, Strides::ChannelsLast, Strides::Gapped));
   const Array in = bench.random(shape);
   const Values values = values_of(in);

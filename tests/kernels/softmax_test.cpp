@@ -16,6 +16,18 @@ TEST_CASE("Softmax survives large inputs, and only NaN, +inf or a full mask spoi
   expect_close(values_of(softmax.out), {0.5, 0.5, 1, 0, 0, 0, kNaN, kNaN, kNaN, kNaN});
 }
 
+TEST_CASE("Softmax takes long rows of float32 scores to any dtype") {
+  expect_agreement([](Bench& bench) {
+    const DType wide = std::max(bench.dtype, DType::Float32);
+    const Dims shape{3, 1301};
+    const Softmax forward{bench.blank(shape), bench.random(shape, -9, 9, wide), 1};
+    const SoftmaxBackward backward{bench.blank(shape), bench.random(shape, -2, 2, wide), forward.out, 1};
+    bench.run(forward);
+    bench.run(backward);
+    return std::vector{forward.out, backward.grad_in};
+  });
+}
+
 TEST_CASE("Softmax and its gradient are right on any axis") {
   const int axis = GENERATE(0, 1, 2);
   const bool log = GENERATE(false, true);

@@ -110,15 +110,15 @@ TEST_CASE("AvgPool counts the padding, but not what ceil_mode adds") {
 }
 
 TEST_CASE("pooling agrees with the reference, and its gradient is its transpose") {
-  const auto [window, pooled] =
-      GENERATE(table<PoolWindow, Dims>({{{{2, 2}, {2, 2}, {0, 0}, {1, 1}}, {2, 19, 3, 2}},
-                                        {{{3, 3}, {2, 1}, {1, 1}, {1, 1}}, {2, 19, 3, 5}},
-                                        {{{2, 2}, {3, 1}, {1, 0}, {2, 3}}, {2, 19, 2, 2}},
-                                        {{.adaptive = true}, {2, 19, 7, 8}},
-                                        {{.adaptive = true}, {2, 19, 1, 1}},
-                                        {{.adaptive = true}, {2, 19, 4, 2}}}));
-  expect_agreement([window = window, pooled = pooled](Bench& bench) {
-    const Array in = bench.random({2, 19, 6, 5}), grad_out = bench.random(pooled);
+  const auto [window, plane] = GENERATE(table<PoolWindow, Dims>({{{{2, 2}, {2, 2}, {0, 0}, {1, 1}}, {3, 2}},
+                                                                 {{{3, 3}, {2, 1}, {1, 1}, {1, 1}}, {3, 5}},
+                                                                 {{{2, 2}, {3, 1}, {1, 0}, {2, 3}}, {2, 2}},
+                                                                 {{.adaptive = true}, {7, 8}},
+                                                                 {{.adaptive = true}, {1, 1}},
+                                                                 {{.adaptive = true}, {4, 2}}}));
+  const Dims pooled{2, GENERATE(19, 24), plane[0], plane[1]};
+  expect_agreement([window = window, pooled](Bench& bench) {
+    const Array in = bench.random({2, pooled[1], 6, 5}), grad_out = bench.random(pooled);
     const Array indices = bench.blank(pooled, DType::Int32), most = bench.blank(pooled),
                 mean = bench.blank(pooled);
     const Array grad_most = bench.blank(in.shape), grad_mean = bench.blank(in.shape);

@@ -5,9 +5,18 @@
 namespace culprit::kernels::cuda {
 
 Cudnn::Cudnn(const Queue& queue) : queue_(queue) {
-  check(cudnnSetStream(handle_, queue.stream));
+  check(cudnnSetStream(handle_, queue.commands.stream()));
   // Dropout between layers is the engine's own, so that it is the same on every device.
   check(cudnnSetDropoutDescriptor(no_dropout_, handle_, 0, nullptr, 0, 0));
+}
+
+void* Cudnn::workspace(std::size_t bytes) {
+  const auto count = static_cast<std::int64_t>(bytes);
+  if (!workspace_ || workspace_.numel() < count) {
+    workspace_ = {};
+    workspace_ = workspace_owner_.emplace(queue_.backend).scratch(DType::UInt8, {count});
+  }
+  return workspace_.data;
 }
 
 bool Cudnn::served(std::string_view work, const Array& in, Refusal refusal) {

@@ -34,28 +34,33 @@ Refusal Cudnn::attempt(const AvgPool& kernel) {
   const std::optional<PoolWindow> window = regular_window(kernel.window, original, pooled);
   if (!window) return "its windows are uneven, or overhang the edge";
 
-  const Owned<cudnnPoolingDescriptor_t, cudnnDestroyPoolingDescriptor> pooling(cudnnCreatePoolingDescriptor);
-  const std::vector<int> size = spatial_values(window->size, 1);
-  check(cudnnSetPoolingNdDescriptor(pooling,
-                                    kernel.count_padding ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
-                                                         : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
-                                    CUDNN_PROPAGATE_NAN, static_cast<int>(size.size()), size.data(),
-                                    spatial_values(window->padding, 0).data(),
-                                    spatial_values(window->stride, 1).data()));
-
   const DType dtype = std::max(kernel.in.dtype, DType::Float32);
   Operands operands(queue_.backend, dtype);
-  const TensorDescriptor in_layout = describe_image(dtype, kernel.in.shape);
-  const TensorDescriptor out_layout = describe_image(dtype, kernel.out.shape);
   const void* in = operands.input(with_last(kernel.in, 1)).data;
   void* out = operands.output(with_last(kernel.out, 1)).data;
-  const Scalar one(1, dtype), zero(0, dtype);
   // The backward also takes the forward's output and input. An average ignores them, so stand-ins do.
-  const cudnnStatus_t result =
-      kernel.backward ? cudnnPoolingBackward(handle_, pooling, one, in_layout, in, in_layout, in, out_layout,
-                                             operands.scratch(original).data, zero, out_layout, out)
-                      : cudnnPoolingForward(handle_, pooling, one, in_layout, in, zero, out_layout, out);
-  if (!supported(result)) return kDeclined;
+  const void* unused = kernel.backward ? operands.scratch(original).data : nullptr;
+  const auto work = [=, this, window = *window] {
+    const Owned<cudnnPoolingDescriptor_t, cudnnDestroyPoolingDescriptor> pooling(
+        cudnnCreatePoolingDescriptor);
+    const std::vector<int> size = spatial_values(window.size, 1);
+    check(cudnnSetPoolingNdDescriptor(pooling,
+                                      kernel.count_padding ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
+                                                           : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
+                                      CUDNN_PROPAGATE_NAN, static_cast<int>(size.size()), size.data(),
+                                      spatial_values(window.padding, 0).data(),
+                                      spatial_values(window.stride, 1).data()));
+    const TensorDescriptor in_layout = describe_image(dtype, kernel.in.shape);
+    const TensorDescriptor out_layout = describe_image(dtype, kernel.out.shape);
+    const Scalar one(1, dtype), zero(0, dtype);
+    return supported(kernel.backward
+                         ? cudnnPoolingBackward(handle_, pooling, one, in_layout, in, in_layout, in,
+                                                out_layout, unused, zero, out_layout, out)
+                         : cudnnPoolingForward(handle_, pooling, one, in_layout, in, zero, out_layout, out));
+  };
+  const Identity identity(Call::Pooling, out, in, unused, dtype, original, window->size, window->stride,
+                          window->padding, kernel.count_padding);
+  if (!queue_.commands.call(identity, work)) return kDeclined;
   operands.finish();
   return {};
 }

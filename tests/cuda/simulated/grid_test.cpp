@@ -47,22 +47,23 @@ class Gpu {
 
 }  // namespace
 
-TEST_CASE_METHOD(Gpu, "column sums fill a GPU in both stages") {
-  CHECK(blocks_of(Reduce{ReduceOp::Sum, array({1, 768}), array({8192, 768})}) == Blocks{1026, 768});
-  CHECK(blocks_of(Reduce{ReduceOp::Sum, array({1, 64, 1, 1}), image({32, 64, 56, 56})}) == Blocks{1004, 64});
+TEST_CASE_METHOD(Gpu, "column sums fill a GPU") {
+  CHECK(blocks_of(Reduce{ReduceOp::Sum, array({1, 768}), array({8192, 768})}) == Blocks{384});
+  CHECK(blocks_of(Reduce{ReduceOp::Sum, array({1, 64, 1, 1}), image({32, 64, 56, 56})}) == Blocks{384});
+  CHECK(blocks_of(Reduce{ReduceOp::Sum, array({1, 770}), array({8192, 770})}) == Blocks{987, 770});
 }
 
-TEST_CASE_METHOD(Gpu, "an embedding's gradient has a thread for each element of its rows") {
+TEST_CASE_METHOD(Gpu, "an embedding's gradient fills a GPU") {
   const Scatter gradient{ScatterOp::Add, array({50257, 768}), array({12288, 768}),
                          array({12288, 1}, DType::Int64)};
-  CHECK(blocks_of(gradient) == Blocks{48, 48, 48, 48, 12288 * 768 / 256});
+  CHECK(blocks_of(gradient) == Blocks{48, 48, 48, 48, 8192});
 }
 
-TEST_CASE_METHOD(Gpu, "max pooling's gradient has a thread for each element") {
+TEST_CASE_METHOD(Gpu, "max pooling's gradient has a thread for each packet") {
   const Dims pooled{8, 64, 56, 56};
   const MaxPoolBackward gradient{
       image({8, 64, 112, 112}), image(pooled), image(pooled, DType::Int32), {{3, 3}, {2, 2}, {1, 1}, {1, 1}}};
-  CHECK(blocks_of(gradient) == Blocks{8 * 64 * 112 * 112 / 256});
+  CHECK(blocks_of(gradient) == Blocks{8 * 64 * 112 * 112 / 8 / 256});
 }
 
 TEST_CASE_METHOD(Gpu, "cumsum and argmax share a long axis among blocks") {

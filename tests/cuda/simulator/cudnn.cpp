@@ -1,5 +1,7 @@
 #include "tests/cuda/simulator/cudnn.h"
 
+#include <cmath>
+
 #include "kernels/layout.h"
 
 using namespace culprit::kernels;
@@ -100,11 +102,15 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t, const void* alpha, cudnnTen
                                       cudnnConvolutionFwdAlgo_t algorithm, void*, size_t workspace,
                                       const void* beta, cudnnTensorDescriptor_t y_layout, void* y) {
   require_plain_blend(alpha, beta, y_layout);
-  require(algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, kFirstThatSuits);
-  return convolve(
-      Conv{
-          array_of(y_layout, y), array_of(x_layout, x), filter_of(w_layout, w), {}, geometry_of(convolution)},
-      workspace);
+  const Array in = array_of(x_layout, x), out = array_of(y_layout, y);
+  const bool is_precomputed =
+      algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM && in.dtype == DType::Float16;
+  require(is_precomputed || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, kFirstThatSuits);
+  const cudnnStatus_t result =
+      convolve(Conv{out, in, filter_of(w_layout, w), {}, geometry_of(convolution)}, workspace);
+  // As cuDNN 9.19 does on an H100, it writes 0 for -inf.
+  if (is_precomputed && in.shape[1] <= 16) compute(Map{MapOp::NanToNum, out, out, NAN, {}, HUGE_VAL, 0});
+  return result;
 }
 
 cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t, const void* alpha, cudnnFilterDescriptor_t w_layout,

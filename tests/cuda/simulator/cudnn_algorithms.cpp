@@ -78,8 +78,10 @@ cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, cudnnTensorD
                                                      cudnnTensorDescriptor_t y, int room, int* count,
                                                      cudnnConvolutionFwdAlgoPerf_t* results) {
   const auto offer = candidate<cudnnConvolutionFwdAlgoPerf_t>;
+  const bool is_half = array_of(x, nullptr).dtype == DType::Float16;
   return rank({offer(CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, CUDNN_DETERMINISTIC),
-               offer(CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, CUDNN_NON_DETERMINISTIC),
+               offer(CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+                     is_half ? CUDNN_DETERMINISTIC : CUDNN_NON_DETERMINISTIC),
                offer(CUDNN_CONVOLUTION_FWD_ALGO_GEMM, CUDNN_DETERMINISTIC),
                offer(CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_DETERMINISTIC)},
               support_for(x, w, convolution, y), room, count, results);

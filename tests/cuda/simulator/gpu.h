@@ -4,11 +4,13 @@
 // have read the manuals right, nor anything about timing.
 //
 // FAKE_GPU_FAULT spoils the third matrix product and those after it: `assert`, `address`, or `wrong`.
+// FAKE_GPU_FAULT=uncapturable makes products fail while a graph is captured.
 // FAKE_CUDNN_FAULT is one of those listed in cudnn_algorithms.cpp.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <string_view>
 
 #include "kernels/backend.h"
@@ -23,6 +25,19 @@ class OnDevice {
   OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice();
 };
+
+using Work = std::function<void()>;
+
+/// What the module passes to the runtime as a kernel: it turns the kernel's argument into a launch.
+struct Launch {
+  const char* name;
+  Work work;
+};
+using KernelFunction = Launch (*)(const void* argument);
+
+/// Tells the driver of a launch, and does the work, or during a capture adds it to the graph.
+void enqueue(const Launch& launch);
+bool is_capturing();
 
 /// Computes what a library would, with the CPU backend, and tells the driver of a launch.
 void compute(const kernels::Kernel& kernel);

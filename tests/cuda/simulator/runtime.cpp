@@ -87,9 +87,7 @@ kernels::Backend& host_backend() {
 }
 
 void compute(const kernels::Kernel& kernel) {
-  driver::launch("harmless");
-  const OnDevice access;
-  host_backend().launch(kernel);
+  enqueue({"harmless", [kernel] { host_backend().launch(kernel); }});
 }
 
 void require(bool condition, std::string_view rule) {
@@ -135,7 +133,10 @@ cudaError_t cudaSetDevice(int /*device*/) {
 
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "a simulated error"; }
 cudaError_t cudaGetLastError() { return last_error(); }
-cudaError_t cudaDeviceSynchronize() { return static_cast<cudaError_t>(driver::wait_for_context()); }
+cudaError_t cudaDeviceSynchronize() {
+  if (is_capturing()) return cudaErrorStreamCaptureUnsupported;
+  return static_cast<cudaError_t>(driver::wait_for_context());
+}
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   require(stream != nullptr, "the default stream is not used");
   return static_cast<cudaError_t>(cuStreamSynchronize(nullptr));
@@ -187,6 +188,7 @@ cudaError_t cudaFreeHost(void* memory) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t /*stream*/) {
+  require(!is_capturing(), "only commands are captured");
   require(kind != cudaMemcpyHostToDevice || !arena().holds(from), "an upload is from the host");
   require(kind != cudaMemcpyDeviceToHost || !arena().holds(to), "a download is to the host");
   const OnDevice access;
