@@ -1,5 +1,6 @@
 #include "engine/run/split.h"
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 
@@ -111,7 +112,11 @@ void Split::load_ahead(Rows rows) {
 }
 
 Tensor Split::take(std::size_t column, const Rows& rows) {
-  if (ahead_.empty() || !ahead_[column] || rows != rows_ahead_) return load(column, rows);
+  if (ahead_.empty() || !ahead_[column] || rows != rows_ahead_) {
+    Tensor batch = load(column, rows);
+    context().backend->wait();  // So that a GPU meets this step as it does the others, and can replay it.
+    return batch;
+  }
   ahead_[column].buffer().written_at = context().site;
   return std::exchange(ahead_[column], {});
 }
@@ -119,10 +124,12 @@ Tensor Split::take(std::size_t column, const Rows& rows) {
 void Split::load_into(Buffer& buffer, std::size_t column, const Rows& rows) const {
   check_interrupt();
   kernels::Backend& backend = *context().backend;
-  if (backend.is_host()) return columns_[column]->read(rows, static_cast<std::byte*>(buffer.data()));
-  const auto staged = std::make_unique_for_overwrite<std::byte[]>(buffer.bytes());
-  columns_[column]->read(rows, staged.get());
-  backend.upload(buffer.data(), staged.get(), buffer.bytes());
+  backend.upload_from(buffer.data(), buffer.bytes(), [&](std::byte* bytes) {
+    columns_[column]->read(rows, bytes);
+    if (backend.is_host() || buffer.dtype() != DType::Int64 || buffer.count() == 0) return;
+    const std::span values(reinterpret_cast<const std::int64_t*>(bytes), buffer.count());
+    buffer.bounds = {std::ranges::min(values), std::ranges::max(values)};
+  });
 }
 
 }  // namespace culprit::engine

@@ -26,6 +26,10 @@ LeafWriteError::LeafWriteError(Tensor written)
 void check_range(const Tensor& values, const Range& range) {
   context().notify(&Observer::on_range_check, values, range);
   if (!values.buffer().known || values.numel() == 0) return;
+  // This spares a GPU a wait in mid-step. A trace wants to see the check all the same.
+  const auto& bounds = values.buffer().bounds;
+  if (bounds && bounds->first >= range.low && bounds->second <= range.high && !context().launch_observer)
+    return;
   launch(kernels::CheckRange{read(values), range.low, range.high, range.ignored});
   if (auto violation = context().backend->take_range_violation()) {
     throw RangeError(values, range, std::move(*violation));

@@ -123,6 +123,7 @@ void launch(const kernels::Kernel& kernel) {
   for (const Access& access : pending) {
     if (!access.writes) continue;
     access.buffer->written_at = run.site;
+    access.buffer->bounds.reset();
   }
   pending.clear();
 }

@@ -51,6 +51,7 @@ void Snapshot::keep_values(const std::shared_ptr<Buffer>& buffer) {
   copy_buffer(*copy, *buffer);
   restorers_.emplace_back([buffer, copy] { copy_buffer(*buffer, *copy); });
   keep(buffer->written_at);
+  keep(buffer->bounds);
 }
 
 void Snapshot::restore() const {

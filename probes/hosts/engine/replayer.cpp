@@ -23,6 +23,7 @@ void Replayer::take_checkpoint() {
   if (checkpoints_.size() == pinned_ + 2) checkpoints_.erase(checkpoints_.end() - 2);
   const Clock::time_point before = Clock::now();
   checkpoints_.push_back(run.checkpoint());
+  run.context().backend->wait();  // For the true time, and so that the next step starts as the others do.
   const Clock::time_point after = Clock::now();
   next_due_ = after + std::max<Clock::duration>({(after - before) * kRunningPerCheckpoint, kShortestGap});
 }

@@ -31,6 +31,9 @@ class Witness final : public cupti::Listener {
     return current_site();
   }
 
+  /// The engine checks bounds itself, as the adapter does, so its graphs need no wait either.
+  cupti::Launcher find_launcher() override { return {.has_adapter = true}; }
+
   void before_wait() override { tap_.start(); }
   void after_wait() override {
     std::istringstream text(tap_.stop());
@@ -80,7 +83,9 @@ class Probed final : public ProbedBackend {
     const kernels::CudaModule& module = kernels::cuda_module();
     options.cupti ? subscribe(options.sync) : witness_.on_lost("it was not among --probes");
     waits_itself_ = options.sync == cupti::Sync::All && !subscription_;
-    inner_ = module.make_backend({.tf32 = options.tf32, .wait_after_launch = waits_itself_});
+    const bool names_each_launch = options.sync == cupti::Sync::All || timeline != nullptr;
+    inner_ = module.make_backend(
+        {.tf32 = options.tf32, .wait_after_launch = waits_itself_, .graphs = !names_each_launch});
   }
 
   /// A launch that threw has left the engine holding buffers of this backend.
@@ -92,7 +97,7 @@ class Probed final : public ProbedBackend {
   void flush() override {
     if (!subscription_) return;
     try {
-      if (!trapped_) take_non_finite_flag();  // For its wait.
+      if (!trapped_) wait();
       subscription_->flush();
     } catch (const std::runtime_error& error) {
       if (timeline_ != nullptr) timeline_->lack_kernels(error.what());
@@ -114,6 +119,10 @@ class Probed final : public ProbedBackend {
     const Span span(timeline_, "upload");
     catching_traps([&] { inner_->upload(to, from, bytes); });
   }
+  void upload_from(void* to, std::size_t bytes, const std::function<void(std::byte*)>& write) override {
+    const Span span(timeline_, "upload");
+    catching_traps([&] { inner_->upload_from(to, bytes, write); });
+  }
   void download(void* to, const void* from, std::size_t bytes) override {
     const Span span(timeline_, "download");
     catching_traps([&] { inner_->download(to, from, bytes); });
@@ -131,6 +140,10 @@ class Probed final : public ProbedBackend {
                        "use a smaller batch or a smaller layer",
                        site.where != nullptr ? std::optional(*site.where) : std::nullopt);
     }
+  }
+
+  void wait() override {
+    catching_traps([&] { inner_->wait(); });
   }
 
   std::optional<kernels::RangeViolation> take_range_violation() override {

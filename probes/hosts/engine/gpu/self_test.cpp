@@ -59,6 +59,22 @@ std::optional<std::string> difference(const ExampleOutcome& got, const ExampleOu
 
 constexpr std::string_view kPlainConvolution = "F.conv2d(x_2x8x9x9, w_16x8x3x3, b_16, padding=1)";
 
+/// Long enough to be taken in bands, which must equal the whole.
+constexpr std::string_view kCausalAttention =
+    "heads = [x_1x2x520x8, y_1x2x520x8, z_1x2x520x8]; banded = F.scaled_dot_product_attention(*heads, "
+    "is_causal=True); "
+    "gap = banded - F.scaled_dot_product_attention(*heads, torch.ones(520, 520).tril() > 0); "
+    "gaps = [gap, *torch.autograd.grad((gap * c_520x8).sum(), heads, retain_graph=True)]; "
+    "assert all([part.abs().max() < 1e-4 for part in gaps]); banded";
+
+/// Enough for a GPU to replay them as graphs.
+constexpr std::string_view kManySteps =
+    "net = nn.ModuleList([nn.Conv1d(4, 8, 3), nn.Linear(8, 8), nn.LSTM(8, 8)]); opt = "
+    "optim.SGD(net.parameters(), lr=0.01); "
+    "[(opt.zero_grad(), net[2](net[1](F.dropout(net[0](c_3x4x10))))[0].mean().backward(), opt.step(), "
+    "net[0].bias.sum().item()) for _ in range(12)]; (net[0].weight.grad * 1000, net[2].weight_hh_l0.grad * "
+    "1000)";
+
 // Two steps on a layer, so that the second one reads the optimizer's state.
 #define CULPRIT_TWO_STEPS(optimizer, options)                                          \
   "net = nn.Linear(4, 3); opt = optim." #optimizer "(net.parameters(), lr=0.1" options \
@@ -68,9 +84,10 @@ constexpr std::string_view kPlainConvolution = "F.conv2d(x_2x8x9x9, w_16x8x3x3, 
 }  // namespace
 
 std::vector<KernelFamily> core_families() {
-  const std::vector<std::string_view> products = {"F.linear(x_33x70, w_20x70, b_20)",
-                                                  "x_2x5x3x8.transpose(1, 2) @ y_2x5x3x8.permute(0, 2, 3, 1)",
-                                                  kPlainConvolution};
+  const std::vector<std::string_view> products = {
+      "F.linear(x_33x70, w_20x70, b_20)", "x_2x5x3x8.transpose(1, 2) @ y_2x5x3x8.permute(0, 2, 3, 1)",
+      "F.scaled_dot_product_attention(x_2x8x3x8.transpose(1, 2), y_2x3x8x8, z_2x3x8x8, is_causal=True)",
+      kPlainConvolution};
   return {
       {"elementwise",
        {"(x_70x40 * y_40 + p_70x1.log()).tanh()", "torch.where(m, x, torch.arange(4.0)).t().contiguous()",
@@ -95,9 +112,11 @@ std::vector<KernelFamily> core_families() {
        {"F.max_pool2d(x_2x3x7x7, 3, 2, 1)", "F.avg_pool2d(x_2x3x7x7, 3, 2, 1)",
         "F.adaptive_avg_pool2d(x_2x3x7x7, 1)", "F.interpolate(x_1x2x4x4, scale_factor=2, mode='bilinear')"}},
       {"softmax and losses", {"(x_3x700.softmax(1), x.log_softmax(0))", "F.cross_entropy(x_9x40, i_9)"}},
+      {"attention", {kCausalAttention}},
       {"normalisation",
        {"net = nn.BatchNorm2d(3); (net(x_4x3x5x5), net.running_var, net.eval()(y_4x3x5x5))",
-        "F.layer_norm(x_5x700, (700,), w_700, b_700)", "F.group_norm(x_2x6x3x3, 2, w_6, b_6)"}},
+        "nn.BatchNorm2d(24)(F.max_pool2d(x_5x24x24x24, 2))", "F.layer_norm(x_5x700, (700,), w_700, b_700)",
+        "F.group_norm(x_2x6x3x3, 2, w_6, b_6)"}},
       {"recurrent layers",
        {"net = nn.LSTM(4, 8, bidirectional=True); net(c_5x2x4)[0].sum().backward(); (net(x_5x2x4), "
         "net.weight_hh_l0_reverse.grad, net.bias_ih_l0.grad)",
@@ -106,6 +125,7 @@ std::vector<KernelFamily> core_families() {
       {"optimizers",
        {CULPRIT_TWO_STEPS(SGD, ", momentum=0.9"), CULPRIT_TWO_STEPS(AdamW, ""),
         CULPRIT_TWO_STEPS(RMSprop, ""), CULPRIT_TWO_STEPS(Adadelta, ""), CULPRIT_TWO_STEPS(Adagrad, "")}},
+      {"steps that recur", {kManySteps}},
   };
 }
 
