@@ -21,7 +21,7 @@ inline constexpr Refusal kUncountable = "an array is empty, or too large for cuD
 /// or would answer differently from the CPU; our own kernel then takes it. A broken cuDNN throws.
 ///
 /// Max pooling is not among them: cuDNN gives no indices, from which our backward works. Nor is batch norm of
-/// channels-last images, for which the kernels of cuDNN that cannot overflow are ten times slower than ours.
+/// channels-last images, for which the kernels of cuDNN that cannot overflow are many times slower than ours.
 class Cudnn {
  public:
   explicit Cudnn(const Queue& queue);

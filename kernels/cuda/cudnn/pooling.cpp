@@ -58,8 +58,8 @@ Refusal Cudnn::attempt(const AvgPool& kernel) {
                                                 out_layout, unused, zero, out_layout, out)
                          : cudnnPoolingForward(handle_, pooling, one, in_layout, in, zero, out_layout, out));
   };
-  const Identity identity(Call::Pooling, out, in, unused, dtype, original, window->size, window->stride,
-                          window->padding, kernel.count_padding);
+  const Identity identity(Call::Pooling, kernel.backward, out, in, unused, dtype, original, window->size,
+                          window->stride, window->padding, kernel.count_padding);
   if (!queue_.commands.call(identity, work)) return kDeclined;
   operands.finish();
   return {};

@@ -25,7 +25,11 @@ void Replayer::take_checkpoint() {
   checkpoints_.push_back(run.checkpoint());
   run.context().backend->wait();  // For the true time, and so that the next step starts as the others do.
   const Clock::time_point after = Clock::now();
-  next_due_ = after + std::max<Clock::duration>({(after - before) * kRunningPerCheckpoint, kShortestGap});
+  // A checkpoint keeps the gradients' buffers, so a GPU must then capture its graphs again, for new
+  // addresses.
+  const int rarity = run.context().backend->is_host() ? 1 : 5;
+  next_due_ =
+      after + rarity * std::max<Clock::duration>({(after - before) * kRunningPerCheckpoint, kShortestGap});
 }
 
 void Replayer::checkpoint_if_due() {
