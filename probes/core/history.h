@@ -97,6 +97,8 @@ struct Write {
   bool has_node() const { return needs_gradient && gradients_enabled && graph_sources != 0; }
   /// and whether that one needed a gradient. Of very many, the later ones are taken to.
   bool follows_graph_of(std::size_t source) const { return source >= 16 || (graph_sources >> source & 1) != 0; }
+  /// Whether it was measured, and holds no NaN or infinity.
+  bool is_known_finite() const { return high < HUGE_VAL; }
   bool may_hold(double value) const { return !(value < low || value > high); }
 };
 
