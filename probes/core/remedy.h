@@ -106,6 +106,8 @@ struct UnscaleFirst {};
 struct PermuteInstead {
   std::vector<std::int64_t> order;
 };
+/// Leaves the model at the cause in the type that it had before its cast.
+struct RemoveCast {};
 /// Detaches what the statement at the cause keeps from step to step.
 struct DetachKept {};
 /// Wraps the list or dict that the layers at the cause are kept in, so that their module knows them.
@@ -192,7 +194,7 @@ using Any =
                  CallTrain, CallEval, FreezeInsteadOfEval, UseStableForm, UseFiniteMask,
                  SkipBatchWithoutTargets, ComputeInFloat32, ReplaceFloat16, DivideLearningRate, ClipGradients,
                  SetOptimizerEpsilon, AddToOptimizer, CallStep, MoveBeforeSymptom, RemoveStatement,
-                 StepEachEpoch, StepEachUpdate, UnscaleFirst, PermuteInstead, DetachKept, RegisterLayers, RenameKeys, InScript>;
+                 StepEachEpoch, StepEachUpdate, UnscaleFirst, PermuteInstead, RemoveCast, DetachKept, RegisterLayers, RenameKeys, InScript>;
 
 }  // namespace change
 

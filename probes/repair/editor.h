@@ -125,6 +125,7 @@ void apply(Editor& editor, const change::StepEachEpoch& change);
 void apply(Editor& editor, const change::StepEachUpdate& change);
 void apply(Editor& editor, const change::UnscaleFirst& change);
 void apply(Editor& editor, const change::PermuteInstead& change);
+void apply(Editor& editor, const change::RemoveCast& change);
 void apply(Editor& editor, const change::DetachKept& change);
 void apply(Editor& editor, const change::RegisterLayers& change);
 void apply(Editor& editor, const change::RenameKeys& change);

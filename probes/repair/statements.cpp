@@ -31,6 +31,12 @@ void apply(Editor& editor, const change::PermuteInstead& change) {
       .replace(*call.expr, editor.source.operand(*call.input()) + permute);
 }
 
+void apply(Editor& editor, const change::RemoveCast& /*change*/) {
+  const Operation cast(editor.at_cause.expr);
+  if (!cast.is_method || !cast.is({"bfloat16", "half", "to"})) return;
+  editor.offer("keep {} in float32", editor.quote(*cast.input())).unwrap(*cast.expr, *cast.input());
+}
+
 void apply(Editor& editor, const change::DetachKept& /*change*/) {
   const Stmt* statement = editor.at_cause.statement;
   const Expr* kept = nullptr;

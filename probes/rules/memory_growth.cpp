@@ -39,7 +39,7 @@ class Listener : public Detector {
 
   void on(const ParametersAssigned& event) {
     if (!event.is_new) return;
-    has_optimizer_ = true;
+    has_optimizer_ = has_updated_ = true;
     steps_ = 0;
     next_count_ = kFirstCount;
     growths_.clear();
@@ -90,7 +90,7 @@ class Listener : public Detector {
     std::erase_if(allocations, [&](const Allocation& each) {
       // A cache of the data, or a buffer of experience, is the program's to fill.
       const bool is_data = each.site.has(kFetching) || (each.site.op != nullptr && each.site.op->has(kImports));
-      return is_data || (each.write >= mark(1) && !extends_itself(each));
+      return is_data || (each.write >= mark(1)) != extends_itself(each);
     });
     return allocations;
   }
@@ -134,27 +134,35 @@ class Listener : public Detector {
     return std::ranges::none_of(pile.tensors, [&](const Allocation* each) { return detaches.contains(each->write); });
   }
 
-  /// Whether each of the last steps has added to it, and none has read what was there, as of a replay buffer.
-  bool only_piles_up(const Pile& pile) const {
-    if (extends_itself(*pile.tensors[0])) return true;
-    std::set<WriteId> writes;
-    for (const Allocation* each : pile.tensors) writes.insert(each->write);
+  /// Whether each of the last steps has added to it, which a snapshot for each epoch does not.
+  bool grows_steadily(const Pile& pile) const {
     for (std::size_t ago = 1; ago + 1 < marks_.size(); ++ago) {
-      if (writes.lower_bound(mark(ago + 1)) == writes.lower_bound(mark(ago))) return false;
+      const auto is_of_step = [&](const Allocation* each) { return each->write >= mark(ago + 1) && each->write < mark(ago); };
+      if (std::ranges::none_of(pile.tensors, is_of_step)) return extends_itself(*pile.tensors[0]);
     }
+    return true;
+  }
+
+  /// Whether the last steps have read what was kept before, as they read a replay buffer.
+  bool are_in_use(const std::vector<const Pile*>& piles) const {
+    std::set<WriteId> old;
+    for (const Pile* pile : piles) {
+      for (const Allocation* each : pile->tensors) old.insert(each->write);
+    }
+    old.erase(old.lower_bound(oldest_mark()), old.end());
     const auto reads_old = [&](const Write& write) {
-      return std::ranges::any_of(history.sources_of(write),
-                                 [&](WriteId id) { return id < oldest_mark() && writes.contains(id); });
+      return std::ranges::any_of(history.sources_of(write), [&](WriteId id) { return old.contains(id); });
     };
-    return history.first_since(mark(3), reads_old) == nullptr;
+    return history.first_since(mark(3), reads_old) != nullptr;
   }
 
   /// The program is searched once for each pile.
   void check_piles(const std::vector<const Pile*>& piles, const Evidence& evidence) {
     std::int64_t idle_bytes = 0;
     bool is_news = false;
+    const bool may_be_idle = *evidence.bytes_per_step >= kLeastBytesPerStep && !are_in_use(piles);
     for (const Pile* pile : piles) {
-      const bool is_idle = *evidence.bytes_per_step >= kLeastBytesPerStep && only_piles_up(*pile);
+      const bool is_idle = may_be_idle && grows_steadily(*pile);
       if (is_idle) idle_bytes += pile->bytes;
       Growth& growth = growths_[pile->site.line != nullptr ? pile->site.line : pile->site.library];
       if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile))) is_news = growth.is_looked_into = true;
@@ -215,6 +223,7 @@ Wording explain(const Fault<Evidence>& fault) {
                                  : same_stretch(cause, symptom)        ? "the results of this pile up"
                                                                        : "they are kept here",
                   .symptom_label = "the results of this pile up"};
+  if (same_stretch(cause, symptom)) wording.symptom_label = wording.cause_label;
   if (evidence.bytes_per_step > 0) {
     wording.note(phrase("tensors take {} more after each step", bytes_text(evidence.bytes_per_step)) +
                  phrase(", as seen over {} steps", evidence.steps));

@@ -252,8 +252,9 @@ class Listener : public Detector {
 Wording explain(const Fault<Evidence>& fault) {
   const Evidence& evidence = fault.evidence;
   const std::string type = first_of({evidence.type, "the schedule"});
-  const std::string step = first_of({evidence.scheduler, "scheduler"}) + ".step()";
-  const std::string length = phrase("{}={}", evidence.argument, evidence.length);
+  const std::string step = first_of({evidence.scheduler, "scheduler"}) + (evidence.type == "ReduceLROnPlateau" ? ".step(metric)" : ".step()");
+  const std::string length = evidence.argument == "milestones" ? phrase("its last milestone at {}", evidence.length)
+                                                               : phrase("{}={}", evidence.argument, evidence.length);
   const change::StepEachEpoch each_epoch{evidence.scheduler};
   Wording wording{.cause_label = "the schedule is made here"};
   if (evidence.reason == Reason::OtherOptimizer) {

@@ -282,7 +282,7 @@ Wording explain(const Fault<Evidence>& fault) {
   Wording wording{.message = "a formula will overflow once its input has grown",
                   .cause_label = same_stretch(cause, symptom) ? "this is finite only while its input is not 0"
                                                               : "nothing bounds the input of this",
-                  .symptom_label = "the loss depends on this"};
+                  .symptom_label = same_stretch(cause, symptom) ? "" : "the loss depends on this"};
   if (!evidence.formula) {
     wording.advise("use the function that PyTorch has for the whole formula", {change::UseStableForm{}});
     return wording;

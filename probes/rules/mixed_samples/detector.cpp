@@ -282,6 +282,9 @@ Wording explain(const Fault<Evidence>& fault) {
     if (is_matrix) wording.remedies.back().changes = {change::SetArgument{"set dim=1 on {}", change::At::Cause, "dim", "1", 1}};
     return wording;
   }
+  // The op has its input split into heads, which is a shape that the program never sees.
+  if (evidence.mixer == Mixer::Attention)
+    wording.cause_label = wording.symptom_label = "the samples are where this expects the steps";
   const std::string layer = first_of({evidence.batch_first ? symptom.module : "", actor(symptom, "a layer")});
   wording.message = layer + (evidence.mixer == Mixer::Attention ? " attends across " : " runs along ") + samples;
   if (evidence.batch_first == false) {

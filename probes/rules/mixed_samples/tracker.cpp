@@ -62,8 +62,19 @@ int time_axis(const OpCall& call) { return call.mode.batch_first && rank_of(call
 
 void Tracker::start(const TensorInfo& tensor, int axis, Source source) {
   if (axis >= rank_of(tensor) || tensor.shape[axis] < 2 || tensor.strides.empty()) return;
-  tracks_[tensor.storage] = {layout_of(tensor, axis, {axis, 1, tensor.shape[axis]}), source,
-                             source >= Source::OrderedLoader ? 0 : ++guesses_};
+  keep(tensor, {layout_of(tensor, axis, {axis, 1, tensor.shape[axis]}), source, source >= Source::OrderedLoader ? 0 : ++guesses_});
+}
+
+/// A storage that no op was seen to make may have the address of a dead one.
+const Track* Tracker::track_of(const TensorInfo& tensor) {
+  const auto found = tracks_.find(tensor.storage);
+  if (found == tracks_.end()) return nullptr;
+  const auto& [track, since] = found->second;
+  const Write* write = tensor.write() >= since ? history_.at(tensor.write()) : nullptr;
+  const bool is_newer = write != nullptr && (write->change == Change::Found || write->change == Change::Loaded);
+  if (tensor.write() != kNoWrite && !is_newer) return &track;
+  tracks_.erase(found);
+  return nullptr;
 }
 
 /// A wrong guess does no harm, as the loss has to bear it out.
@@ -86,12 +97,13 @@ void Tracker::guess(const OpCall& call, const TensorInfo& operand) {
 std::vector<Input> Tracker::inputs_of(const OpCall& call) {
   std::vector<Input> inputs;
   for (const TensorInfo& operand : call.operands) {
-    if (operand.write() == kNoWrite) tracks_.erase(operand.storage);  // A dead storage had its address.
     if (!operand.is_read || call.site.pass != Pass::Forward || call.site.has(kFetching)) continue;
-    if (!tracks_.contains(operand.storage)) guess(call, operand);
-    const auto track = tracks_.find(operand.storage);
-    const std::optional<Placement> at = track != tracks_.end() ? placement_in(operand, track->second.layout) : std::nullopt;
-    if (at) inputs.push_back({static_cast<std::size_t>(&operand - call.operands.data()), &operand, track->second, *at});
+    if (track_of(operand) == nullptr) guess(call, operand);
+    const auto found = tracks_.find(operand.storage);
+    if (found == tracks_.end()) continue;
+    const Track& track = found->second.first;
+    if (const std::optional<Placement> at = placement_in(operand, track.layout))
+      inputs.push_back({static_cast<std::size_t>(&operand - call.operands.data()), &operand, track, *at});
   }
   return inputs;
 }
@@ -131,7 +143,7 @@ bool Tracker::follow(const OpCall& call, const std::vector<Input>& inputs) {
   if (call.op->has(kProduct) && inputs[0].track.is_table) track.is_table = track.is_normalised = false;
   track.is_reduced = call.op->has(kReduces) || (track.is_reduced && !call.op->has(kLayer));
   if (call.op->has(kLinear)) track.positions = result.elements() / result.shape.back() / lead.at.count;
-  tracks_[result.storage] = std::move(track);
+  keep(result, std::move(track));
   return true;
 }
 
@@ -144,7 +156,7 @@ void Tracker::follow_reshape(const OpCall& call, const Input& input) {
     const std::span<const std::int64_t> from = input.tensor->shape, to = result.shape;
     track.reshape = std::make_shared<Reshape>(Reshape{call.site, {from.begin(), from.end()}, {to.begin(), to.end()}});
   }
-  tracks_[result.storage] = std::move(track);
+  keep(result, std::move(track));
 }
 
 /// What works on each element or row by itself does no harm yet, since another view may undo the first.
@@ -159,7 +171,7 @@ bool Tracker::follow_scrambled(const OpCall& call, const Input& input) {
              !std::ranges::equal(operand.shape, result.shape) || !std::ranges::equal(operand.strides, result.strides)) {
     return false;
   }
-  tracks_[result.storage] = std::move(track);
+  keep(result, std::move(track));
   return true;
 }
 
@@ -172,9 +184,10 @@ void Tracker::follow_recurrence(const OpCall& call, const std::vector<Input>& in
     if (belief_ == Belief::InLayers) {
       if (rank_of(result) == 3) start(result, is_output ? 1 - time_axis(call) : 1, Source::Input);
     } else if (is_output ? steps != nullptr && steps->at.axis + 1 < steps->rank() : runs_beside) {
-      Track& track = tracks_[result.storage] = steps->track;
+      Track track = steps->track;
       track.layout = layout_of(result, is_output ? steps->at.axis : 1, steps->at);
       track.is_reduced = false;
+      keep(result, std::move(track));
     }
   }
 }

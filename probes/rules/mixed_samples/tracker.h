@@ -61,6 +61,8 @@ class Tracker {
   void clear() { tracks_.clear(); }
 
  private:
+  void keep(const TensorInfo& tensor, Track track) { tracks_[tensor.storage] = {std::move(track), history_.now()}; }
+  const Track* track_of(const TensorInfo& tensor);
   void guess(const OpCall& call, const TensorInfo& operand);
   void follow_reshape(const OpCall& call, const Input& input);
   bool follow_scrambled(const OpCall& call, const Input& input);
@@ -68,7 +70,7 @@ class Tracker {
 
   const History& history_;
   Belief belief_;
-  std::unordered_map<Handle, Track> tracks_;  ///< By storage.
+  std::unordered_map<Handle, std::pair<Track, WriteId>> tracks_;  ///< By storage, with the time of their making.
   std::int64_t guesses_ = 0;
 };
 

@@ -26,8 +26,8 @@ struct Evidence {
     field("optimizer", optimizer, "The optimizer that holds the first of them, or else the rest of their model");
     field("in_optimizer", in_optimizer, "It holds them");
     field("cut", cut, "What cuts them from the graph, as for `no-grad-path`");
-    field("dtype", dtype, "The type in which their updates are lost,");
-    field("rate", rate, "at this learning rate");
+    field("dtype", dtype, "The type in which their updates are lost");
+    field("rate", rate, "The learning rate at which that happens, or 0 if the optimizer was made with that");
   }
   Severity severity() const { return Severity::Warning; }
   bool yields_to(std::string_view rule) const {

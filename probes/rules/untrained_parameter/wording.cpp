@@ -76,7 +76,7 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.cause_label = "the weights get that type here";
     wording.symptom_label = "the step" + phrase(", at a rate of {},", evidence.rate) + " is under half the gap to the next number";
     wording.advise("keep the weights in float32, and get the speed from torch.autocast",
-                   {change::RemoveOp{"keep the weights in float32", change::At::Cause}});
+                   {change::RemoveCast{}});
     return wording;
   }
   if (reason == Reason::Cut) {
@@ -85,7 +85,7 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = subject.with("is", "are") + " stepped with a learning rate that stays at 0";
     wording.cause_label = "the rate comes from here";
     wording.symptom_label = "this changes nothing";
-    wording.note("a scheduler multiplies the optimizer's own rate, so it cannot raise one that starts at 0");
+    if (evidence.rate == 0.0) wording.note("a scheduler multiplies the optimizer's own rate, so it cannot raise one that starts at 0");
     wording.advise("give " + subject.optimizer + " a rate above 0, and check that its schedule does not fall to 0 early");
   } else {
     explain_left_out(evidence, reason, subject, wording);

@@ -13,8 +13,7 @@ class ZeroRate : public Detector {
 
   void on(const ParametersAssigned& event) {
     if (event.is_new) optimizers_[event.optimizer] = {event.site};
-    if (event.rate != 0) return;
-    optimizers_[event.optimizer].given_zero_at = event.site;
+    if (event.rate == 0) optimizers_[event.optimizer].given_zero_at = event.site;
   }
 
   void on(const ScheduleMade& event) { optimizers_[event.optimizer].scheduled_at = event.site; }
@@ -59,8 +58,9 @@ class ZeroRate : public Detector {
     }
     if (halted.empty()) return std::nullopt;
     const CallSite cause = optimizer.given_zero_at.value_or(optimizer.scheduled_at.value_or(optimizer.made_at));
-    return incident({cause, step.site}, write_evidence(Evidence{Reason::ZeroRate, names_of(host, halted),
-                                                                host.variable_of(step.optimizer)}));
+    Evidence evidence{Reason::ZeroRate, names_of(host, halted), host.variable_of(step.optimizer)};
+    if (optimizer.given_zero_at) evidence.rate = 0;
+    return incident({cause, step.site}, write_evidence(evidence));
   }
 
   std::map<Handle, Optimizer> optimizers_;

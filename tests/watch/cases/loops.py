@@ -25,14 +25,14 @@ def no_train_after_the_validation():
 def eval_mode_for_norms_a_critic_and_an_attack():
     model = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), with_dropout()).to(DEVICE)
     critic = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).to(DEVICE).eval()
-    optimizer, _earlier = sgd(model), sgd(critic)
+    optimizer, critics_own = sgd(model), sgd(critic)
     for _ in range(4):
         x = batch().requires_grad_()
         (gradient,) = torch.autograd.grad(model.eval()(x).sum(), x)
         model.train()
         model[1].eval()
         train(optimizer, critic(model(x.detach() + gradient.sign())).mean())
-    _earlier.step()
+    critics_own.step()
 
 
 @warns("ineffective-clipping", reason="before-backward", limit=1)

@@ -116,7 +116,9 @@ def gains_in_bfloat16():
     model = nn.LayerNorm(6, bias=False).bfloat16().to(DEVICE)  # cause
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)
     for _ in range(16):
-        train(optimizer, model(batch().bfloat16()).square().mean())
+        model(batch().bfloat16()).square().mean().backward()
+        optimizer.step()  # symptom
+        optimizer.zero_grad()
 
 
 @warns("untrained-parameter", reason="zero-rate")
@@ -125,5 +127,7 @@ def warm_up_of_a_rate_of_zero():
     optimizer = torch.optim.SGD(model.parameters(), lr=0)  # cause
     warm_up = torch.optim.lr_scheduler.LinearLR(optimizer)
     for _ in range(5):
-        fit(model, optimizer, 1)
+        model(batch()).mean().backward()
+        optimizer.step()  # symptom
+        optimizer.zero_grad()
         warm_up.step()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
 import hashlib
 import itertools
@@ -11,7 +12,7 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -28,10 +29,9 @@ def install(host: Any) -> None:
         def set_seed(original: Function, *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             seed = next(itertools.chain(args, kwargs.values()), None)
-            if not torch.compiler.is_compiling() and isinstance(seed, numbers.Integral):
-                # Of a helper such as set_seed(), the call is what matters.
-                if caller := places.caller(passing_over="seed"):
-                    host.note_seed(generator, str(seed), caller.place)
+            is_given = not torch.compiler.is_compiling() and isinstance(seed, numbers.Integral)
+            if is_given and (caller := places.caller(decides_on_seed)):
+                host.note_seed(generator, str(seed), caller.place)
             return result
 
         return set_seed
@@ -40,7 +40,12 @@ def install(host: Any) -> None:
     torch.manual_seed = torch.random.manual_seed
     around(random, "seed")(hook_for(PYTHON))
     around_once_imported("numpy.random:seed", hook_for(NUMPY))
-    hide_from_compiler(global_state, digest)
+    hide_from_compiler(global_state, digest, decides_on_seed)
+
+
+def decides_on_seed(code: CodeType) -> bool:
+    """Of a helper such as set_seed(), the call is what matters. One with a loop is more than a helper."""
+    return places.is_users(code) and ("seed" not in code.co_name or dis.opmap["FOR_ITER"] in code.co_code[::2])
 
 
 def digest(state: Any) -> str:

@@ -9,7 +9,7 @@ import site
 import sys
 import sysconfig
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -67,11 +67,10 @@ def place_in(code: CodeType, file: str, offset: int, line: int) -> Place:
     return Place(file, line, begin, end if last_line == line else -1)
 
 
-def caller(passing_over: str | None = None) -> Caller | None:
-    """`passing_over` is a part of the names of the user's functions that do not count."""
+def caller(counts: Callable[[CodeType], bool] = is_users) -> Caller | None:
     frame: FrameType | None = sys._getframe()
     called = None
-    while frame is not None and (not is_users(frame.f_code) or (passing_over and passing_over in frame.f_code.co_name)):
+    while frame is not None and not counts(frame.f_code):
         called = called if is_framework(frame.f_code) else frame.f_code
         frame = frame.f_back
     if frame is None:

@@ -12,6 +12,7 @@ from typing import Any, Callable
 import torch
 
 Function = Callable[..., Any]
+UNCOUNTED = " (like importlib._bootstrap)"
 
 
 def around(owner: Any, name: str) -> Callable[[Function], None]:
@@ -25,12 +26,21 @@ def around(owner: Any, name: str) -> Callable[[Function], None]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return hook(original, *args, **kwargs)
 
+        hide_from_warnings(wrapper, hook)
         hide_from_compiler(wrapper, hook)
         if isinstance(owner, ModuleType):  # Pickle looks a function up by these.
             wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
         setattr(owner, name, classmethod(wrapper) if is_of_class else wrapper)
 
     return replace
+
+
+def hide_from_warnings(*functions: Function) -> None:
+    """A warning names its caller's line by counting frames, and passes over only those with importlib's name."""
+    for function in functions:
+        file = function.__code__.co_filename
+        if not file.endswith(UNCOUNTED):
+            function.__code__ = function.__code__.replace(co_filename=file + UNCOUNTED)
 
 
 def hide_from_compiler(*functions: Function) -> None:
