@@ -45,7 +45,7 @@ struct EvalCall {
   bool follows_train = false;  ///< The program had called train() before, on any module.
 };
 
-/// A list, a dict or the like that the program keeps tensors in.
+/// A list, a dict or the like that the program keeps tensors in, or a variable that is one tensor.
 struct Container {
   std::string name;
   std::vector<Handle> storages;
@@ -58,6 +58,7 @@ struct ModuleState {
   bool training = true;
   bool is_trained = false;  ///< An optimizer holds one of its parameters, which needs a gradient.
   std::optional<CallSite> built_at;
+  Handle parent = nullptr;
 };
 
 /// What a line of the user's may have arranged, before a library went on to run it.
@@ -123,7 +124,7 @@ class Host {
   virtual std::vector<std::string> poisoned() = 0;
   /// Of the program's GradScaler.
   virtual std::optional<double> loss_scale() = 0;
-  /// Those with several tensors, other than the variables of a forward() that is running.
+  /// Without the variables of a forward() that is running.
   virtual std::vector<Container> containers() = 0;
   /// The statement that adds to one of those. Of several, the first after `made_at`.
   virtual std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) = 0;

@@ -44,15 +44,27 @@ GraphChain longest_chain(const History& history, WriteId since, Links links) {
     }
     if (best.links > 0 || best.is_older_than_history) ways[write.id] = best;
     // The last link may be a mere look at the value, so the one before it tells where the chain is made.
-    if (best.link_before != nullptr && best.links >= longest.links) {
-      const bool is_own = write.site.line == best.link_before->site.line || write.storage == longest.storage ||
-                          best.links > longest.links;
-      longest = {best.link_before->site, is_own ? write.storage : longest.storage, write.id, best.links,
-                 best.is_older_than_history};
-    }
+    if (best.link_before == nullptr || best.links < longest.links) return false;
+    if (best.links > longest.links) longest = {best.link_before->site, {}, best.links, best.is_older_than_history};
+    longest.heads.push_back(write.id);
     return false;
   });
   return longest;
+}
+
+std::optional<std::string> holder_of(Host& host, const GraphChain& chain, std::span<const Allocation> live) {
+  const Allocation* first = nullptr;
+  for (const Allocation& each : live) {
+    const bool is_head = std::ranges::binary_search(chain.heads, each.write);
+    if (is_head && (first == nullptr || each.write < first->write)) first = &each;
+  }
+  if (first == nullptr) return std::nullopt;
+  std::optional<Container> smallest;
+  for (const Container& container : host.containers()) {
+    if (std::ranges::count(container.storages, first->storage) == 0) continue;
+    if (!smallest || container.storages.size() < smallest->storages.size()) smallest = container;
+  }
+  return smallest ? smallest->name : "";
 }
 
 std::optional<Keeper> keeper_of(Host& host, std::span<const Pile* const> piles) {
@@ -67,6 +79,7 @@ std::optional<Keeper> keeper_of(Host& host, std::span<const Pile* const> piles) 
         keeper.bytes += tensor->bytes;
         ++count;
       }
+      if (count < std::min<std::size_t>(pile->tensors.size(), 2)) continue;
       // A host lists only so many of a long container's tensors.
       if (2 * count < std::min(pile->tensors.size(), held.size())) continue;
       if (best && std::tie(container.holds_graphs, keeper.bytes) <= std::tie(best->container.holds_graphs, best->bytes))

@@ -19,9 +19,8 @@ std::map<Handle, Pile> piles_of(std::span<const Allocation> allocations);
 
 /// A value that is computed from its own last value over and over, and so holds the graphs of them all.
 struct GraphChain {
-  CallSite site;             ///< The op that takes the last value up,
-  Handle storage = nullptr;  ///< and the latest result.
-  WriteId head = kNoWrite;
+  CallSite site;               ///< The op that takes the last value up,
+  std::vector<WriteId> heads;  ///< and the results since it last did.
   std::int64_t links = 0;
   bool is_older_than_history = false;
 };
@@ -30,6 +29,9 @@ enum class Links : std::uint8_t { BetweenSteps, AlsoWithinSteps };
 
 /// The longest among the writes since then.
 GraphChain longest_chain(const History& history, WriteId since, Links links);
+
+/// The variable that has its latest value, which may have no name. Unset if that value is gone.
+std::optional<std::string> holder_of(Host& host, const GraphChain& chain, std::span<const Allocation> live);
 
 /// A container with tensors of some piles.
 struct Keeper {

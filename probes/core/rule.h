@@ -28,6 +28,9 @@ class Detector {
     return reported_.emplace(cause.line != nullptr ? cause.line : cause.library, variant).second;
   }
 
+  /// Counts a call, and tells whether its line has made many, as one does that builds an optimizer for each batch.
+  bool is_routine(const CallSite& site) { return ++calls_[site.line] > 8; }
+
   void report(const Path& path, HasFields auto evidence) {
     host.take({.incident = [&] { return incident(path, write_evidence(std::move(evidence))); }});
   }
@@ -48,6 +51,7 @@ class Detector {
   Debugger& debugger_;
   const Rule& rule_;
   std::set<std::pair<Handle, int>> reported_;
+  std::map<Handle, int> calls_;
 };
 
 /// What a rule's wording is given.

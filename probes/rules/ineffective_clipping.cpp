@@ -40,7 +40,7 @@ class Listener : public Detector {
   static constexpr Traits kOps = kClamps;
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new) return;
+    if (!event.is_new || is_routine(event.site)) return;
     steps_[event.optimizer] = 0;
     is_watching_ = true;
     last_step_.reset();
@@ -179,7 +179,7 @@ class Listener : public Detector {
     report(path, evidence);
   }
 
-  bool is_watching_ = true;
+  bool is_watching_ = false;
   std::unordered_map<Handle, int> steps_;  ///< By optimizer.
   std::map<Handle, Clip> clips_;           ///< By line.
   std::set<Handle> scaled_;                ///< The lines that are known to clip scaled gradients.

@@ -38,7 +38,7 @@ class Listener : public Detector {
   void on(const OptimizerStep& /*step*/) { has_updated_ = true; }
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new) return;
+    if (!event.is_new || is_routine(event.site)) return;
     has_optimizer_ = has_updated_ = true;
     steps_ = 0;
     next_count_ = kFirstCount;
@@ -116,12 +116,12 @@ class Listener : public Detector {
   }
 
   bool check_chain(std::int64_t least, Evidence evidence) {
-    const GraphChain recent = longest_chain(history, oldest_mark(), Links::BetweenSteps);
-    if (recent.head < mark(1)) return false;
+    const auto is_current = [&](const GraphChain& chain) { return !chain.heads.empty() && chain.heads.back() >= mark(1); };
+    if (!is_current(longest_chain(history, oldest_mark(), Links::BetweenSteps))) return false;
     const GraphChain chain = longest_chain(history, 0, Links::BetweenSteps);
-    if (chain.head < mark(1) || (chain.links < least && !chain.is_older_than_history)) return false;
+    if (!is_current(chain) || (chain.links < least && !chain.is_older_than_history)) return false;
     evidence.holds = Holding::GraphChain;
-    evidence.holder = host.tensor_name(chain.storage);
+    evidence.holder = holder_of(host, chain, host.allocations()).value_or("");
     evidence.steps = std::max(evidence.steps.value_or(0), chain.links);
     report({chain.site, chain.site}, evidence);
     return has_reported_ = true;
@@ -184,9 +184,6 @@ class Listener : public Detector {
       evidence.holds = keeper->container.holds_graphs ? Holding::Graphs : Holding::Tensors;
       evidence.holder = keeper->container.name;
       path.cause = host.filled_at(evidence.holder, pile.site).value_or(pile.site).at_time_of(backward_);
-    } else if (extends_itself(*pile.tensors[0])) {
-      evidence.holds = Holding::Tensors;
-      evidence.holder = host.tensor_name(pile.tensors[0]->storage);
     }
     has_reported_ = evidence.holds == Holding::Graphs;
     if (has_reported_) return report(path, evidence);

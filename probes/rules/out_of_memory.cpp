@@ -98,8 +98,9 @@ class Listener : public Detector {
     const GraphChain chain = longest_chain(history, 0, Links::AlsoWithinSteps);
     const std::optional<Keeper> keeper = keeper_of(host, piles);
     const bool has_graphs = keeper && keeper->container.holds_graphs;
-    const bool is_chain = !has_graphs && chain.links >= kFewestKept &&
-                          std::ranges::count(live, chain.storage, &Allocation::storage) > 0;
+    const std::optional<std::string> running =
+        !has_graphs && chain.links >= kFewestKept ? holder_of(host, chain, live) : std::nullopt;
+    const bool is_chain = running.has_value();
     if (!keeper && !is_chain) return std::nullopt;
 
     Usage usage = *evidence.usage;
@@ -115,7 +116,7 @@ class Listener : public Detector {
     if (4 * usage.leaked < usage.total()) return std::nullopt;
     evidence.usage = usage;
     evidence.holds = is_chain ? Holding::GraphChain : has_graphs ? Holding::Graphs : Holding::Tensors;
-    evidence.holder = is_chain ? host.tensor_name(chain.storage) : keeper->container.name;
+    evidence.holder = is_chain ? *running : keeper->container.name;
     return is_chain ? chain.site : host.filled_at(evidence.holder, keeper->pile->site).value_or(keeper->pile->site);
   }
 };
@@ -136,8 +137,8 @@ std::string summary_of(const Usage& usage) {
 void advise_on_usage(const Evidence& evidence, Wording& wording) {
   const Usage usage = evidence.usage.value_or(Usage());
   if (evidence.requested > usage.total()) {
-    wording.advise("this one result is larger than all the others: check the shapes of its operands for a "
-                   "broadcast that is not meant, or compute it in pieces");
+    wording.advise("this one result is larger than all the others: check its operands for an outsized "
+                   "sample or a broadcast that is not meant, or compute it in pieces");
   } else if (2 * usage.weights() > usage.total()) {
     wording.advise("the model itself takes most, so a smaller batch will not do: train fewer of its parameters, use "
                    "an optimizer with less state, or shard it");

@@ -32,8 +32,6 @@ constexpr int kUpdatesInEvalMode = 2;
 /// After that many backward passes that it had no part in, a model is taken for a teacher.
 constexpr int kMostMisses = 64;
 
-std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('.')); }
-
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -41,7 +39,7 @@ class Listener : public Detector {
   static constexpr Traits kOps = kDropsOut | kKeepsStatistics;
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new) return;
+    if (!event.is_new || is_routine(event.site)) return;
     settled_.clear();
     forwards_.clear();
     first_update_.reset();
@@ -110,6 +108,13 @@ class Listener : public Detector {
 
   bool follows_an_update(const CallSite& site) const { return first_update_ && is_later(site, *first_update_); }
 
+  Handle parent_of(Handle module) { return host.module(module).value_or(ModuleState()).parent; }
+
+  bool is_inside(Handle part, Handle model) {
+    const Handle parent = parent_of(part);
+    return parent != nullptr && (parent == model || is_inside(parent, model));
+  }
+
   /// A part that is singled out after train() is in eval mode on purpose, unless a loader or an evaluation left
   /// it so.
   bool is_meant(const Forward& forward, const std::optional<EvalCall>& call) {
@@ -118,10 +123,7 @@ class Listener : public Detector {
       return !model || model->training;
     }
     if (is_later(call->site, forward.first)) return true;
-    if (call->module == forward.first.model) return false;
-    const std::optional<ModuleState> part = host.module(call->module), model = host.module(forward.first.model);
-    if (!part || !model) return true;
-    if (!part->path.starts_with(model->path + ".")) return false;  // It holds the model.
+    if (!is_inside(call->module, forward.first.model)) return false;
     const auto is_layer = [&](const Layer& layer) { return layer.site.module == call->module; };
     if (std::ranges::any_of(forward.layers, is_layer)) return true;
     return call->follows_train && call->site.library == nullptr && !has_evaluated_since(call->site, forward.first);
@@ -137,10 +139,10 @@ class Listener : public Detector {
   }
 
   /// Dropout has no weights of its own, so those around it count.
-  bool is_trained(const Layer& layer, const std::string& path, const std::unordered_set<Handle>& stepped) {
+  bool is_trained(const Layer& layer, const std::unordered_set<Handle>& stepped) {
     std::vector<Handle> parameters = host.parameters_of(layer.site.module);
-    for (std::string outer = path; layer.drops && parameters.empty() && outer != parent_of(outer);)
-      parameters = host.parameters_of(host.module_at(outer = parent_of(outer)));
+    for (Handle outer = parent_of(layer.site.module); layer.drops && parameters.empty() && outer != nullptr; outer = parent_of(outer))
+      parameters = host.parameters_of(outer);
     return std::ranges::any_of(parameters, [&](Handle parameter) {
       const std::optional<ParameterState> state = stepped.contains(parameter) ? host.parameter(parameter) : std::nullopt;
       return state && state->needs_gradient;
@@ -154,7 +156,7 @@ class Listener : public Detector {
     std::optional<EvalCall> cause;
     for (const Layer& layer : forward.layers) {
       const std::optional<ModuleState> state = host.module(layer.site.module);
-      if (!state || state->training || !is_trained(layer, state->path, stepped)) continue;
+      if (!state || state->training || !is_trained(layer, stepped)) continue;
       const std::optional<EvalCall> call = host.eval_call(layer.site.module);
       if (!layer.has_graph && !(call && follows_an_update(call->site))) continue;
       if (is_meant(forward, call)) continue;

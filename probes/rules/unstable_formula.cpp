@@ -11,13 +11,15 @@ constexpr Names names_of(Formula /*formula*/) {
 
 struct Evidence {
   std::optional<Formula> formula;
-  bool of_complement = false;
+  bool of_complement = false, has_opponent = false;
 
   void fields(auto&& field) {
     field("formula", formula, "What is written out");
     field("of_complement", of_complement, "It takes the logarithm of 1 - p, which is 0 far sooner than p is");
+    field("has_opponent", has_opponent,
+          "It is a GAN's loss, whose scores a second optimizer holds back. The finding is then a note");
   }
-  Severity severity() const { return Severity::Warning; }
+  Severity severity() const { return has_opponent ? Severity::Note : Severity::Warning; }
   bool yields_to(std::string_view rule) const { return rule == "non-finite"; }
 };
 
@@ -201,6 +203,8 @@ class Listener : public Detector {
   using Detector::Detector;
   static constexpr Traits kOps = kLogarithm | kDivides;
 
+  void on(const ParametersAssigned& event) { optimizers_ += event.is_new ? 1 : 0; }
+
   void on(const OpCall& call) {
     if (call.site.pass != Pass::Forward || call.nodes == 0 || call.operands.empty()) return;
     if (call.op->has(kDivides) && call.operands.size() != 2) return;
@@ -247,6 +251,9 @@ class Listener : public Detector {
     for (const Suspect& each : suspects_) {
       if (each.formula != first.formula) continue;
       evidence.of_complement |= each.of_complement;
+      // One input is to give 1 and another 0, where a loss with labels has both terms for the same input.
+      evidence.has_opponent |= optimizers_ > 1 && first.formula == Formula::LogSigmoid &&
+                               each.of_complement != first.of_complement && each.inner_write != first.inner_write;
       if (&each != &first) path.chain.push_back({each.outer, "and so is this"});
     }
     report(path, evidence);
@@ -254,6 +261,7 @@ class Listener : public Detector {
 
   std::vector<Suspect> suspects_;  ///< Since the last backward().
   std::set<Formula> reported_;
+  std::int64_t optimizers_ = 0;
 };
 
 struct Words {
@@ -290,6 +298,7 @@ Wording explain(const Fault<Evidence>& fault) {
   const Words& words = kWords[static_cast<int>(*evidence.formula)];
   wording.message = words.message;
   wording.note(evidence.of_complement ? "in float32 1 - p is 0 once a score leads by 17" : words.limit);
+  if (evidence.has_opponent) wording.note("in a GAN that comes only if the discriminator wins");
   wording.advise(words.cure, {change::UseStableForm{}});
   return wording;
 }

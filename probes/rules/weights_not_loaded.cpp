@@ -107,8 +107,9 @@ class Listener : public Detector {
 
   /// A run that only evaluates.
   void on(const End& end) {
+    if (end.died || pending_.empty()) return;
     const Write* forward = history.last_before(history.now(), [](const Write& write) { return write.has(kLayer); });
-    if (!end.died && forward != nullptr) judge(forward->site);
+    if (forward != nullptr) judge(forward->site);
   }
 
  private:

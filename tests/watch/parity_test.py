@@ -14,7 +14,9 @@ CONFIG_ONLY = {"split", "column"}
 # These hold random numbers, which are not the same in PyTorch, or take a replay.
 MEASURED = {"operands", "layers", "growth", "preview", "smallest", "largest"}
 # These hold places in the code, or what only the adapter measures.
-MEASURED |= {"made_at", "made_from", "scalar"}
+MEASURED |= {"made_at", "made_from", "scalar", "usage", "lines", "bytes_per_step"}
+# A config tells how long its run will be, so its schedule is judged sooner.
+MEASURED |= {"updates"}
 
 # What differs, and why. "findings" means that `watch` has none.
 DIFFERENCES = {

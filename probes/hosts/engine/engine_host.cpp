@@ -97,12 +97,6 @@ std::string EngineHost::tensor_name(Handle storage) {
   run.inventory().for_each_state([&](const engine::Tensor& state) {
     if (state->storage.get() == storage && found.text().empty()) found = state->name;
   });
-  for (const auto& module : run.inventory().modules()) {
-    for (const auto& [name, value, role] : module->members()) {
-      if (value.is_tensor() && value.tensor()->storage.get() == storage && found.text().empty())
-        found = module->path.text() + "." + name.text();
-    }
-  }
   for (const auto& [name, value] : run.interpreter().globals()) {
     if (value.is_tensor() && value.tensor()->storage.get() == storage && found.text().empty()) found = name;
   }
@@ -140,8 +134,10 @@ std::optional<ModuleState> EngineHost::module(Handle module) {
   const bool is_trained = std::ranges::any_of(found->named_parameters(), [&](const auto& named) {
     return named.second.requires_grad() && run.inventory().optimizer_of(named.second) != nullptr;
   });
+  const std::string_view path = found->path.text();
+  const Handle parent = path.find('.') != path.npos ? module_at(path.substr(0, path.rfind('.'))) : nullptr;
   return ModuleState{found->path.text(), found->type_name(), found->training, is_trained,
-                     sites(found->created_at)};
+                     sites(found->created_at), parent};
 }
 
 std::vector<Handle> EngineHost::parameters_of(Handle module) {

@@ -82,7 +82,7 @@ std::vector<Container> EngineHost::containers() {
       container.storages.push_back(tensor->storage.get());
       container.holds_graphs |= tensor.requires_grad() && !tensor->leaf_requires_grad;
     });
-    if (container.storages.size() > 1) found.push_back(std::move(container));
+    if (!container.storages.empty()) found.push_back(std::move(container));
   }
   return found;
 }

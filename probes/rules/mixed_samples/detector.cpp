@@ -39,7 +39,7 @@ class Listener : public Detector {
   static constexpr Traits kOps = kAnyOp;
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new) return;
+    if (!event.is_new || is_routine(event.site)) return;
     unstepped_.insert(event.optimizer);
     watch();
   }

@@ -16,7 +16,8 @@ class Cleared : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {};
+    if (event.is_new) optimizers_.erase(event.optimizer);
+    if (event.is_new && !is_routine(event.site)) optimizers_.try_emplace(event.optimizer);
     if (const auto found = optimizers_.find(event.optimizer); found != optimizers_.end())
       found->second.parameters.insert(event.parameters.begin(), event.parameters.end());
   }
@@ -46,7 +47,10 @@ class Cleared : public Detector {
     Optimizer& optimizer = found->second;
     const Round round = *std::exchange(optimizer.round, std::nullopt);
     const auto is_cleared = [&](Handle each) { return was_cleared(each, round); };
-    if (!std::ranges::all_of(round.reached, is_cleared) || !was_cleared_first(round)) return void(optimizers_.erase(found));
+    if (!std::ranges::all_of(round.reached, is_cleared) || !was_cleared_first(round)) {
+      optimizers_.erase(found);
+      return;
+    }
     if (++optimizer.empty_steps == kEmptyStepsAtEnd) optimizer.suspicion = prepare(round, step);
     if (optimizer.empty_steps < kEmptySteps) return;
     report(*optimizer.suspicion);

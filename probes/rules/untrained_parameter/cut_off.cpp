@@ -18,7 +18,11 @@ class Ancestry {
   Ancestry(const History& history, WriteId since) : history_(history), since_(since) {}
 
   void add(WriteId root) {
-    history_.find_ancestor(root, [&](const Write& write) { return writes.insert(write.id), false; }, since_);
+    const auto note = [&](const Write& write) {
+      writes.insert(write.id);
+      return false;
+    };
+    history_.find_ancestor(root, note, since_);
   }
 
   /// Values that leave for NumPy or Python carry no history, so an import is taken to come from the export just
@@ -100,11 +104,12 @@ class CutOff : public Detector {
   void on(const WeightsLoaded& /*event*/) { has_loaded_ = true; }
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {.since = history.now()};
-    Optimizer& optimizer = optimizers_[event.optimizer];
-    if (optimizer.steps > 0) return;
+    if (event.is_new) optimizers_.erase(event.optimizer);
+    if (event.is_new && !is_routine(event.site)) optimizers_[event.optimizer].since = history.now();
+    const auto found = optimizers_.find(event.optimizer);
+    if (found == optimizers_.end() || found->second.steps > 0) return;
     for (const Handle parameter : event.parameters) {
-      optimizer.parameters.push_back({parameter});
+      found->second.parameters.push_back({parameter});
       unreached_.insert(parameter);
     }
   }
@@ -151,19 +156,20 @@ class CutOff : public Detector {
 
   /// One that is gone stays, as a script's are when it ends.
   void drop_changed(Optimizer& optimizer) {
-    std::erase_if(optimizer.parameters, [&](Parameter& each) {
+    for (Parameter& each : optimizer.parameters) {
       const std::optional<ParameterState> state = unreached_.contains(each.handle) ? host.parameter(each.handle) : std::nullopt;
       if (state && each.value == kNoWrite) each.value = state->value;
       if (each.value == kNoWrite || (state && (!state->needs_gradient || state->gradient || state->value != each.value)))
         unreached_.erase(each.handle);
-      return !unreached_.contains(each.handle);
-    });
+    }
+    std::erase_if(optimizer.parameters, [&](const Parameter& each) { return !unreached_.contains(each.handle); });
   }
 
   void keep_only(Optimizer& optimizer, const std::set<WriteId>& values) {
-    std::erase_if(optimizer.parameters, [&](const Parameter& each) {
-      return !values.contains(each.value) && (unreached_.erase(each.handle), true);
-    });
+    for (const Parameter& each : optimizer.parameters) {
+      if (!values.contains(each.value)) unreached_.erase(each.handle);
+    }
+    std::erase_if(optimizer.parameters, [&](const Parameter& each) { return !values.contains(each.value); });
   }
 
   void look(Optimizer& optimizer, const OptimizerStep& step) {

@@ -37,11 +37,10 @@ class LeftOut : public Detector {
     }
     if (waiting_.size() > before) reached_ = {event.parameters.begin(), event.parameters.end()};
     if (++backwards_ == kLongWait) look_again([](const Waiting& /*each*/) { return true; });
-    if (backwards_ == kLongestStage) conclude([&](const Waiting& each) { return is_held(each) && !has_stepped_; });
   }
 
   void on(const OptimizerStep& step) {
-    optimizers_[step.optimizer].has_stepped = has_stepped_ = true;
+    optimizers_[step.optimizer].has_stepped = true;
     if (waiting_.empty()) return;
     const std::set stepped(step.parameters.begin(), step.parameters.end());
     std::erase_if(waiting_, [&](const Waiting& each) {
@@ -181,7 +180,6 @@ class LeftOut : public Detector {
   std::set<Handle> reached_;  ///< By the last backward() that came to a new parameter.
   std::vector<Waiting> waiting_;
   std::int64_t backwards_ = 0;
-  bool has_stepped_ = false;
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ class RoundedAway : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {event.site, event.rate};
+    if (event.is_new && !is_routine(event.site)) optimizers_[event.optimizer] = {event.site, event.rate};
   }
 
   void on(const OptimizerStep& step) {

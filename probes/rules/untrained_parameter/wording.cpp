@@ -26,7 +26,7 @@ void explain_left_out(const Evidence& evidence, Reason reason, const Subject& su
   } else if (reason == Reason::OlderCopy) {
     wording.cause_label = "this holds parameters that the model does not use";
     wording.note("an optimizer keeps the parameters that it was given, also when a layer or the model is replaced");
-    wording.advise("make " + subject.optimizer + " from the model that trains, after its last change", {add});
+    wording.advise("build the optimizer from the model that trains, after its last change", {add});
   } else {
     wording.note("an optimizer lacks what was made after it, and the modules that it was not given");
     wording.advise("give " + subject.names + " to an optimizer whose step() is called", {add});

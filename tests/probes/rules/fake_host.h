@@ -19,7 +19,9 @@ class FakeHost : public Host {
     WriteId last_write = kNoWrite;
     Tensor* gradient = nullptr;
 
-    TensorInfo info() { return {&last_write, this, shape, 0, 0, true, needs_gradient}; }
+    TensorInfo info() { 
+      return {.last_write = &last_write, .storage = this, .shape = shape, .needs_gradient = needs_gradient, .is_parameter = !name.empty()};
+    }
   };
   using Tensors = std::vector<Tensor*>;
 
@@ -84,10 +86,12 @@ class FakeHost : public Host {
   void step(const Tensors& weights = {}) {
     const CallSite site = next_site();
     for (Tensor* each : weights) debugger.history.record(each->info(), Change::Overwritten, site);
-    debugger.emit(OptimizerStep{site, this, handles(weights)});
+    debugger.emit(OptimizerStep{site, this, handles(weights), false, std::vector(weights.size(), rate)});
     debugger.emit(WeightsUpdated{});
     ++tick_;
   }
+
+  std::size_t verdicts() const { return incidents_.size(); }
 
   CallSite next_site() {
     const Handle here = &lines_.at(++line);
@@ -163,6 +167,7 @@ class FakeHost : public Host {
   bool gradients_enabled = true;
   Handle model = nullptr;  ///< That is running.
   std::optional<CallSite> switched_at;
+  double rate = 0.1;
   std::optional<double> scale;
   std::vector<Allocation> live;
   std::vector<Container> kept;

@@ -21,6 +21,17 @@ def no_train_after_the_validation():
             model(batch())
 
 
+@warns("train-in-eval-mode", norms=["Sequential.1"])
+def one_of_two_unnamed_models_is_switched_back():
+    halves = [nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6)).to(DEVICE) for _ in range(2)]
+    optimizer = torch.optim.SGD([*halves[0].parameters(), *halves[1].parameters()], lr=0.01)
+    halves[0].eval()
+    halves[1].eval()  # cause
+    halves[0].train()
+    for _ in range(2):
+        train(optimizer, halves[1](halves[0](batch())).mean())
+
+
 @healthy
 def eval_mode_for_norms_a_critic_and_an_attack():
     model = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), with_dropout()).to(DEVICE)

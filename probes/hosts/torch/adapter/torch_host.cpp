@@ -168,10 +168,10 @@ Handle TorchHost::module_at(std::string_view path) {
 
 std::optional<ModuleState> TorchHost::module(Handle module) {
   const auto state =
-      program.ask<std::optional<std::tuple<std::string, std::string, bool, bool>>>("module_state", module);
+      program.ask<std::optional<std::tuple<std::string, std::string, bool, bool, std::uintptr_t>>>("module_state", module);
   if (!state) return std::nullopt;
-  const auto& [path, type, training, is_trained] = *state;
-  return ModuleState{path, type, training, is_trained, site_for(built_at, module)};
+  const auto& [path, type, training, is_trained, parent] = *state;
+  return ModuleState{path, type, training, is_trained, site_for(built_at, module), std::bit_cast<Handle>(parent)};
 }
 
 std::optional<std::int64_t> TorchHost::module_size(Handle module, std::string_view argument) {

@@ -60,13 +60,17 @@ def all_containers() -> list[tuple[str, list[torch.Tensor], bool]]:
     found: list[tuple[str, list[torch.Tensor], bool]] = []
     waiting, seen = roots(), set()
     for name, value in waiting:
-        if id(value) in seen or is_opaque(value) or issubclass(type(value), torch.Tensor):
+        if id(value) in seen or is_opaque(value):
             continue
         seen.add(id(value))
+        name = name.encode(errors="replace").decode()
+        if issubclass(type(value), torch.Tensor):
+            found.append((name, [value], False))
+            continue
         with contextlib.suppress(Exception):  # Another thread may be changing it.
             items = items_of(value)
             if items is not None and len(tensors := list(tensors_in(items))) > 1:
-                found.append((name.encode(errors="replace").decode(), tensors, is_bounded(value)))
+                found.append((name, tensors, is_bounded(value)))
             if len(waiting) < MAX_OBJECTS:
                 waiting += parts_of(name, value)
     return found[::-1]
@@ -85,7 +89,7 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     members = names.vars_of(value)
     if issubclass(kind, nn.Module):
         members = {key: part for key, part in members.items() if key not in names.MODULE_TABLES}
-        members.update(names.children_of(value))
+        members.update(names.children_of(value), **dict(value._buffers.items()))
     yield from ((f"{name}.{key}", part) for key, part in members.items())
 
 

@@ -84,7 +84,7 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if kind in (list, tuple):
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(value[:MAX_ITEMS]))
     elif kind is dict:
-        yield from ((f"{name}[{key!r}]", item) for key, item in itertools.islice(value.items(), MAX_ITEMS))
+        yield from ((f"{name}[{key!r}]", item) for key, item in itertools.islice(value.items(), MAX_ITEMS) if type(key) is str)
     elif kind is MethodType:
         yield name, value.__self__
     elif kind is functools.partial:
@@ -97,7 +97,7 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
                     yield key, cell.cell_contents
     elif not issubclass(kind, (type, ModuleType, torch.Tensor)):
         yield from ((f"{name}.{key}", part) for key, part in names.vars_of(value).items())
-        yield from ((f"{name}.{key}", part) for key, part in vars(kind).items() if not key.startswith("__doc"))
+        yield from ((f"{name}.{key}", part) for key, part in vars(kind).items())
 
 
 class Draws:

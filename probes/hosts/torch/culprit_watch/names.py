@@ -75,6 +75,7 @@ class Names:
     def __init__(self) -> None:
         self.modules = {id(module): module for module in live_modules()}
         self.paths: dict[int, str] = {}
+        self.parents: dict[int, int] = {}  # Two models that no variable holds may have the same paths.
         # The function whose variable named a module may have returned since the last time.
         Names.variables = {key: name for key, name in Names.variables.items() if key in self.modules}
         held = Names.variables = {**variable_names(nn.Module), **Names.variables}
@@ -84,9 +85,13 @@ class Names:
             name = held.get(id(root))
             while (inner := children_of(root).get(WRAPPED.get(type(root).__name__, ""))) is not None:
                 self.paths[id(root)] = name or type(root).__name__
+                self.parents.setdefault(id(inner), id(root))
                 root, name = inner, held.get(id(inner), name)
+            keys: dict[str, int] = {}
             for path, module in nn.Module.named_modules(root, prefix=name or type(root).__name__):
+                keys[path] = id(module)
                 self.paths.setdefault(id(module), path)
+                self.parents.setdefault(id(module), keys.get(path.rpartition(".")[0], 0))
 
 
 # The adapter asks the questions below only to report. They share one search of the heap, until forget().
@@ -163,10 +168,7 @@ def optimizer_state() -> list[tuple[str, torch.Tensor]]:
 
 
 def tensor_variables() -> list[tuple[str, torch.Tensor]]:
-    """With the plain attributes of modules."""
-    modules = current().modules
-    members = ((f"{path}.{name}", value) for key, path in current().paths.items() for name, value in vars(modules[key]).items())
-    return [(name, value) for name, value in (*variables(), *members) if issubclass(type(value), torch.Tensor)]
+    return [(name, value) for name, value in variables() if issubclass(type(value), torch.Tensor)]
 
 
 def parameters_of(key: int) -> list[torch.Tensor]:
@@ -187,13 +189,14 @@ def inner_tensors(wrapper: Any) -> list[torch.Tensor]:
     return [inner for field in fields if isinstance(inner := getattr(wrapper, field), torch.Tensor)]
 
 
-def module_state(key: int) -> tuple[str, str, bool, bool] | None:
-    """Its path and type, whether it is in train mode, and whether an optimizer trains any of it."""
+def module_state(key: int) -> tuple[str, str, bool, bool, int] | None:
+    """Its path and type, whether it is in train mode, whether an optimizer trains any of it, and its parent."""
     if (module := current().modules.get(key)) is None:
         return None
     held = {id(parameter) for group in parameter_groups() for parameter in group["params"]}
     is_trained = any(each.requires_grad and id(each) in held for each in nn.Module.parameters(module))
-    return path_of(key), type(module).__name__, vars(module).get("training", True), is_trained
+    training = vars(module).get("training", True)
+    return path_of(key), type(module).__name__, training, is_trained, current().parents.get(key, 0)
 
 
 def module_size(key: int, argument: str) -> int | None:

@@ -28,7 +28,7 @@ class Call(NamedTuple):
 calls: defaultdict[str, deque[Call]] = defaultdict(lambda: deque(maxlen=64))
 casts: dict[int, Call] = {}  # By module.
 hooks: dict[int, Place] = {}  # By module, and at 0 for all modules.
-drivers: dict[tuple[str, int], str] = {}  # The package that runs a loop beneath a line.
+drivers: dict[tuple[str, int], Call] = {}  # By line: the call that a library runs a loop beneath.
 loaders: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
 
 
@@ -133,7 +133,7 @@ def note_driver() -> bool:
     if caller.function.co_flags & inspect.CO_GENERATOR or caller.function.co_name in ("__iter__", "__next__"):
         return False
     drivers.pop(caller.place[:2], None)
-    drivers[caller.place[:2]] = caller.package
+    drivers[caller.place[:2]] = Call(caller.place, caller.package)
     return True
 
 
@@ -154,11 +154,13 @@ def given_at(dataset: Any) -> Place | None:
 
 
 def driver_of(place: tuple[str, int, int, int]) -> str:
-    return drivers.get(place[:2], "")
+    """Another call on the same line has none, if the columns are known."""
+    driver = drivers.get(place[:2])
+    return driver.package if driver and (place[2] == driver.place.begin or place[2] < 0) else ""
 
 
 def last_driver() -> str:
-    return next(reversed(drivers.values()), "")
+    return next((driver.package for driver in reversed(drivers.values())), "")
 
 
 def call_behind(what: str, module: int, number: float) -> tuple[Place, str] | None:
@@ -176,11 +178,9 @@ def call_behind(what: str, module: int, number: float) -> tuple[Place, str] | No
 def outward_from(key: int) -> Iterator[nn.Module]:
     """A module, and then those that hold it."""
     known = names.current()
-    path = known.paths.get(key, "")
-    while path:
-        if (module := known.modules.get(names.module_at(path))) is not None:
-            yield module
-        path = path.rpartition(".")[0]
+    while (module := known.modules.get(key)) is not None:
+        yield module
+        key = known.parents.get(key, 0)
 
 
 def layers_around(key: int) -> list[nn.Module]:
