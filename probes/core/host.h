@@ -77,7 +77,7 @@ enum class SetUp : std::uint8_t {
 
 constexpr const char* name_of(SetUp what) {
   constexpr const char* kNames[] = {"layer",    "tokens",    "precision", "checkpointing", "adapters",
-                                    "schedule", "optimizer", "data",      "settings", "weights"};
+                                    "schedule", "optimizer", "data",      "settings",      "weights"};
   return kNames[static_cast<int>(what)];
 }
 

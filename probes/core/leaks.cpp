@@ -45,7 +45,8 @@ GraphChain longest_chain(const History& history, WriteId since, Links links) {
     if (best.links > 0 || best.is_older_than_history) ways[write.id] = best;
     // The last link may be a mere look at the value, so the one before it tells where the chain is made.
     if (best.link_before == nullptr || best.links < longest.links) return false;
-    if (best.links > longest.links) longest = {best.link_before->site, {}, best.links, best.is_older_than_history};
+    if (best.links > longest.links)
+      longest = {best.link_before->site, {}, best.links, best.is_older_than_history};
     longest.heads.push_back(write.id);
     return false;
   });
@@ -82,7 +83,8 @@ std::optional<Keeper> keeper_of(Host& host, std::span<const Pile* const> piles) 
       if (count < std::min<std::size_t>(pile->tensors.size(), 2)) continue;
       // A host lists only so many of a long container's tensors.
       if (2 * count < std::min(pile->tensors.size(), held.size())) continue;
-      if (best && std::tie(container.holds_graphs, keeper.bytes) <= std::tie(best->container.holds_graphs, best->bytes))
+      if (best && std::tie(container.holds_graphs, keeper.bytes) <=
+                      std::tie(best->container.holds_graphs, best->bytes))
         continue;
       keeper.container = container;
       best = std::move(keeper);
@@ -94,7 +96,8 @@ std::optional<Keeper> keeper_of(Host& host, std::span<const Pile* const> piles) 
 std::string LeakEvidence::text() const {
   const std::string name = phrase("`{}`", holder);
   if (holds == Holding::GraphChain)
-    return first_of({name, "a running value"}) + " is computed from its last value, and keeps every earlier graph";
+    return first_of({name, "a running value"}) +
+           " is computed from its last value, and keeps every earlier graph";
   if (holds == Holding::Graphs) return first_of({name, "something"}) + " keeps tensors with their graphs";
   return first_of({name, "something"}) + " keeps ever more tensors";
 }
@@ -102,10 +105,12 @@ std::string LeakEvidence::text() const {
 void LeakEvidence::advise(Wording& wording) const {
   if (holds != Holding::GraphChain && holds != Holding::Graphs) {
     return wording.advise(
-        "keep only what is needed later: a number, a running sum, or the latest few in a deque with a maxlen");
+        "keep only what is needed later: a number, a running sum, or the latest few in a deque with a "
+        "maxlen");
   }
-  wording.advise("if no gradient is to flow through what is kept, keep its detach(), or its item() for a number",
-                 {change::DetachKept{}});
+  wording.advise(
+      "if no gradient is to flow through what is kept, keep its detach(), or its item() for a number",
+      {change::DetachKept{}});
 }
 
 }  // namespace culprit::probes

@@ -194,7 +194,8 @@ using Any =
                  CallTrain, CallEval, FreezeInsteadOfEval, UseStableForm, UseFiniteMask,
                  SkipBatchWithoutTargets, ComputeInFloat32, ReplaceFloat16, DivideLearningRate, ClipGradients,
                  SetOptimizerEpsilon, AddToOptimizer, CallStep, MoveBeforeSymptom, RemoveStatement,
-                 StepEachEpoch, StepEachUpdate, UnscaleFirst, PermuteInstead, RemoveCast, DetachKept, RegisterLayers, RenameKeys, InScript>;
+                 StepEachEpoch, StepEachUpdate, UnscaleFirst, PermuteInstead, RemoveCast, DetachKept,
+                 RegisterLayers, RenameKeys, InScript>;
 
 }  // namespace change
 

@@ -28,7 +28,8 @@ class Detector {
     return reported_.emplace(cause.line != nullptr ? cause.line : cause.library, variant).second;
   }
 
-  /// Counts a call, and tells whether its line has made many, as one does that builds an optimizer for each batch.
+  /// Counts a call, and tells whether its line has made many, as one does that builds an optimizer for each
+  /// batch.
   bool is_routine(const CallSite& site) { return ++calls_[site.line] > 8; }
 
   void report(const Path& path, HasFields auto evidence) {
@@ -120,10 +121,12 @@ constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* co
             return kExplain({found.cause, found.symptom, read_evidence<Evidence>(found.evidence)});
           },
       .schema = evidence_schema<Evidence>,
-      .yields = [](const Incident& own, std::string_view rule) {
-        if constexpr (requires { &Evidence::yields_to; }) return read_evidence<Evidence>(own.evidence).yields_to(rule);
-        return false;
-      }};
+      .yields =
+          [](const Incident& own, std::string_view rule) {
+            if constexpr (requires { &Evidence::yields_to; })
+              return read_evidence<Evidence>(own.evidence).yields_to(rule);
+            return false;
+          }};
 }
 
 template <class Listener>

@@ -7,7 +7,8 @@ namespace culprit::probes::repair {
 
 void apply(Editor& editor, const change::MoveBeforeSymptom& change) {
   const Stmt *moved = editor.at_cause.statement, *next = editor.at_symptom.statement;
-  if (moved == nullptr || next == nullptr || moved == next || Span(*moved).snippet != Span(*next).snippet) return;
+  if (moved == nullptr || next == nullptr || moved == next || Span(*moved).snippet != Span(*next).snippet)
+    return;
   // Gradients that a GradScaler has yet to unscale are not ready for it.
   const Operation step(editor.at_symptom.expr);
   Edit& edit = editor.offer(change.summary).remove(*moved);
@@ -56,9 +57,10 @@ void apply(Editor& editor, const change::RegisterLayers& /*change*/) {
   const auto* comprehension = as<ast::Comprehension>(list);
   if (as<ast::List>(list) == nullptr && as<ast::Dict>(list) == nullptr && comprehension == nullptr) return;
   const bool has_keys = as<ast::Dict>(list) != nullptr || (comprehension != nullptr && comprehension->key);
-  const std::string type =
-      fmt::format("nn.{}{}", Operation(layer).is({"Parameter"}) ? "Parameter" : "Module", has_keys ? "Dict" : "List");
-  editor.offer("keep them in an {}", type).replace(*list, fmt::format("{}({})", type, editor.source.text(*list)));
+  const std::string type = fmt::format("nn.{}{}", Operation(layer).is({"Parameter"}) ? "Parameter" : "Module",
+                                       has_keys ? "Dict" : "List");
+  editor.offer("keep them in an {}", type)
+      .replace(*list, fmt::format("{}({})", type, editor.source.text(*list)));
 }
 
 void apply(Editor& editor, const change::RenameKeys& change) {
@@ -67,8 +69,8 @@ void apply(Editor& editor, const change::RenameKeys& change) {
   if (state == nullptr) return;
   const std::string key = change.strip.empty() ? "key" : fmt::format("key[{}:]", change.strip.size());
   editor.offer("rename the keys of {}", editor.quote(*state))
-      .replace(*state, fmt::format("{{{}{}: value for key, value in {}.items()}}", phrase("'{}' + ", change.add), key,
-                                   editor.source.operand(*state)));
+      .replace(*state, fmt::format("{{{}{}: value for key, value in {}.items()}}",
+                                   phrase("'{}' + ", change.add), key, editor.source.operand(*state)));
 }
 
 }  // namespace culprit::probes::repair

@@ -60,7 +60,8 @@ class Listener : public Detector {
   /// Clipping by hand, as in `p.grad.clamp_(-1, 1)`.
   void on(const OpCall& call) {
     if (!is_watching_ || call.site.has(kClipping) || call.site.pass != Pass::Forward) return;
-    if (call.operands.empty() || !call.operands[0].is_written || !gradients_.contains(call.operands[0].write()))
+    if (call.operands.empty() || !call.operands[0].is_written ||
+        !gradients_.contains(call.operands[0].write()))
       return;
     note_clip({.site = call.site, .since = history.now()}, history.now() + 1);
   }
@@ -78,8 +79,9 @@ class Listener : public Detector {
     if (step.skipped) return;
     ++steps_[step.optimizer];
     // One that never steps must not keep this going for good.
-    is_watching_ = std::ranges::any_of(steps_, [](const auto& each) { return each.second < kStepsWatched; }) &&
-                   steps_[step.optimizer] < 8 * kStepsWatched;
+    is_watching_ =
+        std::ranges::any_of(steps_, [](const auto& each) { return each.second < kStepsWatched; }) &&
+        steps_[step.optimizer] < 8 * kStepsWatched;
     if (is_watching_) return;
     clips_.clear();
     accumulated_at_.clear();
@@ -106,9 +108,9 @@ class Listener : public Detector {
     Clip& clip = entry->second;
     const bool wrote = end > history.now() || history.first_since(call.since, &Write::is_in_place) != nullptr;
     if (has_fresh_gradients_) {
-      clip.reason = wrote                ? Reason::BeforeBackward
+      clip.reason = wrote               ? Reason::BeforeBackward
                     : call.may_be_spent ? Reason::SpentIterator
-                                         : Reason::OtherParameters;
+                                        : Reason::OtherParameters;
     } else if (is_first && last_step_ && last_step_->tick == call.site.tick) {
       clip.reason = Reason::AfterStep;
     }
@@ -161,8 +163,7 @@ class Listener : public Detector {
 
   void check_scale(const Clip& clip, WriteId gradient, WriteId clipped, const OptimizerStep& step) {
     const auto unscales = [](const Write& write) { return write.has(kUnscales); };
-    if (behind(gradient, unscales, clipped) == nullptr || !scaled_.insert(clip.call.site.line).second)
-      return;
+    if (behind(gradient, unscales, clipped) == nullptr || !scaled_.insert(clip.call.site.line).second) return;
     const std::optional<double> scale = host.loss_scale();
     const double limit = std::isnan(clip.call.limit) ? 1 : clip.call.limit;
     if (scale && limit < kScaledLimit * *scale)
@@ -215,7 +216,8 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = "the clipping is given parameters that have no gradients";
     wording.advise("clip the parameters that " + optimizer + " updates");
   } else {
-    if (evidence.reason == Reason::AfterStep) wording.message = "gradients are clipped after the step has used them";
+    if (evidence.reason == Reason::AfterStep)
+      wording.message = "gradients are clipped after the step has used them";
     if (evidence.reason == Reason::BeforeBackward)
       wording.message = "gradients are clipped before backward() has made them";
     wording.advise("clip after the last backward(), and before " + optimizer + ".step()", {move});

@@ -1,6 +1,6 @@
 // Each step leaves tensors or a graph behind.
-#include "probes/core/epochs.h"
 #include "probes/core/cuts.h"
+#include "probes/core/epochs.h"
 #include "probes/core/leaks.h"
 #include "probes/core/rule.h"
 
@@ -89,7 +89,8 @@ class Listener : public Detector {
     std::vector<Allocation> allocations = host.allocations();
     std::erase_if(allocations, [&](const Allocation& each) {
       // A cache of the data, or a buffer of experience, is the program's to fill.
-      const bool is_data = each.site.has(kFetching) || (each.site.op != nullptr && each.site.op->has(kImports));
+      const bool is_data =
+          each.site.has(kFetching) || (each.site.op != nullptr && each.site.op->has(kImports));
       return is_data || (each.write >= mark(1)) != extends_itself(each);
     });
     return allocations;
@@ -106,7 +107,9 @@ class Listener : public Detector {
       const bool has_grown = known != growths_.end() && pile.bytes > known->second.bytes;
       Growth& growth = growths[line] = has_grown ? known->second : Growth{steps_, pile.bytes};
       growth.bytes = pile.bytes;
-      if (++growth.counts < 3 || (std::ssize(pile.tensors) < growth.counts && !extends_itself(*pile.tensors[0]))) continue;
+      if (++growth.counts < 3 ||
+          (std::ssize(pile.tensors) < growth.counts && !extends_itself(*pile.tensors[0])))
+        continue;
       growing.push_back(&pile);
       *evidence.bytes_per_step += (pile.bytes - growth.first_bytes) / (steps_ - growth.first_step);
       evidence.steps = std::max(*evidence.steps, steps_ - growth.first_step);
@@ -116,7 +119,9 @@ class Listener : public Detector {
   }
 
   bool check_chain(std::int64_t least, Evidence evidence) {
-    const auto is_current = [&](const GraphChain& chain) { return !chain.heads.empty() && chain.heads.back() >= mark(1); };
+    const auto is_current = [&](const GraphChain& chain) {
+      return !chain.heads.empty() && chain.heads.back() >= mark(1);
+    };
     if (!is_current(longest_chain(history, oldest_mark(), Links::BetweenSteps))) return false;
     const GraphChain chain = longest_chain(history, 0, Links::BetweenSteps);
     if (!is_current(chain) || (chain.links < least && !chain.is_older_than_history)) return false;
@@ -131,13 +136,16 @@ class Listener : public Detector {
   bool may_hold_graphs(const Pile& pile) const {
     if (!std::ranges::max(pile.tensors, {}, &Allocation::write)->had_graph) return false;
     const std::map<WriteId, const Write*> detaches = detaches_since(history, oldest_mark());
-    return std::ranges::none_of(pile.tensors, [&](const Allocation* each) { return detaches.contains(each->write); });
+    return std::ranges::none_of(pile.tensors,
+                                [&](const Allocation* each) { return detaches.contains(each->write); });
   }
 
   /// Whether each of the last steps has added to it, which a snapshot for each epoch does not.
   bool grows_steadily(const Pile& pile) const {
     for (std::size_t ago = 1; ago + 1 < marks_.size(); ++ago) {
-      const auto is_of_step = [&](const Allocation* each) { return each->write >= mark(ago + 1) && each->write < mark(ago); };
+      const auto is_of_step = [&](const Allocation* each) {
+        return each->write >= mark(ago + 1) && each->write < mark(ago);
+      };
       if (std::ranges::none_of(pile.tensors, is_of_step)) return extends_itself(*pile.tensors[0]);
     }
     return true;
@@ -165,7 +173,8 @@ class Listener : public Detector {
       const bool is_idle = may_be_idle && grows_steadily(*pile);
       if (is_idle) idle_bytes += pile->bytes;
       Growth& growth = growths_[pile->site.line != nullptr ? pile->site.line : pile->site.library];
-      if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile))) is_news = growth.is_looked_into = true;
+      if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile)))
+        is_news = growth.is_looked_into = true;
     }
     if (is_news) find_keeper(piles, evidence);
     if (idle_bytes < kLeastBytesPerStep * *evidence.steps / 2 || idle_bytes == 0) piling_up_.reset();
@@ -226,8 +235,10 @@ Wording explain(const Fault<Evidence>& fault) {
                  phrase(", as seen over {} steps", evidence.steps));
   }
   if (evidence.holds == Holding::GraphChain || evidence.holds == Holding::Graphs)
-    wording.note("a graph keeps its nodes, and the activations of every part that no backward() went through");
-  if (!evidence.holds) wording.note("no variable leads to them, so a closure, a cache or an extension may hold them");
+    wording.note(
+        "a graph keeps its nodes, and the activations of every part that no backward() went through");
+  if (!evidence.holds)
+    wording.note("no variable leads to them, so a closure, a cache or an extension may hold them");
   evidence.advise(wording);
   return wording;
 }

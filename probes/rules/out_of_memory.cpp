@@ -65,14 +65,17 @@ class Listener : public Detector {
     Evidence evidence{{}, event.bytes, event.on_device, usage_of(event.live)};
     Path path{event.site, event.site};
     const bool is_too_large = event.bytes > 2 * evidence.usage->total();
-    if (const std::optional<CallSite> leak = is_too_large ? std::nullopt : find_leak(event.live, piles, evidence)) {
+    if (const std::optional<CallSite> leak =
+            is_too_large ? std::nullopt : find_leak(event.live, piles, evidence)) {
       path.cause = leak->at_time_of(event.site);
-    } else if (!piles.empty() && piles[0]->bytes > event.bytes && 2 * piles[0]->bytes > evidence.usage->total()) {
+    } else if (!piles.empty() && piles[0]->bytes > event.bytes &&
+               2 * piles[0]->bytes > evidence.usage->total()) {
       path.cause = piles[0]->site.at_time_of(event.site);
     }
     for (const Pile* pile : std::span(piles).first(std::min(piles.size(), kLinesShown))) {
       if (20 * pile->bytes >= evidence.usage->total())
-        evidence.lines.push_back({host.describe(pile->site.at_time_of(event.site)), pile->bytes, std::ssize(pile->tensors)});
+        evidence.lines.push_back(
+            {host.describe(pile->site.at_time_of(event.site)), pile->bytes, std::ssize(pile->tensors)});
     }
     report(path, evidence);
   }
@@ -92,7 +95,8 @@ class Listener : public Detector {
   }
 
   /// Moves what has leaked to its own heading, and gives the line that keeps it.
-  std::optional<CallSite> find_leak(std::span<const Allocation> live, std::vector<const Pile*> piles, Evidence& evidence) {
+  std::optional<CallSite> find_leak(std::span<const Allocation> live, std::vector<const Pile*> piles,
+                                    Evidence& evidence) {
     std::erase_if(piles, [](const Pile* pile) { return std::ssize(pile->tensors) < kFewestKept; });
     if (piles.empty()) return std::nullopt;
     const GraphChain chain = longest_chain(history, 0, Links::AlsoWithinSteps);
@@ -107,7 +111,8 @@ class Listener : public Detector {
     const std::int64_t kept = is_chain ? chain.links : std::ssize(keeper->pile->tensors);
     for (const Pile* pile : piles) {
       // A graph keeps some results of each line that ran for it.
-      const bool is_kept = is_chain || has_graphs ? 2 * std::ssize(pile->tensors) >= kept : pile == keeper->pile;
+      const bool is_kept =
+          is_chain || has_graphs ? 2 * std::ssize(pile->tensors) >= kept : pile == keeper->pile;
       for (const Allocation* each : is_kept ? pile->tensors : std::vector<const Allocation*>()) {
         (each->had_graph ? usage.activations : usage.other) -= each->bytes;
         usage.leaked += each->bytes;
@@ -117,15 +122,18 @@ class Listener : public Detector {
     evidence.usage = usage;
     evidence.holds = is_chain ? Holding::GraphChain : has_graphs ? Holding::Graphs : Holding::Tensors;
     evidence.holder = is_chain ? *running : keeper->container.name;
-    return is_chain ? chain.site : host.filled_at(evidence.holder, keeper->pile->site).value_or(keeper->pile->site);
+    return is_chain ? chain.site
+                    : host.filled_at(evidence.holder, keeper->pile->site).value_or(keeper->pile->site);
   }
 };
 
 std::string summary_of(const Usage& usage) {
-  std::vector<std::pair<std::int64_t, const char*>> shares{
-      {usage.leaked, "leaked"},         {usage.activations, "of saved activations"},
-      {usage.parameters, "of parameters"}, {usage.gradients, "of gradients"},
-      {usage.optimizer_state, "of optimizer state"}, {usage.other, "of other tensors"}};
+  std::vector<std::pair<std::int64_t, const char*>> shares{{usage.leaked, "leaked"},
+                                                           {usage.activations, "of saved activations"},
+                                                           {usage.parameters, "of parameters"},
+                                                           {usage.gradients, "of gradients"},
+                                                           {usage.optimizer_state, "of optimizer state"},
+                                                           {usage.other, "of other tensors"}};
   std::ranges::stable_sort(shares, std::greater(), [](const auto& share) { return share.first; });
   std::vector<std::string> parts;
   for (const auto& [bytes, what] : shares) {
@@ -137,14 +145,17 @@ std::string summary_of(const Usage& usage) {
 void advise_on_usage(const Evidence& evidence, Wording& wording) {
   const Usage usage = evidence.usage.value_or(Usage());
   if (evidence.requested > usage.total()) {
-    wording.advise("this one result is larger than all the others: check its operands for an outsized "
-                   "sample or a broadcast that is not meant, or compute it in pieces");
+    wording.advise(
+        "this one result is larger than all the others: check its operands for an outsized "
+        "sample or a broadcast that is not meant, or compute it in pieces");
   } else if (2 * usage.weights() > usage.total()) {
-    wording.advise("the model itself takes most, so a smaller batch will not do: train fewer of its parameters, use "
-                   "an optimizer with less state, or shard it");
+    wording.advise(
+        "the model itself takes most, so a smaller batch will not do: train fewer of its parameters, use "
+        "an optimizer with less state, or shard it");
   } else if (2 * usage.activations > usage.total()) {
     wording.advise("if no backward() follows, run this under torch.no_grad()");
-    wording.advise("otherwise use a smaller batch and accumulate gradients, or checkpoint the largest blocks");
+    wording.advise(
+        "otherwise use a smaller batch and accumulate gradients, or checkpoint the largest blocks");
   } else {
     wording.advise("use a smaller batch, and keep on the device only the data of the step");
   }
@@ -153,18 +164,20 @@ void advise_on_usage(const Evidence& evidence, Wording& wording) {
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   const std::string request = first_of({phrase("{} more", bytes_text(evidence.requested)), "memory"});
-  Wording wording{.message = fmt::format("{} is out of memory", evidence.on_device ? "the device" : "the host"),
-                  .cause_label = evidence.holds                 ? "they are kept here"
-                                 : same_stretch(cause, symptom) ? "this needs " + request
-                                                                : "the results of this take most of the memory",
-                  .symptom_label = "this needs " + request};
+  Wording wording{
+      .message = fmt::format("{} is out of memory", evidence.on_device ? "the device" : "the host"),
+      .cause_label = evidence.holds                 ? "they are kept here"
+                     : same_stretch(cause, symptom) ? "this needs " + request
+                                                    : "the results of this take most of the memory",
+      .symptom_label = "this needs " + request};
   wording.message += evidence.holds ? ": " + evidence.text() : phrase(" at {}", actor(symptom, ""));
   if (evidence.usage) wording.note(summary_of(*evidence.usage));
   for (const Line& line : evidence.lines) {
     if (line.site.line == 0) continue;
     wording.related.push_back(line.site);
-    wording.related.back().label = fmt::format("{} in {} live result{} of {}", bytes_text(line.bytes), line.tensors,
-                                               line.tensors == 1 ? "" : "s", quoted_op(line.site, "this"));
+    wording.related.back().label =
+        fmt::format("{} in {} live result{} of {}", bytes_text(line.bytes), line.tensors,
+                    line.tensors == 1 ? "" : "s", quoted_op(line.site, "this"));
   }
   if (!evidence.holds) {
     advise_on_usage(evidence, wording);

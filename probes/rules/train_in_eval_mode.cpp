@@ -17,7 +17,8 @@ struct Evidence {
 
   void fields(auto&& field) {
     field("left_by", left_by,
-          "The `eval()` came between two steps, inside a library that loaded the model, or before the training. "
+          "The `eval()` came between two steps, inside a library that loaded the model, or before the "
+          "training. "
           "It is left out if no call was seen, as for a copy of a model in eval mode");
     field("model", model, "The module that is in eval mode as a whole");
     field("dropouts", dropouts, "The modules in it that drop no values");
@@ -48,14 +49,17 @@ class Listener : public Detector {
   void on(const OpCall& call) {
     const CallSite& site = call.site;
     if (call.mode.training || !call.mode.differs_in_training || !call.gradients_enabled) return;
-    if (site.pass != Pass::Forward || site.module == nullptr || site.has(kEvaluating) || call.operands.empty())
+    if (site.pass != Pass::Forward || site.module == nullptr || site.has(kEvaluating) ||
+        call.operands.empty())
       return;
-    // Nothing before the layer learns. That is a frozen part, unless an evaluation has interrupted the training.
+    // Nothing before the layer learns. That is a frozen part, unless an evaluation has interrupted the
+    // training.
     const bool has_graph = std::ranges::any_of(call.operands, &TensorInfo::needs_gradient);
     if ((!has_graph && !first_update_) || settled_.contains(site.module)) return;
     Forward& forward = forwards_.try_emplace(site.model, Forward{site}).first->second;
     forward.input = call.operands[0].write();
-    if (std::ranges::count(forward.layers, site.module, [](const Layer& each) { return each.site.module; }) == 0)
+    if (std::ranges::count(forward.layers, site.module, [](const Layer& each) { return each.site.module; }) ==
+        0)
       forward.layers.push_back({site, call.op->has(kDropsOut), has_graph});
   }
 
@@ -70,7 +74,8 @@ class Listener : public Detector {
       forward.input = kNoWrite;
       if (!forward.has_gradients && ++misses_[entry.first] >= kMostMisses) settle(forward);
     }
-    std::erase_if(forwards_, [](const auto& entry) { return !entry.second.has_gradients && entry.second.updates == 0; });
+    std::erase_if(forwards_,
+                  [](const auto& entry) { return !entry.second.has_gradients && entry.second.updates == 0; });
   }
 
   void on(const OptimizerStep& step) {
@@ -106,7 +111,9 @@ class Listener : public Detector {
     for (const Layer& layer : forward.layers) settled_.insert(layer.site.module);
   }
 
-  bool follows_an_update(const CallSite& site) const { return first_update_ && is_later(site, *first_update_); }
+  bool follows_an_update(const CallSite& site) const {
+    return first_update_ && is_later(site, *first_update_);
+  }
 
   Handle parent_of(Handle module) { return host.module(module).value_or(ModuleState()).parent; }
 
@@ -115,8 +122,8 @@ class Listener : public Detector {
     return parent != nullptr && (parent == model || is_inside(parent, model));
   }
 
-  /// A part that is singled out after train() is in eval mode on purpose, unless a loader or an evaluation left
-  /// it so.
+  /// A part that is singled out after train() is in eval mode on purpose, unless a loader or an evaluation
+  /// left it so.
   bool is_meant(const Forward& forward, const std::optional<EvalCall>& call) {
     if (!call) {
       const std::optional<ModuleState> model = host.module(forward.first.model);
@@ -126,7 +133,8 @@ class Listener : public Detector {
     if (!is_inside(call->module, forward.first.model)) return false;
     const auto is_layer = [&](const Layer& layer) { return layer.site.module == call->module; };
     if (std::ranges::any_of(forward.layers, is_layer)) return true;
-    return call->follows_train && call->site.library == nullptr && !has_evaluated_since(call->site, forward.first);
+    return call->follows_train && call->site.library == nullptr &&
+           !has_evaluated_since(call->site, forward.first);
   }
 
   bool has_evaluated_since(const CallSite& call, const CallSite& forward) const {
@@ -141,10 +149,12 @@ class Listener : public Detector {
   /// Dropout has no weights of its own, so those around it count.
   bool is_trained(const Layer& layer, const std::unordered_set<Handle>& stepped) {
     std::vector<Handle> parameters = host.parameters_of(layer.site.module);
-    for (Handle outer = parent_of(layer.site.module); layer.drops && parameters.empty() && outer != nullptr; outer = parent_of(outer))
+    for (Handle outer = parent_of(layer.site.module); layer.drops && parameters.empty() && outer != nullptr;
+         outer = parent_of(outer))
       parameters = host.parameters_of(outer);
     return std::ranges::any_of(parameters, [&](Handle parameter) {
-      const std::optional<ParameterState> state = stepped.contains(parameter) ? host.parameter(parameter) : std::nullopt;
+      const std::optional<ParameterState> state =
+          stepped.contains(parameter) ? host.parameter(parameter) : std::nullopt;
       return state && state->needs_gradient;
     });
   }

@@ -73,7 +73,8 @@ class Growth {
 
   bool sum_may_grow(const Write& sum, const std::vector<WriteId>& terms, Direction direction) {
     const Write* second = history_.at(terms[1]);
-    const bool may_be_largest = second == nullptr || (second->has(kStaysInRange | kReduces) && !second->has(kSums));
+    const bool may_be_largest =
+        second == nullptr || (second->has(kStaysInRange | kReduces) && !second->has(kSums));
     if (sum.has(kSubtracts) && may_be_largest) return false;
     return may_grow(terms[0], direction) || may_grow(terms[1], flipped(direction, sum.has(kSubtracts)));
   }
@@ -83,7 +84,8 @@ class Growth {
     const auto is_free = [&](WriteId factor) { return may_grow(factor, kUp) && may_grow(factor, kDown); };
     const std::size_t learned = product.follows_graph_of(0) ? 0 : 1, other = 1 - learned;
     if (product.has(kDivides) && product.follows_graph_of(1)) return false;
-    if (product.follows_graph_of(other)) return factors[0] != factors[1] && is_free(factors[0]) && is_free(factors[1]);
+    if (product.follows_graph_of(other))
+      return factors[0] != factors[1] && is_free(factors[0]) && is_free(factors[1]);
     return !history_.descends_from(factors[other], factors[learned]) && is_free(factors[learned]);
   }
 
@@ -130,7 +132,8 @@ class Formulas {
     if (is_exponent(beside_one(bottom, false))) return Match{Formula::Sigmoid, top};
     // An epsilon there does nothing against Inf / Inf.
     if (bottom->has(kAdds) && bottom->sources == 1) bottom = operand_of(bottom);
-    const bool is_total = bottom != nullptr && bottom->has(kSums) && is_exponent(unmasked(operand_of(bottom)));
+    const bool is_total =
+        bottom != nullptr && bottom->has(kSums) && is_exponent(unmasked(operand_of(bottom)));
     return is_total ? std::optional(Match{Formula::Softmax, top}) : std::nullopt;
   }
 
@@ -161,7 +164,8 @@ class Formulas {
     const bool inverts =
         chances->op->domain == Domain::Reciprocal || (chances->has(kDivides) && std::isnan(chances->scalar));
     const Write* power = inverts ? beside_one(operand_of(chances), false) : nullptr;
-    return is_exponent(power) ? std::optional(Match{Formula::LogSigmoid, power, of_complement}) : std::nullopt;
+    return is_exponent(power) ? std::optional(Match{Formula::LogSigmoid, power, of_complement})
+                              : std::nullopt;
   }
 
   /// The x of `1 + x`, or of `1 - x`. A tiny epsilon beside that 1 is rounded away.
@@ -215,10 +219,11 @@ class Listener : public Detector {
     if (!match || reported_.contains(match->formula) || !formulas.can_fail(*match)) return;
     // One that is written out may be the first part of another, which is then the one to replace.
     std::erase_if(suspects_, [&](const Suspect& each) {
-      return each.outer.line == call.site.line || (each.inner_write == match->inner->id && each.formula != match->formula);
+      return each.outer.line == call.site.line ||
+             (each.inner_write == match->inner->id && each.formula != match->formula);
     });
-    suspects_.push_back(
-        {match->formula, match->of_complement, match->inner->site, call.site, match->inner->id, history.now()});
+    suspects_.push_back({match->formula, match->of_complement, match->inner->site, call.site,
+                         match->inner->id, history.now()});
   }
 
   /// A formula that only feeds a metric does no harm to the training.
@@ -253,7 +258,8 @@ class Listener : public Detector {
       evidence.of_complement |= each.of_complement;
       // One input is to give 1 and another 0, where a loss with labels has both terms for the same input.
       evidence.has_opponent |= optimizers_ > 1 && first.formula == Formula::LogSigmoid &&
-                               each.of_complement != first.of_complement && each.inner_write != first.inner_write;
+                               each.of_complement != first.of_complement &&
+                               each.inner_write != first.inner_write;
       if (&each != &first) path.chain.push_back({each.outer, "and so is this"});
     }
     report(path, evidence);

@@ -49,7 +49,8 @@ std::optional<Renaming> prefixes_of(std::string_view given, std::string_view wan
     wanted.remove_suffix(last_name(given).size());
     given.remove_suffix(last_name(given).size());
   }
-  return given.size() < whole ? std::optional(Renaming{std::string(given), std::string(wanted)}) : std::nullopt;
+  return given.size() < whole ? std::optional(Renaming{std::string(given), std::string(wanted)})
+                              : std::nullopt;
 }
 
 /// The change of prefix that lets most of the unexpected keys fit.
@@ -58,9 +59,11 @@ Renaming best_renaming(const Keys& keys) {
   std::unordered_map<std::string_view, const Shape*> missing;
   for (const Key& key : keys.missing) missing[key.name] = &key.shape;
   Renaming best;
-  for (const Key& given : std::span(keys.unexpected).first(std::min(keys.unexpected.size(), kMostKeysTried))) {
+  for (const Key& given :
+       std::span(keys.unexpected).first(std::min(keys.unexpected.size(), kMostKeysTried))) {
     for (const Key& wanted : keys.missing) {
-      std::optional<Renaming> renaming = given.shape == wanted.shape ? prefixes_of(given.name, wanted.name) : std::nullopt;
+      std::optional<Renaming> renaming =
+          given.shape == wanted.shape ? prefixes_of(given.name, wanted.name) : std::nullopt;
       if (!renaming) continue;
       renaming->matches = std::ranges::count_if(keys.unexpected, [&](const Key& key) {
         if (!key.name.starts_with(renaming->strip)) return false;
@@ -97,7 +100,8 @@ class Listener : public Detector {
     std::erase_if(pending_, [&](const Load& earlier) {
       const auto& missing = earlier.keys.missing;
       const auto is_filled_matrix = [&](const Key& key) { return key.shape.size() > 1 && is_filled(key); };
-      return std::ranges::any_of(missing, is_filled_matrix) || std::ranges::any_of(earlier.keys.loaded, is_filled);
+      return std::ranges::any_of(missing, is_filled_matrix) ||
+             std::ranges::any_of(earlier.keys.loaded, is_filled);
     });
     load.end = history.now();
     pending_.push_back(std::move(load));
@@ -108,7 +112,8 @@ class Listener : public Detector {
   /// A run that only evaluates.
   void on(const End& end) {
     if (end.died || pending_.empty()) return;
-    const Write* forward = history.last_before(history.now(), [](const Write& write) { return write.has(kLayer); });
+    const Write* forward =
+        history.last_before(history.now(), [](const Write& write) { return write.has(kLayer); });
     if (forward != nullptr) judge(forward->site);
   }
 
@@ -199,19 +204,21 @@ class Listener : public Detector {
     }
     if (3 * lost_matrices <= 2 * matrices && !(has_lost_first && 2 * lost_matrices >= matrices)) return;
     // Weights that have been evaluated have served their purpose.
-    const Write* forward = history.first_since(load.end, [](const Write& write) { return write.has(kLayer); });
+    const Write* forward =
+        history.first_since(load.end, [](const Write& write) { return write.has(kLayer); });
     if ((forward != nullptr && forward->id < first->id) || !first_time(first->site)) return;
     report({first->site, use, {{load.site, "the weights are loaded here, before that"}}}, evidence);
   }
 
-  std::vector<Load> pending_;  ///< Until the model is used.
+  std::vector<Load> pending_;                       ///< Until the model is used.
   std::map<std::pair<Handle, Handle>, int> loads_;  ///< By line.
 };
 
 void advise_renaming(const Evidence& evidence, Wording& wording) {
   const std::string &strip = evidence.strip_prefix, &add = evidence.add_prefix;
-  const std::string how = first_of({phrase("with \"{}\" in place of \"{}\"", add, strip),
-                                    phrase("without the prefix \"{}\"", strip), phrase("with the prefix \"{}\"", add)});
+  const std::string how =
+      first_of({phrase("with \"{}\" in place of \"{}\"", add, strip),
+                phrase("without the prefix \"{}\"", strip), phrase("with the prefix \"{}\"", add)});
   const std::string key = strip.empty() ? "key" : fmt::format("key.removeprefix(\"{}\")", strip);
   wording.note(phrase("{} more would be loaded {}", evidence.renamed, how));
   wording.advise(fmt::format("rename the keys first: {{{}{}: value for key, value in state.items()}}",
@@ -224,9 +231,9 @@ Wording explain(const Fault<Evidence>& fault) {
   const std::int64_t lacking = std::ssize(evidence.parameters);
   Wording wording{.symptom_label = "the model is used without those weights"};
   if (evidence.reason == Reason::Reinitialised) {
-    wording.message = first_of({phrase("{} of the {} parameters that were loaded are initialised again", lacking,
-                                       evidence.loaded),
-                                "weights that were loaded are initialised again"});
+    wording.message = first_of(
+        {phrase("{} of the {} parameters that were loaded are initialised again", lacking, evidence.loaded),
+         "weights that were loaded are initialised again"});
     wording.cause_label = "this overwrites loaded weights";
     wording.note(phrase("the checkpoint's values are gone from {}", listing(evidence.parameters)));
     wording.advise("initialise only the new layers, or load the checkpoint afterwards");
@@ -234,20 +241,22 @@ Wording explain(const Fault<Evidence>& fault) {
   }
   const std::int64_t loaded = evidence.loaded.value_or(0);
   wording.message = loaded == 0 ? "the checkpoint matches none of the model's parameters"
-                                : phrase("the checkpoint matches only {} of the model's {} parameters", loaded,
-                                         loaded + lacking);
+                                : phrase("the checkpoint matches only {} of the model's {} parameters",
+                                         loaded, loaded + lacking);
   wording.cause_label = "this lets that pass";
   wording.note(phrase("the model has {}", listing(evidence.parameters)));
   wording.note(phrase("the checkpoint has {}", listing(evidence.unexpected)));
   if (!evidence.strip_prefix.empty() || !evidence.add_prefix.empty()) advise_renaming(evidence, wording);
   if (evidence.unexpected.empty()) {
-    wording.advise("if the checkpoint was filtered by the model's keys, compare the two for a prefix such as `module.`");
+    wording.advise(
+        "if the checkpoint was filtered by the model's keys, compare the two for a prefix such as `module.`");
     return wording;
   }
-  wording.advise(evidence.renamed
-                     ? "check the missing_keys that load_state_dict returns, or leave strict on"
-                     : "check that this is the model's own state_dict, and not a dict that holds it, and look at "
-                       "the missing_keys that load_state_dict returns");
+  wording.advise(
+      evidence.renamed
+          ? "check the missing_keys that load_state_dict returns, or leave strict on"
+          : "check that this is the model's own state_dict, and not a dict that holds it, and look at "
+            "the missing_keys that load_state_dict returns");
   return wording;
 }
 

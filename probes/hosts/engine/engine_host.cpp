@@ -29,7 +29,9 @@ EngineHost::EngineHost(engine::Run& run, const DiagnosisOptions& options)
       replayer(run),
       debugger(*this, chosen_rules(options), kHistoryLength) {}
 
-EventSet EngineHost::missing_events() const { return run.context().shapes_only ? kEvent<NonFinite> | kEvent<AllocationFailed> : 0; }
+EventSet EngineHost::missing_events() const {
+  return run.context().shapes_only ? kEvent<NonFinite> | kEvent<AllocationFailed> : 0;
+}
 
 void EngineHost::take(const Verdict& verdict) {
   if (verdict.standing != Verdict::Standing::Certain) replayer.pin_latest();
@@ -78,7 +80,8 @@ std::optional<ParameterState> EngineHost::parameter(Handle parameter) {
 std::vector<ParameterSample> EngineHost::sample(std::span<const Handle> parameters) {
   const auto first_of = [](const engine::Tensor& tensor) {
     if (!tensor || !tensor.buffer().known || !tensor.is_contiguous()) return std::vector<double>();
-    return tensor.alias({std::min(tensor.numel(), ParameterSample::kElements)}, {1}, tensor.offset()).values();
+    return tensor.alias({std::min(tensor.numel(), ParameterSample::kElements)}, {1}, tensor.offset())
+        .values();
   };
   std::vector<ParameterSample> samples;
   for (const Handle handle : parameters) {
@@ -136,8 +139,8 @@ std::optional<ModuleState> EngineHost::module(Handle module) {
   });
   const std::string_view path = found->path.text();
   const Handle parent = path.find('.') != path.npos ? module_at(path.substr(0, path.rfind('.'))) : nullptr;
-  return ModuleState{found->path.text(), found->type_name(), found->training, is_trained,
-                     sites(found->created_at), parent};
+  return ModuleState{found->path.text(), found->type_name(),       found->training,
+                     is_trained,         sites(found->created_at), parent};
 }
 
 std::vector<Handle> EngineHost::parameters_of(Handle module) {

@@ -114,7 +114,8 @@ class Listener : public Detector {
 
   void follow(Tracker& tracker, const OpCall& call, const std::vector<Input>& inputs) {
     if (tracker.follow(call, inputs) || !call.gradients_enabled) return;
-    const Input& scrambled = *std::ranges::find_if(inputs, [](const Input& input) { return input.at.axis < 0; });
+    const Input& scrambled =
+        *std::ranges::find_if(inputs, [](const Input& input) { return input.at.axis < 0; });
     if (scrambled.track.source >= Source::Input) suspect_reshape(Mixer::Reshape, call, scrambled);
   }
 
@@ -128,15 +129,18 @@ class Listener : public Detector {
     };
     if (call.op->has(kRecurrent) && first.at.axis == time_axis(call)) {
       suspect(Mixer::Recurrence, call, first, first.rank() == 3 ? shape[1 - first.at.axis] : 1);
-    } else if (call.op->has(kAttends) && inputs.size() > 2 && has_rows_of_samples(first) && has_rows_of_samples(inputs[2])) {
+    } else if (call.op->has(kAttends) && inputs.size() > 2 && has_rows_of_samples(first) &&
+               has_rows_of_samples(inputs[2])) {
       suspect(Mixer::Attention, call, first, first.track.positions);
-    } else if (call.op->has(kProduct) && first.track.is_normalised && last.place == 1 && has_rows_of_samples(last)) {
+    } else if (call.op->has(kProduct) && first.track.is_normalised && last.place == 1 &&
+               has_rows_of_samples(last)) {
       // Weights for labels or for fixed vectors are a loss's, as in a soft nearest neighbour.
       if (last.tensor->needs_gradient && call.site.model != nullptr)
         suspect(Mixer::Attention, call, last, last.track.positions);
     } else if (call.op->has(kSoftmax | kLogSoftmax) && first.is_named_by(call) && !first.track.is_table) {
       // One score for each sample is a ranking, and a square may be a table whose making was not followed.
-      const bool may_be_meant = first.tensor->elements() == first.at.count || (first.rank() == 2 && shape[0] == shape[1]);
+      const bool may_be_meant =
+          first.tensor->elements() == first.at.count || (first.rank() == 2 && shape[0] == shape[1]);
       if (!may_be_meant && first.tensor->needs_gradient)
         suspect(Mixer::Softmax, call, first, shape[first.at.axis == 0 ? 1 : 0]);
     }
@@ -155,7 +159,10 @@ class Listener : public Detector {
   }
 
   void suspect_reshape(Mixer mixer, const OpCall& call, const Input& input) {
-    Suspect suspect{.path = {call.site, call.site}, .evidence = {mixer, input.at.count}, .since = history.now(), .is_proved = true};
+    Suspect suspect{.path = {call.site, call.site},
+                    .evidence = {mixer, input.at.count},
+                    .since = history.now(),
+                    .is_proved = true};
     if (const Reshape* reshape = input.track.reshape.get()) {
       suspect.path.cause = reshape->site;
       suspect.evidence.shape = reshape->from;
@@ -178,7 +185,8 @@ class Listener : public Detector {
   /// Whether a loss has a row for each step of the op, and nothing left of what that took for the batch. Then
   /// the two axes have been confused, whatever is known of the data.
   static bool bears_out(const OpCall& loss, const Input& rows, std::int64_t other_batch) {
-    if (other_batch < 2 || rows.at.axis != 0 || !rows.at.is_plain_in(*rows.tensor) || rows.rank() > 2) return false;
+    if (other_batch < 2 || rows.at.axis != 0 || !rows.at.is_plain_in(*rows.tensor) || rows.rank() > 2)
+      return false;
     const std::int64_t columns = rows.rank() == 2 ? rows.tensor->shape[1] : 1;
     return loss.op->has(kClassLoss) || columns % other_batch != 0;
   }
@@ -195,7 +203,8 @@ class Listener : public Detector {
       if (each.evidence.mixer == Mixer::Softmax) {
         // Outside a model it is a part of the loss, which may well compare the samples.
         const bool is_in_model = each.path.cause.model != nullptr;
-        proves = (proves || each.track.source >= Source::OrderedLoader) && (is_in_model || call.op->has(kClassLoss));
+        proves = (proves || each.track.source >= Source::OrderedLoader) &&
+                 (is_in_model || call.op->has(kClassLoss));
       }
       each.is_proved = proves && leads_to(each, input.tensor->write());
     }
@@ -203,24 +212,31 @@ class Listener : public Detector {
 
   bool leads_to(const Suspect& suspect, WriteId id) const {
     const CallSite& site = suspect.path.symptom;
-    const auto is_its = [&](const Write& write) { return write.op == site.op && write.site.line == site.line; };
+    const auto is_its = [&](const Write& write) {
+      return write.op == site.op && write.site.line == site.line;
+    };
     return history.find_ancestor(id, is_its, suspect.since) != nullptr;
   }
 
   /// The layers of a TransformerEncoder are copies, so their weights tell where the first was built.
   std::optional<CallSite> constructor_of(const Suspect& suspect) {
     const Handle layer = suspect.path.symptom.module;
-    if (const std::optional<ModuleState> state = host.module(layer); state && state->built_at) return state->built_at;
-    const Write* projection = history.last_before(
-        suspect.since, [&](const Write& write) { return write.reads_parameter && write.site.module == layer; });
-    const std::vector<WriteId> sources = projection ? history.sources_of(*projection) : std::vector<WriteId>();
+    if (const std::optional<ModuleState> state = host.module(layer); state && state->built_at)
+      return state->built_at;
+    const Write* projection = history.last_before(suspect.since, [&](const Write& write) {
+      return write.reads_parameter && write.site.module == layer;
+    });
+    const std::vector<WriteId> sources =
+        projection ? history.sources_of(*projection) : std::vector<WriteId>();
     const std::vector<const Write*> weight = history.lineage(sources.size() > 1 ? sources[1] : kNoWrite);
-    return !weight.empty() && weight.back()->site.has(kConstructing) ? std::optional(weight.back()->site) : std::nullopt;
+    return !weight.empty() && weight.back()->site.has(kConstructing) ? std::optional(weight.back()->site)
+                                                                     : std::nullopt;
   }
 
   void blame(Suspect suspect) {
     if (suspect.evidence.mixer == Mixer::Recurrence || suspect.evidence.mixer == Mixer::Attention) {
-      const std::optional<std::int64_t> setting = host.module_size(suspect.path.symptom.module, "batch_first");
+      const std::optional<std::int64_t> setting =
+          host.module_size(suspect.path.symptom.module, "batch_first");
       if (setting) suspect.evidence.batch_first = setting != 0;
       if (const std::optional<CallSite> built = setting == 0 ? constructor_of(suspect) : std::nullopt)
         suspect.path.cause = CallSite{.line = built->line, .library = built->library}.at_time_of(*built);
@@ -248,49 +264,64 @@ std::optional<Shape> permutation(const Shape& from, const Shape& to) {
 
 void explain_reshape(const Fault<Evidence>& fault, Wording& wording) {
   const auto& [cause, symptom, evidence] = fault;
-  const std::string reshape = first_of({phrase("{} from {} to {}", quoted_op(cause, "a reshape"), evidence.shape, evidence.new_shape), "a reshape"});
+  const std::string reshape =
+      first_of({phrase("{} from {} to {}", quoted_op(cause, "a reshape"), evidence.shape, evidence.new_shape),
+                "a reshape"});
   if (evidence.mixer == Mixer::Flattening) {
     wording.message = reshape + " leaves the predictions in another order than their targets";
     wording.cause_label = "this merges the samples with another axis";
     wording.symptom_label = "each row meets the target of another";
-    wording.advise("give predictions and targets the same order of axes, with transpose(), before flattening them");
+    wording.advise(
+        "give predictions and targets the same order of axes, with transpose(), before flattening them");
     return;
   }
   wording.message = reshape + " deals the elements of the samples out among each other";
   wording.cause_label = "this moves no axis: it only regroups the elements";
   wording.symptom_label = "this combines elements of different samples";
-  const std::optional<Shape> order = evidence.shape && evidence.new_shape ? permutation(*evidence.shape, *evidence.new_shape) : std::nullopt;
-  if (!order) return wording.advise("move the samples' axis to its place with permute() or transpose(), and reshape afterwards");
+  const std::optional<Shape> order =
+      evidence.shape && evidence.new_shape ? permutation(*evidence.shape, *evidence.new_shape) : std::nullopt;
+  if (!order)
+    return wording.advise(
+        "move the samples' axis to its place with permute() or transpose(), and reshape afterwards");
   const std::string axes = text_of(*order);
-  wording.advise(fmt::format("use permute({}) in its place", axes.substr(1, axes.size() - 2)), {change::PermuteInstead{*order}});
+  wording.advise(fmt::format("use permute({}) in its place", axes.substr(1, axes.size() - 2)),
+                 {change::PermuteInstead{*order}});
 }
 
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
-  Wording wording{.notes = {"a sample's result then depends on its neighbours in the batch, and on its place among them"}};
+  Wording wording{
+      .notes = {
+          "a sample's result then depends on its neighbours in the batch, and on its place among them"}};
   if (evidence.mixer == Mixer::Reshape || evidence.mixer == Mixer::Flattening) {
     explain_reshape(fault, wording);
     return wording;
   }
   const std::string samples = "the " + phrase("{} ", evidence.batch_size) + "samples of the batch";
-  wording.cause_label = wording.symptom_label = first_of(
-      {phrase("its input is {}, with the samples on axis {}", evidence.shape, evidence.axis), "this runs along the samples"});
+  wording.cause_label = wording.symptom_label =
+      first_of({phrase("its input is {}, with the samples on axis {}", evidence.shape, evidence.axis),
+                "this runs along the samples"});
   if (evidence.mixer == Mixer::Softmax) {
     wording.message = actor(symptom, "a softmax") + " normalises over " + samples;
     const bool is_matrix = evidence.shape && evidence.shape->size() == 2 && evidence.axis == 0;
     wording.advise("set dim to the axis of the classes or of the steps");
-    if (is_matrix) wording.remedies.back().changes = {change::SetArgument{"set dim=1 on {}", change::At::Cause, "dim", "1", 1}};
+    if (is_matrix)
+      wording.remedies.back().changes = {
+          change::SetArgument{"set dim=1 on {}", change::At::Cause, "dim", "1", 1}};
     return wording;
   }
   // The op has its input split into heads, which is a shape that the program never sees.
   if (evidence.mixer == Mixer::Attention)
     wording.cause_label = wording.symptom_label = "the samples are where this expects the steps";
   const std::string layer = first_of({evidence.batch_first ? symptom.module : "", actor(symptom, "a layer")});
-  wording.message = layer + (evidence.mixer == Mixer::Attention ? " attends across " : " runs along ") + samples;
+  wording.message =
+      layer + (evidence.mixer == Mixer::Attention ? " attends across " : " runs along ") + samples;
   if (evidence.batch_first == false) {
-    if (!same_stretch(cause, symptom)) wording.cause_label = "without batch_first, this takes its first axis for time";
-    wording.advise("pass batch_first=True, or transpose the input to [steps, batch, features] and the output back",
-                   {change::SetArgument{"pass batch_first=True to {}", change::At::Cause, "batch_first", "True"}});
+    if (!same_stretch(cause, symptom))
+      wording.cause_label = "without batch_first, this takes its first axis for time";
+    wording.advise(
+        "pass batch_first=True, or transpose the input to [steps, batch, features] and the output back",
+        {change::SetArgument{"pass batch_first=True to {}", change::At::Cause, "batch_first", "True"}});
   } else {
     wording.advise("give it the samples on the first axis, and the steps of each on an axis of their own");
   }

@@ -61,7 +61,9 @@ class Tracker {
   void clear() { tracks_.clear(); }
 
  private:
-  void keep(const TensorInfo& tensor, Track track) { tracks_[tensor.storage] = {std::move(track), history_.now()}; }
+  void keep(const TensorInfo& tensor, Track track) {
+    tracks_[tensor.storage] = {std::move(track), history_.now()};
+  }
   const Track* track_of(const TensorInfo& tensor);
   void guess(const OpCall& call, const TensorInfo& operand);
   void follow_reshape(const OpCall& call, const Input& input);
@@ -70,7 +72,8 @@ class Tracker {
 
   const History& history_;
   Belief belief_;
-  std::unordered_map<Handle, std::pair<Track, WriteId>> tracks_;  ///< By storage, with the time of their making.
+  std::unordered_map<Handle, std::pair<Track, WriteId>>
+      tracks_;  ///< By storage, with the time of their making.
   std::int64_t guesses_ = 0;
 };
 

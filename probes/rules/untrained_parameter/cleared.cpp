@@ -29,7 +29,8 @@ class Cleared : public Detector {
       std::vector<Handle> reached;
       std::ranges::copy_if(event.parameters, std::back_inserter(reached),
                            [&, &held = optimizer.parameters](Handle each) { return held.contains(each); });
-      const std::optional<ParameterState> state = reached.empty() ? std::nullopt : host.parameter(reached.front());
+      const std::optional<ParameterState> state =
+          reached.empty() ? std::nullopt : host.parameter(reached.front());
       if (state) optimizer.round = {std::move(reached), state->value, history.now(), event.site};
     }
   }
@@ -37,7 +38,8 @@ class Cleared : public Detector {
   void on(const GradientsCleared& event) {
     for (auto& [handle, optimizer] : optimizers_) {
       std::optional<Round>& round = optimizer.round;
-      if (round && !round->cleared_at && was_cleared(round->reached.front(), *round)) round->cleared_at = event.site;
+      if (round && !round->cleared_at && was_cleared(round->reached.front(), *round))
+        round->cleared_at = event.site;
     }
   }
 
@@ -81,9 +83,12 @@ class Cleared : public Detector {
   };
 
   const Write* zeroing_of(const ParameterState& state, const Round& round) const {
-    const auto zeroes = [](const Write& write) { return write.has(kOverwrites) && write.sources == 0 && write.change == Change::Overwritten; };
+    const auto zeroes = [](const Write& write) {
+      return write.has(kOverwrites) && write.sources == 0 && write.change == Change::Overwritten;
+    };
     const std::vector<const Write*> writes = history.lineage(state.gradient.value_or(kNoWrite));
-    const auto found = std::ranges::find_if(writes, [&](const Write* each) { return each->id >= round.end && zeroes(*each); });
+    const auto found = std::ranges::find_if(
+        writes, [&](const Write* each) { return each->id >= round.end && zeroes(*each); });
     const auto refills = [](const Write* each) { return each->has(kAdds | kCopies); };
     return found != writes.end() && std::none_of(writes.begin(), found, refills) ? *found : nullptr;
   }

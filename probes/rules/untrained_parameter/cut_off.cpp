@@ -25,8 +25,8 @@ class Ancestry {
     history_.find_ancestor(root, note, since_);
   }
 
-  /// Values that leave for NumPy or Python carry no history, so an import is taken to come from the export just
-  /// before it. Gives those exports.
+  /// Values that leave for NumPy or Python carry no history, so an import is taken to come from the export
+  /// just before it. Gives those exports.
   std::set<WriteId> bridge_exports() {
     std::set<WriteId> exported;
     for (const WriteId id : std::vector(writes.begin(), writes.end())) {
@@ -47,11 +47,13 @@ class Ancestry {
       return each.cuts_graph && (each.change == Change::Viewed || each.change == Change::Read);
     };
     if (write.has(kImports) && write.change == Change::Made) {
-      const Write* last = history_.last_before(write.id, [&](const Write& each) { return each.has(kLayer) || exports(each); });
+      const Write* last = history_.last_before(
+          write.id, [&](const Write& each) { return each.has(kLayer) || exports(each); });
       return last != nullptr && exports(*last) && last->elements == write.elements ? last : nullptr;
     }
     // As in `x * self.scale.item()`.
-    const Write* last = write.site.model != nullptr && !std::isnan(write.scalar) ? history_.at(write.call - 1) : nullptr;
+    const Write* last =
+        write.site.model != nullptr && !std::isnan(write.scalar) ? history_.at(write.call - 1) : nullptr;
     return last != nullptr && last->change == Change::Read && exports(*last) ? last : nullptr;
   }
 
@@ -68,8 +70,8 @@ struct Break {
 
 /// Where the values of some parameters first go on to the losses without their graph. A mask that is computed
 /// from them on the side comes second.
-std::optional<Break> find_break(const History& history, std::set<WriteId> with_graph, std::span<const WriteId> roots,
-                                WriteId since) {
+std::optional<Break> find_break(const History& history, std::set<WriteId> with_graph,
+                                std::span<const WriteId> roots, WriteId since) {
   Ancestry ancestry(history, since);
   for (const WriteId root : roots) ancestry.add(root);
   const std::set<WriteId> exports = ancestry.bridge_exports();
@@ -85,7 +87,8 @@ std::optional<Break> find_break(const History& history, std::set<WriteId> with_g
       } else if (!found || (!found->is_floating && write.is_floating)) {
         const auto detach = detaches.find(sources[i]);
         const Write& cut = write.follows_graph_of(i) || detach == detaches.end() ? write : *detach->second;
-        found = {cut.site, cut.cuts_graph ? kind_of_cut(history, cut) : Cut::Detach, sources[i], write.is_floating};
+        found = {cut.site, cut.cuts_graph ? kind_of_cut(history, cut) : Cut::Detach, sources[i],
+                 write.is_floating};
         if (!cut.cuts_graph) found->site.op = nullptr;  // A detach that is no op, as `.data` may be.
       }
     }
@@ -128,7 +131,8 @@ class CutOff : public Detector {
   }
 
   void on(const OptimizerStep& step) {
-    const auto found = unreached_.empty() || step.skipped ? optimizers_.end() : optimizers_.find(step.optimizer);
+    const auto found =
+        unreached_.empty() || step.skipped ? optimizers_.end() : optimizers_.find(step.optimizer);
     if (found == optimizers_.end()) return;
     Optimizer& optimizer = found->second;
     if (++optimizer.steps <= kStepToLook) drop_changed(optimizer);
@@ -157,12 +161,15 @@ class CutOff : public Detector {
   /// One that is gone stays, as a script's are when it ends.
   void drop_changed(Optimizer& optimizer) {
     for (Parameter& each : optimizer.parameters) {
-      const std::optional<ParameterState> state = unreached_.contains(each.handle) ? host.parameter(each.handle) : std::nullopt;
+      const std::optional<ParameterState> state =
+          unreached_.contains(each.handle) ? host.parameter(each.handle) : std::nullopt;
       if (state && each.value == kNoWrite) each.value = state->value;
-      if (each.value == kNoWrite || (state && (!state->needs_gradient || state->gradient || state->value != each.value)))
+      if (each.value == kNoWrite ||
+          (state && (!state->needs_gradient || state->gradient || state->value != each.value)))
         unreached_.erase(each.handle);
     }
-    std::erase_if(optimizer.parameters, [&](const Parameter& each) { return !unreached_.contains(each.handle); });
+    std::erase_if(optimizer.parameters,
+                  [&](const Parameter& each) { return !unreached_.contains(each.handle); });
   }
 
   void keep_only(Optimizer& optimizer, const std::set<WriteId>& values) {
@@ -175,7 +182,8 @@ class CutOff : public Detector {
   void look(Optimizer& optimizer, const OptimizerStep& step) {
     std::set<WriteId> values;
     for (const Parameter& each : optimizer.parameters) values.insert(each.value);
-    const std::optional<Break> cut = values.empty() ? std::nullopt : find_break(history, values, roots_, optimizer.since);
+    const std::optional<Break> cut =
+        values.empty() ? std::nullopt : find_break(history, values, roots_, optimizer.since);
     keep_only(optimizer, cut ? values_behind(*cut, values, optimizer.since) : std::set<WriteId>());
     if (optimizer.parameters.empty()) return;
     const bool is_spelled_out = cut->cut == Cut::Detach || cut->cut == Cut::NoGrad;
@@ -189,10 +197,11 @@ class CutOff : public Detector {
     }
     std::vector<Handle> handles;
     std::ranges::transform(optimizer.parameters, std::back_inserter(handles), &Parameter::handle);
-    optimizer.suspicion = incident(path, write_evidence(Evidence{.reason = Reason::Cut,
-                                                                 .parameters = names_of(host, handles),
-                                                                 .optimizer = host.variable_of(step.optimizer),
-                                                                 .cut = cut->cut}));
+    optimizer.suspicion =
+        incident(path, write_evidence(Evidence{.reason = Reason::Cut,
+                                               .parameters = names_of(host, handles),
+                                               .optimizer = host.variable_of(step.optimizer),
+                                               .cut = cut->cut}));
     optimizer.due = is_spelled_out ? kLongestStage : kStepsAfterAccident;
   }
 
@@ -204,18 +213,22 @@ class CutOff : public Detector {
     std::set<WriteId> behind;
     if (values.contains(cut.last_with_graph)) behind.insert(cut.last_with_graph);
     for (const auto& [value, reader] : readers_of(history, values, since)) {
-      if (ancestry.writes.contains(reader->id) || (is_block && !reader->gradients_enabled)) behind.insert(value);
+      if (ancestry.writes.contains(reader->id) || (is_block && !reader->gradients_enabled))
+        behind.insert(value);
     }
     return behind;
   }
 
-  /// People freeze a backbone by no_grad and leave it in the optimizer. Nobody freezes random weights that way.
+  /// People freeze a backbone by no_grad and leave it in the optimizer. Nobody freezes random weights that
+  /// way.
   bool is_frozen_on_purpose(const Optimizer& optimizer, Cut cut) {
     const WriteId value = optimizer.parameters.front().value;
     const std::map<WriteId, const Write*> readers = readers_of(history, {value}, optimizer.since);
-    const std::optional<ModuleState> owner = readers.empty() ? std::nullopt : host.module(readers.at(value)->site.module);
+    const std::optional<ModuleState> owner =
+        readers.empty() ? std::nullopt : host.module(readers.at(value)->site.module);
     const std::vector<const Write*> lineage = history.lineage(value);
-    const bool was_trained = std::ranges::any_of(lineage, [](const Write* write) { return write->site.pass == Pass::Update; });
+    const bool was_trained =
+        std::ranges::any_of(lineage, [](const Write* write) { return write->site.pass == Pass::Update; });
     return (owner && !owner->training) || was_trained || (cut == Cut::NoGrad && has_loaded_);
   }
 

@@ -19,8 +19,12 @@ class FakeHost : public Host {
     WriteId last_write = kNoWrite;
     Tensor* gradient = nullptr;
 
-    TensorInfo info() { 
-      return {.last_write = &last_write, .storage = this, .shape = shape, .needs_gradient = needs_gradient, .is_parameter = !name.empty()};
+    TensorInfo info() {
+      return {.last_write = &last_write,
+              .storage = this,
+              .shape = shape,
+              .needs_gradient = needs_gradient,
+              .is_parameter = !name.empty()};
     }
   };
   using Tensors = std::vector<Tensor*>;

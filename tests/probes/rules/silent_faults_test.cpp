@@ -8,7 +8,9 @@
 namespace culprit::probes {
 namespace {
 
-FakeHost::Tensor* logits_of(FakeHost& host) { return host.call("linear", {host.input({8, 4}), host.weight("weight")}); }
+FakeHost::Tensor* logits_of(FakeHost& host) {
+  return host.call("linear", {host.input({8, 4}), host.weight("weight")});
+}
 
 std::string reason_of(const std::vector<Finding>& findings) {
   REQUIRE(findings.size() <= 1);
@@ -39,7 +41,8 @@ TEST_CASE("unstable-formula gives one finding for a loss's terms, and a note whe
   host.make_optimizer({});
   if (has_opponent) host.make_optimizer({});
   auto* real = host.call("log", {host.call("sigmoid", {logits_of(host)})});
-  auto* fake = host.call("log", {host.call("rsub", {host.call("sigmoid", {logits_of(host)})}, {.scalar = 1})});
+  auto* fake =
+      host.call("log", {host.call("rsub", {host.call("sigmoid", {logits_of(host)})}, {.scalar = 1})});
   host.backward(host.call("add", {real, fake}));
   const std::vector<Finding> findings = host.finish();
   REQUIRE(findings.size() == 1);
@@ -47,7 +50,9 @@ TEST_CASE("unstable-formula gives one finding for a loss's terms, and a note whe
 }
 
 TEST_CASE("a non-finite finding replaces the warning of its own formula, and no other") {
-  const auto at = [](std::string rule, int line) { return describe({std::move(rule), {.file = "train.py", .line = line}}); };
+  const auto at = [](std::string rule, int line) {
+    return describe({std::move(rule), {.file = "train.py", .line = line}});
+  };
   std::vector findings{at("unstable-formula", 3), at("unstable-formula", 7), at("non-finite", 7)};
   drop_explained(findings);
   REQUIRE(findings.size() == 2);
@@ -58,21 +63,25 @@ TEST_CASE("a non-finite finding replaces the warning of its own formula, and no 
 TEST_CASE("schedule-mismatch tells the unit that a schedule is sized in") {
   using Formula = double (*)(double);
   constexpr int kEpochs = 10, kBatches = 12;
-  const auto [argument, length, by_batch, formula, reason] = GENERATE(table<std::string, double, bool, Formula, std::string>({
-      {"T_max", 10, true, [](double at) { return 1 + std::cos(std::numbers::pi * at / 10); }, "stepped-too-often"},
-      {"T_max", 10, false, [](double at) { return 1 + std::cos(std::numbers::pi * at / 10); }, ""},
-      {"T_max", 12, true, [](double at) { return 1 + std::cos(std::numbers::pi * at / 12); }, ""},
-      {"T_max", 120, true, [](double at) { return 1 + std::cos(std::numbers::pi * at / 120); }, ""},
-      {"T_max", 120, false, [](double at) { return 1 + std::cos(std::numbers::pi * at / 120); }, "stepped-too-seldom"},
-      {"gamma", 0.8, true, [](double at) { return std::pow(0.8, at); }, "stepped-too-often"},
-      {"gamma", 0.95, true, [](double at) { return std::pow(0.95, at); }, ""},
-      {"milestones", 7, true, [](double at) { return at < 7 ? 1 : 0.1; }, "stepped-too-often"},
-      {"total_iters", 7, true, [](double at) { return std::min(at + 1, 8.0); }, ""},
-  }));
+  const auto [argument, length, by_batch, formula, reason] =
+      GENERATE(table<std::string, double, bool, Formula, std::string>({
+          {"T_max", 10, true, [](double at) { return 1 + std::cos(std::numbers::pi * at / 10); },
+           "stepped-too-often"},
+          {"T_max", 10, false, [](double at) { return 1 + std::cos(std::numbers::pi * at / 10); }, ""},
+          {"T_max", 12, true, [](double at) { return 1 + std::cos(std::numbers::pi * at / 12); }, ""},
+          {"T_max", 120, true, [](double at) { return 1 + std::cos(std::numbers::pi * at / 120); }, ""},
+          {"T_max", 120, false, [](double at) { return 1 + std::cos(std::numbers::pi * at / 120); },
+           "stepped-too-seldom"},
+          {"gamma", 0.8, true, [](double at) { return std::pow(0.8, at); }, "stepped-too-often"},
+          {"gamma", 0.95, true, [](double at) { return std::pow(0.95, at); }, ""},
+          {"milestones", 7, true, [](double at) { return at < 7 ? 1 : 0.1; }, "stepped-too-often"},
+          {"total_iters", 7, true, [](double at) { return std::min(at + 1, 8.0); }, ""},
+      }));
   FakeHost host("schedule-mismatch");
   auto* weight = host.weight("weight");
   host.make_optimizer({weight});
-  host.debugger.emit(ScheduleMade{host.next_site(), weight, &host, "Schedule", {{argument, length}}, host.rate = formula(0)});
+  host.debugger.emit(ScheduleMade{
+      host.next_site(), weight, &host, "Schedule", {{argument, length}}, host.rate = formula(0)});
   double position = 0;
   for (int epoch = 1; epoch <= kEpochs; ++epoch) {
     const DataPass pass{.number = epoch};
@@ -109,14 +118,15 @@ TEST_CASE("untrained-parameter lets a rate be 0 for a while, and tells of a long
 }
 
 TEST_CASE("weights-not-loaded tells a new head from keys that do not fit") {
-  const auto [loaded, missing, unexpected, reason] = GENERATE(table<int, std::string, std::string, std::string>({
-      {0, "a.0 a.1", "module.a.0 module.a.1", "unmatched"},
-      {1, "encoder.0 encoder.1", "backbone.0 backbone.1", "unmatched"},
-      {0, "a b c", "state_dict", "unmatched"},
-      {2, "head.0 head.1", "fc.0 fc.1", ""},
-      {4, "head", "a b c d e f g h i", ""},
-      {1, "a b c d e f", "", ""},
-  }));
+  const auto [loaded, missing, unexpected, reason] =
+      GENERATE(table<int, std::string, std::string, std::string>({
+          {0, "a.0 a.1", "module.a.0 module.a.1", "unmatched"},
+          {1, "encoder.0 encoder.1", "backbone.0 backbone.1", "unmatched"},
+          {0, "a b c", "state_dict", "unmatched"},
+          {2, "head.0 head.1", "fc.0 fc.1", ""},
+          {4, "head", "a b c d e f g h i", ""},
+          {1, "a b c d e f", "", ""},
+      }));
   FakeHost host("weights-not-loaded");
   WeightsLoaded::Keys keys;
   for (int i = 0; i < loaded; ++i) keys.loaded.push_back({"loaded", {4, 4}, host.weight("loaded")});
@@ -139,7 +149,8 @@ TEST_CASE("memory-growth takes plain tensors for a leak only if they never stop 
     host.line = 1;
     auto* output = host.call("relu", {host.input({8, 4})});
     if (host.live.size() < limit) {
-      host.live.push_back({output, 4096, host.debugger.history.at(output->last_write)->site, output->last_write});
+      host.live.push_back(
+          {output, 4096, host.debugger.history.at(output->last_write)->site, output->last_write});
       host.kept[0].storages.push_back(output);
     }
     host.backward(logits_of(host));
@@ -173,16 +184,17 @@ TEST_CASE("out-of-memory blames what keeps the graphs, and counts their activati
 
 TEST_CASE("a view meets the samples of its storage on one axis, on none, or scrambled") {
   // The storage is [5, 8, 6], with 8 samples on the second axis.
-  const auto [shape, strides, axis, inner, scrambled] = GENERATE(table<Shape, Shape, int, std::int64_t, bool>({
-      {{5, 8, 6}, {48, 6, 1}, 1, 1, false},
-      {{8, 5, 6}, {6, 48, 1}, 0, 1, false},
-      {{40, 6}, {6, 1}, 0, 1, false},
-      {{5, 16, 3}, {48, 3, 1}, 1, 2, false},
-      {{8, 5, 6}, {30, 6, 1}, -1, 1, true},
-      {{8, 30}, {30, 1}, -1, 1, true},
-      {{5, 2, 4, 6}, {48, 24, 6, 1}, -1, 1, false},
-      {{5, 6}, {48, 1}, -1, 1, false},
-  }));
+  const auto [shape, strides, axis, inner, scrambled] =
+      GENERATE(table<Shape, Shape, int, std::int64_t, bool>({
+          {{5, 8, 6}, {48, 6, 1}, 1, 1, false},
+          {{8, 5, 6}, {6, 48, 1}, 0, 1, false},
+          {{40, 6}, {6, 1}, 0, 1, false},
+          {{5, 16, 3}, {48, 3, 1}, 1, 2, false},
+          {{8, 5, 6}, {30, 6, 1}, -1, 1, true},
+          {{8, 30}, {30, 1}, -1, 1, true},
+          {{5, 2, 4, 6}, {48, 24, 6, 1}, -1, 1, false},
+          {{5, 6}, {48, 1}, -1, 1, false},
+      }));
   const auto placement = mixed_samples::placement_in({.shape = shape, .strides = strides}, {6, 8})
                              .value_or(mixed_samples::Placement());
   CHECK(placement.axis == axis);

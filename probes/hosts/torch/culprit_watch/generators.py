@@ -84,7 +84,9 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if kind in (list, tuple):
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(value[:MAX_ITEMS]))
     elif kind is dict:
-        yield from ((f"{name}[{key!r}]", item) for key, item in itertools.islice(value.items(), MAX_ITEMS) if type(key) is str)
+        yield from (
+            (f"{name}[{key!r}]", item) for key, item in itertools.islice(value.items(), MAX_ITEMS) if type(key) is str
+        )
     elif kind is MethodType:
         yield name, value.__self__
     elif kind is functools.partial:

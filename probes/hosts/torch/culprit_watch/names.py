@@ -58,7 +58,9 @@ def main_variables() -> dict[str, Any]:
 
 def variables() -> Iterator[tuple[str, Any]]:
     """The program's variables, outermost first, since an inner frame's are parameters."""
-    theirs = [frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))]
+    theirs = [
+        frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))
+    ]
     for scope in (main_variables(), *(frame.f_locals for frame in theirs)):
         yield from ((name, value) for name, value in list(scope.items()) if name not in ("self", "_"))
 

@@ -75,9 +75,9 @@ def library_hook(what: str, package: str) -> Function:
 
 def check_inputs(original: Function, inputs: Any) -> None:
     """A reentrant checkpoint that the user calls, and that will record no graph."""
-    if not any(isinstance(each, torch.Tensor) and each.requires_grad for each in inputs):
-        if (caller := places.caller()) and not caller.package:
-            calls["checkpointing"].append(Call(caller.place, ""))
+    has_graph = any(isinstance(each, torch.Tensor) and each.requires_grad for each in inputs)
+    if not has_graph and (caller := places.caller()) and not caller.package:
+        calls["checkpointing"].append(Call(caller.place, ""))
     original(inputs)
 
 
