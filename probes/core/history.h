@@ -47,7 +47,7 @@ struct OpCall {
   CallSite site;  ///< In a backward pass, it names the forward op.
   const Op* op = nullptr;
   std::span<const TensorInfo> operands, results;
-  std::optional<double> scalar;  ///< The Python number that it adds, or multiplies or divides by.
+  std::optional<double> scalar;        ///< The Python number that it adds, or multiplies or divides by.
   std::span<const std::int64_t> axes;  ///< Its argument `dim`, as it was given.
   Mode mode;
   bool gradients_enabled = true;
@@ -98,7 +98,9 @@ struct Write {
   /// Whether backward can go on from it to its sources,
   bool has_node() const { return needs_gradient && gradients_enabled && graph_sources != 0; }
   /// and whether that one needed a gradient. Of very many, the later ones are taken to.
-  bool follows_graph_of(std::size_t source) const { return source >= 16 || (graph_sources >> source & 1) != 0; }
+  bool follows_graph_of(std::size_t source) const {
+    return source >= 16 || (graph_sources >> source & 1) != 0;
+  }
   bool may_hold(double value) const { return !(value < low || value > high); }
 };
 

@@ -1,6 +1,6 @@
 // Each step leaves tensors or a graph behind.
-#include "probes/core/epochs.h"
 #include "probes/core/cuts.h"
+#include "probes/core/epochs.h"
 #include "probes/core/leaks.h"
 #include "probes/core/rule.h"
 
@@ -38,8 +38,8 @@ class Listener : public Detector {
   void on(const OptimizerStep& /*step*/) { has_updated_ = true; }
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new) return;
-    has_optimizer_ = true;
+    if (!event.is_new || is_routine(event.site)) return;
+    has_optimizer_ = has_updated_ = true;
     steps_ = 0;
     next_count_ = kFirstCount;
     growths_.clear();
@@ -89,8 +89,9 @@ class Listener : public Detector {
     std::vector<Allocation> allocations = host.allocations();
     std::erase_if(allocations, [&](const Allocation& each) {
       // A cache of the data, or a buffer of experience, is the program's to fill.
-      const bool is_data = each.site.has(kFetching) || (each.site.op != nullptr && each.site.op->has(kImports));
-      return is_data || (each.write >= mark(1) && !extends_itself(each));
+      const bool is_data =
+          each.site.has(kFetching) || (each.site.op != nullptr && each.site.op->has(kImports));
+      return is_data || (each.write >= mark(1)) != extends_itself(each);
     });
     return allocations;
   }
@@ -106,7 +107,9 @@ class Listener : public Detector {
       const bool has_grown = known != growths_.end() && pile.bytes > known->second.bytes;
       Growth& growth = growths[line] = has_grown ? known->second : Growth{steps_, pile.bytes};
       growth.bytes = pile.bytes;
-      if (++growth.counts < 3 || (std::ssize(pile.tensors) < growth.counts && !extends_itself(*pile.tensors[0]))) continue;
+      if (++growth.counts < 3 ||
+          (std::ssize(pile.tensors) < growth.counts && !extends_itself(*pile.tensors[0])))
+        continue;
       growing.push_back(&pile);
       *evidence.bytes_per_step += (pile.bytes - growth.first_bytes) / (steps_ - growth.first_step);
       evidence.steps = std::max(*evidence.steps, steps_ - growth.first_step);
@@ -116,12 +119,14 @@ class Listener : public Detector {
   }
 
   bool check_chain(std::int64_t least, Evidence evidence) {
-    const GraphChain recent = longest_chain(history, oldest_mark(), Links::BetweenSteps);
-    if (recent.head < mark(1)) return false;
+    const auto is_current = [&](const GraphChain& chain) {
+      return !chain.heads.empty() && chain.heads.back() >= mark(1);
+    };
+    if (!is_current(longest_chain(history, oldest_mark(), Links::BetweenSteps))) return false;
     const GraphChain chain = longest_chain(history, 0, Links::BetweenSteps);
-    if (chain.head < mark(1) || (chain.links < least && !chain.is_older_than_history)) return false;
+    if (!is_current(chain) || (chain.links < least && !chain.is_older_than_history)) return false;
     evidence.holds = Holding::GraphChain;
-    evidence.holder = host.tensor_name(chain.storage);
+    evidence.holder = holder_of(host, chain, host.allocations()).value_or("");
     evidence.steps = std::max(evidence.steps.value_or(0), chain.links);
     report({chain.site, chain.site}, evidence);
     return has_reported_ = true;
@@ -131,33 +136,45 @@ class Listener : public Detector {
   bool may_hold_graphs(const Pile& pile) const {
     if (!std::ranges::max(pile.tensors, {}, &Allocation::write)->had_graph) return false;
     const std::map<WriteId, const Write*> detaches = detaches_since(history, oldest_mark());
-    return std::ranges::none_of(pile.tensors, [&](const Allocation* each) { return detaches.contains(each->write); });
+    return std::ranges::none_of(pile.tensors,
+                                [&](const Allocation* each) { return detaches.contains(each->write); });
   }
 
-  /// Whether each of the last steps has added to it, and none has read what was there, as of a replay buffer.
-  bool only_piles_up(const Pile& pile) const {
-    if (extends_itself(*pile.tensors[0])) return true;
-    std::set<WriteId> writes;
-    for (const Allocation* each : pile.tensors) writes.insert(each->write);
+  /// Whether each of the last steps has added to it, which a snapshot for each epoch does not.
+  bool grows_steadily(const Pile& pile) const {
     for (std::size_t ago = 1; ago + 1 < marks_.size(); ++ago) {
-      if (writes.lower_bound(mark(ago + 1)) == writes.lower_bound(mark(ago))) return false;
+      const auto is_of_step = [&](const Allocation* each) {
+        return each->write >= mark(ago + 1) && each->write < mark(ago);
+      };
+      if (std::ranges::none_of(pile.tensors, is_of_step)) return extends_itself(*pile.tensors[0]);
     }
+    return true;
+  }
+
+  /// Whether the last steps have read what was kept before, as they read a replay buffer.
+  bool are_in_use(const std::vector<const Pile*>& piles) const {
+    std::set<WriteId> old;
+    for (const Pile* pile : piles) {
+      for (const Allocation* each : pile->tensors) old.insert(each->write);
+    }
+    old.erase(old.lower_bound(oldest_mark()), old.end());
     const auto reads_old = [&](const Write& write) {
-      return std::ranges::any_of(history.sources_of(write),
-                                 [&](WriteId id) { return id < oldest_mark() && writes.contains(id); });
+      return std::ranges::any_of(history.sources_of(write), [&](WriteId id) { return old.contains(id); });
     };
-    return history.first_since(mark(3), reads_old) == nullptr;
+    return history.first_since(mark(3), reads_old) != nullptr;
   }
 
   /// The program is searched once for each pile.
   void check_piles(const std::vector<const Pile*>& piles, const Evidence& evidence) {
     std::int64_t idle_bytes = 0;
     bool is_news = false;
+    const bool may_be_idle = *evidence.bytes_per_step >= kLeastBytesPerStep && !are_in_use(piles);
     for (const Pile* pile : piles) {
-      const bool is_idle = *evidence.bytes_per_step >= kLeastBytesPerStep && only_piles_up(*pile);
+      const bool is_idle = may_be_idle && grows_steadily(*pile);
       if (is_idle) idle_bytes += pile->bytes;
       Growth& growth = growths_[pile->site.line != nullptr ? pile->site.line : pile->site.library];
-      if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile))) is_news = growth.is_looked_into = true;
+      if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile)))
+        is_news = growth.is_looked_into = true;
     }
     if (is_news) find_keeper(piles, evidence);
     if (idle_bytes < kLeastBytesPerStep * *evidence.steps / 2 || idle_bytes == 0) piling_up_.reset();
@@ -176,9 +193,6 @@ class Listener : public Detector {
       evidence.holds = keeper->container.holds_graphs ? Holding::Graphs : Holding::Tensors;
       evidence.holder = keeper->container.name;
       path.cause = host.filled_at(evidence.holder, pile.site).value_or(pile.site).at_time_of(backward_);
-    } else if (extends_itself(*pile.tensors[0])) {
-      evidence.holds = Holding::Tensors;
-      evidence.holder = host.tensor_name(pile.tensors[0]->storage);
     }
     has_reported_ = evidence.holds == Holding::Graphs;
     if (has_reported_) return report(path, evidence);
@@ -215,13 +229,16 @@ Wording explain(const Fault<Evidence>& fault) {
                                  : same_stretch(cause, symptom)        ? "the results of this pile up"
                                                                        : "they are kept here",
                   .symptom_label = "the results of this pile up"};
+  if (same_stretch(cause, symptom)) wording.symptom_label = wording.cause_label;
   if (evidence.bytes_per_step > 0) {
     wording.note(phrase("tensors take {} more after each step", bytes_text(evidence.bytes_per_step)) +
                  phrase(", as seen over {} steps", evidence.steps));
   }
   if (evidence.holds == Holding::GraphChain || evidence.holds == Holding::Graphs)
-    wording.note("a graph keeps its nodes, and the activations of every part that no backward() went through");
-  if (!evidence.holds) wording.note("no variable leads to them, so a closure, a cache or an extension may hold them");
+    wording.note(
+        "a graph keeps its nodes, and the activations of every part that no backward() went through");
+  if (!evidence.holds)
+    wording.note("no variable leads to them, so a closure, a cache or an extension may hold them");
   evidence.advise(wording);
   return wording;
 }

@@ -90,8 +90,10 @@ class Listener : public Detector {
   void on(const ParametersAssigned& event) {
     if (!event.is_new) return;
     // Its handle may be that of a dead one, whose run is over.
-    std::erase_if(schedules_, [&](const auto& each) { return each.second.made.optimizer == event.optimizer; });
-    optimizers_[event.optimizer] = {event.site, {event.parameters.begin(), event.parameters.end()}, ++optimizers_made_};
+    std::erase_if(schedules_,
+                  [&](const auto& each) { return each.second.made.optimizer == event.optimizer; });
+    optimizers_[event.optimizer] = {
+        event.site, {event.parameters.begin(), event.parameters.end()}, ++optimizers_made_};
   }
 
   void on(const ScheduleMade& event) {
@@ -116,7 +118,8 @@ class Listener : public Detector {
       ++schedule.updates;
       schedule.idle_steps = 0;
       const std::int64_t epochs = epochs_.begun() - schedule.first_epoch - 1;
-      const bool cannot_wait = schedule.rate == 0 || is_made_for_batches(schedule.made.type, schedule.argument);
+      const bool cannot_wait =
+          schedule.rate == 0 || is_made_for_batches(schedule.made.type, schedule.argument);
       if (epochs >= (cannot_wait ? 2 : kLongestDelay)) check_never_stepped(schedule);
     }
   }
@@ -128,7 +131,8 @@ class Listener : public Detector {
     if (schedule.steps > 0 && event.position == schedule.position && event.rate == schedule.rate) return;
     if (schedule.idle_steps++ == 0) schedule.rate_before_idle = schedule.rate;
     if (schedule.steps++ == 0) schedule.updates_before = std::max<std::int64_t>(schedule.updates - 1, 0);
-    schedule.has_rebounded |= event.position > schedule.length.value_or(HUGE_VAL) && event.rate > schedule.rate;
+    schedule.has_rebounded |=
+        event.position > schedule.length.value_or(HUGE_VAL) && event.rate > schedule.rate;
     schedule.stepped_at = event.site;
     schedule.position = event.position;
     schedule.rate = event.rate;
@@ -170,24 +174,28 @@ class Listener : public Detector {
   /// One of several schedulers may be for a later stage, and a loop may set the rate itself.
   void check_never_stepped(const Schedule& schedule) {
     const Optimizer& optimizer = optimizers_[schedule.made.optimizer];
-    if (!optimizer.is_driven && !optimizer.has_changed_rate && optimizer.last_scheduler == schedule.made.scheduler &&
-        schedule.updates > 0) {
+    if (!optimizer.is_driven && !optimizer.has_changed_rate &&
+        optimizer.last_scheduler == schedule.made.scheduler && schedule.updates > 0) {
       blame(schedule, Reason::NeverStepped);
     }
   }
 
   /// An optimizer that wraps the schedule's own shares its groups, and so its rate changes too.
   void check_optimizer(const Schedule& schedule) {
-    if (schedule.idle_steps < 2 || schedule.rate == schedule.rate_before_idle || last_stepped_ == nullptr) return;
+    if (schedule.idle_steps < 2 || schedule.rate == schedule.rate_before_idle || last_stepped_ == nullptr)
+      return;
     const Optimizer &own = optimizers_[schedule.made.optimizer], &other = optimizers_[last_stepped_];
-    if (own.is_blamed || other.last_scheduler != nullptr || other.has_changed_rate || other.rate == schedule.rate)
+    if (own.is_blamed || other.last_scheduler != nullptr || other.has_changed_rate ||
+        other.rate == schedule.rate)
       return;
     const auto is_shared = [&](Handle each) { return std::ranges::count(own.parameters, each) > 0; };
     const auto is_alive = [&](Handle each) { return host.parameter(each).has_value(); };
-    const bool replaces = other.made_at.line == own.made_at.line || std::ranges::any_of(other.parameters, is_shared) ||
+    const bool replaces = other.made_at.line == own.made_at.line ||
+                          std::ranges::any_of(other.parameters, is_shared) ||
                           std::ranges::none_of(own.parameters, is_alive);
     const bool is_newer = other.number > schedule.optimizers_before;
-    if (replaces && schedule.idle_steps > (is_newer ? 2 : kLongestTurn)) blame(schedule, Reason::OtherOptimizer);
+    if (replaces && schedule.idle_steps > (is_newer ? 2 : kLongestTurn))
+      blame(schedule, Reason::OtherOptimizer);
   }
 
   /// Whether a schedule that is stepped for each batch was over long before the training.
@@ -198,7 +206,8 @@ class Listener : public Detector {
     const bool follows_metric = schedule.made.settings.contains("patience");
     if (schedule.dead_since > 0 && (!follows_metric || epochs_.begun() > 0)) {
       const bool is_final = schedule.rate <= (is_end ? 1 : 0.1) * kFinalRate * schedule.peak;
-      if (is_final && steps >= std::max<double>((is_end ? 2 : 4) * schedule.dead_since, 3 * kFewestUpdates)) return true;
+      if (is_final && steps >= std::max<double>((is_end ? 2 : 4) * schedule.dead_since, 3 * kFewestUpdates))
+        return true;
     }
     if (!schedule.length) return false;
     const double length = *schedule.length;
@@ -212,19 +221,22 @@ class Listener : public Detector {
       const bool fits_epochs = batches > 0 && (std::fmod(length, batches) == 0 || 2 * length == batches);
       const bool is_count_of_epochs = is_end && length == epochs_.begun() - schedule.first_epoch;
       const bool can_tell = is_end || batches > 0 || epochs_.begun() == 0;
-      return can_tell && (!fits_epochs || is_count_of_epochs) && schedule.position >= (is_end ? 2 : 3) * length;
+      return can_tell && (!fits_epochs || is_count_of_epochs) &&
+             schedule.position >= (is_end ? 2 : 3) * length;
     }
     if (!is_end || !has_decayed) return false;
     return epochs_.begun() > 0 ? length <= epochs_.begun() - schedule.first_epoch && steps >= 4 * length
                                : schedule.made.type != "LinearLR" && steps >= 8 * length;
   }
 
-  /// Whether a schedule that is stepped for each epoch has the length of the run, or of a warm-up, in batches.
+  /// Whether a schedule that is stepped for each epoch has the length of the run, or of a warm-up, in
+  /// batches.
   static bool has_hardly_begun(const Schedule& schedule) {
     if (!schedule.length || schedule.position < 1 || 3 * schedule.position > schedule.updates) return false;
     const double length = *schedule.length, updates = static_cast<double>(schedule.updates);
     const bool is_whole_run = std::abs(length - updates) <= std::max(0.02 * length, 1.0);
-    return is_whole_run || (schedule.is_rising() && schedule.position > 2 && length >= 3 * schedule.position && length <= updates);
+    return is_whole_run || (schedule.is_rising() && schedule.position > 2 &&
+                            length >= 3 * schedule.position && length <= updates);
   }
 
   void blame(const Schedule& schedule, Reason reason) {
@@ -237,9 +249,9 @@ class Listener : public Detector {
       path.chain.push_back({schedule.made.site, "the scheduler is made here, for the other optimizer"});
     }
     if (!first_time(path.cause)) return;
-    report(path, Evidence{reason, host.variable_of(schedule.made.scheduler), schedule.made.type, schedule.argument,
-                          schedule.length, schedule.position, schedule.rate, schedule.peak, schedule.updates,
-                          epochs_.batches()});
+    report(path, Evidence{reason, host.variable_of(schedule.made.scheduler), schedule.made.type,
+                          schedule.argument, schedule.length, schedule.position, schedule.rate, schedule.peak,
+                          schedule.updates, epochs_.batches()});
   }
 
   Epochs epochs_;
@@ -252,8 +264,11 @@ class Listener : public Detector {
 Wording explain(const Fault<Evidence>& fault) {
   const Evidence& evidence = fault.evidence;
   const std::string type = first_of({evidence.type, "the schedule"});
-  const std::string step = first_of({evidence.scheduler, "scheduler"}) + ".step()";
-  const std::string length = phrase("{}={}", evidence.argument, evidence.length);
+  const std::string step = first_of({evidence.scheduler, "scheduler"}) +
+                           (evidence.type == "ReduceLROnPlateau" ? ".step(metric)" : ".step()");
+  const std::string length = evidence.argument == "milestones"
+                                 ? phrase("its last milestone at {}", evidence.length)
+                                 : phrase("{}={}", evidence.argument, evidence.length);
   const change::StepEachEpoch each_epoch{evidence.scheduler};
   Wording wording{.cause_label = "the schedule is made here"};
   if (evidence.reason == Reason::OtherOptimizer) {
@@ -263,19 +278,22 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.advise("make the scheduler again, for the new optimizer",
                    {change::InScript{change::InScript::Kind::RebuildScheduler}});
   } else if (evidence.reason == Reason::SteppedTooOften) {
-    wording.message = type + phrase(" with {}", length) + " is stepped for every batch, and ends long before the training";
+    wording.message =
+        type + phrase(" with {}", length) + " is stepped for every batch, and ends long before the training";
     wording.symptom_label = "this runs for every batch";
     const bool repeats = evidence.argument == "T_max";
-    wording.note(repeats ? "past its end a cosine climbs again, so the rate swings between its peak and its floor"
-                         : phrase("after {} steps the rate is {}, down from {}", evidence.position, evidence.rate,
-                                  evidence.peak_rate));
+    wording.note(repeats
+                     ? "past its end a cosine climbs again, so the rate swings between its peak and its floor"
+                     : phrase("after {} steps the rate is {}, down from {}", evidence.position, evidence.rate,
+                              evidence.peak_rate));
     wording.advise("if it counts epochs, call " + step + " once after each epoch", {each_epoch});
-    wording.advise("or size it by the number of its steps" + phrase(": an epoch has {} batches", evidence.batches));
+    wording.advise("or size it by the number of its steps" +
+                   phrase(": an epoch has {} batches", evidence.batches));
   } else if (evidence.reason == Reason::SteppedTooSeldom) {
     wording.message = type + phrase(" with {}", length) + " counts batches, and is stepped far less often";
     wording.symptom_label = "this runs too seldom";
-    wording.note(phrase("it took {} steps during {} of the optimizer's, and left the rate at {}", evidence.position,
-                        evidence.updates, evidence.rate));
+    wording.note(phrase("it took {} steps during {} of the optimizer's, and left the rate at {}",
+                        evidence.position, evidence.updates, evidence.rate));
     wording.advise("call " + step + " after each step of the optimizer, or give it its length in epochs");
   } else {
     wording.message = type + " is never stepped" + phrase(", so the rate stays at {}", evidence.rate);
@@ -286,8 +304,9 @@ Wording explain(const Fault<Evidence>& fault) {
       wording.advise("call " + step + " after each step of the optimizer",
                      {change::StepEachUpdate{evidence.scheduler}});
     } else {
-      wording.advise("call " + step + " after each epoch, or after each step of the optimizer if it counts those",
-                     {each_epoch});
+      wording.advise(
+          "call " + step + " after each epoch, or after each step of the optimizer if it counts those",
+          {each_epoch});
     }
   }
   return wording;

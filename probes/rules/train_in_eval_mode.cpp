@@ -17,7 +17,8 @@ struct Evidence {
 
   void fields(auto&& field) {
     field("left_by", left_by,
-          "The `eval()` came between two steps, inside a library that loaded the model, or before the training. "
+          "The `eval()` came between two steps, inside a library that loaded the model, or before the "
+          "training. "
           "It is left out if no call was seen, as for a copy of a model in eval mode");
     field("model", model, "The module that is in eval mode as a whole");
     field("dropouts", dropouts, "The modules in it that drop no values");
@@ -32,8 +33,6 @@ constexpr int kUpdatesInEvalMode = 2;
 /// After that many backward passes that it had no part in, a model is taken for a teacher.
 constexpr int kMostMisses = 64;
 
-std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('.')); }
-
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -41,7 +40,7 @@ class Listener : public Detector {
   static constexpr Traits kOps = kDropsOut | kKeepsStatistics;
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new) return;
+    if (!event.is_new || is_routine(event.site)) return;
     settled_.clear();
     forwards_.clear();
     first_update_.reset();
@@ -50,14 +49,17 @@ class Listener : public Detector {
   void on(const OpCall& call) {
     const CallSite& site = call.site;
     if (call.mode.training || !call.mode.differs_in_training || !call.gradients_enabled) return;
-    if (site.pass != Pass::Forward || site.module == nullptr || site.has(kEvaluating) || call.operands.empty())
+    if (site.pass != Pass::Forward || site.module == nullptr || site.has(kEvaluating) ||
+        call.operands.empty())
       return;
-    // Nothing before the layer learns. That is a frozen part, unless an evaluation has interrupted the training.
+    // Nothing before the layer learns. That is a frozen part, unless an evaluation has interrupted the
+    // training.
     const bool has_graph = std::ranges::any_of(call.operands, &TensorInfo::needs_gradient);
     if ((!has_graph && !first_update_) || settled_.contains(site.module)) return;
     Forward& forward = forwards_.try_emplace(site.model, Forward{site}).first->second;
     forward.input = call.operands[0].write();
-    if (std::ranges::count(forward.layers, site.module, [](const Layer& each) { return each.site.module; }) == 0)
+    if (std::ranges::count(forward.layers, site.module, [](const Layer& each) { return each.site.module; }) ==
+        0)
       forward.layers.push_back({site, call.op->has(kDropsOut), has_graph});
   }
 
@@ -72,7 +74,8 @@ class Listener : public Detector {
       forward.input = kNoWrite;
       if (!forward.has_gradients && ++misses_[entry.first] >= kMostMisses) settle(forward);
     }
-    std::erase_if(forwards_, [](const auto& entry) { return !entry.second.has_gradients && entry.second.updates == 0; });
+    std::erase_if(forwards_,
+                  [](const auto& entry) { return !entry.second.has_gradients && entry.second.updates == 0; });
   }
 
   void on(const OptimizerStep& step) {
@@ -108,23 +111,30 @@ class Listener : public Detector {
     for (const Layer& layer : forward.layers) settled_.insert(layer.site.module);
   }
 
-  bool follows_an_update(const CallSite& site) const { return first_update_ && is_later(site, *first_update_); }
+  bool follows_an_update(const CallSite& site) const {
+    return first_update_ && is_later(site, *first_update_);
+  }
 
-  /// A part that is singled out after train() is in eval mode on purpose, unless a loader or an evaluation left
-  /// it so.
+  Handle parent_of(Handle module) { return host.module(module).value_or(ModuleState()).parent; }
+
+  bool is_inside(Handle part, Handle model) {
+    const Handle parent = parent_of(part);
+    return parent != nullptr && (parent == model || is_inside(parent, model));
+  }
+
+  /// A part that is singled out after train() is in eval mode on purpose, unless a loader or an evaluation
+  /// left it so.
   bool is_meant(const Forward& forward, const std::optional<EvalCall>& call) {
     if (!call) {
       const std::optional<ModuleState> model = host.module(forward.first.model);
       return !model || model->training;
     }
     if (is_later(call->site, forward.first)) return true;
-    if (call->module == forward.first.model) return false;
-    const std::optional<ModuleState> part = host.module(call->module), model = host.module(forward.first.model);
-    if (!part || !model) return true;
-    if (!part->path.starts_with(model->path + ".")) return false;  // It holds the model.
+    if (!is_inside(call->module, forward.first.model)) return false;
     const auto is_layer = [&](const Layer& layer) { return layer.site.module == call->module; };
     if (std::ranges::any_of(forward.layers, is_layer)) return true;
-    return call->follows_train && call->site.library == nullptr && !has_evaluated_since(call->site, forward.first);
+    return call->follows_train && call->site.library == nullptr &&
+           !has_evaluated_since(call->site, forward.first);
   }
 
   bool has_evaluated_since(const CallSite& call, const CallSite& forward) const {
@@ -137,12 +147,14 @@ class Listener : public Detector {
   }
 
   /// Dropout has no weights of its own, so those around it count.
-  bool is_trained(const Layer& layer, const std::string& path, const std::unordered_set<Handle>& stepped) {
+  bool is_trained(const Layer& layer, const std::unordered_set<Handle>& stepped) {
     std::vector<Handle> parameters = host.parameters_of(layer.site.module);
-    for (std::string outer = path; layer.drops && parameters.empty() && outer != parent_of(outer);)
-      parameters = host.parameters_of(host.module_at(outer = parent_of(outer)));
+    for (Handle outer = parent_of(layer.site.module); layer.drops && parameters.empty() && outer != nullptr;
+         outer = parent_of(outer))
+      parameters = host.parameters_of(outer);
     return std::ranges::any_of(parameters, [&](Handle parameter) {
-      const std::optional<ParameterState> state = stepped.contains(parameter) ? host.parameter(parameter) : std::nullopt;
+      const std::optional<ParameterState> state =
+          stepped.contains(parameter) ? host.parameter(parameter) : std::nullopt;
       return state && state->needs_gradient;
     });
   }
@@ -154,7 +166,7 @@ class Listener : public Detector {
     std::optional<EvalCall> cause;
     for (const Layer& layer : forward.layers) {
       const std::optional<ModuleState> state = host.module(layer.site.module);
-      if (!state || state->training || !is_trained(layer, state->path, stepped)) continue;
+      if (!state || state->training || !is_trained(layer, stepped)) continue;
       const std::optional<EvalCall> call = host.eval_call(layer.site.module);
       if (!layer.has_graph && !(call && follows_an_update(call->site))) continue;
       if (is_meant(forward, call)) continue;

@@ -11,13 +11,15 @@ constexpr Names names_of(Formula /*formula*/) {
 
 struct Evidence {
   std::optional<Formula> formula;
-  bool of_complement = false;
+  bool of_complement = false, has_opponent = false;
 
   void fields(auto&& field) {
     field("formula", formula, "What is written out");
     field("of_complement", of_complement, "It takes the logarithm of 1 - p, which is 0 far sooner than p is");
+    field("has_opponent", has_opponent,
+          "It is a GAN's loss, whose scores a second optimizer holds back. The finding is then a note");
   }
-  Severity severity() const { return Severity::Warning; }
+  Severity severity() const { return has_opponent ? Severity::Note : Severity::Warning; }
   bool yields_to(std::string_view rule) const { return rule == "non-finite"; }
 };
 
@@ -71,7 +73,8 @@ class Growth {
 
   bool sum_may_grow(const Write& sum, const std::vector<WriteId>& terms, Direction direction) {
     const Write* second = history_.at(terms[1]);
-    const bool may_be_largest = second == nullptr || (second->has(kStaysInRange | kReduces) && !second->has(kSums));
+    const bool may_be_largest =
+        second == nullptr || (second->has(kStaysInRange | kReduces) && !second->has(kSums));
     if (sum.has(kSubtracts) && may_be_largest) return false;
     return may_grow(terms[0], direction) || may_grow(terms[1], flipped(direction, sum.has(kSubtracts)));
   }
@@ -81,7 +84,8 @@ class Growth {
     const auto is_free = [&](WriteId factor) { return may_grow(factor, kUp) && may_grow(factor, kDown); };
     const std::size_t learned = product.follows_graph_of(0) ? 0 : 1, other = 1 - learned;
     if (product.has(kDivides) && product.follows_graph_of(1)) return false;
-    if (product.follows_graph_of(other)) return factors[0] != factors[1] && is_free(factors[0]) && is_free(factors[1]);
+    if (product.follows_graph_of(other))
+      return factors[0] != factors[1] && is_free(factors[0]) && is_free(factors[1]);
     return !history_.descends_from(factors[other], factors[learned]) && is_free(factors[learned]);
   }
 
@@ -128,7 +132,8 @@ class Formulas {
     if (is_exponent(beside_one(bottom, false))) return Match{Formula::Sigmoid, top};
     // An epsilon there does nothing against Inf / Inf.
     if (bottom->has(kAdds) && bottom->sources == 1) bottom = operand_of(bottom);
-    const bool is_total = bottom != nullptr && bottom->has(kSums) && is_exponent(unmasked(operand_of(bottom)));
+    const bool is_total =
+        bottom != nullptr && bottom->has(kSums) && is_exponent(unmasked(operand_of(bottom)));
     return is_total ? std::optional(Match{Formula::Softmax, top}) : std::nullopt;
   }
 
@@ -159,7 +164,8 @@ class Formulas {
     const bool inverts =
         chances->op->domain == Domain::Reciprocal || (chances->has(kDivides) && std::isnan(chances->scalar));
     const Write* power = inverts ? beside_one(operand_of(chances), false) : nullptr;
-    return is_exponent(power) ? std::optional(Match{Formula::LogSigmoid, power, of_complement}) : std::nullopt;
+    return is_exponent(power) ? std::optional(Match{Formula::LogSigmoid, power, of_complement})
+                              : std::nullopt;
   }
 
   /// The x of `1 + x`, or of `1 - x`. A tiny epsilon beside that 1 is rounded away.
@@ -201,6 +207,8 @@ class Listener : public Detector {
   using Detector::Detector;
   static constexpr Traits kOps = kLogarithm | kDivides;
 
+  void on(const ParametersAssigned& event) { optimizers_ += event.is_new ? 1 : 0; }
+
   void on(const OpCall& call) {
     if (call.site.pass != Pass::Forward || call.nodes == 0 || call.operands.empty()) return;
     if (call.op->has(kDivides) && call.operands.size() != 2) return;
@@ -211,10 +219,11 @@ class Listener : public Detector {
     if (!match || reported_.contains(match->formula) || !formulas.can_fail(*match)) return;
     // One that is written out may be the first part of another, which is then the one to replace.
     std::erase_if(suspects_, [&](const Suspect& each) {
-      return each.outer.line == call.site.line || (each.inner_write == match->inner->id && each.formula != match->formula);
+      return each.outer.line == call.site.line ||
+             (each.inner_write == match->inner->id && each.formula != match->formula);
     });
-    suspects_.push_back(
-        {match->formula, match->of_complement, match->inner->site, call.site, match->inner->id, history.now()});
+    suspects_.push_back({match->formula, match->of_complement, match->inner->site, call.site,
+                         match->inner->id, history.now()});
   }
 
   /// A formula that only feeds a metric does no harm to the training.
@@ -247,6 +256,10 @@ class Listener : public Detector {
     for (const Suspect& each : suspects_) {
       if (each.formula != first.formula) continue;
       evidence.of_complement |= each.of_complement;
+      // One input is to give 1 and another 0, where a loss with labels has both terms for the same input.
+      evidence.has_opponent |= optimizers_ > 1 && first.formula == Formula::LogSigmoid &&
+                               each.of_complement != first.of_complement &&
+                               each.inner_write != first.inner_write;
       if (&each != &first) path.chain.push_back({each.outer, "and so is this"});
     }
     report(path, evidence);
@@ -254,6 +267,7 @@ class Listener : public Detector {
 
   std::vector<Suspect> suspects_;  ///< Since the last backward().
   std::set<Formula> reported_;
+  std::int64_t optimizers_ = 0;
 };
 
 struct Words {
@@ -282,7 +296,7 @@ Wording explain(const Fault<Evidence>& fault) {
   Wording wording{.message = "a formula will overflow once its input has grown",
                   .cause_label = same_stretch(cause, symptom) ? "this is finite only while its input is not 0"
                                                               : "nothing bounds the input of this",
-                  .symptom_label = "the loss depends on this"};
+                  .symptom_label = same_stretch(cause, symptom) ? "" : "the loss depends on this"};
   if (!evidence.formula) {
     wording.advise("use the function that PyTorch has for the whole formula", {change::UseStableForm{}});
     return wording;
@@ -290,6 +304,7 @@ Wording explain(const Fault<Evidence>& fault) {
   const Words& words = kWords[static_cast<int>(*evidence.formula)];
   wording.message = words.message;
   wording.note(evidence.of_complement ? "in float32 1 - p is 0 once a score leads by 17" : words.limit);
+  if (evidence.has_opponent) wording.note("in a GAN that comes only if the discriminator wins");
   wording.advise(words.cure, {change::UseStableForm{}});
   return wording;
 }

@@ -29,7 +29,9 @@ EngineHost::EngineHost(engine::Run& run, const DiagnosisOptions& options)
       replayer(run),
       debugger(*this, chosen_rules(options), kHistoryLength) {}
 
-EventSet EngineHost::missing_events() const { return run.context().shapes_only ? kEvent<NonFinite> | kEvent<AllocationFailed> : 0; }
+EventSet EngineHost::missing_events() const {
+  return run.context().shapes_only ? kEvent<NonFinite> | kEvent<AllocationFailed> : 0;
+}
 
 void EngineHost::take(const Verdict& verdict) {
   if (verdict.standing != Verdict::Standing::Certain) replayer.pin_latest();
@@ -78,7 +80,8 @@ std::optional<ParameterState> EngineHost::parameter(Handle parameter) {
 std::vector<ParameterSample> EngineHost::sample(std::span<const Handle> parameters) {
   const auto first_of = [](const engine::Tensor& tensor) {
     if (!tensor || !tensor.buffer().known || !tensor.is_contiguous()) return std::vector<double>();
-    return tensor.alias({std::min(tensor.numel(), ParameterSample::kElements)}, {1}, tensor.offset()).values();
+    return tensor.alias({std::min(tensor.numel(), ParameterSample::kElements)}, {1}, tensor.offset())
+        .values();
   };
   std::vector<ParameterSample> samples;
   for (const Handle handle : parameters) {
@@ -97,12 +100,6 @@ std::string EngineHost::tensor_name(Handle storage) {
   run.inventory().for_each_state([&](const engine::Tensor& state) {
     if (state->storage.get() == storage && found.text().empty()) found = state->name;
   });
-  for (const auto& module : run.inventory().modules()) {
-    for (const auto& [name, value, role] : module->members()) {
-      if (value.is_tensor() && value.tensor()->storage.get() == storage && found.text().empty())
-        found = module->path.text() + "." + name.text();
-    }
-  }
   for (const auto& [name, value] : run.interpreter().globals()) {
     if (value.is_tensor() && value.tensor()->storage.get() == storage && found.text().empty()) found = name;
   }
@@ -140,8 +137,10 @@ std::optional<ModuleState> EngineHost::module(Handle module) {
   const bool is_trained = std::ranges::any_of(found->named_parameters(), [&](const auto& named) {
     return named.second.requires_grad() && run.inventory().optimizer_of(named.second) != nullptr;
   });
-  return ModuleState{found->path.text(), found->type_name(), found->training, is_trained,
-                     sites(found->created_at)};
+  const std::string_view path = found->path.text();
+  const Handle parent = path.find('.') != path.npos ? module_at(path.substr(0, path.rfind('.'))) : nullptr;
+  return ModuleState{found->path.text(), found->type_name(),       found->training,
+                     is_trained,         sites(found->created_at), parent};
 }
 
 std::vector<Handle> EngineHost::parameters_of(Handle module) {

@@ -38,7 +38,8 @@ class Census {
   void add_storage(const Tensor& tensor, Allocation::Role role, bool had_graph) {
     if (!seen_.insert(tensor->storage.get()).second) return;
     allocations.push_back({tensor->storage.get(), static_cast<std::int64_t>(tensor.buffer().bytes()),
-                           sites_(tensor.buffer().written_at), tensor->storage->observer_note, role, had_graph});
+                           sites_(tensor.buffer().written_at), tensor->storage->observer_note, role,
+                           had_graph});
   }
 
   Sites& sites_;
@@ -82,7 +83,7 @@ std::vector<Container> EngineHost::containers() {
       container.storages.push_back(tensor->storage.get());
       container.holds_graphs |= tensor.requires_grad() && !tensor->leaf_requires_grad;
     });
-    if (container.storages.size() > 1) found.push_back(std::move(container));
+    if (!container.storages.empty()) found.push_back(std::move(container));
   }
   return found;
 }

@@ -22,7 +22,8 @@ std::optional<int> axis_after_reduction(const OpCall& call, const Input& input) 
 
 std::optional<int> axis_after_product(const OpCall& call, const Input& input) {
   const int from_end = input.rank() - input.at.axis;
-  const bool is_right = input.place + 1 == call.operands.size(), is_left = input.place + 2 == call.operands.size();
+  const bool is_right = input.place + 1 == call.operands.size(),
+             is_left = input.place + 2 == call.operands.size();
   if (input.rank() < 2 || (is_left && from_end == 1) || (is_right && from_end == 2)) return std::nullopt;
   if (is_left && rank_of(call.operands.back()) == 1) return input.at.axis;
   return rank_of(call.results[0]) - from_end;
@@ -35,7 +36,8 @@ std::optional<int> axis_after(const OpCall& call, const Input& input) {
   if (op.has(kReduces)) return axis_after_reduction(call, input);
   if (op.has(kProduct)) return axis_after_product(call, input);
   if (op.has(kLinear)) return input.place == 0 && axis + 1 < rank ? std::optional(axis) : std::nullopt;
-  if (op.has(kLooksUp)) return input.tensor->is_floating || rank <= input.rank() ? std::nullopt : std::optional(axis);
+  if (op.has(kLooksUp))
+    return input.tensor->is_floating || rank <= input.rank() ? std::nullopt : std::optional(axis);
   if (op.has(kAttends)) return input.place == 0 ? std::optional(axis) : std::nullopt;
   if (op.has(kStacks)) return axis + (wrapped(call.axes.empty() ? 0 : call.axes[0], rank) <= axis ? 1 : 0);
   if (op.has(kJoins)) return axis;
@@ -62,8 +64,21 @@ int time_axis(const OpCall& call) { return call.mode.batch_first && rank_of(call
 
 void Tracker::start(const TensorInfo& tensor, int axis, Source source) {
   if (axis >= rank_of(tensor) || tensor.shape[axis] < 2 || tensor.strides.empty()) return;
-  tracks_[tensor.storage] = {layout_of(tensor, axis, {axis, 1, tensor.shape[axis]}), source,
-                             source >= Source::OrderedLoader ? 0 : ++guesses_};
+  keep(tensor, {layout_of(tensor, axis, {axis, 1, tensor.shape[axis]}), source,
+                source >= Source::OrderedLoader ? 0 : ++guesses_});
+}
+
+/// A storage that no op was seen to make may have the address of a dead one.
+const Track* Tracker::track_of(const TensorInfo& tensor) {
+  const auto found = tracks_.find(tensor.storage);
+  if (found == tracks_.end()) return nullptr;
+  const auto& [track, since] = found->second;
+  const Write* write = tensor.write() >= since ? history_.at(tensor.write()) : nullptr;
+  const bool is_newer =
+      write != nullptr && (write->change == Change::Found || write->change == Change::Loaded);
+  if (tensor.write() != kNoWrite && !is_newer) return &track;
+  tracks_.erase(found);
+  return nullptr;
 }
 
 /// A wrong guess does no harm, as the loss has to bear it out.
@@ -86,12 +101,13 @@ void Tracker::guess(const OpCall& call, const TensorInfo& operand) {
 std::vector<Input> Tracker::inputs_of(const OpCall& call) {
   std::vector<Input> inputs;
   for (const TensorInfo& operand : call.operands) {
-    if (operand.write() == kNoWrite) tracks_.erase(operand.storage);  // A dead storage had its address.
     if (!operand.is_read || call.site.pass != Pass::Forward || call.site.has(kFetching)) continue;
-    if (!tracks_.contains(operand.storage)) guess(call, operand);
-    const auto track = tracks_.find(operand.storage);
-    const std::optional<Placement> at = track != tracks_.end() ? placement_in(operand, track->second.layout) : std::nullopt;
-    if (at) inputs.push_back({static_cast<std::size_t>(&operand - call.operands.data()), &operand, track->second, *at});
+    if (track_of(operand) == nullptr) guess(call, operand);
+    const auto found = tracks_.find(operand.storage);
+    if (found == tracks_.end()) continue;
+    const Track& track = found->second.first;
+    if (const std::optional<Placement> at = placement_in(operand, track.layout))
+      inputs.push_back({static_cast<std::size_t>(&operand - call.operands.data()), &operand, track, *at});
   }
   return inputs;
 }
@@ -118,7 +134,8 @@ bool Tracker::follow(const OpCall& call, const std::vector<Input>& inputs) {
   Track track = lead.track;
   std::optional<int> rows;
   for (const Input& input : inputs) {
-    const std::optional<int> axis = input.track.origin == track.origin ? axis_after(call, input) : std::nullopt;
+    const std::optional<int> axis =
+        input.track.origin == track.origin ? axis_after(call, input) : std::nullopt;
     if (!axis || !fits(call, input, *axis, inputs.size())) continue;
     if (input.at.inner != lead.at.inner || input.at.count != lead.at.count) return true;
     track.is_table |= input.track.is_table || (rows && rows != axis);
@@ -131,7 +148,7 @@ bool Tracker::follow(const OpCall& call, const std::vector<Input>& inputs) {
   if (call.op->has(kProduct) && inputs[0].track.is_table) track.is_table = track.is_normalised = false;
   track.is_reduced = call.op->has(kReduces) || (track.is_reduced && !call.op->has(kLayer));
   if (call.op->has(kLinear)) track.positions = result.elements() / result.shape.back() / lead.at.count;
-  tracks_[result.storage] = std::move(track);
+  keep(result, std::move(track));
   return true;
 }
 
@@ -142,9 +159,10 @@ void Tracker::follow_reshape(const OpCall& call, const Input& input) {
   const std::optional<Placement> at = placement_in(result, track.layout);
   if (at && !at->is_plain_in(result)) {
     const std::span<const std::int64_t> from = input.tensor->shape, to = result.shape;
-    track.reshape = std::make_shared<Reshape>(Reshape{call.site, {from.begin(), from.end()}, {to.begin(), to.end()}});
+    track.reshape =
+        std::make_shared<Reshape>(Reshape{call.site, {from.begin(), from.end()}, {to.begin(), to.end()}});
   }
-  tracks_[result.storage] = std::move(track);
+  keep(result, std::move(track));
 }
 
 /// What works on each element or row by itself does no harm yet, since another view may undo the first.
@@ -156,10 +174,11 @@ bool Tracker::follow_scrambled(const OpCall& call, const Input& input) {
   if (call.op->has(kLinear) && by_row) {
     track.layout.stride = track.layout.stride / operand.shape.back() * result.shape.back();
   } else if (!call.op->has(kKeepsAxes) || call.op->has(kLayer) || !call.axes.empty() ||
-             !std::ranges::equal(operand.shape, result.shape) || !std::ranges::equal(operand.strides, result.strides)) {
+             !std::ranges::equal(operand.shape, result.shape) ||
+             !std::ranges::equal(operand.strides, result.strides)) {
     return false;
   }
-  tracks_[result.storage] = std::move(track);
+  keep(result, std::move(track));
   return true;
 }
 
@@ -172,9 +191,10 @@ void Tracker::follow_recurrence(const OpCall& call, const std::vector<Input>& in
     if (belief_ == Belief::InLayers) {
       if (rank_of(result) == 3) start(result, is_output ? 1 - time_axis(call) : 1, Source::Input);
     } else if (is_output ? steps != nullptr && steps->at.axis + 1 < steps->rank() : runs_beside) {
-      Track& track = tracks_[result.storage] = steps->track;
+      Track track = steps->track;
       track.layout = layout_of(result, is_output ? steps->at.axis : 1, steps->at);
       track.is_reduced = false;
+      keep(result, std::move(track));
     }
   }
 }

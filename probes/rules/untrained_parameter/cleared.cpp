@@ -16,7 +16,8 @@ class Cleared : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {};
+    if (event.is_new) optimizers_.erase(event.optimizer);
+    if (event.is_new && !is_routine(event.site)) optimizers_.try_emplace(event.optimizer);
     if (const auto found = optimizers_.find(event.optimizer); found != optimizers_.end())
       found->second.parameters.insert(event.parameters.begin(), event.parameters.end());
   }
@@ -28,7 +29,8 @@ class Cleared : public Detector {
       std::vector<Handle> reached;
       std::ranges::copy_if(event.parameters, std::back_inserter(reached),
                            [&, &held = optimizer.parameters](Handle each) { return held.contains(each); });
-      const std::optional<ParameterState> state = reached.empty() ? std::nullopt : host.parameter(reached.front());
+      const std::optional<ParameterState> state =
+          reached.empty() ? std::nullopt : host.parameter(reached.front());
       if (state) optimizer.round = {std::move(reached), state->value, history.now(), event.site};
     }
   }
@@ -36,7 +38,8 @@ class Cleared : public Detector {
   void on(const GradientsCleared& event) {
     for (auto& [handle, optimizer] : optimizers_) {
       std::optional<Round>& round = optimizer.round;
-      if (round && !round->cleared_at && was_cleared(round->reached.front(), *round)) round->cleared_at = event.site;
+      if (round && !round->cleared_at && was_cleared(round->reached.front(), *round))
+        round->cleared_at = event.site;
     }
   }
 
@@ -46,7 +49,10 @@ class Cleared : public Detector {
     Optimizer& optimizer = found->second;
     const Round round = *std::exchange(optimizer.round, std::nullopt);
     const auto is_cleared = [&](Handle each) { return was_cleared(each, round); };
-    if (!std::ranges::all_of(round.reached, is_cleared) || !was_cleared_first(round)) return void(optimizers_.erase(found));
+    if (!std::ranges::all_of(round.reached, is_cleared) || !was_cleared_first(round)) {
+      optimizers_.erase(found);
+      return;
+    }
     if (++optimizer.empty_steps == kEmptyStepsAtEnd) optimizer.suspicion = prepare(round, step);
     if (optimizer.empty_steps < kEmptySteps) return;
     report(*optimizer.suspicion);
@@ -77,9 +83,12 @@ class Cleared : public Detector {
   };
 
   const Write* zeroing_of(const ParameterState& state, const Round& round) const {
-    const auto zeroes = [](const Write& write) { return write.has(kOverwrites) && write.sources == 0 && write.change == Change::Overwritten; };
+    const auto zeroes = [](const Write& write) {
+      return write.has(kOverwrites) && write.sources == 0 && write.change == Change::Overwritten;
+    };
     const std::vector<const Write*> writes = history.lineage(state.gradient.value_or(kNoWrite));
-    const auto found = std::ranges::find_if(writes, [&](const Write* each) { return each->id >= round.end && zeroes(*each); });
+    const auto found = std::ranges::find_if(
+        writes, [&](const Write* each) { return each->id >= round.end && zeroes(*each); });
     const auto refills = [](const Write* each) { return each->has(kAdds | kCopies); };
     return found != writes.end() && std::none_of(writes.begin(), found, refills) ? *found : nullptr;
   }

@@ -6,9 +6,19 @@
 
 namespace culprit::probes::untrained_parameter {
 
-enum class Reason : std::uint8_t { NoOptimizer, OlderCopy, PlainList, NeverStepped, Cut, Cleared, Rounding, ZeroRate };
+enum class Reason : std::uint8_t {
+  NoOptimizer,
+  OlderCopy,
+  PlainList,
+  NeverStepped,
+  Cut,
+  Cleared,
+  Rounding,
+  ZeroRate
+};
 constexpr Names names_of(Reason /*reason*/) {
-  return {"no-optimizer", "older-copy", "plain-list", "never-stepped", "cut", "cleared", "rounding", "zero-rate"};
+  return {"no-optimizer", "older-copy", "plain-list", "never-stepped",
+          "cut",          "cleared",    "rounding",   "zero-rate"};
 }
 
 struct Evidence {
@@ -23,29 +33,32 @@ struct Evidence {
   void fields(auto&& field) {
     field("reason", reason, "Why they do not learn");
     field("parameters", parameters, "Those that never change");
-    field("optimizer", optimizer, "The optimizer that holds the first of them, or else the rest of their model");
+    field("optimizer", optimizer,
+          "The optimizer that holds the first of them, or else the rest of their model");
     field("in_optimizer", in_optimizer, "It holds them");
     field("cut", cut, "What cuts them from the graph, as for `no-grad-path`");
-    field("dtype", dtype, "The type in which their updates are lost,");
-    field("rate", rate, "at this learning rate");
+    field("dtype", dtype, "The type in which their updates are lost");
+    field("rate", rate, "The learning rate at which that happens, or 0 if the optimizer was made with that");
   }
   Severity severity() const { return Severity::Warning; }
   bool yields_to(std::string_view rule) const {
     return (reason == Reason::ZeroRate && rule == "schedule-mismatch") ||
            (reason == Reason::Rounding && rule == "ineffective-clipping") ||
-           (reason == Reason::Cleared && rule == "non-finite") || (reason == Reason::Cut && rule == "no-grad-path");
+           (reason == Reason::Cleared && rule == "non-finite") ||
+           (reason == Reason::Cut && rule == "no-grad-path");
   }
 };
 
-/// A later stage of the training may bring a parameter in. One that has waited for that many steps is reported
-/// all the same, since a long job may never come to its end.
+/// A later stage of the training may bring a parameter in. One that has waited for that many steps is
+/// reported all the same, since a long job may never come to its end.
 inline constexpr std::int64_t kLongestStage = 1000;
 
 /// It may search the program. Those without a name are left out.
 std::vector<std::string> names_of(Host& host, std::span<const Handle> parameters);
 
 /// The latest forward op to read each of these values, by value.
-std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values, WriteId since);
+std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values,
+                                           WriteId since);
 
 extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate;
 

@@ -37,15 +37,15 @@ class LeftOut : public Detector {
     }
     if (waiting_.size() > before) reached_ = {event.parameters.begin(), event.parameters.end()};
     if (++backwards_ == kLongWait) look_again([](const Waiting& /*each*/) { return true; });
-    if (backwards_ == kLongestStage) conclude([&](const Waiting& each) { return is_held(each) && !has_stepped_; });
   }
 
   void on(const OptimizerStep& step) {
-    optimizers_[step.optimizer].has_stepped = has_stepped_ = true;
+    optimizers_[step.optimizer].has_stepped = true;
     if (waiting_.empty()) return;
     const std::set stepped(step.parameters.begin(), step.parameters.end());
     std::erase_if(waiting_, [&](const Waiting& each) {
-      return stepped.contains(each.parameter) || (is_held(each) && holders_[each.parameter] == step.optimizer);
+      return stepped.contains(each.parameter) ||
+             (is_held(each) && holders_[each.parameter] == step.optimizer);
     });
     for (Waiting& each : waiting_) {
       if (each.neighbour == nullptr) each.neighbour = step.optimizer;
@@ -53,7 +53,8 @@ class LeftOut : public Detector {
     }
     look_again([&](const Waiting& each) { return !is_held(each); });
     conclude([&](const Waiting& each) {
-      return !is_held(each) && each.steps_missed >= (each.reason == Reason::NoOptimizer ? kLongestStage : kStepsToBeSure);
+      return !is_held(each) &&
+             each.steps_missed >= (each.reason == Reason::NoOptimizer ? kLongestStage : kStepsToBeSure);
     });
   }
 
@@ -61,7 +62,8 @@ class LeftOut : public Detector {
     // Gradients that no optimizer is there for, as in a saliency map, are not meant to be applied.
     if (end.died || first_optimizer_ == nullptr) return;
     conclude([&](const Waiting& each) {
-      if (is_held(each)) return !optimizers_[optimizer_for(each)].has_stepped && end.saw_all_steps && !has_found_error();
+      if (is_held(each))
+        return !optimizers_[optimizer_for(each)].has_stepped && end.saw_all_steps && !has_found_error();
       // One that is gone may have been updated by hand after the only step that it is known to have missed.
       return each.steps_missed >= (host.parameter(each.parameter) ? 1 : 2);
     });
@@ -105,13 +107,16 @@ class LeftOut : public Detector {
     std::vector<Waiting*> unnamed;
     std::set<WriteId> values;
     for (Waiting& each : waiting_) {
-      if (each.is_named || first_optimizer_ == nullptr || !is_suspect(each) || !host.parameter(each.parameter)) continue;
+      if (each.is_named || first_optimizer_ == nullptr || !is_suspect(each) ||
+          !host.parameter(each.parameter))
+        continue;
       unnamed.push_back(&each);
       values.insert(each.value);
     }
     if (unnamed.empty()) return;
     const std::map<WriteId, const Write*> readers = readers_of(history, values, *values.begin());
-    for (Waiting* each : unnamed) describe(*each, readers.contains(each->value) ? readers.at(each->value) : nullptr);
+    for (Waiting* each : unnamed)
+      describe(*each, readers.contains(each->value) ? readers.at(each->value) : nullptr);
     const bool is_stale = holds_older_copy(optimizers_[optimizer_for(*unnamed.front())]);
     for (Waiting* each : unnamed) {
       if (each->reason == Reason::NoOptimizer && is_stale) each->reason = Reason::OlderCopy;
@@ -135,7 +140,8 @@ class LeftOut : public Detector {
     const auto birth = std::ranges::find_if(lineage, [&](const Write* write) {
       return write == lineage.back() || (write->change == Change::Made && !write->has(kCasts));
     });
-    if (birth != lineage.end() && (*birth)->change != Change::Found && (*birth)->site.line != nullptr) waiting.made_at = (*birth)->site;
+    if (birth != lineage.end() && (*birth)->change != Change::Found && (*birth)->site.line != nullptr)
+      waiting.made_at = (*birth)->site;
   }
 
   /// Whether it has parameters that the model no longer has, or none that the model uses.
@@ -145,7 +151,8 @@ class LeftOut : public Detector {
     if (idle.empty() || idle.size() == optimizer.parameters.size()) return !idle.empty();
     return std::ranges::any_of(std::array{idle.front(), idle.back()}, [&](const Handle& parameter) {
       const std::vector<std::string> name = names_of(host, {&parameter, 1});
-      return host.parameter(parameter) && (name.empty() || std::ranges::count(waiting_, name[0], &Waiting::name) > 0);
+      return host.parameter(parameter) &&
+             (name.empty() || std::ranges::count(waiting_, name[0], &Waiting::name) > 0);
     });
   }
 
@@ -164,7 +171,8 @@ class LeftOut : public Detector {
     }
     Path path{optimizer.made_at, first.backward};
     if (first.made_at && evidence.reason == Reason::PlainList) {
-      path.cause = CallSite{.line = first.made_at->line, .library = first.made_at->library}.at_time_of(*first.made_at);
+      path.cause =
+          CallSite{.line = first.made_at->line, .library = first.made_at->library}.at_time_of(*first.made_at);
       path.chain.push_back({optimizer.made_at, "so this is not given them"});
     } else if (first.made_at && evidence.reason == Reason::OlderCopy) {
       path.chain.push_back({*first.made_at, "those that the model uses are made here"});
@@ -181,7 +189,6 @@ class LeftOut : public Detector {
   std::set<Handle> reached_;  ///< By the last backward() that came to a new parameter.
   std::vector<Waiting> waiting_;
   std::int64_t backwards_ = 0;
-  bool has_stepped_ = false;
 };
 
 }  // namespace

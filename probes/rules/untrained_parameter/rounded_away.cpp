@@ -28,7 +28,7 @@ class RoundedAway : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {event.site, event.rate};
+    if (event.is_new && !is_routine(event.site)) optimizers_[event.optimizer] = {event.site, event.rate};
   }
 
   void on(const OptimizerStep& step) {
@@ -36,7 +36,8 @@ class RoundedAway : public Detector {
     if (found == optimizers_.end() || step.skipped || step.rates.empty()) return;
     Optimizer& optimizer = found->second;
     const double rate = std::ranges::max(step.rates);
-    const bool is_warming_up = rate > optimizer.rate || (rate < optimizer.given_rate && rate >= optimizer.peak);
+    const bool is_warming_up =
+        rate > optimizer.rate || (rate < optimizer.given_rate && rate >= optimizer.peak);
     optimizer.rate = rate;
     optimizer.peak = std::max(optimizer.peak, rate);
     if (++optimizer.steps == 1) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
 import hashlib
 import itertools
@@ -11,7 +12,7 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -28,10 +29,9 @@ def install(host: Any) -> None:
         def set_seed(original: Function, *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             seed = next(itertools.chain(args, kwargs.values()), None)
-            if not torch.compiler.is_compiling() and isinstance(seed, numbers.Integral):
-                # Of a helper such as set_seed(), the call is what matters.
-                if caller := places.caller(passing_over="seed"):
-                    host.note_seed(generator, str(seed), caller.place)
+            is_given = not torch.compiler.is_compiling() and isinstance(seed, numbers.Integral)
+            if is_given and (caller := places.caller(decides_on_seed)):
+                host.note_seed(generator, str(seed), caller.place)
             return result
 
         return set_seed
@@ -40,7 +40,12 @@ def install(host: Any) -> None:
     torch.manual_seed = torch.random.manual_seed
     around(random, "seed")(hook_for(PYTHON))
     around_once_imported("numpy.random:seed", hook_for(NUMPY))
-    hide_from_compiler(global_state, digest)
+    hide_from_compiler(global_state, digest, decides_on_seed)
+
+
+def decides_on_seed(code: CodeType) -> bool:
+    """Of a helper such as set_seed(), the call is what matters. One with a loop is more than a helper."""
+    return places.is_users(code) and ("seed" not in code.co_name or dis.opmap["FOR_ITER"] in code.co_code[::2])
 
 
 def digest(state: Any) -> str:
@@ -79,7 +84,9 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if kind in (list, tuple):
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(value[:MAX_ITEMS]))
     elif kind is dict:
-        yield from ((f"{name}[{key!r}]", item) for key, item in itertools.islice(value.items(), MAX_ITEMS))
+        yield from (
+            (f"{name}[{key!r}]", item) for key, item in itertools.islice(value.items(), MAX_ITEMS) if type(key) is str
+        )
     elif kind is MethodType:
         yield name, value.__self__
     elif kind is functools.partial:
@@ -92,7 +99,7 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
                     yield key, cell.cell_contents
     elif not issubclass(kind, (type, ModuleType, torch.Tensor)):
         yield from ((f"{name}.{key}", part) for key, part in names.vars_of(value).items())
-        yield from ((f"{name}.{key}", part) for key, part in vars(kind).items() if not key.startswith("__doc"))
+        yield from ((f"{name}.{key}", part) for key, part in vars(kind).items())
 
 
 class Draws:
