@@ -46,6 +46,7 @@ struct Journal {
     std::array<Replica, kReplicas> replicas;
     std::array<std::uint64_t, kBatches> batches;  ///< Digests of the first that it trained on, or 0.
     double finished_at;                           ///< When the program came to its end with no error, or 0.
+    double failed_at;                             ///< When it came to its end with one.
     bool receives_from_any;                       ///< It has received without naming the sender.
   };
 

@@ -25,8 +25,15 @@ bool same_way(const Branch& one, const Branch& other) {
 
 /// Whether every way to `goal` leads past it.
 bool leads_to(const Waypoint& waypoint, const Waypoint& goal) {
+  const auto [own, later] = std::ranges::mismatch(waypoint.stack, goal.stack, {}, &Site::line, &Site::line);
   return std::ranges::mismatch(waypoint.branches, goal.branches, same_way).in1 == waypoint.branches.end() &&
-         !std::ranges::lexicographical_compare(goal.stack, waypoint.stack, {}, &Site::line, &Site::line);
+         (own == waypoint.stack.end() || later == goal.stack.end() || own->line < later->line);
+}
+
+/// The innermost line of a loader's waypoint is only where to show it.
+bool is_fed_by(Waypoint loader, const Waypoint& goal) {
+  loader.stack.pop_back();
+  return leads_to(loader, goal);
 }
 
 /// No op ran between these, so the visits cannot tell which of them it was. Null if a loop is likelier.
@@ -64,8 +71,7 @@ const Visits& Ways::other_visits(const Waypoint& waypoint) const {
 std::optional<Parting> Ways::shorter_loader(const Visited& goal, bool needs_lengths) const {
   for (const Visited& loop : own_.waypoints) {
     const Visits &own = loop.visits, &other = other_visits(loop);
-    const bool is_around = goal.branches.empty() ? loop.branches.empty() : leads_to(loop, goal);
-    if (!own.fetches || loop.stack.empty() || !is_around || other.count == 0) continue;
+    if (!own.fetches || loop.stack.empty() || other.count == 0 || !is_fed_by(loop, goal)) continue;
     if (own.batches > other.batches && other.batches > 0)
       return Parting{Parting::Kind::Loader, loop.stack.back(), {}, own.batches, other.batches};
     if (!needs_lengths && own.count > other.count) return Parting{Parting::Kind::Loader, loop.stack.back()};
@@ -77,7 +83,15 @@ std::optional<Parting> Ways::parting_before(const Visited& goal) const {
   // For each number of branches passed, the first line that the ranks came to.
   std::map<std::size_t, const Visited*> way;
   for (const Visited& waypoint : own_.waypoints) {
-    if (!waypoint.stack.empty() && leads_to(waypoint, goal)) way.emplace(waypoint.branches.size(), &waypoint);
+    if (waypoint.stack.empty()) continue;
+    const bool fetches = waypoint.visits.fetches;
+    if (!(fetches ? is_fed_by(waypoint, goal) : leads_to(waypoint, goal))) continue;
+    const Visited*& first = way[waypoint.branches.size()];
+    // A loader counts a loop's turns better than any op, unless it is a library's, with no loop to be seen.
+    const bool is_in_loop = std::ranges::any_of(waypoint.branches, [&](const Branch& branch) {
+      return branch.site.line == waypoint.stack.back().line;
+    });
+    if (first == nullptr || (fetches && is_in_loop)) first = &waypoint;
   }
   const Visited *before = nullptr, *after = &goal;
   for (const auto& [depth, waypoint] : way) {
@@ -93,6 +107,9 @@ std::optional<Parting> Ways::parting_before(const Visited& goal) const {
     const auto end = std::ranges::mismatch(after->branches, waypoint.branches, same_way).in1;
     passed = std::max<std::size_t>(passed, end - after->branches.begin());
   }
+  while (before == nullptr && !is_untaken && passed < after->branches.size() &&
+         after->branches[passed].kind != Branch::Kind::Loop)
+    ++passed;
   const auto between = std::span(after->branches).subspan(passed);
 
   const Branch* choice = choice_among(between, is_untaken);

@@ -36,8 +36,6 @@ struct Evidence {
   Severity severity() const { return Severity::Error; }
 
   static std::optional<Incident> compare(std::span<const Group> groups);
-  /// A rank whose reduction is unfinished falls out of step too.
-  bool yields_to(std::string_view rule) const { return rule == "ddp-reduction"; }
 };
 
 /// Ranks that do the same, by way of the first of them.

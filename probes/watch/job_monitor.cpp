@@ -42,7 +42,8 @@ void JobMonitor::follow(const Processes& processes, double now) {
     has_rank_zero_ |= rank == 0;
     if (followed.last_seen == now || std::exchange(followed.has_ended, true) || !rank) continue;
     // The others will be told to end, and leave for that reason.
-    if (!followed.journal.has_finished()) note_trouble(followed.last_seen);
+    if (!followed.journal.has_finished())
+      note_trouble(followed.journal.failed_at() != 0 ? followed.journal.failed_at() : followed.last_seen);
     has_unpublished_ = true;
     published_at_ = 0;
   }

@@ -16,6 +16,8 @@ class JournalReader {
   std::uint64_t pulse() const { return journal_->pulse; }
   const CulpritPythonLayout& python() const { return journal_->python; }
   bool has_finished() const { return journal_->exchanges.finished_at != 0; }
+  /// 0 unless it had the time to say so.
+  double failed_at() const { return journal_->exchanges.failed_at; }
 
   /// Takes in the definitions that are new, which the questions below need.
   void catch_up();

@@ -35,6 +35,7 @@ Json key_of(const Record& record) { return record.fields.value("key", Json()); }
 
 /// A rank that has not finished its reduction is a collective short, and may hang before it can raise.
 bool is_mismatch_after(const Record& unreduced, const Record& record) {
+  if (unreduced.incident->rule != "ddp-reduction") return false;
   if (!record.incident || record.incident->rule != "collective-mismatch") return false;
   const auto is_then = [&](const Site& site) {
     const Site& backward = unreduced.incident->symptom;
@@ -152,6 +153,15 @@ void add_assert_text(std::vector<ReportedIncident>& incidents, Records records) 
   }
 }
 
+void fold_mismatches(std::vector<ReportedIncident>& incidents) {
+  std::vector<const Record*> all;
+  std::ranges::transform(incidents, std::back_inserter(all), &ReportedIncident::record);
+  std::erase_if(incidents, [&](const ReportedIncident& each) {
+    return std::ranges::any_of(
+        all, [&](const Record* other) { return other->incident && is_mismatch_after(*other, *each.record); });
+  });
+}
+
 /// A generated kernel has no line of its own, so it gets that of the call that it was compiled for.
 void place_compiled_trap(ReportedIncident& trap, Records records) {
   const auto is_its_call = [&](const Record& record) {
@@ -195,6 +205,7 @@ void fold_copies(std::vector<ReportedIncident>& incidents) {
 
 std::vector<Merged> merge_findings(Records records) {
   std::vector<ReportedIncident> incidents = latest_versions(records);
+  fold_mismatches(incidents);
   fold_spread(incidents);
   for (ReportedIncident& reported : incidents) add_remote_origin(reported, records);
   fold_traps(incidents);

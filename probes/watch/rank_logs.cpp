@@ -70,8 +70,11 @@ std::vector<Compared> RankLogs::compare() const {
 
 std::vector<std::int64_t> RankLogs::missing_ranks() const {
   std::set<std::int64_t> missing;
-  for (const Group& group : groups_among(logs_))
-    missing.insert(group[0].group->ranks.begin(), group[0].group->ranks.end());
+  for (const Group& group : groups_among(logs_)) {
+    const auto size = [](const Member& member) { return member.group->ranks.size(); };
+    const std::vector<std::int64_t>& ranks = std::ranges::max(group, {}, size).group->ranks;
+    missing.insert(ranks.begin(), ranks.end());
+  }
   for (const RankLog& log : logs_) missing.erase(log.rank);
   return {missing.begin(), missing.end()};
 }

@@ -67,6 +67,16 @@ def test_one_fault_on_every_rank_is_one_finding(tmp_path, nodes):
     assert merge(tmp_path).findings[0]["evidence"]["ranks"] == [0, 1]
 
 
+def test_a_generated_kernel_gets_the_line_of_its_compiled_call(tmp_path, nodes):
+    call = {"file": "train.py", "line": 7, "source": "model(x)"}
+    nodes[0].write("lead", pid=0, key="compiled", incident={"rule": "device-assert", "cause": call, "symptom": call})
+    for kernel, line in [("asserting", 20), ("triton_poi_fused_embedding_0", 7)]:
+        nodes[0].incident(0, 20, rule="device-assert", kernel=kernel, checks="trap", exact=True)
+        (finding,) = merge(tmp_path).findings
+        assert (finding["cause"]["line"], finding["cause"]["kernel"]) == (line, kernel)
+    assert "TORCHDYNAMO_DISABLE=1" in finding["fixes"][0]["description"]
+
+
 def test_a_trap_joins_the_assert_that_explains_it(tmp_path, nodes):
     nodes[0].incident(0, 99, rule="device-assert", checks="trap", kernel="nll_loss_kernel")
     nodes[0].incident(0, 10, rule="device-assert", checks="class", value=7, size=3, time=2)

@@ -83,6 +83,16 @@ def test_two_nodes_merge_into_the_rank_where_it_began(tmp_path):
     assert (outcome.status, finding["evidence"]["ranks"]) == (1, [0, 1])
 
 
+def test_two_nodes_find_where_their_ranks_part(tmp_path):
+    port = free_port()
+    commands = [torchrun(port, "--nnodes=2", f"--node-rank={node}", "programs/ranks.py", "skips") for node in (0, 1)]
+    nodes = [Running("watch", "--stop", "--dir", tmp_path, "--", *command) for command in commands]
+    for outcome in [*(node.finish() for node in nodes), merge(tmp_path)]:
+        (finding,) = outcome.findings
+        assert (outcome.status, finding["rule"]) == (1, "collective-mismatch")
+        assert finding["cause"]["line"] == marked_line("programs/ranks.py", "# parts")
+
+
 def test_a_killed_rank_is_no_clean_run_and_no_finding(tmp_path):
     outcome = watch(
         "--dir", tmp_path, "--", *torchrun(free_port(), "--nproc-per-node=2", "programs/ranks.py", "killed")

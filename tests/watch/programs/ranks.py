@@ -1,4 +1,4 @@
-"""Two ranks of DDP. Rank 1 makes an infinite gradient from a finite loss, or with `killed` just dies."""
+"""Two ranks of DDP. Rank 1 makes an infinite gradient from a finite loss, or is `killed`, or `skips` a step."""
 
 import os
 import signal
@@ -14,6 +14,8 @@ for step in range(4):
     is_unlucky = rank == 1 and step == 2
     if is_unlucky and "killed" in sys.argv:
         os.kill(os.getpid(), signal.SIGKILL)
+    if is_unlucky and "skips" in sys.argv:  # parts
+        continue
     optimizer.zero_grad()
     error = model(torch.randn(8, 6)).pow(2).mean() * (not is_unlucky)
     error.sqrt().backward()  # cause

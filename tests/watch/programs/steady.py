@@ -54,6 +54,7 @@ def resnet(device, is_full_size):
     import torchvision
 
     rows, side = (128, 224) if is_full_size else (4, 32)
+    rows = options.rows or rows
     # Without these, so small a batch overflows, and the scaler skips the steps that are to be measured.
     model = torchvision.models.resnet50(zero_init_residual=True).to(device)
     scaler = torch.amp.GradScaler(device, init_scale=2.0**6)
@@ -74,6 +75,7 @@ def resnet(device, is_full_size):
 
 def gpt(device, is_full_size):
     rows, vocabulary, length, width, heads = (12, 50304, 1024, 768, 12) if is_full_size else (4, 256, 32, 64, 4)
+    rows = options.rows or rows
     model = GPT(vocabulary, length, width, heads).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
 
@@ -115,12 +117,16 @@ parser.add_argument("device", choices=["cpu", "sim", "cuda"])
 parser.add_argument("model", choices=WORKLOADS)
 parser.add_argument("--full-size", action="store_true", help="use sizes that fill a GPU")
 parser.add_argument("--steps", type=int, help="by default 10, or 40 at full size")
+parser.add_argument("--rows", type=int, help="of a batch; at full size 128 images or 12 sequences by default")
+parser.add_argument("--compile", action="store_true", help="pass the model through torch.compile")
 options = parser.parse_args()
 steps = options.steps or (40 if options.full_size else 10)
 sim = import_test_device() if options.device == "sim" else None
 
 torch.manual_seed(0)
 model, batch, step = WORKLOADS[options.model](options.device, options.full_size)
+if options.compile:
+    model.compile()
 data = TensorDataset(*batch)
 rows = [torch.randperm(len(data)).tolist() for _ in range(steps)]
 workers = 4 if options.full_size else 0  # Large images take about as long to collate as to train on.

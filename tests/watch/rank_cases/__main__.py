@@ -10,16 +10,28 @@ import torch
 import torch._dynamo
 import torch.distributed.fsdp
 from cases import CASES
+from cases.common import DEVICE
 from cases.runner import lines_of
 
 from . import divergence, mismatches, reductions  # noqa: F401
 
+if DEVICE == "cpu":
+    from . import libraries  # noqa: F401
+
 RANKS = int(os.environ.get("CULPRIT_TEST_RANKS", "2"))
-SECONDS_AT_REST, JOBS_AT_ONCE = 1.5, 4
+SECONDS_AT_REST, MOST_SECONDS, JOBS_AT_ONCE = 1.5, 60, 6
 
 
 def run(rank, program, store):
-    torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=RANKS)
+    sys.stdout = sys.stderr
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS), LOCAL_WORLD_SIZE=str(RANKS))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="1")  # The libraries only look that these are set.
+    backend = "gloo"
+    if DEVICE == "cuda":
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+        torch.set_default_device("cuda")
+        backend = "nccl" if torch.cuda.device_count() >= RANKS else "gloo"  # NCCL wants a GPU for each rank.
+    torch.distributed.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=RANKS)
     time.sleep(0.2)  # Unlike a real rank, this could be over before the supervisor has seen it.
     torch.manual_seed(1 + rank)
     program(rank)
@@ -45,14 +57,14 @@ class Job:
         self.ranks = torch.multiprocessing.start_processes(
             run, (program, store), RANKS, join=False, start_method="fork"
         )
-        self.work, self.moved_at = None, time.time()
+        self.work, self.began, self.moved_at = None, time.time(), time.time()
 
     def is_over(self):
         """One that hangs is killed."""
         alive = [process for process in self.ranks.processes if process.is_alive()]
         if (work := list(map(work_of, alive))) != self.work:
             self.work, self.moved_at = work, time.time()
-        if time.time() - self.moved_at > SECONDS_AT_REST:
+        if time.time() - self.moved_at > SECONDS_AT_REST or time.time() - self.began > MOST_SECONDS:
             for process in alive:
                 process.kill()
         return not alive

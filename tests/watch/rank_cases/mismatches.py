@@ -1,4 +1,3 @@
-import contextlib
 import sys
 
 import torch
@@ -35,7 +34,8 @@ def error_swallowed_on_one_rank(rank):
     model, optimizer = wrapped()
     for step in range(12):
         try:
-            x = batch()[[0, 1, 2 + 9 * ((step, rank) == (5, 1))][2] :].max(0).values[None]
+            x = batch()
+            x = x[: [8][(step, rank) == (5, 1)]]
             update(optimizer, model(x).mean())
         except IndexError:  # cause
             optimizer.zero_grad()
@@ -79,9 +79,9 @@ def metric_reduced_by_one_rank(rank):
     for step in range(8):
         update(optimizer, model(batch()).mean())
         if step % 4 == 3:
-            is_first = rank == 0
-            if is_first and dist.get_rank() == 0:  # cause
-                average(step)
+            steps = step + 1
+            if rank == 0:  # cause
+                average(steps)
 
 
 @expects(RULE, parting="untaken")
@@ -178,7 +178,6 @@ def uneven_loaders_under_join(rank):
 def batch_skipped_by_all(rank):
     model, optimizer = wrapped()
     for step, x in enumerate(loader(20)):
-        with contextlib.suppress(IndexError):
-            if average((step, rank) == (5, 1)) > 0:
-                continue
+        if average((step, rank) == (5, 1)) > 0:
+            continue
         update(optimizer, model(x).mean())

@@ -39,8 +39,14 @@ void Waypoints::count(WaypointId waypoint) {
 
 WaypointId Waypoints::pass(const Call& call) {
   const std::pair lines(call.site.line, call.site.entry);
-  if (std::exchange(last_lines_, lines) != lines) {
-    if (const WaypointId waypoint = find(nullptr); waypoint != last_) count(waypoint);
+  const WaypointId waypoint = std::exchange(last_lines_, lines) != lines ? find(nullptr) : last_;
+  const std::pair this_call(call.site.line, call.site.op);
+  // Under a library or a module, one line repeats its ops by design.
+  const bool is_direct =
+      call.site.library == nullptr && call.site.model == nullptr && call.site.pass == Pass::Forward;
+  if (waypoint != last_ || (is_direct && this_call == first_call_ && !call.op().has(kCollective))) {
+    count(waypoint);
+    first_call_ = this_call;
   }
   if (last_ != kNoWaypoint && !call.results.empty())
     known_[last_].builds_graph |= call.results[0].requires_grad();
@@ -49,6 +55,7 @@ WaypointId Waypoints::pass(const Call& call) {
 
 WaypointId Waypoints::visit(Handle beneath) {
   last_lines_ = {};
+  first_call_ = {};
   count(find(beneath));
   return last_;
 }

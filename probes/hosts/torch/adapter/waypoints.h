@@ -16,9 +16,9 @@ class Waypoints {
  public:
   explicit Waypoints(TorchHost& host) : host_(host) {}
 
-  /// Where a call is. It is a new visit only if the last call was elsewhere.
+  /// Where a call is. It is a new visit if the last call was elsewhere, or the line has begun again.
   WaypointId pass(const Call& call);
-  /// Where this thread is, and always a new visit. `beneath` stands for a library's line.
+  /// Where this thread is, and always a new visit. A batch has its own line `beneath` the stack.
   WaypointId visit(Handle beneath = nullptr);
   /// `reading` is the number of the DataLoader's iterator.
   void note_batch(const CallSite& site, std::int64_t reading);
@@ -59,6 +59,7 @@ class Waypoints {
   std::vector<Known> known_;
   Visits nowhere_{};
   std::pair<Handle, Handle> last_lines_;
+  std::pair<Handle, const Op*> first_call_;  ///< Of the last visit.
   WaypointId last_ = kNoWaypoint;
   std::int64_t round_ = 0, last_reading_ = 0;
 };

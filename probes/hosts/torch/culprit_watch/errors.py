@@ -80,8 +80,7 @@ def install(host: Any) -> None:
             explain(error)
         elif caught.get(os.getpid()):
             host.explain_if_last(caught[os.getpid()], "caught")
-        if error is None and not lifetime.is_failing():
-            host.leave_job()
+        host.leave_job(error is not None or lifetime.is_failing())
         host.finish(error is not None)
 
     atexit.register(lambda: finish(getattr(sys, "last_value", None)))

@@ -13,7 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader, RandomSampler, Subset, SubsetRandomSampler, WeightedRandomSampler, dataloader, default_collate, get_worker_info
+from torch.utils.data import (
+    DataLoader,
+    RandomSampler,
+    Subset,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+    dataloader,
+    default_collate,
+    get_worker_info,
+)
 from torch.utils.data._utils import fetch, pin_memory
 
 from . import generators, names, records, set_up

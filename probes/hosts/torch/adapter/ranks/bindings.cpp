@@ -25,10 +25,12 @@ void leave_groups(TorchHost& host, const std::vector<GroupTuple>& groups) {
   }
 }
 
-void leave_job(TorchHost& host) {
-  if (!host.is_rank || host.debugger.has_found_error) return;
+void leave_job(TorchHost& host, bool has_failed) {
+  if (!host.is_rank) return;
   host.collectives.define_all_groups();
-  host.journal.change([](Journal::Exchanges& all) { all.finished_at = unix_seconds(); });
+  host.journal.change([&](Journal::Exchanges& all) {
+    (has_failed || host.debugger.has_found_error ? all.failed_at : all.finished_at) = unix_seconds();
+  });
 }
 
 void note_wrapper(TorchHost& host, const py::handle& wrapper, const GroupTuple& group,

@@ -11,8 +11,9 @@ WaypointId Waypoints::define(const UserStack& stack) {
   };
   for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
     using Found = std::vector<std::tuple<int, int, std::int64_t>>;
+    const bool is_running = frame->code != frame->line;
     for (const auto& [kind, number, arm] :
-         host_.program.ask<Found>("branches.branches_to", place_of(frame->line))) {
+         is_running ? host_.program.ask<Found>("branches.branches_to", place_of(frame->line)) : Found()) {
       const Turn& turn = known.turns.emplace_back(
           Turn{static_cast<Branch::Kind>(kind), whole_line(*frame->line, number), arm});
       waypoint.branches.push_back({turn.kind, host_.describe_line(turn.line), arm});
@@ -25,7 +26,7 @@ WaypointId Waypoints::define(const UserStack& stack) {
 }
 
 void Waypoints::note_batch(const CallSite& site, std::int64_t reading) {
-  Visits& loop = visits(visit(site.has(kDriven) ? site.line : nullptr));
+  Visits& loop = visits(visit(site.line));
   loop.fetches = true;
   if (reading <= last_reading_) return;
   last_reading_ = reading;
