@@ -1,33 +1,8 @@
-// A sample's result depends on the others in its batch, through an op that is not there to relate them.
-#include "probes/core/rule.h"
+#include "probes/rules/mixed_samples/evidence.h"
 #include "probes/rules/mixed_samples/tracker.h"
 
 namespace culprit::probes::mixed_samples {
 namespace {
-
-enum class Mixer : std::uint8_t { Recurrence, Attention, Softmax, Reshape, Flattening };
-constexpr Names names_of(Mixer /*mixer*/) {
-  return {"recurrence", "attention", "softmax", "reshape", "flattening"};
-}
-
-struct Evidence {
-  std::optional<Mixer> mixer;
-  std::optional<std::int64_t> batch_size, axis;
-  std::optional<Shape> shape, new_shape;
-  std::optional<bool> batch_first;
-
-  void fields(auto&& field) {
-    field("mixer", mixer,
-          "What runs along the samples; or a reshape deals their elements out, or leaves the predictions in "
-          "another order than the targets");
-    field("batch_size", batch_size, "How many samples there are");
-    field("shape", shape, "Of the op's input");
-    field("axis", axis, "Where that has the samples");
-    field("new_shape", new_shape, "Of a reshape's result");
-    field("batch_first", batch_first, "The setting of the layer, if it has one");
-  }
-  Severity severity() const { return Severity::Warning; }
-};
 
 /// The layout of a model shows in its first passes, and following it takes a look at every op.
 constexpr int kBackwardsWatched = 2;
@@ -251,85 +226,8 @@ class Listener : public Detector {
   std::int64_t ops_left_ = kMostOpsWatched;
 };
 
-/// The axes of `from` in the order that gives `to`, if there is just one such order.
-std::optional<Shape> permutation(const Shape& from, const Shape& to) {
-  if (!std::ranges::is_permutation(from, to)) return std::nullopt;
-  Shape order;
-  for (std::size_t axis = 0; axis < to.size(); ++axis) {
-    if (from[axis] != to[axis] && std::ranges::count(from, to[axis]) > 1) return std::nullopt;
-    order.push_back(from[axis] == to[axis] ? axis : std::ranges::find(from, to[axis]) - from.begin());
-  }
-  return order;
-}
-
-void explain_reshape(const Fault<Evidence>& fault, Wording& wording) {
-  const auto& [cause, symptom, evidence] = fault;
-  const std::string reshape =
-      first_of({phrase("{} from {} to {}", quoted_op(cause, "a reshape"), evidence.shape, evidence.new_shape),
-                "a reshape"});
-  if (evidence.mixer == Mixer::Flattening) {
-    wording.message = reshape + " leaves the predictions in another order than their targets";
-    wording.cause_label = "this merges the samples with another axis";
-    wording.symptom_label = "each row meets the target of another";
-    wording.advise(
-        "give predictions and targets the same order of axes, with transpose(), before flattening them");
-    return;
-  }
-  wording.message = reshape + " deals the elements of the samples out among each other";
-  wording.cause_label = "this moves no axis: it only regroups the elements";
-  wording.symptom_label = "this combines elements of different samples";
-  const std::optional<Shape> order =
-      evidence.shape && evidence.new_shape ? permutation(*evidence.shape, *evidence.new_shape) : std::nullopt;
-  if (!order)
-    return wording.advise(
-        "move the samples' axis to its place with permute() or transpose(), and reshape afterwards");
-  const std::string axes = text_of(*order);
-  wording.advise(fmt::format("use permute({}) in its place", axes.substr(1, axes.size() - 2)),
-                 {change::PermuteInstead{*order}});
-}
-
-Wording explain(const Fault<Evidence>& fault) {
-  const auto& [cause, symptom, evidence] = fault;
-  Wording wording{
-      .notes = {
-          "a sample's result then depends on its neighbours in the batch, and on its place among them"}};
-  if (evidence.mixer == Mixer::Reshape || evidence.mixer == Mixer::Flattening) {
-    explain_reshape(fault, wording);
-    return wording;
-  }
-  const std::string samples = "the " + phrase("{} ", evidence.batch_size) + "samples of the batch";
-  wording.cause_label = wording.symptom_label =
-      first_of({phrase("its input is {}, with the samples on axis {}", evidence.shape, evidence.axis),
-                "this runs along the samples"});
-  if (evidence.mixer == Mixer::Softmax) {
-    wording.message = actor(symptom, "a softmax") + " normalises over " + samples;
-    const bool is_matrix = evidence.shape && evidence.shape->size() == 2 && evidence.axis == 0;
-    wording.advise("set dim to the axis of the classes or of the steps");
-    if (is_matrix)
-      wording.remedies.back().changes = {
-          change::SetArgument{"set dim=1 on {}", change::At::Cause, "dim", "1", 1}};
-    return wording;
-  }
-  // The op has its input split into heads, which is a shape that the program never sees.
-  if (evidence.mixer == Mixer::Attention)
-    wording.cause_label = wording.symptom_label = "the samples are where this expects the steps";
-  const std::string layer = first_of({evidence.batch_first ? symptom.module : "", actor(symptom, "a layer")});
-  wording.message =
-      layer + (evidence.mixer == Mixer::Attention ? " attends across " : " runs along ") + samples;
-  if (evidence.batch_first == false) {
-    if (!same_stretch(cause, symptom))
-      wording.cause_label = "without batch_first, this takes its first axis for time";
-    wording.advise(
-        "pass batch_first=True, or transpose the input to [steps, batch, features] and the output back",
-        {change::SetArgument{"pass batch_first=True to {}", change::At::Cause, "batch_first", "True"}});
-  } else {
-    wording.advise("give it the samples on the first axis, and the steps of each on an axis of their own");
-  }
-  return wording;
-}
-
 }  // namespace
 
-extern const Rule rule = make_rule<Evidence, Listener, explain>("mixed-samples");
+constinit const DetectorType kListener = kDetector<Listener>;
 
 }  // namespace culprit::probes::mixed_samples

@@ -15,7 +15,7 @@ void explain_workers(const Evidence& evidence, Wording& wording) {
   wording.message = evidence.reason == Reason::WorkersAlike
                         ? "the loader's workers draw the same numbers from " + generator
                         : "the loader's workers draw the same numbers from " + generator + " in every epoch";
-  wording.note("a worker's draws never reach the process that it was copied from");
+  wording.note("each worker has a copy, and its draws never advance the original");
   wording.advise("seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch");
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from . import errors, generators, loaders, modes, schedules, set_up, weights
+from . import errors, generators, loaders, modes, passes, schedules, set_up, weights
 from .wrapping import Function, around, hide_from_compiler
 
 
@@ -26,6 +26,7 @@ def install(host: Any) -> None:
     weights.install(host)
     generators.install(host)
     loaders.install(host)
+    passes.install(host)
     set_up.install(host)
     errors.install(host)
     os.register_at_fork(
@@ -98,7 +99,9 @@ def watch_clipping(host: Any) -> None:
         may_be_spent = hasattr(parameters, "__next__") and getattr(parameters, "gi_frame", None) is None
         since = host.writes()
         result = original(*args, **kwargs)
-        host.note_clipping(original.__name__, since, limit if isinstance(limit, (int, float)) else math.nan, may_be_spent)
+        host.note_clipping(
+            original.__name__, since, limit if isinstance(limit, (int, float)) else math.nan, may_be_spent
+        )
         return result
 
     for name in ("clip_grad_norm_", "clip_grad_value_"):

@@ -13,16 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader, RandomSampler, Subset, SubsetRandomSampler, WeightedRandomSampler, dataloader, default_collate, get_worker_info
+from torch.utils.data import Subset, dataloader, default_collate, get_worker_info
 from torch.utils.data._utils import fetch, pin_memory
 
-from . import generators, names, records, set_up
+from . import names, records, set_up
 from .places import Place
 from .wrapping import Function, around, hide_from_compiler
 
 MAX_BATCH_PARTS = 256
-MAX_VALUES = 4096  # Of a tensor, by which batches are told apart.
-RANDOM_SAMPLERS = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
 class Making(NamedTuple):
@@ -37,17 +35,6 @@ class Making(NamedTuple):
     library: Place | None
 
 
-class Pass(NamedTuple):
-    """As DataPass in probes/core/events.h."""
-
-    number: int
-    dataset: Any
-    made_at: Place | None
-    shuffles: bool
-    stacks_samples: bool
-    sampler_epoch: int | None
-
-
 class Reading:
     """One iterator's way through a DataLoader."""
 
@@ -59,7 +46,7 @@ class Reading:
         self.indices: dict[int, Any] = {}  # By task.
         self.makings: list[Making] = []
         self.workers: list[int] = []
-        self.batches = 0
+        self.has_started_workers = False
         readings.append(self)
 
 
@@ -106,14 +93,6 @@ def install(host: Any) -> None:
         original(iterator, loader)
         iterator._culprit = Reading(set_up.given_at(iterator._dataset) if set_up.note_driver() else None)
 
-    # An iterator with persistent workers is made once, and handed out for each pass.
-    @around(DataLoader, "__iter__")
-    def begin_pass(original: Function, loader: Any) -> Any:
-        iterator = original(loader)
-        with contextlib.suppress(Exception):  # A subclass may have made any iterator, from any sampler.
-            host.note_pass(pass_of(loader, reading_of(iterator)))
-        return iterator
-
     @around(dataloader._BaseDataLoaderIter, "_next_index")
     def next_index(original: Function, iterator: Any) -> Any:
         indices = original(iterator)
@@ -133,9 +112,6 @@ def install(host: Any) -> None:
             reading.workers = [getattr(worker, "pid", 0) for worker in iterator._workers]
         # With workers, indices are drawn several batches ahead, and the tasks are numbered.
         note(batch, iterator._dataset, reading.indices.pop(getattr(iterator, "_rcvd_idx", 1) - 1, None), iterator)
-        reading.batches += 1
-        if reading.batches == len(reading.workers):
-            host.note_workers(reading.number, list(streams_of(reading)))
         return batch
 
     @around(fetch._BaseDatasetFetcher, "__init__")
@@ -149,15 +125,10 @@ def install(host: Any) -> None:
 
     @around(fetch._MapDatasetFetcher, "fetch")
     def fetch_batch(original: Function, fetcher: Any, indices: Any) -> Any:
-        if get_worker_info() is None:
-            return original(fetcher, indices)
-        batch = fetch_in_worker(original, fetcher, indices)
-        note(batch, fetcher.dataset, indices, None)
+        batch = original(fetcher, indices)
+        if get_worker_info() is not None:
+            note(batch, fetcher.dataset, indices, None)
         return batch
-
-    @around(fetch._IterableDatasetFetcher, "fetch")
-    def fetch_next(original: Function, fetcher: Any, indices: Any) -> Any:
-        return original(fetcher, indices) if get_worker_info() is None else fetch_in_worker(original, fetcher, indices)
 
     # That thread only copies batches, and its ops would queue behind the training thread's for our lock.
     @around(pin_memory, "_pin_memory_loop")
@@ -166,7 +137,6 @@ def install(host: Any) -> None:
         original(*args, **kwargs)
 
     hide_from_compiler(note, tensors_in, samples_of, reading_of, names.note_dataset, may_hold)
-    hide_from_compiler(pass_of, samplers_of, streams_of, records_of, fetch_in_worker)
     hide_from_compiler(Reading.__init__, Collator.__init__, Collator.__call__, Collator.keep, Collator.has_added)
 
 
@@ -175,59 +145,12 @@ def reading_of(iterator: Any) -> Reading:
     return reading
 
 
-def samplers_of(loader: Any) -> Iterator[Any]:
-    """Its own, and those that they wrap."""
-    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-    for _ in range(4):
-        yield sampler
-        members = names.vars_of(sampler)
-        sampler = members.get("sampler", members.get("batch_sampler"))
-
-
-def pass_of(loader: Any, reading: Reading) -> Pass:
-    shuffles, epoch = False, None
-    for sampler in samplers_of(loader):
-        members, has_epoch = names.vars_of(sampler), hasattr(type(sampler), "set_epoch")
-        shuffles |= isinstance(sampler, RANDOM_SAMPLERS) or members.get("shuffle", has_epoch) is True
-        if has_epoch and type(members.get("epoch")) is int:
-            epoch = members["epoch"]
-    stacks = loader.batch_sampler is not None and loader.collate_fn is default_collate
-    made_at = reading.given_at or set_up.loaders.get(loader)
-    return Pass(reading.number, samples_of(loader.dataset, [])[0], made_at, shuffles, stacks, epoch)
-
-
-def fetch_in_worker(original: Function, fetcher: Any, indices: Any) -> Any:
-    """Records what the first batch has drawn on, before it is handed over."""
-    if vars(fetcher).setdefault("_culprit_has_fetched", False):
-        return original(fetcher, indices)
-    fetcher._culprit_has_fetched, draws = True, None
-    with contextlib.suppress(Exception):  # A data set can hold anything.
-        draws = generators.Draws(fetcher.dataset, getattr(fetcher.collate_fn, "collate", None))
-    batch = original(fetcher, indices)
-    with contextlib.suppress(Exception):
-        streams = list(draws.streams()) if draws else []
-        if isinstance(fetcher, fetch._IterableDatasetFetcher):
-            # Its workers may shuffle alike on purpose, and then take a share each. So the batch has to tell.
-            values = [tensor.flatten()[:MAX_VALUES].tolist() for _, tensor in tensors_in(batch, "batch")]
-            digest = generators.digest(values)
-            streams = [(name, state + digest) for name, state in [*streams, ("", "")]] if values else []
-        if streams:
-            records.write("drawn", streams=json.dumps(streams))
-    return batch
-
-
 def records_of(worker: int, kind: str) -> Iterator[dict[str, Any]]:
     """A worker writes them before it hands the batch over."""
     with contextlib.suppress(OSError, ValueError):
         for line in Path(records.FOLDER, f"torch-{worker}.jsonl").read_bytes().splitlines():
             if (record := json.loads(line))["record"] == kind:
                 yield record
-
-
-def streams_of(reading: Reading) -> Iterator[tuple[int, str, str]]:
-    for number, worker in enumerate(reading.workers):
-        for record in list(records_of(worker, "drawn"))[-1:]:
-            yield from ((number, name, state) for name, state in json.loads(record["streams"]))
 
 
 def tensors_in(batch: Any, name: str, depth: int = 4) -> Iterator[tuple[str, torch.Tensor]]:

@@ -204,7 +204,7 @@ def module_state(key: int) -> tuple[str, str, bool, bool, int] | None:
 def module_size(key: int, argument: str) -> int | None:
     size = vars(module).get(argument) if (module := current().modules.get(key)) is not None else None
     size = size[0] if type(size) is tuple and len(size) == 1 else size
-    return int(size) if type(size) in (int, bool) else None
+    return int(size) if isinstance(size, int) else None
 
 
 def optimizer_setting(key: str) -> float | None:

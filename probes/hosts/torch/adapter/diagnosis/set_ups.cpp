@@ -13,8 +13,10 @@ CallSite site_at(TorchHost& host, const py::handle& place) {
 
 void note_schedule(TorchHost& host, const py::handle& scheduler, const py::handle& optimizer,
                    const py::handle& settings, double rate) {
-  ScheduleMade event{host.here(nullptr), scheduler.ptr(), optimizer.ptr(), Py_TYPE(scheduler.ptr())->tp_name, {}, rate};
-  for (const py::handle name : settings) event.settings[name.cast<std::string>()] = settings[name].cast<double>();
+  ScheduleMade event{
+      host.here(nullptr), scheduler.ptr(), optimizer.ptr(), Py_TYPE(scheduler.ptr())->tp_name, {}, rate};
+  for (const py::handle name : settings)
+    event.settings[name.cast<std::string>()] = settings[name].cast<double>();
   host.debugger.emit(event);
 }
 
@@ -24,27 +26,30 @@ void note_load(TorchHost& host, const py::handle& list_keys, bool assigns) {
     std::vector<WeightsLoaded::Key> keys;
     for (const py::handle each : listed) {
       const auto key = py::reinterpret_borrow<py::tuple>(each);
-      keys.push_back({key[0].cast<std::string>(), key[1].cast<Shape>(), nullptr, key[3].cast<bool>() && !assigns});
+      keys.push_back(
+          {key[0].cast<std::string>(), key[1].cast<Shape>(), nullptr, key[3].cast<bool>() && !assigns});
       if (key[2].is_none()) continue;
       const auto parameter = key[2].cast<at::Tensor>();
       // With assign=True it is a new parameter, on memory that ops may have met before.
       const bool is_new = assigns && parameter.requires_grad();
-      keys.back().parameter = is_new ? host.parameters.add(parameter) : host.parameters.add_for_now(parameter);
+      keys.back().parameter =
+          is_new ? host.parameters.add(parameter) : host.parameters.add_for_now(parameter);
     }
     return keys;
   };
-  host.debugger.emit(WeightsLoaded{host.here(&op_named("load_state_dict")), [&] {
-    const py::object keys = list_keys();
-    return WeightsLoaded::Keys{read(keys.attr("loaded")), read(keys.attr("missing")), read(keys.attr("unexpected")),
-                               keys.attr("given").cast<std::int64_t>()};
-  }});
+  host.debugger.emit(WeightsLoaded{
+      host.here(&op_named("load_state_dict")), [&] {
+        const py::object keys = list_keys();
+        return WeightsLoaded::Keys{read(keys.attr("loaded")), read(keys.attr("missing")),
+                                   read(keys.attr("unexpected")), keys.attr("given").cast<std::int64_t>()};
+      }});
 }
 
 void note_seed(TorchHost& host, int generator, const std::string& seed, const py::handle& place) {
   host.debugger.emit(Seeded{site_at(host, place), static_cast<Generator>(generator), seed});
 }
 
-/// `facts` is a culprit_watch.loaders.Pass.
+/// `facts` is a culprit_watch.passes.Pass.
 void note_pass(TorchHost& host, const py::handle& facts) {
   DataPass pass{.number = facts.attr("number").cast<std::int64_t>(),
                 .site = host.here(nullptr),
@@ -60,7 +65,8 @@ void note_workers(TorchHost& host, std::int64_t number, const py::handle& listed
   std::vector<WorkersStarted::Stream> streams;
   for (const py::handle each : listed) {
     const auto stream = py::reinterpret_borrow<py::tuple>(each);
-    streams.push_back({stream[0].cast<std::int64_t>(), stream[1].cast<std::string>(), stream[2].cast<std::string>()});
+    streams.push_back(
+        {stream[0].cast<std::int64_t>(), stream[1].cast<std::string>(), stream[2].cast<std::string>()});
   }
   if (const DataPass* pass = host.batches.pass(number)) host.debugger.emit(WorkersStarted{*pass, streams});
 }
@@ -76,7 +82,8 @@ void bind_set_ups(HostClass& host) {
 }
 
 std::optional<EvalCall> TorchHost::eval_call(Handle module) {
-  const auto [id, follows_train] = program.ask<std::pair<std::uintptr_t, bool>>("modes.evaluated_with", module);
+  const auto [id, follows_train] =
+      program.ask<std::pair<std::uintptr_t, bool>>("modes.evaluated_with", module);
   const auto subject = std::bit_cast<Handle>(id);
   const std::optional<CallSite> site = mode_set_at(subject);
   return site ? std::optional(EvalCall{*site, subject, follows_train}) : std::nullopt;

@@ -1,35 +1,8 @@
-// A learning-rate schedule does not drive the optimizer that trains, or counts in another unit than its own.
 #include "probes/core/epochs.h"
-#include "probes/core/rule.h"
+#include "probes/rules/schedule_mismatch/evidence.h"
 
 namespace culprit::probes::schedule_mismatch {
 namespace {
-
-enum class Reason : std::uint8_t { NeverStepped, SteppedTooOften, SteppedTooSeldom, OtherOptimizer };
-constexpr Names names_of(Reason /*reason*/) {
-  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer"};
-}
-
-struct Evidence {
-  std::optional<Reason> reason;
-  std::string scheduler, type, argument;
-  std::optional<double> length, position, rate, peak_rate;
-  std::optional<std::int64_t> updates, batches;
-
-  void fields(auto&& field) {
-    field("reason", reason, "What is wrong");
-    field("scheduler", scheduler, "Its variable");
-    field("type", type, "Its class");
-    field("argument", argument, "The argument that sets its length, such as `T_max`,");
-    field("length", length, "and that length");
-    field("position", position, "How far it has been stepped");
-    field("updates", updates, "How many steps the optimizer has taken meanwhile");
-    field("batches", batches, "How many an epoch has");
-    field("rate", rate, "The learning rate by then,");
-    field("peak_rate", peak_rate, "and the highest that it had");
-  }
-  Severity severity() const { return Severity::Warning; }
-};
 
 /// A schedule that is to start late does so within that many epochs.
 constexpr std::int64_t kLongestDelay = 32;
@@ -40,10 +13,6 @@ constexpr double kDeadRate = 0.009, kFinalRate = 1e-3;
 
 /// An optimizer that was there from the start may only be taking its turn, for fewer of a scheduler's steps.
 constexpr std::int64_t kLongestTurn = 8;
-
-bool is_made_for_batches(std::string_view type, std::string_view argument) {
-  return type == "CyclicLR" || argument.ends_with("steps");
-}
 
 struct Schedule {
   ScheduleMade made;
@@ -261,59 +230,8 @@ class Listener : public Detector {
   std::int64_t optimizers_made_ = 0;
 };
 
-Wording explain(const Fault<Evidence>& fault) {
-  const Evidence& evidence = fault.evidence;
-  const std::string type = first_of({evidence.type, "the schedule"});
-  const std::string step = first_of({evidence.scheduler, "scheduler"}) +
-                           (evidence.type == "ReduceLROnPlateau" ? ".step(metric)" : ".step()");
-  const std::string length = evidence.argument == "milestones"
-                                 ? phrase("its last milestone at {}", evidence.length)
-                                 : phrase("{}={}", evidence.argument, evidence.length);
-  const change::StepEachEpoch each_epoch{evidence.scheduler};
-  Wording wording{.cause_label = "the schedule is made here"};
-  if (evidence.reason == Reason::OtherOptimizer) {
-    wording.message = type + " drives an optimizer that is no longer in use";
-    wording.cause_label = "this optimizer takes over, and has no schedule";
-    wording.symptom_label = "its rate never changes";
-    wording.advise("make the scheduler again, for the new optimizer",
-                   {change::InScript{change::InScript::Kind::RebuildScheduler}});
-  } else if (evidence.reason == Reason::SteppedTooOften) {
-    wording.message =
-        type + phrase(" with {}", length) + " is stepped for every batch, and ends long before the training";
-    wording.symptom_label = "this runs for every batch";
-    const bool repeats = evidence.argument == "T_max";
-    wording.note(repeats
-                     ? "past its end a cosine climbs again, so the rate swings between its peak and its floor"
-                     : phrase("after {} steps the rate is {}, down from {}", evidence.position, evidence.rate,
-                              evidence.peak_rate));
-    wording.advise("if it counts epochs, call " + step + " once after each epoch", {each_epoch});
-    wording.advise("or size it by the number of its steps" +
-                   phrase(": an epoch has {} batches", evidence.batches));
-  } else if (evidence.reason == Reason::SteppedTooSeldom) {
-    wording.message = type + phrase(" with {}", length) + " counts batches, and is stepped far less often";
-    wording.symptom_label = "this runs too seldom";
-    wording.note(phrase("it took {} steps during {} of the optimizer's, and left the rate at {}",
-                        evidence.position, evidence.updates, evidence.rate));
-    wording.advise("call " + step + " after each step of the optimizer, or give it its length in epochs");
-  } else {
-    wording.message = type + " is never stepped" + phrase(", so the rate stays at {}", evidence.rate);
-    wording.symptom_label = "every update uses the first rate";
-    const bool counts_batches = is_made_for_batches(evidence.type, evidence.argument) ||
-                                (evidence.length && evidence.length >= evidence.updates);
-    if (counts_batches) {
-      wording.advise("call " + step + " after each step of the optimizer",
-                     {change::StepEachUpdate{evidence.scheduler}});
-    } else {
-      wording.advise(
-          "call " + step + " after each epoch, or after each step of the optimizer if it counts those",
-          {each_epoch});
-    }
-  }
-  return wording;
-}
-
 }  // namespace
 
-extern const Rule rule = make_rule<Evidence, Listener, explain>("schedule-mismatch");
+constinit const DetectorType kListener = kDetector<Listener>;
 
 }  // namespace culprit::probes::schedule_mismatch

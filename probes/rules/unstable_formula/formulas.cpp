@@ -1,27 +1,7 @@
-// A formula that is finite now, and will not be once the scores that go into it have grown.
-#include "probes/core/rule.h"
+#include "probes/rules/unstable_formula/formulas.h"
 
 namespace culprit::probes::unstable_formula {
 namespace {
-
-enum class Formula : std::uint8_t { LogSoftmax, LogSigmoid, Softplus, Softmax, Sigmoid, LogSumExp };
-constexpr Names names_of(Formula /*formula*/) {
-  return {"log-softmax", "log-sigmoid", "softplus", "softmax", "sigmoid", "logsumexp"};
-}
-
-struct Evidence {
-  std::optional<Formula> formula;
-  bool of_complement = false, has_opponent = false;
-
-  void fields(auto&& field) {
-    field("formula", formula, "What is written out");
-    field("of_complement", of_complement, "It takes the logarithm of 1 - p, which is 0 far sooner than p is");
-    field("has_opponent", has_opponent,
-          "It is a GAN's loss, whose scores a second optimizer holds back. The finding is then a note");
-  }
-  Severity severity() const { return has_opponent ? Severity::Note : Severity::Warning; }
-  bool yields_to(std::string_view rule) const { return rule == "non-finite"; }
-};
 
 bool is_exponent(const Write* write) {
   return write != nullptr && write->op != nullptr && write->op->domain == Domain::Exponent;
@@ -98,13 +78,6 @@ class Growth {
   int followed_ = 0;
 };
 
-struct Match {
-  Formula formula;
-  const Write* inner;  ///< The softmax, sigmoid or exp that leaves the range of floats.
-  bool of_complement = false;
-};
-
-/// Recognises a formula from its last op, through whatever only moves values in between.
 class Formulas {
  public:
   explicit Formulas(const History& history) : history_(history) {}
@@ -202,115 +175,16 @@ class Formulas {
   const History& history_;
 };
 
-class Listener : public Detector {
- public:
-  using Detector::Detector;
-  static constexpr Traits kOps = kLogarithm | kDivides;
-
-  void on(const ParametersAssigned& event) { optimizers_ += event.is_new ? 1 : 0; }
-
-  void on(const OpCall& call) {
-    if (call.site.pass != Pass::Forward || call.nodes == 0 || call.operands.empty()) return;
-    if (call.op->has(kDivides) && call.operands.size() != 2) return;
-    const Formulas formulas(history);
-    const std::optional<Match> match =
-        call.op->has(kLogarithm) ? formulas.in_logarithm(*call.op, call.operands[0].write())
-                                 : formulas.in_quotient(call.operands[0].write(), call.operands[1].write());
-    if (!match || reported_.contains(match->formula) || !formulas.can_fail(*match)) return;
-    // One that is written out may be the first part of another, which is then the one to replace.
-    std::erase_if(suspects_, [&](const Suspect& each) {
-      return each.outer.line == call.site.line ||
-             (each.inner_write == match->inner->id && each.formula != match->formula);
-    });
-    suspects_.push_back({match->formula, match->of_complement, match->inner->site, call.site,
-                         match->inner->id, history.now()});
-  }
-
-  /// A formula that only feeds a metric does no harm to the training.
-  void on(const Backward& backward) {
-    std::erase_if(suspects_, [&](const Suspect& suspect) {
-      return std::ranges::none_of(backward.roots, [&](const TensorInfo& root) {
-        return history.descends_from(root.write(), suspect.result);
-      });
-    });
-    for (const Suspect& suspect : suspects_) {
-      if (reported_.insert(suspect.formula).second) confirm(suspect);
-    }
-    suspects_.clear();
-  }
-
- private:
-  struct Suspect {
-    Formula formula;
-    bool of_complement;
-    CallSite inner, outer;
-    WriteId inner_write, result;
-  };
-
-  /// A loss often has the same formula for each of its terms.
-  void confirm(const Suspect& first) {
-    const bool starts_at_exp = first.inner.op->domain == Domain::Exponent;
-    Path path{starts_at_exp ? first.inner : first.outer, first.outer};
-    if (!starts_at_exp) path.chain.push_back({first.inner, "this can round to exactly 0 or 1"});
-    Evidence evidence{first.formula};
-    for (const Suspect& each : suspects_) {
-      if (each.formula != first.formula) continue;
-      evidence.of_complement |= each.of_complement;
-      // One input is to give 1 and another 0, where a loss with labels has both terms for the same input.
-      evidence.has_opponent |= optimizers_ > 1 && first.formula == Formula::LogSigmoid &&
-                               each.of_complement != first.of_complement &&
-                               each.inner_write != first.inner_write;
-      if (&each != &first) path.chain.push_back({each.outer, "and so is this"});
-    }
-    report(path, evidence);
-  }
-
-  std::vector<Suspect> suspects_;  ///< Since the last backward().
-  std::set<Formula> reported_;
-  std::int64_t optimizers_ = 0;
-};
-
-struct Words {
-  const char *message, *limit, *cure;
-};
-
-constexpr Words kWords[] = {
-    {"the logarithm of a softmax will be -Inf once the model is confident",
-     "in float32 a probability is 0 once its score is 104 behind the largest",
-     "take log_softmax of the scores, or give them to cross_entropy"},
-    {"the logarithm of a sigmoid will be -Inf once the model is confident",
-     "in float32 a sigmoid is 0 below a score of about -89",
-     "use F.logsigmoid(x), and F.logsigmoid(-x) for log(1 - p), or binary_cross_entropy_with_logits"},
-    {"a softplus that is written out will overflow once its input has grown",
-     "in float32 exp() is Inf above 88.7", "use F.softplus(x) for log(1 + exp(x))"},
-    {"a softmax that is written out will be NaN once its scores have grown",
-     "in float32 exp() is Inf above 88.7", "use softmax, or subtract the largest score before exp()"},
-    {"a sigmoid that is written out will be NaN once its input has grown",
-     "in float32 exp() is Inf above 88.7", "use torch.sigmoid(x)"},
-    {"the logarithm of a sum of exponentials will overflow once its input has grown",
-     "in float32 exp() is Inf above 88.7", "use torch.logsumexp"},
-};
-
-Wording explain(const Fault<Evidence>& fault) {
-  const auto& [cause, symptom, evidence] = fault;
-  Wording wording{.message = "a formula will overflow once its input has grown",
-                  .cause_label = same_stretch(cause, symptom) ? "this is finite only while its input is not 0"
-                                                              : "nothing bounds the input of this",
-                  .symptom_label = same_stretch(cause, symptom) ? "" : "the loss depends on this"};
-  if (!evidence.formula) {
-    wording.advise("use the function that PyTorch has for the whole formula", {change::UseStableForm{}});
-    return wording;
-  }
-  const Words& words = kWords[static_cast<int>(*evidence.formula)];
-  wording.message = words.message;
-  wording.note(evidence.of_complement ? "in float32 1 - p is 0 once a score leads by 17" : words.limit);
-  if (evidence.has_opponent) wording.note("in a GAN that comes only if the discriminator wins");
-  wording.advise(words.cure, {change::UseStableForm{}});
-  return wording;
-}
-
 }  // namespace
 
-extern const Rule rule = make_rule<Evidence, Listener, explain>("unstable-formula");
+std::optional<Match> match_logarithm(const History& history, const Op& log, WriteId operand) {
+  return Formulas(history).in_logarithm(log, operand);
+}
+
+std::optional<Match> match_quotient(const History& history, WriteId dividend, WriteId divisor) {
+  return Formulas(history).in_quotient(dividend, divisor);
+}
+
+bool can_fail(const History& history, const Match& match) { return Formulas(history).can_fail(match); }
 
 }  // namespace culprit::probes::unstable_formula
