@@ -65,7 +65,7 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
     {"schedule-mismatch", Json::parse(R"([{"reason": "stepped-too-often", "argument": "T_max", "length": 5},
                                           {"reason": "stepped-too-seldom"}, {"reason": "other-optimizer"}])")},
     {"weights-not-loaded", Json::parse(R"([{"reason": "reinitialised", "loaded": 2},
-                                           {"loaded": 1, "unexpected": ["a"], "add_prefix": "net.", "renamed": 2}])")},
+                                           {"loaded": 1, "unexpected": ["fc"], "add_prefix": "net.", "renamed": 2}])")},
     {"repeated-data", Json::parse(R"([{"reason": "epoch-not-set"}, {"reason": "seed-in-loop", "seed": "1"},
                                       {"reason": "workers-alike"}, {"reason": "epochs-alike", "generator": "g"}])")},
     {"unstable-formula",
