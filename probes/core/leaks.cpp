@@ -32,7 +32,7 @@ GraphChain longest_chain(const History& history, WriteId since, Links links) {
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (!write.follows_graph_of(i)) continue;
       const Write* source = history.at(sources[i]);
-      if (source != nullptr && !source->has_node()) continue;
+      if (source != nullptr ? !source->has_node() : write.reads_parameter) continue;
       const auto known = ways.find(sources[i]);
       Way way = known != ways.end() ? known->second : Way{.is_older_than_history = source == nullptr};
       const bool repeats = links == Links::AlsoWithinSteps && source != nullptr &&

@@ -43,6 +43,7 @@ class Listener : public Detector {
     steps_ = 0;
     next_count_ = kFirstCount;
     growths_.clear();
+    emptied_.clear();
   }
 
   void on(const Backward& backward) {
@@ -66,6 +67,7 @@ class Listener : public Detector {
   /// A pile that has grown at each count since one.
   struct Growth {
     std::int64_t first_step = 0, first_bytes = 0, bytes = 0;
+    WriteId oldest = kNoWrite;  ///< Of its tensors, if it has several.
     int counts = 0;
     bool is_looked_into = false;
   };
@@ -96,17 +98,33 @@ class Listener : public Detector {
     return allocations;
   }
 
+  static WriteId oldest_in(const Pile& pile) {
+    return std::ranges::min(pile.tensors, {}, &Allocation::write)->write;
+  }
+
+  /// A list that is emptied in each epoch may well be longer at three counts in a row.
+  void note_emptied(const std::map<Handle, Pile>& piles) {
+    for (const auto& [line, growth] : growths_) {
+      const auto pile = piles.find(line);
+      if (growth.oldest != kNoWrite && (pile == piles.end() || oldest_in(pile->second) != growth.oldest))
+        emptied_.insert(line);
+    }
+  }
+
   void count() {
     const std::vector<Allocation> allocations = left_behind();
     const std::map<Handle, Pile> piles = piles_of(allocations);
+    note_emptied(piles);
     std::map<Handle, Growth> growths;
     std::vector<const Pile*> growing;
     Evidence evidence{{}, 0, 0};
     for (const auto& [line, pile] : piles) {
+      if (emptied_.contains(line)) continue;
       const auto known = growths_.find(line);
       const bool has_grown = known != growths_.end() && pile.bytes > known->second.bytes;
       Growth& growth = growths[line] = has_grown ? known->second : Growth{steps_, pile.bytes};
       growth.bytes = pile.bytes;
+      if (pile.tensors.size() > 3) growth.oldest = oldest_in(pile);
       if (++growth.counts < 3 ||
           (std::ssize(pile.tensors) < growth.counts && !extends_itself(*pile.tensors[0])))
         continue;
@@ -219,6 +237,7 @@ class Listener : public Detector {
   std::array<WriteId, 6> marks_{};  ///< The history's time in each of the last steps.
   CallSite backward_;
   std::map<Handle, Growth> growths_;  ///< By line.
+  std::set<Handle> emptied_;          ///< The lines whose results the program has been seen to let go of.
   std::optional<Incident> piling_up_;
 };
 

@@ -15,8 +15,8 @@ CONFIG_ONLY = {"split", "column"}
 MEASURED = {"operands", "layers", "growth", "preview", "smallest", "largest"}
 # These hold places in the code, or what only the adapter measures.
 MEASURED |= {"made_at", "made_from", "scalar", "usage", "lines", "bytes_per_step"}
-# A config tells how long its run will be, so its schedule is judged sooner.
-MEASURED |= {"updates"}
+# A config tells how long its epochs are, and an export has no DataLoader to show it.
+MEASURED |= {"updates", "batches"}
 
 # What differs, and why. "findings" means that `watch` has none.
 DIFFERENCES = {
@@ -25,6 +25,10 @@ DIFFERENCES = {
         "the config behaves as PyTorch 2.4, and since 2.12 this is no fault",
     ),
     "broken/scale_lost_on_replicas": ({"findings"}, "DataParallel makes no replicas on a CPU"),
+    "broken/cosine_stepped_by_batch": (
+        {"position", "rate", "peak_rate"},
+        "a config tells how many epochs it has, so its schedule is judged sooner",
+    ),
     "broken/tanh_into_bce": ({"value", "sample", "offenders_in_batch"}, "they depend on the random weights"),
     "broken/last_batch_of_one": ({"module", "shapes", "dtypes"}, "PyTorch refuses in Python, before any op"),
     "broken/forward_under_no_grad": (
@@ -54,7 +58,7 @@ def is_same_code(in_config, in_script):
         return code in line or "column[rows]" in line
     if section == "objects":  # Its constructor, or its call in the standard loop.
         return name in line
-    return code == line
+    return code in line if "/layers/" in in_config["pointer"] else code == line
 
 
 def facts(finding):

@@ -133,17 +133,14 @@ class Listener : public Detector {
                          is_sure && mixer != Mixer::Softmax});
   }
 
+  /// Strides that no reshape accounts for were made on purpose, as by as_strided().
   void suspect_reshape(Mixer mixer, const OpCall& call, const Input& input) {
-    Suspect suspect{.path = {call.site, call.site},
-                    .evidence = {mixer, input.at.count},
-                    .since = history.now(),
-                    .is_proved = true};
-    if (const Reshape* reshape = input.track.reshape.get()) {
-      suspect.path.cause = reshape->site;
-      suspect.evidence.shape = reshape->from;
-      suspect.evidence.new_shape = reshape->to;
-    }
-    suspects_.push_back(std::move(suspect));
+    const Reshape* reshape = input.track.reshape.get();
+    if (reshape == nullptr) return;
+    suspects_.push_back({.path = {reshape->site, call.site},
+                         .evidence = {mixer, input.at.count, std::nullopt, reshape->from, reshape->to},
+                         .since = history.now(),
+                         .is_proved = true});
   }
 
   /// Predictions that are flattened step by step meet targets that are flattened sample by sample.
@@ -209,6 +206,9 @@ class Listener : public Detector {
   }
 
   void blame(Suspect suspect) {
+    // The op has its input split into heads, which is a shape that the program never sees.
+    if (suspect.evidence.mixer == Mixer::Attention)
+      suspect.evidence = {Mixer::Attention, suspect.evidence.batch_size};
     if (suspect.evidence.mixer == Mixer::Recurrence || suspect.evidence.mixer == Mixer::Attention) {
       const std::optional<std::int64_t> setting =
           host.module_size(suspect.path.symptom.module, "batch_first");

@@ -64,8 +64,10 @@ int time_axis(const OpCall& call) { return call.mode.batch_first && rank_of(call
 
 void Tracker::start(const TensorInfo& tensor, int axis, Source source) {
   if (axis >= rank_of(tensor) || tensor.shape[axis] < 2 || tensor.strides.empty()) return;
-  keep(tensor, {layout_of(tensor, axis, {axis, 1, tensor.shape[axis]}), source,
-                source >= Source::OrderedLoader ? 0 : ++guesses_});
+  const Layout layout = layout_of(tensor, axis, {axis, 1, tensor.shape[axis]});
+  // No layout describes an inner axis that has been sliced, as in `x[:, 1:].t()`.
+  if (placement_in(tensor, layout).value_or(Placement()).axis != axis) return;
+  keep(tensor, {layout, source, source >= Source::OrderedLoader ? 0 : ++guesses_});
 }
 
 /// A storage that no op was seen to make may have the address of a dead one.

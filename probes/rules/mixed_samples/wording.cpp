@@ -52,7 +52,7 @@ Wording explain(const Fault<Evidence>& fault) {
   const std::string samples = "the " + phrase("{} ", evidence.batch_size) + "samples of the batch";
   wording.cause_label = wording.symptom_label =
       first_of({phrase("its input is {}, with the samples on axis {}", evidence.shape, evidence.axis),
-                "this runs along the samples"});
+                "the samples are where this expects the steps"});
   if (evidence.mixer == Mixer::Softmax) {
     wording.message = actor(symptom, "a softmax") + " normalises over " + samples;
     const bool is_matrix = evidence.shape && evidence.shape->size() == 2 && evidence.axis == 0;
@@ -62,9 +62,6 @@ Wording explain(const Fault<Evidence>& fault) {
           change::SetArgument{"set dim=1 on {}", change::At::Cause, "dim", "1", 1}};
     return wording;
   }
-  // The op has its input split into heads, which is a shape that the program never sees.
-  if (evidence.mixer == Mixer::Attention)
-    wording.cause_label = wording.symptom_label = "the samples are where this expects the steps";
   const std::string layer = first_of({evidence.batch_first ? symptom.module : "", actor(symptom, "a layer")});
   wording.message =
       layer + (evidence.mixer == Mixer::Attention ? " attends across " : " runs along ") + samples;

@@ -17,7 +17,8 @@ void explain_workers(const Evidence& evidence, Wording& wording) {
                         ? "the loader's workers draw the same numbers from " + generator
                         : "the loader's workers draw the same numbers from " + generator + " in every epoch";
   wording.note("each worker has a copy, and its draws never advance the original");
-  wording.advise("seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch");
+  wording.advise(
+      "seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch");
 }
 
 Wording explain(const Fault<Evidence>& fault) {

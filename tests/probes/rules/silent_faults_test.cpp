@@ -141,13 +141,15 @@ TEST_CASE("weights-not-loaded tells a new head from keys that do not fit") {
 }
 
 TEST_CASE("memory-growth takes plain tensors for a leak only if they never stop piling up") {
-  const auto [limit, faults] = GENERATE(table<std::size_t, std::size_t>({{1000, 1}, {50, 0}}));
+  const auto [limit, epoch, faults] =
+      GENERATE(table<std::size_t, int, std::size_t>({{1000, 1000, 1}, {50, 1000, 0}, {1000, 55, 0}}));
   FakeHost host("memory-growth");
   host.make_optimizer({});
   host.kept.push_back({"outputs"});
   for (int step = 0; step < 100; ++step) {
     host.line = 1;
     auto* output = host.call("relu", {host.input({8, 4})});
+    if (step % epoch == 0) host.live.clear();
     if (host.live.size() < limit) {
       host.live.push_back(
           {output, 4096, host.debugger.history.at(output->last_write)->site, output->last_write});

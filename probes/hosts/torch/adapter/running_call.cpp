@@ -105,7 +105,7 @@ void RunningCall::collect_results(const std::vector<c10::IValue>& outputs) {
       if (call_.schema->returns_new || std::ranges::none_of(call_.operands, shares)) {
         call_.results.push_back(tensor);
       } else if (call_.site.pass == Pass::Forward &&
-                 call_.op().has(kDetaches | kReshapes | kSqueezes | kBroadcasts)) {
+                 call_.op().has(kDetaches | kRegroups | kSqueezes | kBroadcasts)) {
         view_ = tensor;
       }
     });
