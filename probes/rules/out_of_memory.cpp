@@ -59,6 +59,7 @@ class Listener : public Detector {
     if (!first_time(event.site)) return;
     const std::map<Handle, Pile> by_line = piles_of(event.live);
     std::vector<const Pile*> piles;
+    piles.reserve(by_line.size());
     for (const auto& [line, pile] : by_line) piles.push_back(&pile);
     std::ranges::stable_sort(piles, std::greater(), &Pile::bytes);
 

@@ -1,4 +1,5 @@
 // A parameter gets gradients, and no optimizer steps it.
+#include <span>
 #include <unordered_map>
 
 #include "probes/rules/untrained_parameter/evidence.h"
@@ -159,7 +160,8 @@ class LeftOut : public Detector {
   void conclude(const auto& is_due) {
     if (first_optimizer_ == nullptr || std::ranges::none_of(waiting_, is_due)) return;
     look_again(is_due);
-    const auto due = std::ranges::stable_partition(waiting_, std::not_fn(is_due));
+    const auto first_due = std::stable_partition(waiting_.begin(), waiting_.end(), std::not_fn(is_due));
+    const std::span due(first_due, waiting_.end());
     if (due.empty()) return;
     const Waiting& first = due.front();
     const Optimizer& optimizer = optimizers_[optimizer_for(first)];
@@ -179,7 +181,7 @@ class LeftOut : public Detector {
     }
     // A layer that is made in each step would be reported in each.
     if (first_time(path.cause)) report(path, evidence);
-    waiting_.erase(due.begin(), due.end());
+    waiting_.erase(first_due, waiting_.end());
   }
 
   std::unordered_map<Handle, Optimizer> optimizers_;
