@@ -1,6 +1,7 @@
 """import, on the models of testdata/models."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -42,16 +43,17 @@ def test_types_modes_and_in_place_ops_survive(torch_python):
 
 
 @pytest.mark.parametrize(
-    ("call", "inputs", "init"),
+    ("call", "inputs", "init", "warnings"),
     [
-        ("LanguageModel()", ["5,3:int64"], "self.decode.weight = self.embed.weight"),
-        ("Transformer()", ["2,5:int64", "2,5:bool"], "self.embed.requires_grad_(False)"),
+        # A config's samples lie on the first axis, which this model takes for time.
+        ("LanguageModel()", ["5,3:int64"], "self.decode.weight = self.embed.weight", ["mixed-samples"]),
+        ("Transformer()", ["2,5:int64", "2,5:bool"], "self.embed.requires_grad_(False)", []),
     ],
 )
-def test_sequence_models_match_and_train(torch_python, call, inputs, init):
+def test_sequence_models_match_and_train(torch_python, call, inputs, init, warnings):
     assert "matches PyTorch's" in import_model(torch_python, call, *inputs).stdout
     assert [*imported_modules().values()][-1]["init"] == [init]
-    culprit("run", "out/config.json", "--fail-on", "warning")
+    assert re.findall(r"^warning\[(.+?)\]", culprit("run", "out/config.json").stdout, re.MULTILINE) == warnings
 
 
 def test_pytorchs_own_layers_keep_their_names(torch_python):
