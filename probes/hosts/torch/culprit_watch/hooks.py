@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from . import errors, generators, loaders, modes, ranks, schedules, set_up, weights
+from . import errors, generators, loaders, modes, passes, ranks, schedules, set_up, weights
 from .wrapping import Function, around, hide_from_compiler
 
 
@@ -26,6 +26,7 @@ def install(host: Any) -> None:
     weights.install(host)
     generators.install(host)
     loaders.install(host)
+    passes.install(host)
     set_up.install(host)
     ranks.install(host)
     errors.install(host)
