@@ -74,7 +74,7 @@ std::optional<Parting> Ways::shorter_loader(const Visited& goal, bool needs_leng
     if (!own.fetches || loop.stack.empty() || other.count == 0 || !is_fed_by(loop, goal)) continue;
     if (own.batches > other.batches && other.batches > 0)
       return Parting{Parting::Kind::Loader, loop.stack.back(), {}, own.batches, other.batches};
-    if (!needs_lengths && own.count > other.count) return Parting{Parting::Kind::Loader, loop.stack.back()};
+    if (!needs_lengths && own.count > other.count) return Parting{Parting::Kind::Loop, loop.stack.back()};
   }
   return std::nullopt;
 }

@@ -16,8 +16,12 @@ constexpr double kSecondsToSettle = 1.5;
 
 }  // namespace
 
-void JobMonitor::note_trouble(double time) {
-  for (auto& [pid, followed] : followed_) followed.trouble_at = std::min(followed.trouble_at, time);
+/// The other ranks will be told to end, and leave for that reason.
+void JobMonitor::note_failure(const Followed& failed) {
+  const double time = failed.journal.failed_at() != 0 ? failed.journal.failed_at() : failed.last_seen;
+  for (auto& [pid, other] : followed_) {
+    if (other.journal.job() == failed.journal.job()) other.trouble_at = std::min(other.trouble_at, time);
+  }
 }
 
 void JobMonitor::follow(const Processes& processes, double now) {
@@ -41,9 +45,7 @@ void JobMonitor::follow(const Processes& processes, double now) {
     has_ranks_ |= rank.has_value();
     has_rank_zero_ |= rank == 0;
     if (followed.last_seen == now || std::exchange(followed.has_ended, true) || !rank) continue;
-    // The others will be told to end, and leave for that reason.
-    if (!followed.journal.has_finished())
-      note_trouble(followed.journal.failed_at() != 0 ? followed.journal.failed_at() : followed.last_seen);
+    if (!followed.journal.has_finished()) note_failure(followed);
     has_unpublished_ = true;
     published_at_ = 0;
   }
@@ -125,7 +127,8 @@ JobMonitor::News JobMonitor::look(const Processes& processes, bool is_ending) {
   const double now = unix_time();
   News news;
   if (is_ending && !std::exchange(is_ending_, true)) {
-    note_trouble(now - kLeastSecondsBetweenLogs);
+    for (auto& [pid, each] : followed_)
+      each.trouble_at = std::min(each.trouble_at, now - kLeastSecondsBetweenLogs);
     publish_stall(launch_, picture_);
   }
   follow(processes, now);

@@ -38,7 +38,7 @@ class JobMonitor {
     bool is_in_collective = false;  ///< As of the picture.
   };
 
-  void note_trouble(double time);
+  void note_failure(const Followed& failed);
   void follow(const Processes& processes, double now);
   void note_quiet(double now, News& news);
   Whereabouts picture_of(pid_t pid, const Followed& followed) const;

@@ -23,6 +23,8 @@ class JournalReader {
   void catch_up();
   /// Unset unless it has joined a process group.
   std::optional<std::int64_t> rank() const;
+  /// The key of its first group, which is that of its whole job.
+  std::string job() const { return groups_.empty() ? "" : groups_.begin()->second.key; }
   bool is_users(const std::string& file) const;
 
   struct Snapshot {

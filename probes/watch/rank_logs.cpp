@@ -70,10 +70,12 @@ std::vector<Compared> RankLogs::compare() const {
 
 std::vector<std::int64_t> RankLogs::missing_ranks() const {
   std::set<std::int64_t> missing;
-  for (const Group& group : groups_among(logs_)) {
-    const auto size = [](const Member& member) { return member.group->ranks.size(); };
-    const std::vector<std::int64_t>& ranks = std::ranges::max(group, {}, size).group->ranks;
-    missing.insert(ranks.begin(), ranks.end());
+  std::set<std::pair<std::string_view, std::size_t>> seen;
+  for (const RankLog& log : logs_) {
+    for (const GroupLog& group : log.groups) {
+      if (seen.emplace(group.key, group.ranks.size()).second)
+        missing.insert(group.ranks.begin(), group.ranks.end());
+    }
   }
   for (const RankLog& log : logs_) missing.erase(log.rank);
   return {missing.begin(), missing.end()};
