@@ -151,7 +151,8 @@ Tensor merge_masks(const OptionalTensor& pairs, const OptionalTensor& padding, c
 /// NaN.
 std::pair<Tensor, Tensor> attend_in_steps(const Triple& heads, const Tensor& mask, double dropout) {
   const auto& [query, key, value] = heads;
-  const Value scores = "matmul"_op("mul"_op(query, 1 / std::sqrt(query.size(-1))), ops::transpose(key, -2, -1));
+  const Value scores =
+      "matmul"_op("mul"_op(query, 1 / std::sqrt(query.size(-1))), ops::transpose(key, -2, -1));
   Value weights = "softmax"_op(mask ? "add"_op(scores, mask) : scores, -1);
   if (dropout > 0) weights = "dropout"_op(weights, dropout);
   return {"matmul"_op(weights, value).tensor(), weights.tensor()};

@@ -52,15 +52,17 @@ Tensor clip_norm(const Value& parameters, double max_norm, const Value& norm_typ
         order);
   }
   const Tensor factor = ops::map(MapOp::Minimum, {max_norm / (total + 1e-6), 1});
-  clip_each(gradients, max_norm,
-            [&](const Tensor& gradient) { ops::map_into(gradient, MapOp::Mul, {gradient, factor}); });
+  clip_each(gradients, max_norm, [&](const Tensor& gradient) {
+    ops::map_into(gradient, MapOp::Mul, {gradient, factor});
+  });
   return total;
 }
 
 void clip_values(const Value& parameters, double limit, const Value& /*foreach*/) {
   const Scoped named(context().site.op, "clip_grad_value_"_name);
-  clip_each(gradients_of(parameters), limit,
-            [&](const Tensor& gradient) { ops::map_into(gradient, MapOp::Clamp, {gradient, -limit, limit}); });
+  clip_each(gradients_of(parameters), limit, [&](const Tensor& gradient) {
+    ops::map_into(gradient, MapOp::Clamp, {gradient, -limit, limit});
+  });
 }
 
 }  // namespace

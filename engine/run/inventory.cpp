@@ -20,7 +20,8 @@ Named named_values(const Interpreter& interpreter) {
   for (const auto& [name, value] : interpreter.globals()) values.emplace_back(name.text(), value);
   for (const auto& [name, value] : interpreter.globals()) {
     for (const auto& [key, item] : items_of(value)) {
-      if (item.is_tensor() || item.object() != nullptr) values.emplace_back(name.text() + "." + to_text(key), item);
+      if (item.is_tensor() || item.object() != nullptr)
+        values.emplace_back(name.text() + "." + to_text(key), item);
     }
   }
   return values;

@@ -156,8 +156,8 @@ void apply(Editor& editor, const change::CallStep& change) {
 void apply(Editor& editor, const change::UnscaleFirst& /*change*/) {
   const Operation step(editor.at_symptom.expr);
   if (editor.at_cause.statement == nullptr || !step.is({"step"}) || step.operands.size() != 2) return;
-  const std::string call =
-      fmt::format("{}.unscale_({})", editor.source.text(*step.operands[0]), editor.source.text(*step.operands[1]));
+  const std::string call = fmt::format("{}.unscale_({})", editor.source.text(*step.operands[0]),
+                                       editor.source.text(*step.operands[1]));
   editor.offer("call {} before clipping", call).insert_before(*editor.at_cause.statement, call);
 }
 
@@ -173,7 +173,8 @@ void apply(Editor& editor, const change::StepEachEpoch& change) {
 void apply(Editor& editor, const change::StepEachUpdate& change) {
   if (change.scheduler.empty() || editor.at_symptom.statement == nullptr) return;
   const std::string call = code_for(change.scheduler) + ".step()";
-  editor.offer("call {} after each step of the optimizer", call).insert_after(*editor.at_symptom.statement, call);
+  editor.offer("call {} after each step of the optimizer", call)
+      .insert_after(*editor.at_symptom.statement, call);
 }
 
 void apply(Editor& editor, const change::AddToOptimizer& change) {

@@ -42,9 +42,9 @@ class Listener : public Detector {
       Applied& applied = applied_[parameter];
       if (applied.optimizer == step.optimizer && applied.gradient &&
           still_holds(parameter, *applied.gradient) && warned_.insert(step.optimizer).second) {
-        report({applied.backward.value_or(step.site), step.site},
-               Evidence{host.tensor_name(host.parameter(parameter)->storage),
-                        host.variable_of(step.optimizer)});
+        report(
+            {applied.backward.value_or(step.site), step.site},
+            Evidence{host.tensor_name(host.parameter(parameter)->storage), host.variable_of(step.optimizer)});
       }
       applied = {step.optimizer, gradient_of(parameter)};
     }

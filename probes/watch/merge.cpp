@@ -169,7 +169,12 @@ void place_compiled_trap(ReportedIncident& trap, Records records) {
   };
   const auto call = std::ranges::find_if(records, is_its_call);
   Incident& incident = trap.incident;
+  const Json suspects = trap.evidence("suspects");
+  const auto is_triton = [](const Json& site) {
+    return site.is_object() && site.value("kernel", Json()).dump().starts_with("\"triton_");
+  };
   const bool is_generated = incident.cause.kernel.starts_with("triton_") ||
+                            std::ranges::any_of(suspects, is_triton) ||
                             trap.evidence("assertion_at").dump().find("inductor") != std::string::npos;
   if (!trap.is_trap() || !is_generated || call == records.end()) return;
   const std::string kernel = incident.cause.kernel;

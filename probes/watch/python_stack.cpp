@@ -60,7 +60,7 @@ class Interpreter {
       const Address code = read<Address>(frame + at_.frame_code) & ~Address{3};  // 3.14 tags its references.
       if (read<Address>(code + at_.object_type) != at_.code_type) continue;
       PythonFrame found{text(code + at_.code_file), text(code + at_.code_name), line_of(frame, code)};
-      if (found.function != "<shim>") frames.push_back(std::move(found));
+      if (found.file != "<shim>") frames.push_back(std::move(found));
     }
     std::ranges::reverse(frames);
     return frames;

@@ -147,14 +147,14 @@ def test_sync_all_names_the_launch_with_an_illegal_address(gpu, taken):
 
 
 @pytest.mark.parametrize(
-    ("line", "words"),
+    ("line", "status", "words"),
     [
-        ("big = torch.zeros(20000, 20000)", "zeros needs 1.5 GiB"),
-        ("big = torch.zeros(1).expand(50000000).topk(1)", "of 1.0 GiB free (working space for topk)"),
+        ("big = torch.zeros(20000, 20000)", 1, "error[out-of-memory]: the device is out of memory at `zeros`"),
+        ("big = torch.zeros(1).expand(50000000).topk(1)", 2, "of 1.0 GiB free (working space for topk)"),
     ],
 )
-def test_a_full_gpu_is_an_error_that_names_the_op(gpu, line, words):
-    _, done = run("--device", "cuda", step=[line], status=2)
+def test_a_full_gpu_is_an_error_that_names_the_op(gpu, line, status, words):
+    _, done = run("--device", "cuda", step=[line], status=status)
     assert words in done.stdout + done.stderr
     assert line in done.stdout + done.stderr
 

@@ -15,7 +15,8 @@ using probes::Json;
 
 constexpr std::string_view kIntroduction = R"(# Rules
 
-Every rule works under `run` and `watch`, and has a page that `culprit explain RULE` prints too. The tables list the
+Every rule works under `watch`, and all but those of [ranks](ranks.md) under `run`. Each has a page that
+`culprit explain RULE` prints too. The tables list the
 keys of a finding's `evidence`. One that does not apply, or is not known, is left out. A number that is not finite is
 the string `"nan"`, `"inf"` or `"-inf"`. [evidence.schema.json](../schemas/evidence.schema.json) has the same for
 programs, with the meaning of the inner keys.

@@ -23,7 +23,8 @@ bool LaunchProbe::is_left_to_adapter(const KnownKernel& kernel) const {
   return has_adapter_ && (kernel.maker == KnownKernel::Maker::PyTorch || kernel.name.empty());
 }
 
-/// The adapter cannot see into a compiled kernel. Most models have a few that index, and some have hundreds.
+/// The adapter cannot see into a compiled kernel. But most models have a few that index in every step, and
+/// each wait leaves the device idle for milliseconds.
 bool LaunchProbe::is_rationed(const KnownKernel& kernel) const {
   return has_adapter_ && sync_ == Sync::Asserts && kernel.maker == KnownKernel::Maker::Inductor;
 }

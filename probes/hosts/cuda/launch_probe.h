@@ -56,8 +56,8 @@ class LaunchProbe {
   static constexpr std::size_t kRemembered = 256;
 
   /// Beside the adapter, inductor's kernels get one wait for this many launches, and may save so many up.
-  static constexpr int kLaunchesForAWait = 256;
-  static constexpr int kMostSavedWaits = 256;
+  static constexpr int kLaunchesForAWait = 16384;
+  static constexpr int kMostSavedWaits = 16;
 
   struct Start {
     Moment moment = 0;

@@ -43,7 +43,8 @@ Mode mode_in(const Op& op, const engine::Signature& signature, std::span<const V
   });
 }
 
-void read_axes(const engine::Signature& signature, std::span<const Value> arguments, std::vector<std::int64_t>& axes) {
+void read_axes(const engine::Signature& signature, std::span<const Value> arguments,
+               std::vector<std::int64_t>& axes) {
   static const engine::Symbol dim("dim");
   axes.clear();
   const std::optional<std::size_t> place = signature.index_of(dim);
@@ -82,12 +83,12 @@ void EngineHost::announce_set_up() {
     auto* module = run.interpreter().find(weights.object)->object<engine::Module>();
     if (module == nullptr) continue;
     debugger.emit(WeightsLoaded{sites({.where = &weights.where}), [&] {
-      WeightsLoaded::Keys keys;
-      for (const auto& [name, tensor] : module->named_parameters())
-        keys.loaded.push_back({name, shape_of(tensor.shape()), remember(tensor)});
-      keys.given = std::ssize(keys.loaded);
-      return keys;
-    }});
+                                  WeightsLoaded::Keys keys;
+                                  for (const auto& [name, tensor] : module->named_parameters())
+                                    keys.loaded.push_back({name, shape_of(tensor.shape()), remember(tensor)});
+                                  keys.given = std::ssize(keys.loaded);
+                                  return keys;
+                                }});
   }
 }
 
@@ -108,8 +109,8 @@ void EngineHost::announce_optimizers() {
   const auto& schedules = run.inventory().schedules();
   for (; schedules_announced_ < schedules.size(); ++schedules_announced_) {
     const engine::Schedule& schedule = *schedules[schedules_announced_];
-    debugger.emit(ScheduleMade{sites(schedule.created_at), &schedule, &schedule.optimizer(), schedule.type_name(),
-                               schedule.settings(), schedule.rate()});
+    debugger.emit(ScheduleMade{sites(schedule.created_at), &schedule, &schedule.optimizer(),
+                               schedule.type_name(), schedule.settings(), schedule.rate()});
   }
 }
 
@@ -151,7 +152,8 @@ void EngineHost::on_op(const engine::Op& op, std::span<const Value> arguments, c
 
   OpCall call{.site = here(), .gradients_enabled = now.modes.grad, .uses_cudnn = now.modes.cudnn};
   call.op = call.site.op;
-  if (call.op->has(kSeeds)) debugger.emit(Seeded{call.site, Generator::Torch, std::to_string(arguments[0].integer())});
+  if (call.op->has(kSeeds))
+    debugger.emit(Seeded{call.site, Generator::Torch, std::to_string(arguments[0].integer())});
   if (result.is_tensor() && result.tensor()->history.node) last_activation_ = result.tensor().impl();
   results_.clear();
   add_infos(result, results_);
@@ -237,28 +239,34 @@ void EngineHost::on_step(engine::Optimizer& optimizer) {
 
 void EngineHost::on_zero_grad() { debugger.emit(GradientsCleared{here()}); }
 
-void EngineHost::on_clipping(double limit) { debugger.emit(GradientsClipped{here(), clipping_since_, limit}); }
+void EngineHost::on_clipping(double limit) {
+  debugger.emit(GradientsClipped{here(), clipping_since_, limit});
+}
 
 void EngineHost::on_schedule_step(engine::Schedule& schedule) {
-  debugger.emit(ScheduleStepped{here(), &schedule, static_cast<double>(schedule.position()), schedule.rate()});
+  debugger.emit(
+      ScheduleStepped{here(), &schedule, static_cast<double>(schedule.position()), schedule.rate()});
 }
 
 void EngineHost::on_load(engine::Module& module, engine::Dict& state) {
-  debugger.emit(WeightsLoaded{here(), [&] {
-    WeightsLoaded::Keys keys{.given = std::ssize(state.entries())};
-    for (const auto& [name, tensor] : module.named_parameters()) {
-      const Value* given = state.find(name);
-      const bool is_own = given != nullptr && given->tensor()->storage == tensor->storage;
-      (given != nullptr ? keys.loaded : keys.missing).push_back({name, shape_of(tensor.shape()), remember(tensor), is_own});
-    }
-    std::set<std::string> own;
-    for (const auto& [name, tensor] : module.state_dict()) own.insert(name);
-    for (const auto& [key, value] : state.entries()) {
-      if (!own.contains(*key.text()))
-        keys.unexpected.push_back({*key.text(), value.is_tensor() ? shape_of(value.tensor().shape()) : Shape()});
-    }
-    return keys;
-  }});
+  debugger.emit(
+      WeightsLoaded{here(), [&] {
+                      WeightsLoaded::Keys keys{.given = std::ssize(state.entries())};
+                      for (const auto& [name, tensor] : module.named_parameters()) {
+                        const Value* given = state.find(name);
+                        const bool is_own = given != nullptr && given->tensor()->storage == tensor->storage;
+                        (given != nullptr ? keys.loaded : keys.missing)
+                            .push_back({name, shape_of(tensor.shape()), remember(tensor), is_own});
+                      }
+                      std::set<std::string> own;
+                      for (const auto& [name, tensor] : module.state_dict()) own.insert(name);
+                      for (const auto& [key, value] : state.entries()) {
+                        if (!own.contains(*key.text()))
+                          keys.unexpected.push_back(
+                              {*key.text(), value.is_tensor() ? shape_of(value.tensor().shape()) : Shape()});
+                      }
+                      return keys;
+                    }});
 }
 
 void EngineHost::on_step_skipped(engine::Optimizer& optimizer, double /*loss_scale*/) {

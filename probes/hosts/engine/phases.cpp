@@ -39,7 +39,8 @@ bool is_part_of(const ast::Expr& expr, Symbol container) {
 }
 
 bool fills(const ast::Stmt& statement, Symbol container) {
-  if (const auto* update = std::get_if<ast::AugmentedAssign>(&statement.node)) return is_part_of(*update->target, container);
+  if (const auto* update = std::get_if<ast::AugmentedAssign>(&statement.node))
+    return is_part_of(*update->target, container);
   if (const auto* assignment = std::get_if<ast::Assign>(&statement.node)) {
     const ast::Expr& target = *assignment->targets.front();
     return std::holds_alternative<ast::Subscript>(target.node) && is_part_of(target, container);
@@ -48,7 +49,8 @@ bool fills(const ast::Stmt& statement, Symbol container) {
   const auto* call = line != nullptr ? std::get_if<ast::Call>(&line->value->node) : nullptr;
   const auto* method = call != nullptr ? std::get_if<ast::Attribute>(&call->callee->node) : nullptr;
   return method != nullptr && is_part_of(*method->object, container) &&
-         (method->name == "append" || method->name == "extend" || method->name == "insert" || method->name == "update");
+         (method->name == "append" || method->name == "extend" || method->name == "insert" ||
+          method->name == "update");
 }
 
 }  // namespace

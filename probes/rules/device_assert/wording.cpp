@@ -224,7 +224,10 @@ Wording explain_trap(const Fault<Evidence>& fault) {
   wording.note(phrase("the first was thread {} of block {}", coordinates(evidence.thread),
                       coordinates(evidence.block)));
   if (fault.cause.op == "torch.compile") {
-    wording.cause_label = wording.symptom_label = "torch.compile made the kernel for this call";
+    wording.cause_label = wording.symptom_label =
+        evidence.exact == true
+            ? "torch.compile made the kernel for this call"
+            : "the last compiled call before it was noticed; an earlier one may be at fault";
     wording.advise("run again with TORCHDYNAMO_DISABLE=1, which gives the op, the value and its sample");
     return wording;
   }

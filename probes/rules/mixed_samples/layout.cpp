@@ -18,7 +18,8 @@ std::optional<Placement> placement_in(const TensorInfo& view, Layout layout) {
   }
   if (!std::has_single_bit(axes)) {
     const bool is_scrambled = straddles && has_size_of_batch;
-    return is_scrambled ? std::optional(Placement{.count = layout.count, .scrambled_axes = axes}) : std::nullopt;
+    return is_scrambled ? std::optional(Placement{.count = layout.count, .scrambled_axes = axes})
+                        : std::nullopt;
   }
   const int axis = std::countr_zero(axes);
   const std::int64_t stride = view.strides[axis], size = view.shape[axis];

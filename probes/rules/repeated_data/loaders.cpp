@@ -105,7 +105,8 @@ class Loaders : public Detector {
   }
 
   bool check_order(const Reading& reading, const Backward& backward) {
-    if (!reading.pass.shuffles || reading.order.size() < kFewestSamples || std::ranges::is_sorted(reading.order))
+    if (!reading.pass.shuffles || reading.order.size() < kFewestSamples ||
+        std::ranges::is_sorted(reading.order))
       return false;
     std::int64_t batches = 0;
     const Reading* earlier = nullptr;
@@ -128,7 +129,8 @@ class Loaders : public Detector {
 
   void check_workers(const Reading& reading, const Backward& backward) {
     const auto equals = [](const Stream& one) {
-      return [&](const Stream& other) { return other.generator == one.generator && other.state == one.state; };
+      return
+          [&](const Stream& other) { return other.generator == one.generator && other.state == one.state; };
     };
     for (const Stream& stream : reading.streams) {
       Evidence evidence{.reason = Reason::WorkersAlike, .generator = stream.generator};
@@ -151,7 +153,9 @@ class Loaders : public Detector {
     if (!first_time(made_at)) return;
     Path path{made_at, reading.pass.site.at_time_of(backward.site)};
     if (evidence.reason == Reason::EpochNotSet) {
-      path = {path.symptom, path.symptom, {{made_at, "the sampler of this shuffles by the epoch that it is told"}}};
+      path = {path.symptom,
+              path.symptom,
+              {{made_at, "the sampler of this shuffles by the epoch that it is told"}}};
     } else if (repeated_seed_ && evidence.reason != Reason::WorkersAlike) {
       path.cause = repeated_seed_->site;
       evidence.reason = Reason::SeedInLoop;

@@ -7,7 +7,8 @@ namespace {
 /// A line that has not made the training repeat itself in that many rounds never will.
 constexpr int kMostRounds = 4;
 
-/// The generator's state at the next backward() tells whether a seed has lasted, or was undone as by fork_rng.
+/// The generator's state at the next backward() tells whether a seed has lasted, or was undone as by
+/// fork_rng.
 class Seeds : public Detector {
  public:
   using Detector::Detector;
@@ -31,7 +32,8 @@ class Seeds : public Detector {
 
   void on(const Backward& backward) {
     for (auto& [key, line] : lines_) {
-      if (std::exchange(line.awaits_draws, false) && host.random_state(key.second) != line.state) blame(line, backward);
+      if (std::exchange(line.awaits_draws, false) && host.random_state(key.second) != line.state)
+        blame(line, backward);
       if (line.since != kNoWrite && line.rounds < kMostRounds) look(line, backward);
     }
   }
@@ -56,7 +58,9 @@ class Seeds : public Detector {
     if (earlier != line.state) return;
     if (line.call.generator == Generator::Torch) {
       const auto draws = [](const Write& write) { return write.has(kRandom); };
-      const auto is_random = [&](const TensorInfo& root) { return history.find_ancestor(root.write(), draws, since) != nullptr; };
+      const auto is_random = [&](const TensorInfo& root) {
+        return history.find_ancestor(root.write(), draws, since) != nullptr;
+      };
       if (std::ranges::any_of(backward.roots, is_random)) blame(line, backward);
       return;
     }

@@ -6,12 +6,14 @@ std::vector<std::string> names_of(Host& host, std::span<const Handle> parameters
   std::vector<std::string> names;
   for (const Handle parameter : parameters) {
     const std::optional<ParameterState> state = host.parameter(parameter);
-    if (std::string name = state ? host.tensor_name(state->storage) : ""; !name.empty()) names.push_back(std::move(name));
+    if (std::string name = state ? host.tensor_name(state->storage) : ""; !name.empty())
+      names.push_back(std::move(name));
   }
   return names;
 }
 
-std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values, WriteId since) {
+std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values,
+                                           WriteId since) {
   std::map<WriteId, const Write*> readers;
   history.first_since(since, [&](const Write& write) {
     if (!write.reads_parameter || write.site.pass != Pass::Forward) return false;

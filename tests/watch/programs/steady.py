@@ -129,7 +129,7 @@ if options.compile:
     model.compile()
 data = TensorDataset(*batch)
 rows = [torch.randperm(len(data)).tolist() for _ in range(steps)]
-workers = 4 if options.full_size else 0  # Large images take about as long to collate as to train on.
+workers = 10 if options.full_size else 0  # Large images take about as long to collate as to train on.
 loader = DataLoader(data, batch_sampler=rows, pin_memory=options.device != "cpu", num_workers=workers)
 
 # A reading is taken between steps, with no wait of its own, so that each step pays for its whole turn of the loop.

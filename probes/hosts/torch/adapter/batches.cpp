@@ -92,7 +92,8 @@ const Batch& Batches::note_loaded(const std::vector<NamedTensor>& tensors, std::
                                   Handle dataset, std::int64_t loader, const CallSite& site) {
   std::vector<TensorInfo> infos;
   for (const auto& [name, tensor] : tensors) {
-    host_.history().record(infos.emplace_back(host_.storages.info_of_new(tensor, site)), Change::Loaded, site);
+    host_.history().record(infos.emplace_back(host_.storages.info_of_new(tensor, site)), Change::Loaded,
+                           site);
     const Range range = tensor.is_cpu() ? range_of(tensor) : Range();
     host_.history().set_range(host_.last_write(tensor), range.low, range.high);
   }
@@ -126,7 +127,8 @@ void Batches::note_indexed(const Call& call) {
   // Rows in their own order may be a window of a series, and no samples.
   const bool is_shuffled = !std::ranges::is_sorted(batch.samples);
   const TensorInfo info = host_.storages.info_of(call.results[0]);
-  host_.debugger.emit(BatchLoaded{{.shuffles = is_shuffled, .stacks_samples = is_shuffled}, {&info, 1}, batch.samples});
+  host_.debugger.emit(
+      BatchLoaded{{.shuffles = is_shuffled, .stacks_samples = is_shuffled}, {&info, 1}, batch.samples});
   remember(std::move(batch), {{"batch", call.results[0]}});
 }
 

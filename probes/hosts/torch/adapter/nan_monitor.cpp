@@ -91,6 +91,7 @@ void NanMonitor::read_operands(const Call& call) {
                               call.operands[0].tensor.is_cpu() && call.operands[0].tensor.numel() == 1;
   const bool inspects = (call.op().has(kInspects) && !call.reads_back) || exports_number;
   if (call.site.model != nullptr && !inspects && call.schema->written == 0) return;
+  std::vector<at::Tensor> unread;
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
     if (!is_real(tensor)) continue;
@@ -98,12 +99,11 @@ void NanMonitor::read_operands(const Call& call) {
     if (!operand.is_read) continue;
     const Tape::Slot* slot = host_.tape.find(tensor);
     if (slot != nullptr && slot->was_checked) continue;
-    if (inspects) {
-      read(tensor, Alarm::OnNews);
-    } else if (call.site.model == nullptr && !call.op().has(kInspects) && is_unread_output(operand, call)) {
-      read(tensor, Alarm::OnNan);
-    }
+    if (inspects ||
+        (call.site.model == nullptr && !call.op().has(kInspects) && is_unread_output(operand, call)))
+      unread.push_back(tensor);
   }
+  read(unread, inspects ? Alarm::OnNews : Alarm::OnNan);
 }
 
 /// Every rank will have the values afterwards, so without a replay only this tells where they came from.
@@ -116,23 +116,43 @@ void NanMonitor::read_what_is_sent(const Call& call) {
   }
 }
 
-void NanMonitor::read(const at::Tensor& tensor, Alarm alarm) {
-  Tape& tape = host_.tape;
+std::function<void(double)> NanMonitor::add_reading(const at::Tensor& tensor, Alarm alarm) {
   const bool is_whole = fills_storage(tensor);
   const WriteId write = host_.last_write(tensor);
-  const auto note = [=, this, storage = storage_of(tensor),
-                     place = tape.add_reading(tensor)](double magnitude) {
+  const Tape::Index place = host_.tape.add_reading(tensor);
+  Tape::Slot& slot = host_.tape.slot_for(tensor);
+  slot.was_checked |= is_whole;
+  slot.needs_check &= !is_whole;
+  return [=, this, storage = storage_of(tensor)](double magnitude) {
     host_.tape.set_reading(place, magnitude);
     if (std::isfinite(magnitude) ? is_whole : std::isnan(magnitude) || alarm != Alarm::OnNan)
       note_magnitude(storage, write, magnitude);
     has_alarm_ |= alarm == Alarm::Always && !std::isfinite(magnitude);
   };
-  Tape::Slot& slot = tape.slot_for(tensor);
-  slot.was_checked |= is_whole;
-  slot.needs_check &= !is_whole;
-  if (tensor.is_cpu()) return note(worst_value(tensor));
-  host_.readback.fetch(magnitudes_of(tensor),
-                       [note](const at::Tensor& magnitude) { note(worst_value(magnitude)); });
+}
+
+void NanMonitor::read(at::TensorList tensors, Alarm alarm) {
+  // One op may take all the gradients of a compiled model, and they then share their launches.
+  std::vector<at::Tensor> alike;
+  std::vector<std::function<void(double)>> notes;
+  for (const at::Tensor& tensor : tensors) {
+    std::function<void(double)> note = add_reading(tensor, alarm);
+    if (tensor.is_cpu()) {
+      note(worst_value(tensor));
+    } else if (tensor.device() == tensors[0].device() && tensor.dtype() == tensors[0].dtype() &&
+               tensor.is_non_overlapping_and_dense()) {
+      alike.push_back(tensor);
+      notes.push_back(std::move(note));
+    } else {
+      host_.readback.fetch(magnitudes_of(tensor), [note](const at::Tensor& one) { note(worst_value(one)); });
+    }
+  }
+  if (alike.empty()) return;
+  host_.readback.fetch(magnitudes_of(alike), [notes = std::move(notes)](const at::Tensor& on_host) {
+    for (std::size_t i = 0; i < notes.size(); ++i)
+      notes[i](worst_value(tensor_on(on_host.storage(), on_host.scalar_type(), {}, {},
+                                     on_host.storage_offset() + static_cast<std::int64_t>(i))));
+  });
 }
 
 void NanMonitor::note_magnitude(StorageId storage, WriteId id, double magnitude) {
@@ -221,7 +241,7 @@ void NanMonitor::before_backward(const std::vector<at::Tensor>& roots, bool is_s
   std::vector<at::Tensor> losses;
   std::ranges::copy_if(roots, std::back_inserter(losses),
                        [](const at::Tensor& root) { return is_plain(root) && is_real(root); });
-  for (const at::Tensor& loss : losses) read(loss, Alarm::Always);
+  read(losses, Alarm::Always);
   // A wait here leaves the device idle while backward gets going. It is worth that where a replay will need
   // the activations that backward frees, and outside a loop, where the model may be gone by the next wait.
   if (backward_lines_.insert(line_at(host_.graph.backward)).second || has_gaps_) host_.readback.wait();

@@ -63,7 +63,9 @@ class NanMonitor {
   void read_what_is_sent(const Call& call);
   void share_wait(const Call& call);
   bool is_unread_output(const Operand& operand, const Call& reader);
-  void read(const at::Tensor& tensor, Alarm alarm);
+  /// Gives what is to be called with the magnitude, once that has landed.
+  std::function<void(double)> add_reading(const at::Tensor& tensor, Alarm alarm);
+  void read(at::TensorList tensors, Alarm alarm);
   void read_leftovers(bool only_state);
   void note_magnitude(StorageId storage, WriteId write, double magnitude);
   void check_batches(StorageId only = nullptr);

@@ -7,7 +7,7 @@ import hashlib
 import sys
 import weakref
 from collections import deque
-from typing import Any, List, Tuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import distributed
@@ -17,7 +17,12 @@ from torch.utils.data import dataloader
 from . import lifetime, loaders, names
 from .wrapping import Function, around
 
-Group = Tuple[str, List[int], int]  # Its key, its ranks, and this process's rank.
+
+class Group(NamedTuple):
+    key: str  # The same on all of its ranks.
+    ranks: list[int]
+    own_rank: int
+
 
 jobs: list[str] = []  # One for each default group that there has been.
 lengths: deque[tuple[int, int]] = deque(maxlen=16)  # Of the last readings of loaders, by their numbers.
@@ -109,7 +114,7 @@ def facts_of(group: Any) -> Group | None:
             group = distributed.ProcessGroup.unbox(group)
         ranks = distributed.get_process_group_ranks(group)
         key = hashlib.sha256(ascii((jobs[-1], group.group_name, ranks)).encode()).hexdigest()[:16]
-        return key, ranks, distributed.get_rank()
+        return Group(key, ranks, distributed.get_rank())
     return None
 
 

@@ -14,7 +14,8 @@ std::optional<std::int64_t> requested_in(const std::string& message) {
       kPrefixes.find(unit) == kPrefixes.npos) {
     return std::nullopt;
   }
-  return static_cast<std::int64_t>(std::min(std::ldexp(amount, 10 * static_cast<int>(kPrefixes.find(unit))), 0x1p62));
+  return static_cast<std::int64_t>(
+      std::min(std::ldexp(amount, 10 * static_cast<int>(kPrefixes.find(unit))), 0x1p62));
 }
 
 }  // namespace
@@ -27,8 +28,12 @@ std::vector<Allocation> TorchHost::allocations() {
     const Allocation::Role role = entry->is_parameter            ? Allocation::Role::Parameter
                                   : entry->is_gradient_of_weight ? Allocation::Role::Gradient
                                                                  : Allocation::Role::Other;
-    live.push_back({storage, static_cast<std::int64_t>(entry->pin._unsafe_get_target()->nbytes()),
-                    {.line = line, .library = library, .op = op, .marks = marks}, entry->last_write, role, had_graph});
+    live.push_back({storage,
+                    static_cast<std::int64_t>(entry->pin._unsafe_get_target()->nbytes()),
+                    {.line = line, .library = library, .op = op, .marks = marks},
+                    entry->last_write,
+                    role,
+                    had_graph});
   }
   return live;
 }
@@ -36,7 +41,8 @@ std::vector<Allocation> TorchHost::allocations() {
 std::vector<Container> TorchHost::containers() {
   std::vector<Container> found;
   using Listed = std::tuple<std::string, std::vector<at::Tensor>, bool>;
-  for (const auto& [name, tensors, is_bounded] : program.ask<std::vector<Listed>>("containers.all_containers")) {
+  for (const auto& [name, tensors, is_bounded] :
+       program.ask<std::vector<Listed>>("containers.all_containers")) {
     Container& container = found.emplace_back(Container{.name = name, .is_bounded = is_bounded});
     for (const at::Tensor& tensor : tensors) {
       if (!is_plain(tensor)) continue;
@@ -48,20 +54,23 @@ std::vector<Container> TorchHost::containers() {
 }
 
 std::optional<CallSite> TorchHost::filled_at(const std::string& container, const CallSite& made_at) {
-  const auto place = program.ask<std::optional<Place>>("containers.filled_at", container, place_of(made_at.line));
+  const auto place =
+      program.ask<std::optional<Place>>("containers.filled_at", container, place_of(made_at.line));
   return place ? std::optional(CallSite{.line = sites.line_at(place)}) : std::nullopt;
 }
 
 bool TorchHost::explain_out_of_memory(const std::string& message, const CallSite& site) {
   const auto says = [&](const char* words) { return message.find(words) != message.npos; };
-  const bool is_on_host = says("DefaultCPUAllocator") || says("std::bad_alloc") || message.starts_with("MemoryError");
+  const bool is_on_host =
+      says("DefaultCPUAllocator") || says("std::bad_alloc") || message.starts_with("MemoryError");
   if (!is_on_host && !says(" out of memory")) return false;
 
   // No op shows a frozen parameter for what it is, and an optimizer's own ops go unseen.
   using Role = Allocation::Role;
   std::map<Handle, Role> roles;
-  for (const auto& [listing, role] :
-       {std::pair("state", Role::Parameter), {"gradients", Role::Gradient}, {"optimizer_state", Role::OptimizerState}}) {
+  for (const auto& [listing, role] : {std::pair("state", Role::Parameter),
+                                      {"gradients", Role::Gradient},
+                                      {"optimizer_state", Role::OptimizerState}}) {
     for (const NamedTensor& named : program.named_tensors(listing)) {
       storages.of(named.tensor);
       if (role != Role::Parameter || named.tensor.is_leaf()) roles.emplace(storage_of(named.tensor), role);

@@ -12,19 +12,24 @@ std::vector<ParameterSample> TorchHost::sample(std::span<const Handle> handles) 
   std::vector<std::vector<double>*> places;
   for (std::size_t i = 0; i < handles.size(); ++i) {
     const at::Tensor values = parameters.tensor_of(handles[i]);
-    if (!is_plain(values) || !can_read(values) || (!parts.empty() && parts[0].device() != values.device())) continue;
+    if (!is_plain(values) || !can_read(values) || (!parts.empty() && parts[0].device() != values.device()))
+      continue;
     samples[i].dtype = dtype_name(values.scalar_type());
-    for (const auto& [tensor, place] : {std::pair(values, &samples[i].values), {values.grad(), &samples[i].gradient}}) {
-      if (!is_plain(tensor) || !tensor.is_non_overlapping_and_dense() || tensor.device() != values.device()) continue;
-      parts.push_back(tensor_on(tensor.storage(), tensor.scalar_type(), {std::min(tensor.numel(), ParameterSample::kElements)},
-                                {1}, tensor.storage_offset()));
+    for (const auto& [tensor, place] :
+         {std::pair(values, &samples[i].values), {values.grad(), &samples[i].gradient}}) {
+      if (!is_plain(tensor) || !tensor.is_non_overlapping_and_dense() || tensor.device() != values.device())
+        continue;
+      parts.push_back(tensor_on(tensor.storage(), tensor.scalar_type(),
+                                {std::min(tensor.numel(), ParameterSample::kElements)}, {1},
+                                tensor.storage_offset()));
       places.push_back(place);
     }
   }
   if (parts.empty()) return samples;
   const at::Tensor all = at::cat(parts).cpu().to(at::kDouble);
   const double* next = all.const_data_ptr<double>();
-  for (std::size_t i = 0; i < parts.size(); next += parts[i++].numel()) places[i]->assign(next, next + parts[i].numel());
+  for (std::size_t i = 0; i < parts.size(); next += parts[i++].numel())
+    places[i]->assign(next, next + parts[i].numel());
   return samples;
 }
 
