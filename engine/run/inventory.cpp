@@ -93,7 +93,8 @@ void Inventory::take_unregistered(Module& module) {
       if (item.is_tensor()) take_one(name, item.tensor());
       auto* layer = item.object<Module>();
       if (layer == nullptr) continue;
-      for (const auto& [path, parameter] : layer->named_parameters()) take_one(name + "." + path, parameter);
+      const std::string prefix = name + ".";
+      for (const auto& [path, parameter] : layer->named_parameters()) take_one(prefix + path, parameter);
     }
   }
 }

@@ -61,6 +61,7 @@ bool is_explained_by(const Finding& finding, const Finding& other) {
 
 void drop_explained(std::vector<Finding>& findings) {
   std::vector<bool> is_explained;
+  is_explained.reserve(findings.size());
   for (const Finding& finding : findings)
     is_explained.push_back(
         std::ranges::any_of(findings, std::bind_front(is_explained_by, std::cref(finding))));

@@ -1,7 +1,6 @@
 """`culprit report DIR` on made-up logs of ranks: late, stale and damaged ones, and very many."""
 
 import json
-import os
 import subprocess
 import time
 
@@ -108,12 +107,10 @@ def test_a_thousand_ranks_merge_quickly_into_one_screen(tmp_path):
             stalled.append({"role": "rank", "numbers": [rank], "place": f"train.py:{10 + is_odd} in main"})
         (launch.folder / "stall.log").write_text(json.dumps({"time": time.time(), "processes": stalled}) + "\n")
 
-    with subprocess.Popen(
-        [EXECUTABLE, "report", tmp_path], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        text, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    print(f"{usage.ru_utime + usage.ru_stime:.2f} s, {usage.ru_maxrss >> 10} MiB\n{text}")
-    assert usage.ru_utime + usage.ru_stime < 5
-    assert usage.ru_maxrss < 500_000
+    # In 500 MB of address space, and 5 seconds of CPU time.
+    limited = ["sh", "-c", 'ulimit -v 488281; ulimit -t 5; exec "$@"', "sh", EXECUTABLE, "report", tmp_path]
+    done = subprocess.run(limited, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    text = done.stdout
+    assert done.returncode == 1, text
     assert len(text.splitlines()) <= 24
     assert "ranks 0-699 and 701-1023 call all_reduce of float32 [8], but rank 700 calls barrier" in text

@@ -36,7 +36,7 @@ bool is_device_error(const std::exception& error) {
 
 TorchHost::TorchHost(Program program, Sites sites, bool saves_repros)
     : saves_repros(saves_repros),
-      program(program),
+      program(std::move(program)),
       sites(std::move(sites)),
       debugger(*this, all_rules(), kHistoryLength) {
   tape.copies_all = saves_repros;
