@@ -36,6 +36,38 @@ bool is_fed_by(Waypoint loader, const Waypoint& goal) {
   return leads_to(loader, goal);
 }
 
+/// For each number of branches passed, the first line that a rank came to.
+std::map<std::size_t, const Visited*> way_to(const Waypoint& goal, const RankDetails& rank) {
+  std::map<std::size_t, const Visited*> way;
+  for (const Visited& waypoint : rank.waypoints) {
+    if (waypoint.stack.empty()) continue;
+    const bool fetches = waypoint.visits.fetches;
+    if (!(fetches ? is_fed_by(waypoint, goal) : leads_to(waypoint, goal))) continue;
+    const Visited*& first = way[waypoint.branches.size()];
+    // A loader counts a loop's turns better than any op, unless it is a library's, with no loop to be seen.
+    const bool is_in_loop = std::ranges::any_of(waypoint.branches, [&](const Branch& branch) {
+      return branch.site.line == waypoint.stack.back().line;
+    });
+    if (first == nullptr || (fetches && is_in_loop)) first = &waypoint;
+  }
+  return way;
+}
+
+/// How many of the branches before a line cannot have parted the ranks. `absent` has never been at that line,
+/// but may have been at others inside the same branches.
+std::size_t passed_by_both(const Visited* before, const Visited& line, const RankDetails* absent) {
+  const std::vector<Branch>& branches = line.branches;
+  auto passed = branches.begin() + (before != nullptr ? std::ssize(before->branches) : 0);
+  if (absent != nullptr) {
+    for (const Visited& other : absent->waypoints)
+      passed = std::max(passed, std::ranges::mismatch(branches, other.branches, same_way).in1);
+  } else if (before == nullptr) {
+    passed =
+        std::ranges::find(branches, Branch::Kind::Loop, &Branch::kind);  // Both have come inside the rest.
+  }
+  return passed - branches.begin();
+}
+
 /// No op ran between these, so the visits cannot tell which of them it was. Null if a loop is likelier.
 const Branch* choice_among(std::span<const Branch> branches, bool is_untaken) {
   const auto names_a_rank = [](const Branch& branch) {
@@ -80,21 +112,9 @@ std::optional<Parting> Ways::shorter_loader(const Visited& goal, bool needs_leng
 }
 
 std::optional<Parting> Ways::parting_before(const Visited& goal) const {
-  // For each number of branches passed, the first line that the ranks came to.
-  std::map<std::size_t, const Visited*> way;
-  for (const Visited& waypoint : own_.waypoints) {
-    if (waypoint.stack.empty()) continue;
-    const bool fetches = waypoint.visits.fetches;
-    if (!(fetches ? is_fed_by(waypoint, goal) : leads_to(waypoint, goal))) continue;
-    const Visited*& first = way[waypoint.branches.size()];
-    // A loader counts a loop's turns better than any op, unless it is a library's, with no loop to be seen.
-    const bool is_in_loop = std::ranges::any_of(waypoint.branches, [&](const Branch& branch) {
-      return branch.site.line == waypoint.stack.back().line;
-    });
-    if (first == nullptr || (fetches && is_in_loop)) first = &waypoint;
-  }
+  // The last line on the way that the other rank kept up with, and the first that it did not.
   const Visited *before = nullptr, *after = &goal;
-  for (const auto& [depth, waypoint] : way) {
+  for (const auto& [depth, waypoint] : way_to(goal, own_)) {
     if (other_visits(*waypoint).count < waypoint->visits.count) {
       after = waypoint;
       break;
@@ -102,15 +122,8 @@ std::optional<Parting> Ways::parting_before(const Visited& goal) const {
     before = waypoint;
   }
   const bool is_untaken = other_visits(*after).count == 0;
-  std::size_t passed = before != nullptr ? before->branches.size() : 0;
-  for (const Visited& waypoint : is_untaken ? std::span(other_.waypoints) : std::span<const Visited>()) {
-    const auto end = std::ranges::mismatch(after->branches, waypoint.branches, same_way).in1;
-    passed = std::max<std::size_t>(passed, end - after->branches.begin());
-  }
-  while (before == nullptr && !is_untaken && passed < after->branches.size() &&
-         after->branches[passed].kind != Branch::Kind::Loop)
-    ++passed;
-  const auto between = std::span(after->branches).subspan(passed);
+  const auto between =
+      std::span(after->branches).subspan(passed_by_both(before, *after, is_untaken ? &other_ : nullptr));
 
   const Branch* choice = choice_among(between, is_untaken);
   const std::int64_t repeated = before != nullptr ? other_visits(*before).repeated_in_step : 0;

@@ -100,7 +100,7 @@ def compile_adapter(library: Path) -> None:
     log = library.with_suffix(".log")
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         # PyTorch's headers take most of the time, so they are read once for each of two halves, side by side.
-        # What is in a subfolder seldom runs, and the loops over values ask for -O3 themselves.
+        # What is in a subfolder does little for each op, and the loops over values ask for -O3 themselves.
         halves = {"-O1": sorted(SOURCES.glob("*.cpp")), "-O0": sorted(SOURCES.glob("*/*.cpp"))}
         commands = [[*common, "-O1", f"-iquote{SOURCES}", "-x", "c", "-c", str(SOURCES / "frames.c"), "-o", "frames.o"]]
         for level, sources in halves.items():
