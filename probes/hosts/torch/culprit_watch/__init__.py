@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import sys
 from typing import Any
 
 import torch
@@ -29,6 +30,20 @@ def attach(backlog: Any) -> None:
         )
         hooks.install(host)
         host.observe()
-        records.write("attached", torch=str(torch.__version__), python=platform.python_version(), rules=host.rules())
+        records.write(
+            "attached",
+            torch=str(torch.__version__),
+            python=platform.python_version(),
+            executable=sys.executable,
+            cwd=working_folder(),
+            rules=host.rules(),
+        )
     except Exception as error:
         records.write("unattached", reason=str(error) or repr(error))
+
+
+def working_folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:  # It has been removed.
+        return None
