@@ -38,9 +38,11 @@ class Import : public Command {
         "import",
         "Write a config and its weights from a PyTorch model",
         {"culprit import 'torchvision.models:resnet18(num_classes=10)' --input 2,3,224,224 --output resnet",
-         "culprit import 'my_model.py:Net(vocab=500)' --input 8,128:int64 --weights last.pt --output net"},
+         "culprit import 'my_model.py:Net(vocab=500)' --input 8,128:int64 --weights last.pt --output net",
+         "culprit import 'transformers:AutoModel.from_pretrained(\"gpt2\")' --input 2,64:int64 --output "
+         "gpt2"},
         {{"MODEL", &model_, "MODULE:CALL or FILE.py:CALL"},
-         {"--input SHAPE", &inputs_, "One for each argument of forward: 2,3,224,224 or 8,128:int64"},
+         {"--input SHAPE", &inputs_, "One for each argument of forward: 2,3,224,224 or labels=8:int64"},
          {"--output DIR", &output_, "The folder for config.json and model.safetensors"},
          {"--weights FILE", &weights_, "A checkpoint from torch.save, or a safetensors file"},
          {"--python PATH", &python_, "The interpreter that can build the model. Default: python3"},
@@ -58,6 +60,12 @@ class Import : public Command {
 
     const std::vector<std::string> untraced = result.at("untraced"),
                                    missing = missing_ops(config, result.at("tensor_members"));
+    if (result.at("time_first")) {
+      write(Stream::Out,
+            "The model takes time first and its samples second, so the step transposes each batch.\n"
+            "If you meant the first axis for the samples, the model mixes them: it may lack "
+            "batch_first=True.\n");
+    }
     print_list("Tracing could not keep these branches and effects", result.at("not_kept"));
     print_list("These could not be traced, so write them into the config yourself", untraced);
     print_list("The engine lacks these", missing);

@@ -51,6 +51,38 @@ class LanguageModel(nn.Module):
         return F.log_softmax(self.decode(output), dim=-1), state
 
 
+class Memory:
+    """An object that no config can hold."""
+
+    def __init__(self) -> None:
+        self.entries: list[Tensor] = []
+
+
+class Remembering(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x: Tensor, memory: Memory) -> Any:
+        memory.entries.append(self.linear(x))
+        return torch.stack(memory.entries).mean(0)
+
+
+class ForgetsBatchFirst(nn.Module):
+    """Its layers share a cache. It is meant for [batch, steps, features], which its LSTM is not told."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList([Remembering(), Remembering()])
+        self.lstm = nn.LSTM(4, 4)
+
+    def forward(self, x: Tensor) -> Any:
+        memory = Memory()
+        for layer in self.layers:
+            x = layer(x, memory)
+        return self.lstm(x)[0][:, -1], memory
+
+
 class StockLayers(nn.Module):
     """Layers whose constructor arguments are not simply their attributes."""
 

@@ -12,15 +12,19 @@ from conftest import ROOT, culprit
 MODELS = ROOT / "testdata/models/models.py"
 
 
-def import_model(python, call, *inputs, options=(), status=0):
+def import_model(python, call, *inputs, source=MODELS, options=(), status=0):
     shapes = [word for shape in inputs for word in ("--input", shape)]
     return culprit(
-        "import", f"{MODELS}:{call}", *shapes, "--output", "out", "--python", python, *options, status=status
+        "import", f"{source}:{call}", *shapes, "--output", "out", "--python", python, *options, status=status
     )
 
 
+def imported_config():
+    return json.loads(Path("out/config.json").read_text())
+
+
 def imported_modules():
-    return json.loads(Path("out/config.json").read_text())["modules"]
+    return imported_config()["modules"]
 
 
 def test_types_modes_and_in_place_ops_survive(torch_python):
@@ -43,17 +47,46 @@ def test_types_modes_and_in_place_ops_survive(torch_python):
 
 
 @pytest.mark.parametrize(
-    ("call", "inputs", "init", "warnings"),
+    ("call", "inputs", "init", "time_first"),
     [
-        # A config's samples lie on the first axis, which this model takes for time.
-        ("LanguageModel()", ["5,3:int64"], "self.decode.weight = self.embed.weight", ["mixed-samples"]),
-        ("Transformer()", ["2,5:int64", "2,5:bool"], "self.embed.requires_grad_(False)", []),
+        ("LanguageModel()", ["5,3:int64"], "self.decode.weight = self.embed.weight", True),
+        ("Transformer()", ["2,5:int64", "2,5:bool"], "self.embed.requires_grad_(False)", False),
     ],
 )
-def test_sequence_models_match_and_train(torch_python, call, inputs, init, warnings):
-    assert "matches PyTorch's" in import_model(torch_python, call, *inputs).stdout
+def test_sequence_models_match_and_train(torch_python, call, inputs, init, time_first):
+    said = import_model(torch_python, call, *inputs).stdout
+    assert "matches PyTorch's" in said
+    assert ("takes time first" in said) == time_first
     assert [*imported_modules().values()][-1]["init"] == [init]
-    assert re.findall(r"^warning\[(.+?)\]", culprit("run", "out/config.json").stdout, re.MULTILINE) == warnings
+    culprit("run", "out/config.json", "--fail-on", "warning")
+
+
+def test_a_cache_is_traced_through_and_a_missing_batch_first_stays_a_fault(torch_python):
+    said = import_model(torch_python, "ForgetsBatchFirst()", "3,5,4").stdout
+    assert "matches PyTorch's" in said
+    assert "the Memory that the model returns was replaced by None" in said
+    assert re.findall(r"^warning\[(.+?)\]", culprit("run", "out/config.json").stdout, re.MULTILINE) == ["mixed-samples"]
+
+
+def test_gpt2_keeps_its_blocks_and_trains(torch_python):
+    call = "GPT2LMHeadModel(GPT2Config(vocab_size=50, n_positions=9, n_embd=8, n_layer=2, n_head=2))"
+    assert "matches PyTorch's" in import_model(torch_python, call, "2,7:int64", source="transformers").stdout
+    assert "hidden_states = self.c_fc(hidden_states)" in imported_modules()["GPT2MLP"]["forward"]
+    assert any("self.attn(" in line for line in imported_modules()["GPT2Block"]["forward"])
+    assert imported_config()["data"]["train"]["columns"]["x"] == {"generate": "torch.randint(0, 50, (4, 7))"}
+    culprit("run", "out/config.json", "--fail-on", "warning")
+
+
+def test_bert_takes_keywords_and_trains_on_its_own_loss(torch_python):
+    sizes = "vocab_size=50, hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=8"
+    inputs = ["2,7:int64", "attention_mask=2,7:int64", "labels=2:int64", "output_hidden_states=True"]
+    call = f"BertForSequenceClassification(BertConfig({sizes}))"
+    assert "matches PyTorch's" in import_model(torch_python, call, *inputs, source="transformers").stdout
+    assert imported_config()["phases"][0]["step"][1:3] == [
+        "output = model(x, attention_mask=attention_mask, labels=labels, output_hidden_states=True)",
+        "loss = output['loss']",
+    ]
+    culprit("run", "out/config.json", "--fail-on", "warning")
 
 
 def test_pytorchs_own_layers_keep_their_names(torch_python):
@@ -104,6 +137,9 @@ def test_a_checkpoint_loads_only_if_it_fits(torch_python):
         (["models:Net()"], "--input is missing"),
         (["models:Net()", "--input", "2,-1"], "is not a shape"),
         (["models:Net()", "--input", "2:int7"], "unknown dtype"),
+        (["models:Net()", "--input", "=2"], "does not start with a name"),
+        (["models:Net()", "--input", "x=2", "--input", "x=None"], "x is given twice"),
+        (["models:Net()", "--input", "use_cache=False"], "--input is missing"),
         (["models:Net()", "--input", "2", "--weights", "absent.pt"], "cannot read absent.pt"),
     ],
 )

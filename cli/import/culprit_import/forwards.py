@@ -9,14 +9,12 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
+from .calls import Call, Calls, copied, is_flag
 from .lines import LineWriter, tensor_members
 from .request import describe
 from .spelling import Untraceable, spell_value
 from .tracer import ModuleTracer
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass
@@ -35,28 +33,21 @@ class Forward:
 
 @contextlib.contextmanager
 def state_kept(model: nn.Module) -> Iterator[None]:
-    """Undoes what running the model does to its buffers, attributes and mode."""
-    attributes = [(module, dict(vars(module)), dict(module._buffers)) for module in model.modules()]
+    """Undoes what running the model does to its buffers, attributes, hooks and mode."""
+    attributes = [(m, dict(vars(m)), dict(m._buffers), set(m._forward_hooks)) for m in model.modules()]
     values = [(buffer, buffer.clone()) for buffer in model.buffers()]
     try:
         yield
     finally:
-        for module, members, buffers in attributes:
+        for module, members, buffers, hooks in attributes:
             vars(module).clear()
             vars(module).update(members)
             module._buffers.update(buffers)
+            for added in module._forward_hooks.keys() - hooks:
+                del module._forward_hooks[added]
         with torch.no_grad():
             for buffer, value in values:
                 buffer.copy_(value)
-
-
-def copied(value: Any) -> Any:
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), value)
-
-
-def is_flag(value: Any) -> bool:
-    """Python can branch on these without the tracer seeing it."""
-    return value is None or isinstance(value, (bool, str))
 
 
 def conditions_of(arguments: dict[str, Any]) -> dict[str, str]:
@@ -98,14 +89,26 @@ def merge_modes(train: list[str], evaluate: list[str]) -> list[str]:
     return merged
 
 
+@dataclass
+class Way:
+    """One way to call a forward: its arguments by name, with `*args` as args0, args1 and so on."""
+
+    arguments: dict[str, Any]
+    positional: int  # How many of them, from the first.
+
+    def call(self, module: nn.Module, proxies: dict[str, Any]) -> Any:
+        items = list((self.arguments | proxies).items())
+        return module.forward(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
+
+
 class ForwardTracer:
-    def __init__(self, module: nn.Module, remarks: Remarks) -> None:
-        self.module, self.remarks = module, remarks
+    def __init__(self, module: nn.Module, calls: Calls, remarks: Remarks) -> None:
+        self.module, self.calls, self.remarks = module, calls, remarks
         self.signature = inspect.signature(module.forward)
         self.constants: dict[str, torch.Tensor] = {}
 
-    def flatten(self, call: Call) -> dict[str, Any]:
-        """By name, with the defaults. `*args` are named args0, args1 and so on."""
+    def way_of(self, call: Call, named: set[str]) -> Way:
+        """Only a parameter that some call gives, and so is in `named`, becomes an input."""
         bound = self.signature.bind(*call[0], **call[1])
         bound.apply_defaults()
         arguments = {}
@@ -113,35 +116,32 @@ class ForwardTracer:
             kind = self.signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:
                 arguments.update({f"{name}{index}": item for index, item in enumerate(value)})
-            else:
-                arguments.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
-        return arguments
+            elif kind is inspect.Parameter.VAR_KEYWORD:
+                arguments.update(value)
+            elif name in named:
+                arguments[name] = value
+        return Way(arguments, len(call[0]))
 
-    def call_forward(self, arguments: dict[str, Any]) -> Any:
-        parameters = self.signature.parameters
-        variadic = next((name for name, p in parameters.items() if p.kind is p.VAR_POSITIONAL), None)
-        by_position = [
-            name
-            for name in arguments
-            if (
-                parameters[name].kind < inspect.Parameter.KEYWORD_ONLY
-                if name in parameters
-                else variadic and name.startswith(variadic)
-            )
-        ]
-        keywords = {name: value for name, value in arguments.items() if name not in by_position}
-        return self.module.forward(*(arguments[name] for name in by_position), **keywords)
+    def ways(self) -> list[Way]:
+        """The first call of each kind."""
+        calls = self.calls.of[self.module]
+        named = {name for args, kwargs in calls for name in self.signature.bind(*args, **kwargs).arguments}
+        ways: dict[str, Way] = {}
+        for call in calls:
+            way = self.way_of(call, named)
+            ways.setdefault(str(conditions_of(way.arguments)), way)
+        return list(ways.values())
 
-    def trace(self, arguments: dict[str, Any], training: bool) -> list[str]:
-        tracer = ModuleTracer(self.module)
+    def trace(self, way: Way, training: bool) -> list[str]:
+        tracer = ModuleTracer(self.module, self.calls)
         tracer.constants = self.constants
         with state_kept(self.module):
             self.module.train(training)
-            inputs = {name: copied(value) for name, value in arguments.items() if not is_flag(value)}
-            tracer.run(inputs, lambda proxies: self.call_forward(arguments | proxies))
+            inputs = {name: copied(value) for name, value in way.arguments.items() if not is_flag(value)}
+            tracer.run(inputs, lambda proxies: way.call(self.module, proxies))
         self.remarks.not_kept += tracer.not_kept
         self.remarks.tensor_members |= tensor_members(tracer.graph)
-        return LineWriter(tracer.graph, self.module, list(arguments)).lines
+        return LineWriter(tracer.graph, self.module, list(way.arguments)).lines
 
     def spell_inputs(self, names: list[str]) -> list[str]:
         inputs: list[str] = []
@@ -156,39 +156,42 @@ class ForwardTracer:
             inputs.append(name)
         return inputs
 
-    def guards(self, ways: list[dict[str, Any]]) -> list[str]:
-        """Assertions for the flags that had one value in every call."""
-        lines = []
-        for name, value in ways[0].items():
-            if is_flag(value) and all(is_flag(way[name]) and way[name] == value for way in ways):
-                lines.append(f"assert {conditions_of(ways[0])[name]}, 'it was traced only so'")
-                self.remarks.not_kept.append(
-                    f"{type(self.module).__name__}.forward was traced only with {name}={value!r}"
-                )
-        return lines
+    def note_fixed_arguments(self, names: list[str], flags: dict[str, Any]) -> None:
+        """For the model itself. What its layers get follows from that."""
+        name = f"{type(self.module).__name__}.forward"
+        optional = [key for key, p in self.signature.parameters.items() if p.default is not p.empty]
+        if absent := [key for key in optional if key not in names]:
+            self.remarks.not_kept.append(f"{name} was traced without {', '.join(absent)}")
+        self.remarks.not_kept += [f"{name} was traced only with {key}={value!r}" for key, value in flags.items()]
 
-    def forward(self, calls: list[Call]) -> Forward:
-        ways = list({str(conditions_of(way)): way for way in reversed([*map(self.flatten, calls)])}.values())
-        if any(way.keys() != ways[0].keys() for way in ways):
+    def forward(self) -> Forward:
+        ways = self.ways()
+        first = ways[0].arguments
+        if any(way.arguments.keys() != first.keys() for way in ways):
             raise Untraceable("it is called with differing numbers of arguments")
         bodies = [merge_modes(self.trace(way, True), self.trace(way, False)) for way in ways]
-        lines = self.guards(ways)
-        conditions = [conditions_of(way) for way in ways]
-        varying = [name for name in ways[0] if len({condition[name] for condition in conditions}) > 1]
+        conditions = [conditions_of(way.arguments) for way in ways]
+        varying = [name for name in first if len({condition[name] for condition in conditions}) > 1]
+        flags = {name: value for name, value in first.items() if is_flag(value) and name not in varying}
+        if self.module is self.calls.model:
+            self.note_fixed_arguments(list(first), flags)
+        lines = [f"assert {conditions[0][name]}, 'it was traced only so'" for name in flags]
         if all(body == bodies[0] for body in bodies):
-            return Forward(self.spell_inputs(list(ways[0])), lines + bodies[0], self.constants)
+            return Forward(self.spell_inputs(list(first)), lines + bodies[0], self.constants)
         for condition, body in zip(conditions, bodies, strict=True):
             lines += [f"if {' and '.join(condition[name] for name in varying)}:", *indented(body)]
         lines.append("assert False, 'it was not traced with such arguments'")
-        return Forward(self.spell_inputs(list(ways[0])), lines, self.constants)
+        return Forward(self.spell_inputs(list(first)), lines, self.constants)
 
 
-def trace_forward(module: nn.Module, calls: list[Call], remarks: Remarks) -> Forward:
+def trace_forward(module: nn.Module, calls: Calls, remarks: Remarks) -> Forward:
     name = type(module).__name__
-    if not calls:
+    if not calls.of[module]:
         return Forward(["x"], ["assert False, 'it was never called during the import, so it has no lines'"])
+    if calls.is_inlined(module) and module is not calls.model:
+        return Forward(["x"], ["assert False, 'its lines are in its caller'"])
     try:
-        return ForwardTracer(module, remarks).forward(calls)
+        return ForwardTracer(module, calls, remarks).forward()
     except Exception as error:
         remarks.untraced.append(f"{name}.forward: {describe(error)}")
         return Forward(["x"], ["assert False, 'it could not be traced'"])

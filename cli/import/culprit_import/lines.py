@@ -46,9 +46,15 @@ def operands_of(node: fx.Node) -> list[fx.Node]:
     return found
 
 
-def needs_no_line(node: fx.Node) -> bool:
-    is_unpacked = bool(node.args) and getattr(node.args[0], "target", None) is unpack
-    return is_unpacked or (node.target is getattr and not node.users)
+def is_unpacked(node: fx.Node) -> bool:
+    return bool(node.args) and getattr(node.args[0], "target", None) is unpack
+
+
+def drop_unused_reads(graph: fx.Graph) -> None:
+    for node in list(graph.nodes)[::-1]:
+        is_size = node.op == "call_method" and node.target in ("size", "dim")
+        if (is_size or node.target in (getattr, operator.getitem)) and not node.users and not is_unpacked(node):
+            graph.erase_node(node)
 
 
 def keywords_that_matter(node: fx.Node) -> dict[str, Any]:
@@ -69,6 +75,7 @@ class LineWriter:
 
     def __init__(self, graph: fx.Graph, module: nn.Module, inputs: list[str]) -> None:
         self.module, self.lines = module, list[str]()
+        drop_unused_reads(graph)
         self._nodes = list(graph.nodes)
         self._last_use = {used: index for index, node in enumerate(self._nodes) for used in operands_of(node)}
         self._written = {node.args[0] for node in self._nodes if node.target is setattr}
@@ -200,7 +207,7 @@ class LineWriter:
             self._hold(node, str(node.target))
         elif node.op == "get_attr" and node.target not in self._written:
             self._code[node] = self._expression(node)
-        elif not needs_no_line(node):
+        elif not is_unpacked(node):
             self._take_waiting(node)
             if self._can_wait(node):
                 self._code[node] = self._expression(node)

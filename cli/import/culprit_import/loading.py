@@ -1,5 +1,6 @@
 """Builds the user's model, and reads and writes its weights."""
 
+import ast
 import ctypes
 import importlib
 import importlib.util
@@ -45,7 +46,11 @@ def import_source(source: str) -> ModuleType:
 def build_model(request: Request) -> nn.Module:
     torch.manual_seed(0)
     try:
-        model = eval(request.call, {"torch": torch, "nn": nn, **vars(import_source(request.source))})
+        source = import_source(request.source)
+        # By getattr, since a package such as transformers loads its members only when they are asked for.
+        names = {node.id for node in ast.walk(ast.parse(request.call)) if isinstance(node, ast.Name)}
+        members = {name: getattr(source, name) for name in names if hasattr(source, name)}
+        model = eval(request.call, {"torch": torch, "nn": nn, **members})
         if callable(model) and not isinstance(model, nn.Module):
             model = model()
     except (Exception, SystemExit) as error:
@@ -54,6 +59,14 @@ def build_model(request: Request) -> nn.Module:
         raise Refusal(f"`{request.call}` gives a {type(model).__name__}, not a torch.nn.Module")
     unwrapped: nn.Module = model.module if isinstance(model, nn.DataParallel) else model
     return unwrapped.cpu()
+
+
+def switch_off_caches(model: nn.Module) -> None:
+    """transformers keeps keys and values for generation by default. Training never reads them."""
+    for module in model.modules():
+        config: Any = getattr(module, "config", None)
+        if getattr(config, "use_cache", False):
+            config.use_cache = False
 
 
 def read_safetensors(content: bytes) -> dict[str, torch.Tensor]:

@@ -9,6 +9,7 @@ from typing import Any
 
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8", "bool")
 DTYPE_ALIASES = {"": "float32", "float": "float32", "double": "float64", "half": "float16", "long": "int64"}
+FLAGS = {"True": True, "False": False, "None": None}
 
 
 class Refusal(Exception):
@@ -23,18 +24,20 @@ class Refusal(Exception):
 class InputSpec:
     shape: tuple[int, ...]
     dtype: str
+    keyword: str  # Empty if it is passed by position.
 
 
 @dataclass(frozen=True)
 class Request:
     source: str
     call: str
-    inputs: list[InputSpec]
+    inputs: list[InputSpec]  # Those by position come first.
+    flags: dict[str, bool | None]
     weights: Path | None
 
 
-def parse_input(text: str) -> InputSpec:
-    shape, _, dtype = text.partition(":")
+def parse_tensor(text: str, keyword: str) -> InputSpec:
+    shape, _, dtype = text.rpartition("=")[2].partition(":")
     sizes = re.split(r"\s*[,x]\s*", shape.strip("()[], "))
     if not all(re.fullmatch("[1-9][0-9]*", size) for size in sizes):
         raise Refusal(f"--input {text} is not a shape", "write sizes from 1 up, such as 2,3,224,224")
@@ -42,7 +45,25 @@ def parse_input(text: str) -> InputSpec:
     dtype = DTYPE_ALIASES.get(dtype, dtype)
     if dtype not in DTYPES:
         raise Refusal(f"--input {text} has an unknown dtype", f"choose from {', '.join(DTYPES)}")
-    return InputSpec(tuple(map(int, sizes)), dtype)
+    return InputSpec(tuple(map(int, sizes)), dtype, keyword)
+
+
+def parse_inputs(texts: list[str]) -> tuple[list[InputSpec], dict[str, bool | None]]:
+    tensors, flags, keywords = [], {}, set()
+    for text in texts:
+        keyword, is_named, value = (part.strip() for part in text.rpartition("="))
+        if is_named and not keyword.isidentifier():
+            raise Refusal(f"--input {text} does not start with a name", "write it as in attention_mask=8,128:int64")
+        if is_named and keyword in keywords:
+            raise Refusal(f"--input {keyword} is given twice")
+        keywords.add(keyword)
+        if is_named and value.capitalize() in FLAGS:
+            flags[keyword] = FLAGS[value.capitalize()]
+        else:
+            tensors.append(parse_tensor(text, keyword))
+    if not tensors:
+        raise Refusal("--input is missing", "give the shape of each argument of forward: --input 2,3,224,224")
+    return sorted(tensors, key=lambda spec: bool(spec.keyword)), flags
 
 
 def require_file(name: str) -> Path:
@@ -63,10 +84,9 @@ def parse_request(arguments: dict[str, Any]) -> Request:
         ast.parse(call, mode="eval")
     except SyntaxError as error:
         raise Refusal(f"`{call}` is not a Python expression: {error.msg}") from error
-    if not arguments["inputs"]:
-        raise Refusal("--input is missing", "give the shape of each argument of forward: --input 2,3,224,224")
+    inputs, flags = parse_inputs(arguments["inputs"])
     weights = require_file(arguments["weights"]) if arguments["weights"] else None
-    return Request(source, call, [parse_input(text) for text in arguments["inputs"]], weights)
+    return Request(source, call, inputs, flags, weights)
 
 
 def describe(error: BaseException) -> str:

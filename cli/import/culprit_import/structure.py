@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .forwards import Call, Forward, Remarks, trace_forward
+from .calls import Calls
+from .forwards import Forward, Remarks, trace_forward
 from .layers import constructor_arguments
 from .lines import RESERVED
 from .spelling import is_name, is_plain_container, numbered, spell_path, spell_value
@@ -120,13 +121,13 @@ def shared_and_frozen(root: nn.Module) -> list[str]:
 
 
 class Structure:
-    def __init__(self, model: nn.Module, calls: dict[nn.Module, list[Call]], remarks: Remarks) -> None:
-        self.calls, self.remarks = calls, remarks
+    def __init__(self, calls: Calls, remarks: Remarks) -> None:
+        self.calls, self.remarks, model = calls, remarks, calls.model
         self.types: dict[str, dict[str, Any]] = {}
         self.extra_state: dict[str, torch.Tensor] = {}  # Tensors that the model's state_dict leaves out.
         self._instances: list[Instance] = []
         init = shared_and_frozen(model)
-        root = self._own_type(model, "", init) if init else self._build(model, "")
+        root = self._own_type(model, "", init) if init or calls.is_inlined(model) else self._build(model, "")
         for height in sorted({instance.height for instance in self._instances}):
             groups: dict[str, list[Instance]] = {}
             for one in (instance for instance in self._instances if instance.height == height):
@@ -164,7 +165,7 @@ class Structure:
         return members | {k: self._build(m, f"{prefix}{k}.") for k, m in module._modules.items() if m is not None}
 
     def _own_type(self, module: nn.Module, prefix: str, init: list[str]) -> Build:
-        forward = trace_forward(module, self.calls.get(module, []), self.remarks)
+        forward = trace_forward(module, self.calls, self.remarks)
         first_inner = len(self._instances)
         plain = {name: value for name, value in vars(module).items() if isinstance(value, torch.Tensor)}
         extras = plain | forward.constants

@@ -6,6 +6,7 @@ module really got. The graph then holds an assertion that the value is still tha
 
 import builtins
 import contextlib
+import copy
 import dataclasses
 import inspect
 import linecache
@@ -19,9 +20,10 @@ from unittest import mock
 
 import torch
 import torch.utils.checkpoint
-from torch import fx, nn
+from torch import finfo, fx, nn
 from torch.utils._pytree import tree_leaves
 
+from .calls import Calls, holds_object, items_of, without_default_flags
 from .spelling import Untraceable, spell_function
 
 # These do not dispatch on a proxy, or must be recorded even when they are given none.
@@ -50,26 +52,58 @@ def user_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def scopes_of(modules: list[nn.Module]) -> list[dict[str, Any]]:
+    """The globals that their methods see."""
+    classes = {cls for module in modules for cls in type(module).__mro__ if cls not in nn.Module.__mro__}
+    methods = [inspect.unwrap(m) for cls in classes for m in vars(cls).values() if inspect.isfunction(m)]
+    return list({id(method.__globals__): method.__globals__ for method in methods}.values())
+
+
 class Value(fx.Proxy):
     tracer: "ModuleTracer"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if callable(getattr(torch.Tensor, name, None)) and name not in ("values", "indices"):
+        if name == "device":  # Code hands it to `autocast` and the like, which take no proxy.
+            return torch.device("cpu")
+        is_of_tensor = (
+            hasattr(torch.Tensor, name) and name not in ("values", "indices") and self.node.target is not finfo
+        )
+        if is_of_tensor and callable(getattr(torch.Tensor, name)):
             return lambda *args, **kwargs: self.tracer.record("call_method", name, self, *args, **kwargs)
-        if not hasattr(torch.Tensor, name) or name in ("values", "indices"):
+        if not is_of_tensor:
             value = self.tracer.value_of(self)
             if name in getattr(value, "_fields", ()) and type(value).__name__ != "PackedSequence":
                 return self[value._fields.index(name)]
             if dataclasses.is_dataclass(value):
-                return self[name]
+                return getattr(self._with_traced_fields(value), name)
             if callable(getattr(value, name)):
                 return lambda *args, **kwargs: self.tracer.record("call_method", name, self, *args, **kwargs)
         return self.tracer.call(getattr, self, name)
 
-    def __getitem__(self, index: Any) -> "Value":
-        return self.tracer.call(operator.getitem, self, index)
+    def _with_traced_fields(self, dataclass: Any) -> Any:
+        """A config has a dict in its place, so its methods, and indexing by position, run in Python."""
+        twin = copy.copy(dataclass)
+        for name, field in (items_of(dataclass) or {}).items():
+            if field is not None:
+                write = object.__setattr__ if dataclass.__dataclass_params__.frozen else setattr
+                write(twin, name, self.tracer.call(operator.getitem, self, name))
+        return twin
+
+    def _may_be_container(self) -> bool:
+        node: Any = self.node
+        while node.target in (operator.getitem, unpack):
+            node = node.args[0]
+        return getattr(node, "op", "") in ("placeholder", "call_module")
+
+    def __getitem__(self, index: Any) -> Any:
+        container = self.tracer.value_of(self) if self._may_be_container() else None
+        if dataclasses.is_dataclass(container):
+            return self._with_traced_fields(container)[index]
+        item = self.tracer.call(operator.getitem, self, index)
+        # No proxy can stand for None, since `is None` cannot be traced.
+        return None if items_of(container) and self.tracer.value_of(item) is None else item
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.tracer.call(operator.setitem, self, index, value)
@@ -103,12 +137,13 @@ for _name in AUGMENTED:  # torch.fx would turn `x += y` into `x = x + y`.
 
 
 class ModuleTracer(fx.proxy.GraphAppendingTracer):
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, calls: Calls) -> None:
         super().__init__(fx.Graph())
-        self.module = module
+        self.module, self.calls = module, calls
         self.not_kept: list[str] = []
         self.constants: dict[str, torch.Tensor] = {}
         self._paths = {id(child): path for path, child in module.named_modules()}
+        self._scopes = scopes_of([module, *filter(calls.is_inlined, calls.own.intersection(module.modules()))])
         self._values: dict[fx.Node, Any] = {}
         self._patches = contextlib.ExitStack()
 
@@ -136,8 +171,8 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
             name = next((key for key, known in self.constants.items() if known is a), f"constant{len(self.constants)}")
             self.constants[name] = a
             return self._read(name, a).node
-        if dataclasses.is_dataclass(a):
-            return {field.name: self.create_arg(getattr(a, field.name)) for field in dataclasses.fields(a)}
+        if dataclasses.is_dataclass(type(a)):
+            return self.create_arg(items_of(a))
         return super().create_arg(tuple(a) if isinstance(a, tuple) else a)
 
     def _adopt_variable_names(self) -> None:
@@ -156,13 +191,20 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
         if proxy.node not in self._values:
             self._patches.close()
             try:
-                with torch.no_grad():
-                    for node in self.graph.nodes:
-                        if node not in self._values:
-                            self._values[node] = self._evaluate(node)
+                self._evaluate_up_to(proxy.node)
             finally:
                 self._patch()
         return self._values[proxy.node]
+
+    def _evaluate_up_to(self, last: fx.Node) -> None:
+        # Without hooks: a tensor that one collects would enter the graph as a constant.
+        without_hooks = mock.patch.object(nn.Module, "__call__", lambda module, /, *a, **k: module.forward(*a, **k))
+        with torch.no_grad(), without_hooks:
+            for node in self.graph.nodes:
+                if node not in self._values:
+                    self._values[node] = self._evaluate(node)
+                if node is last:
+                    break
 
     def _evaluate(self, node: fx.Node) -> Any:
         args: Any = fx.node.map_arg(node.args, self._values.__getitem__)
@@ -170,7 +212,11 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
         if callable(node.target):
             return None if node.target is setattr else node.target(*args, **kwargs)
         if node.op == "call_module":
-            return self.module.get_submodule(node.target)(*args, **kwargs)
+            module = self.module.get_submodule(node.target)
+            if module in self.calls.own:
+                # Code that knows that it is traced may call it otherwise, as with a mask in place of None.
+                self.calls.add(module, args, kwargs)
+            return module(*args, **kwargs)
         return getattr(args[0], node.target)(*args[1:], **kwargs)
 
     def note(self, what: str) -> str:
@@ -199,13 +245,28 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
             raise Untraceable(f"it uses a {type(owner).__name__} that is not one of its submodules")
         return ".".join(filter(None, (self._paths[id(owner)], name)))
 
+    def _call_module(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_passing = id(module) not in self._paths and not module.state_dict()  # As in `nn.ReLU()(x)`.
+        if is_passing or self.calls.is_inlined(module):
+            return module.forward(*args, **kwargs)
+        if module in self.calls.own:
+            args, kwargs = without_default_flags(module, (args, kwargs))
+        return self.record("call_module", self._path_of(module), *args, **kwargs)
+
+    def _run_added_hooks(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
+        for key, hook in self.calls.added_hooks(module).items():
+            given = (args, kwargs) if key in module._forward_hooks_with_kwargs else (args,)
+            # A hook tells a tensor from a tuple by its type, which a proxy does not show.
+            is_tuple = isinstance(result, Value) and type(self.value_of(result)) is tuple
+            changed = hook(module, *given, tuple(result) if is_tuple else result)
+            result = result if changed is None else changed
+        return result
+
     def _module_patches(self) -> Iterator[Any]:
         tracer, plain_setattr = self, nn.Module.__setattr__
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if id(module) not in tracer._paths and not module.state_dict():
-                return module.forward(*args, **kwargs)  # As in `nn.ReLU()(x)`.
-            return tracer.record("call_module", tracer._path_of(module), *args, **kwargs)
+            return tracer._run_added_hooks(module, args, kwargs, tracer._call_module(module, args, kwargs))
 
         def read(module: nn.Module, name: str) -> Any:
             try:
@@ -238,7 +299,9 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
             return stand_in
 
         stand_ins = {id(getattr(torch, name)): recorded(getattr(torch, name), True) for name in FACTORIES}
-        stand_ins |= {id(function): recorded(function, False) for function in (*OPAQUE, len, int, float, min, max)}
+        stand_ins |= {
+            id(function): recorded(function, False) for function in (*OPAQUE, finfo, len, int, float, min, max)
+        }
         stand_ins[id(range)] = lambda *bounds: range(*map(self.fix, bounds))
         stand_ins[id(torch.utils.checkpoint.checkpoint)] = lambda function, *args, **_options: function(*args)
 
@@ -252,11 +315,8 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
 
     def _patch(self) -> None:
         stand_ins = self._stand_ins()
-        own_classes = [cls for cls in type(self.module).__mro__ if cls not in nn.Module.__mro__]
-        methods = [inspect.unwrap(m) for cls in own_classes for m in vars(cls).values() if inspect.isfunction(m)]
-        user_scopes = list({id(method.__globals__): method.__globals__ for method in methods}.values())
-        for scope in (*user_scopes, *map(vars, (torch, math, nn.utils.rnn, torch.utils.checkpoint))):
-            visible = vars(builtins) | scope if any(scope is other for other in user_scopes) else scope
+        for scope in (*self._scopes, *map(vars, (torch, math, nn.utils.rnn, torch.utils.checkpoint))):
+            visible = vars(builtins) | scope if any(scope is other for other in self._scopes) else scope
             changes = {name: stand_ins[id(value)] for name, value in visible.items() if id(value) in stand_ins}
             self._patches.enter_context(replaced(scope, changes))
         apply: Any = classmethod(lambda function, *args: self.call(custom_function(function), *args))
@@ -274,9 +334,25 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
         self._patch()
         try:
             with torch.enable_grad():
-                self.record("output", "output", call(proxies))
+                self.record("output", "output", self._without_objects(call(proxies)))
         finally:
             self._patches.close()
+        module_calls = [node for node in self.graph.nodes if node.op == "call_module"]
+        if own := [node for node in module_calls if self.module.get_submodule(node.target) in self.calls.own]:
+            self._evaluate_up_to(own[-1])
+
+    def _without_objects(self, result: Any) -> Any:
+        """Only the model itself can return one: any other module would have been inlined."""
+        if isinstance(result, Value) or not holds_object(result):
+            return result
+        items = items_of(result)
+        if items is None:
+            self.not_kept.append(f"the {type(result).__name__} that the model returns was replaced by None")
+            return None
+        kept = {key: self._without_objects(item) for key, item in items.items()}
+        if isinstance(result, (tuple, list)):
+            return tuple(kept.values()) if isinstance(result, tuple) else list(kept.values())
+        return kept
 
 
 @contextlib.contextmanager
