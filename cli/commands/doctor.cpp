@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/console/console.h"
+#include "cli/console/log.h"
 #include "cli/report/printable.h"
 #include "cli/run/gpu_trust.h"
 #include "kernels/bytes.h"
@@ -10,6 +11,7 @@
 #include "probes/hosts/engine/gpu/probed_backend.h"
 #include "probes/hosts/engine/gpu/self_test.h"
 #include "probes/report/version.h"
+#include "probes/watch/python_check.h"
 
 namespace culprit::cli {
 namespace {
@@ -64,18 +66,41 @@ bool show_check(std::string_view name, const std::optional<std::string>& failure
   return !failure;
 }
 
+/// Also compiles the interpreter's adapter.
+bool show_python(const std::string& python) {
+  heading("Python");
+  row("interpreter", python);
+  const probes::watch::PythonCheck check = probes::watch::check_python(python, log_info);
+  for (const auto& [name, value] : check.facts) row(name, value);
+  if (check.problem.empty()) {
+    heading("It can be watched, and needs no compiler from now on.");
+  } else {
+    heading("It cannot be watched: " + check.problem);
+  }
+  return check.problem.empty();
+}
+
 class Doctor : public Command {
   Usage usage() override {
     return {"doctor",
-            "Show what this machine has, and compare its GPU's kernels with the CPU's",
-            {"culprit doctor", "CUDA_VISIBLE_DEVICES=1 culprit doctor --quick"},
-            {{"--quick", &quick_, "Only the self-test of --device auto, and not every op"},
+            "Test this machine's GPU, or prepare a Python for `culprit watch`",
+            {"culprit doctor", "CUDA_VISIBLE_DEVICES=1 culprit doctor --quick",
+             "culprit doctor --python .venv/bin/python"},
+            {{"--python PATH", &python_,
+              "Compile this interpreter's adapter, and exit with 2 if it cannot be watched"},
+             {"--quick", &quick_, "Only the self-test of --device auto, and not every op"},
              {"--require-gpu", &require_gpu_, "Exit with 2 if there is no usable GPU"}}};
   }
 
   int run() override {
-    if (quick_) alarm(kQuickTestSeconds);
     write(Stream::Out, fmt::format("culprit {}\n", probes::version()));
+    if (python_.empty()) return check_machine();
+    if (!show_python(python_)) return kExitCouldNotDiagnose;
+    return quick_ || require_gpu_ ? check_machine() : kExitClean;
+  }
+
+  int check_machine() const {
+    if (quick_) alarm(kQuickTestSeconds);
     const std::unique_ptr<kernels::Backend> cpu = kernels::make_cpu_backend();
     show_cpu(*cpu);
     try {
@@ -108,6 +133,7 @@ class Doctor : public Command {
     return show_check("range and NaN checks", probes::check_flags(*gpu)) && passed;
   }
 
+  std::string python_;
   bool quick_ = false;
   bool require_gpu_ = false;
 };
