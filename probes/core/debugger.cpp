@@ -1,6 +1,6 @@
 #include "probes/core/debugger.h"
 
-#include "probes/core/rule.h"
+#include "probes/core/learning.h"
 
 namespace culprit::probes {
 
@@ -11,12 +11,30 @@ Debugger::Debugger(Host& host, std::span<const Rule* const> rules, std::int64_t 
       return (type->events & host.missing_events()) != 0;
     };
     if (rule->detectors.empty() || std::ranges::any_of(rule->detectors, lacks_events)) continue;
-    for (const DetectorType* type : rule->detectors) detectors_.push_back(type->start(*this, *rule));
+    rules_.push_back(rule);
     checked_.push_back(rule->name);
   }
+  restart();
 }
 
 Debugger::~Debugger() = default;
+
+void Debugger::restart() {
+  listeners_ = {};
+  detectors_.clear();
+  has_found_error = false;
+  for (const Rule* rule : rules_) {
+    for (const DetectorType* type : rule->detectors) detectors_.push_back(type->start(*this, *rule));
+  }
+  if (learning_sink_) follow_learning(learning_sink_);
+}
+
+void Debugger::follow_learning(LearningSink sink) {
+  learning_sink_ = std::move(sink);
+  auto learning = std::make_unique<Learning>(*this, learning_sink_);
+  subscribe(*this, *learning);
+  detectors_.push_back(std::move(learning));
+}
 
 void Debugger::set_ops(const Detector& detector, Traits ops) {
   std::ranges::find(listeners_[kind_of<OpCall>()], &detector, &Listener::detector)->ops = ops;

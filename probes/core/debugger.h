@@ -19,6 +19,12 @@ class Debugger {
   Debugger& operator=(const Debugger&) = delete;
   ~Debugger();
 
+  /// Starts the rules anew, with all that they had seen and said forgotten. The history stays.
+  void restart();
+  /// From now on, `sink` is given the names of parameters as they are seen to learn. See learning.h.
+  using LearningSink = std::function<void(const std::vector<std::string>& names)>;
+  void follow_learning(LearningSink sink);
+
   template <class Event>
   bool hears() const {
     return !listeners_[kind_of<Event>()].empty();
@@ -49,6 +55,8 @@ class Debugger {
   bool has_found_error = false;
 
  private:
+  std::vector<const Rule*> rules_;
+  LearningSink learning_sink_;
   std::vector<std::unique_ptr<Detector>> detectors_;
   std::vector<std::string_view> checked_;
   std::array<std::vector<Listener>, kEventKinds> listeners_;

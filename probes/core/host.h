@@ -38,6 +38,11 @@ struct ParameterSample {
   std::vector<double> values, gradient;  ///< Empty if there are none to be had.
 };
 
+/// Euclidean norms, summed in double precision so that the least change shows. NaN for what cannot be had.
+struct ParameterNorms {
+  double values = NAN, gradient = NAN;
+};
+
 /// A call of eval(), or of train(False).
 struct EvalCall {
   CallSite site;
@@ -104,6 +109,8 @@ class Host {
   // These go through many tensors, or wait for a device, so ask them at few steps.
   virtual std::vector<Allocation> allocations() = 0;
   virtual std::vector<ParameterSample> sample(std::span<const Handle> parameters) = 0;
+  /// Only a host that follows what is learning is asked.
+  virtual std::vector<ParameterNorms> norms(std::span<const Handle> /*parameters*/) { return {}; }
   /// A digest, which is equal where the next random numbers are.
   virtual std::string random_state(Generator generator) = 0;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "probes/report/finding.h"
 #include "probes/report/version.h"
@@ -43,6 +44,7 @@ struct Report {
   std::vector<Finding> findings;                               ///< Errors first.
   std::map<std::string, std::map<std::string, Curve>> curves;  ///< By phase, then variable.
   std::map<std::string, Curve> gradient_norms;                 ///< By phase, if asked for.
+  std::set<std::string> learning;  ///< The parameters that were seen to learn, if asked for. Not in the JSON.
   std::vector<Undecided> undecided;
   std::optional<Failure> failure;             ///< Set when the status is Error.
   std::vector<Finding> ignored;               ///< Silenced by the user, and so not among the findings.

@@ -182,6 +182,13 @@ void add_environment(Records records, Report& report) {
   }
 }
 
+void add_learning(Records records, Report& report) {
+  for (const Record& record : records) {
+    if (record.kind == "learning")
+      report.learning.merge(record.fields.value("parameters", std::set<std::string>()));
+  }
+}
+
 }  // namespace
 
 Report report_on(Records records, const std::string& launch, const RankLogs& logs, const Stall& stall) {
@@ -194,6 +201,7 @@ Report report_on(Records records, const std::string& launch, const RankLogs& log
   Report report;
   add_environment(own, report);
   add_probes(own, report);
+  add_learning(own, report);
   add_rank_probes(logs, report);
   if (!stall.empty()) report.environment["stall"] = write_evidence(stall);
   for (Merged& merged : merge_findings(records)) report.findings.push_back(std::move(merged.finding));

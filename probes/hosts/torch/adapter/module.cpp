@@ -24,6 +24,7 @@ void before_backward(TorchHost& host, const Tensors& roots) {
   graph.backward = host.here(&backward, Pass::Backward);
   ++graph.backward_count;
   graph.failed_node.reset();
+  host.optimizers.recall();
   host.steps.before_backward();
   if (host.is_rank) {
     host.collectives.set_backward(host.waypoints.visit());
@@ -177,33 +178,13 @@ std::vector<std::tuple<std::string, std::string_view>> set_up_calls(const TorchH
   return calls;
 }
 
-/// What a device has yet to report came before any error of the program's, and may be its cause.
-void catch_up(TorchHost& host) {
-  host.guarded([&] { host.has_lost_device() ? host.readback.drain() : host.readback.wait(); });
-  host.guarded([&] { settle(host); });
-}
-
-void finish(TorchHost& host, bool died) {
-  host.guarded([&] {
-    host.steps.at_exit();
-    host.sinks.at_exit();
-  });
-  host.guarded([&] { host.debugger.emit(End{.died = died, .ran_out_of_data = host.has_run_out_of_data}); });
-  if (host.has_lost_device() && !died && !host.debugger.has_found_error) {
-    host.guarded([&] {
-      host.program.record("write", "unchecked",
-                          py::arg("reason") = "the device failed, and the program went on");
-    });
-  }
-  ++host.pauses;
-}
-
 }  // namespace
 }  // namespace culprit::probes::adapter
 
 PYBIND11_MODULE(culprit_adapter, module) {
   using namespace culprit::probes::adapter;
   HostClass host_class(module, "Host", py::module_local());
+  bind_sessions(host_class);
   bind_set_ups(host_class);
   bind_ranks(host_class);
   host_class
@@ -238,15 +219,13 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_mode", guarded(note_mode))
       .def("release", guarded(release))
       .def("settle", guarded(settle))
-      .def("catch_up", catch_up)
-      .def("finish", finish)
       .def("pause", [](TorchHost& host, int change) { host.pauses += change; })
       .def("before_fork",
            [](TorchHost& host) {
              if (!TorchHost::Lock::is_held()) fork_lock.emplace(host);
            })
       .def("after_fork", [](TorchHost& host, bool in_child) {
-        if (in_child && fork_lock) host.start_afresh();
+        if (in_child && fork_lock) host.after_fork();
         fork_lock.reset();
       });
 }

@@ -376,7 +376,9 @@ void NanMonitor::begin_stretch() {
 
 void NanMonitor::start_afresh() {
   unchecked_batches_.clear();
-  has_alarm_ = false;
+  on_trial_.clear();
+  harmless_.clear();
+  has_alarm_ = has_bad_gradient_ = false;
   exact_stretches_ = kFirstStretches;
   begin_stretch();
 }

@@ -300,9 +300,15 @@ void TorchHost::observe() {
   host = this;
   using Scope = at::RecordScope;
   at::RecordFunctionCallback callback(on_start, on_end);
-  at::addGlobalCallback(callback.scopes({Scope::USER_SCOPE}));
-  at::addGlobalCallback(callback.scopes({Scope::BACKWARD_FUNCTION}).needsInputs(true));
-  at::addGlobalCallback(callback.scopes({Scope::FUNCTION}).needsOutputs(true));
+  callbacks_ = {at::addGlobalCallback(callback.scopes({Scope::USER_SCOPE})),
+                at::addGlobalCallback(callback.scopes({Scope::BACKWARD_FUNCTION}).needsInputs(true)),
+                at::addGlobalCallback(callback.scopes({Scope::FUNCTION}).needsOutputs(true))};
+}
+
+void TorchHost::set_stopped(bool stopped) {
+  if (std::exchange(is_stopped_, stopped) == stopped) return;
+  pauses += stopped ? 1 : -1;
+  std::ranges::for_each(callbacks_, stopped ? at::disableCallback : at::reenableCallback);
 }
 
 bool TorchHost::in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }

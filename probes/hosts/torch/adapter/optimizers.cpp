@@ -51,12 +51,72 @@ std::vector<Handle> Optimizers::handles_of(const std::vector<at::Tensor>& parame
   return handles;
 }
 
-void Optimizers::note_group(const py::handle& optimizer, const py::handle& group) {
-  stepped_.erase(optimizer.ptr());
+void Optimizers::announce(const py::handle& optimizer, const py::handle& group, const CallSite& site,
+                          bool is_first, double rate) {
   std::vector<at::Tensor> parameters;
   add_parameters(group, parameters);
-  host_.debugger.emit(ParametersAssigned{host_.here(nullptr), optimizer.ptr(), handles_of(parameters),
-                                         py::len(optimizer.attr("param_groups")) == 1, rate_of(group)});
+  const std::vector<Handle> handles = handles_of(parameters);
+  std::vector<Handle>& held = known_[optimizer.ptr()].parameters;
+  if (is_first) held.clear();
+  held.insert(held.end(), handles.begin(), handles.end());
+  host_.debugger.emit(ParametersAssigned{site, optimizer.ptr(), handles, is_first, rate});
+}
+
+void Optimizers::note_group(const py::handle& optimizer, const py::handle& group) {
+  recall();
+  const bool is_first = py::len(optimizer.attr("param_groups")) == 1;
+  Known& known = known_[optimizer.ptr()];
+  if (is_first) known = {};
+  known.stepped_in.reset();
+  const auto& [site, rate] = known.groups.emplace_back(host_.here(nullptr), rate_of(group));
+  announce(optimizer, group, site, is_first, rate);
+}
+
+void Optimizers::note_schedule(const ScheduleMade& event) {
+  recall();
+  known_[event.optimizer].schedules.push_back(event);
+  host_.debugger.emit(event);
+}
+
+void Optimizers::start_afresh() {
+  must_recall_ = true;
+  session_began_ = host_.history().now();
+}
+
+void Optimizers::note_gap() {
+  known_.clear();
+  has_loaded_weights = true;
+  host_.program.ask<void>("hooks.find_optimizers");
+}
+
+void Optimizers::recall() {
+  if (!std::exchange(must_recall_, false)) return;
+  if (has_loaded_weights) host_.debugger.emit(WeightsLoaded{{}, [] { return WeightsLoaded::Keys(); }});
+  auto earlier = std::exchange(known_, {});
+  for (const py::handle optimizer : host_.program.ask<py::list>("hooks.live_optimizers")) {
+    Known& known = known_[optimizer.ptr()] = std::move(earlier[optimizer.ptr()]);
+    if (known.groups.empty()) known = {.groups = {{host_.here(nullptr), NAN}}, .stepped_in = -1};
+    std::size_t place = 0;
+    for (const py::handle group : optimizer.attr("param_groups")) {
+      const auto& [site, rate] = known.groups[std::min(place, known.groups.size() - 1)];
+      announce(optimizer, group, site, place++ == 0, known.stepped_in ? NAN : rate);
+    }
+    // One that is under way could not be judged by the rest of its course.
+    for (const ScheduleMade& schedule : known.schedules) host_.debugger.emit(schedule);
+  }
+}
+
+bool Optimizers::has_one_at_rest() const {
+  if (must_recall_) return false;
+  const auto has_new_gradient = [&](Handle parameter) {
+    const std::optional<ParameterState> state = host_.parameters.state_of(parameter);
+    return state && state->gradient >= session_began_;
+  };
+  return std::ranges::any_of(known_, [&](const auto& each) {
+    const Known& known = each.second;
+    return known.stepped_in && *known.stepped_in < host_.session &&
+           std::ranges::any_of(known.parameters, has_new_gradient);
+  });
 }
 
 void Optimizers::record_unobserved(const Step& step, const std::vector<at::Tensor>& parameters) {
@@ -92,8 +152,11 @@ void Optimizers::note_step(const py::handle& optimizer) {
   }
   // An optimizer may wrap another, or call the step of its base class.
   if (step != nullptr && !step->is_outermost()) return;
+  recall();
+  Known& known = known_[optimizer.ptr()];
+  known.schedules.clear();
   // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
-  if (stepped_.insert(optimizer.ptr()).second && !host_.monitor.is_exact()) host_.monitor.settle();
+  if (!std::exchange(known.stepped_in, host_.session) && !host_.monitor.is_exact()) host_.monitor.settle();
   if (!rates.empty()) host_.replicas.note_rate(std::ranges::max(rates));
   static const Op& op = op_named("step");
   host_.debugger.emit(

@@ -5,8 +5,9 @@
 // call.
 #pragma once
 
-#include <set>
+#include <unordered_map>
 
+#include "probes/core/events.h"
 #include "program.h"
 #include "sites.h"
 
@@ -46,6 +47,17 @@ class Optimizers {
   void note_group(const py::handle& optimizer, const py::handle& group);
   /// At the end of the calling thread's step.
   void note_step(const py::handle& optimizer);
+  void note_schedule(const ScheduleMade& event);
+
+  void start_afresh();
+  /// The program has run unwatched, and may have done anything.
+  void note_gap();
+  /// Tells the rules of a new session what earlier ones have set up, once. It needs the GIL.
+  void recall();
+  /// Whether one that has stepped in earlier sessions only has got gradients, which is no forgotten step.
+  bool has_one_at_rest() const;
+
+  bool has_loaded_weights = false;
 
  private:
   /// What the steps of one class of optimizer, called from one line, have been seen to do.
@@ -55,13 +67,24 @@ class Optimizers {
     bool does_more = false;
   };
 
+  struct Known {
+    std::vector<std::pair<CallSite, double>> groups;  ///< Where each was added, and with what rate.
+    std::vector<ScheduleMade> schedules;              ///< Until its first step.
+    std::vector<Handle> parameters;
+    std::optional<int> stepped_in;  ///< The last such session.
+  };
+
+  void announce(const py::handle& optimizer, const py::handle& group, const CallSite& site, bool is_first,
+                double rate);
   Habit& habit_of(const Step& step) { return habits_[{step.name_, line_at(*step.bookkeeping_)}]; }
   void record_unobserved(const Step& step, const std::vector<at::Tensor>& parameters);
   std::vector<Handle> handles_of(const std::vector<at::Tensor>& parameters);
 
   TorchHost& host_;
   std::map<std::pair<std::size_t, Handle>, Habit> habits_;
-  std::set<Handle> stepped_;
+  std::unordered_map<Handle, Known> known_;
+  WriteId session_began_ = 0;
+  bool must_recall_ = false;
 };
 
 }  // namespace culprit::probes::adapter

@@ -23,6 +23,11 @@ class Parameters {
   /// torch.utils.swap_tensors refuses a tensor that has a weak reference.
   void release(const at::Tensor& tensor) { known_.erase(tensor.unsafeGetTensorImpl()); }
 
+  /// Once no rule knows their handles any more.
+  void forget_dead() {
+    erase_where(known_, [](const Known& known) { return known.tensor.expired(); });
+  }
+
   // These need the GIL.
   std::optional<ParameterState> state_of(Handle parameter);
   std::vector<at::Tensor> alive() const;

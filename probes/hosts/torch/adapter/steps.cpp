@@ -45,6 +45,7 @@ void Steps::settle() {
 void Steps::before_backward() {
   end_update_by_hand();
   has_gradients_ = true;
+  ++backward_passes_;
 }
 
 void Steps::end_step() {
@@ -66,6 +67,15 @@ void Steps::after_optimizer_step() {
 void Steps::at_exit() {
   end_update_by_hand();
   write_progress();
+}
+
+void Steps::start_afresh() {
+  ++now_.tick;
+  first_ = now_.step;
+  backward_passes_ = 0;
+  lines_.clear();
+  last_line_ = nullptr;
+  has_gradients_ = has_updated_ = is_round_over_ = has_optimizer_ = false;
 }
 
 }  // namespace culprit::probes::adapter

@@ -14,12 +14,17 @@ class Steps {
   /// A site that holds only the time. Its step counts updates, and its tick the loop's rounds.
   const CallSite& now() const { return now_; }
 
+  /// The step with which this session began. Reports count from there.
+  std::int64_t first() const { return first_; }
+  std::int64_t backward_passes() const { return backward_passes_; }
+
   /// A round begins when, after an update, the program comes back to a line that it ran before that.
   void note_forward(const CallSite& site);
   void note_writes(const Call& call);
   void before_backward();
   void after_optimizer_step();
   void at_exit();
+  void start_afresh();
 
  private:
   /// Tells the rules of an update, if there has been one.
@@ -33,7 +38,8 @@ class Steps {
   ska::flat_hash_set<Handle> lines_;  ///< Of this round.
   Handle last_line_ = nullptr;
   bool has_gradients_ = false, has_updated_ = false, is_round_over_ = false, has_optimizer_ = false;
-  std::int64_t ops_ = 0;  ///< Of forward code.
+  std::int64_t ops_ = 0;                          ///< Of forward code.
+  std::int64_t first_ = 0, backward_passes_ = 0;  ///< Of this session.
 };
 
 }  // namespace culprit::probes::adapter

@@ -34,6 +34,37 @@ void Taints::forget_dead() {
   sweep_at_ = kMaxDead + 2 * taints_.size();
 }
 
+void Taints::start_afresh() {
+  const bool has_missed_ops = std::exchange(has_stopped_, host_.has_lost_device());
+  if (has_stopped_) return;
+  std::optional<Taint> spoiler;
+  erase_where(taints_, [&](const Taint& taint) {
+    if (taint.storage.expired()) return true;
+    if (taint.is_written && taint.origin->birth != 0) spoiler = taint;
+    if (taint.origin->is_deliberate && !taint.is_written) return false;
+    const Storages::Entry* entry = host_.storages.find(taint.storage._unsafe_get_target());
+    if (has_missed_ops && (entry == nullptr || entry->last_write != taint.write)) return true;
+    const bool is_result = taint.site.model != nullptr || taint.site.pass != Pass::Forward ||
+                           taint.needs_gradient || taint.is_loss;
+    return is_result && !taint.is_written;
+  });
+  // The update that spoiled one weight went on to the others unseen.
+  if (has_missed_ops && spoiler) {
+    for (const at::Tensor& weight : host_.parameters.alive()) {
+      if (!is_real(weight) || std::isfinite(spoiler->value = worst_value(weight))) continue;
+      spoiler->storage = weak_storage_of(weight);
+      spoiler->write = host_.last_write(weight);
+      taints_.emplace(storage_of(weight), *spoiler);
+    }
+  }
+  for (auto& [storage, taint] : taints_) {
+    taint.is_swept |= taint.is_written;  // It counts again once it is used.
+    taint.origin->birth = 0;
+    taint.origin->was_inspected = false;
+  }
+  last_number_ = last_sent_ = std::nullopt;
+}
+
 /// Of the tainted inputs, the one most likely to have spoiled a result: a value like the result's before an
 /// unlike one, an accident before a mask, and the older before the newer.
 const Taint* Taints::parent_of(const Call& call, const Sources& sources, const Check& check) const {

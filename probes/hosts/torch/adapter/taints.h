@@ -27,6 +27,8 @@ class Taints {
   /// Has one storage take the taint of another, or its lack of one.
   void transfer(StorageId from, const c10::Storage& to);
   void forget_dead();
+  /// Keeps what may do harm again: masks, data and spoiled state. It goes on if it had stopped.
+  void start_afresh();
 
   void stop() { has_stopped_ = true; }
   bool has_stopped() const { return has_stopped_; }

@@ -61,7 +61,7 @@ TorchHost::Lock::~Lock() {
 
 bool TorchHost::Lock::is_held() { return holds_lock; }
 
-void TorchHost::start_afresh() {
+void TorchHost::after_fork() {
   // Freeing pinned memory calls the device, which ends a forked child. So every tensor that we hold gets a
   // second owner that lasts for good.
   static auto& inherited = *new std::vector<std::any>;
@@ -132,8 +132,11 @@ void TorchHost::take(const Verdict& verdict) {
   const py::gil_scoped_acquire gil;
   const bool is_pending = !pending_error.empty();
   const auto standing = is_pending ? Verdict::Standing::RemoteOrigin : verdict.standing;
-  program.record("write_incident", kKinds[static_cast<int>(standing)],
-                 is_pending ? pending_error : verdict.key, incident, kept,
+  std::string key = is_pending ? pending_error : verdict.key;
+  // It must not replace the verdict of an earlier session.
+  if (session > 0 && !key.empty() && standing != Verdict::Standing::RemoteOrigin)
+    key += c10::str("#", session);
+  program.record("write_incident", kKinds[static_cast<int>(standing)], key, incident, kept,
                  std::tuple(py::bytes(saved.script), py::bytes(saved.fault),
                             py::bytes(c10::DeviceTypeName(saved.device, /*lower_case=*/true))));
 }
@@ -143,7 +146,8 @@ std::optional<CallSite> TorchHost::mode_set_at(Handle module) { return site_for(
 bool TorchHost::is_on_gpu() const { return !std::ranges::all_of(parameters.alive(), &at::Tensor::is_cpu); }
 
 Site TorchHost::describe(const CallSite& call) {
-  Site site{.op = call.op != nullptr ? call.op->name : "", .pass = name_of(call.pass), .step = call.step};
+  Site site{.op = call.op != nullptr ? call.op->name : "", .pass = name_of(call.pass)};
+  if (call.step >= steps.first()) site.step = call.step - steps.first();
   if (const Line* line = call.line == nullptr && compiled_call != nullptr
                              ? static_cast<const Line*>(compiled_call)
                              : line_at(call)) {

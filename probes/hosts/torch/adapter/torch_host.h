@@ -65,6 +65,9 @@ class TorchHost final : public Host {
 
   /// Has PyTorch show every op to this host from now on.
   void observe();
+  /// A host that is stopped looks at nothing, and PyTorch shows it no ops.
+  void set_stopped(bool stopped);
+  bool is_stopped() const { return is_stopped_; }
   /// Whether this thread is inside a backward pass.
   static bool in_backward();
   /// False if a profiler, say, wants to see this thread's ops too.
@@ -85,7 +88,7 @@ class TorchHost final : public Host {
   Site describe_line(Handle line);
 
   /// In a forked child.
-  void start_afresh();
+  void after_fork();
   /// Ends all work on devices, after an assert or another error that they do not recover from.
   void lose_device();
   bool has_lost_device() const { return has_lost_device_; }
@@ -96,7 +99,8 @@ class TorchHost final : public Host {
   std::atomic<bool> has_run_out_of_data = false;  ///< The last DataLoader to be asked for a batch has.
   bool is_rank = false;                           ///< It has joined a process group.
   const bool saves_repros;
-  Repro repro;  ///< To save with the next verdict.
+  int session = 0;  ///< How often it has started afresh.
+  Repro repro;      ///< To save with the next verdict.
   /// While this is set, a verdict stands only if the job fails of the error that it names.
   std::string pending_error;
   /// In a child that runs a compiled region again: the line that had called it.
@@ -147,6 +151,7 @@ class TorchHost final : public Host {
   std::vector<std::string> poisoned() override;
   std::optional<double> loss_scale() override;
   std::vector<ParameterSample> sample(std::span<const Handle> parameters) override;
+  std::vector<ParameterNorms> norms(std::span<const Handle> parameters) override;
   std::string random_state(Generator generator) override;
   std::vector<Allocation> allocations() override;
   std::vector<Container> containers() override;
@@ -163,8 +168,9 @@ class TorchHost final : public Host {
   void report_internal_error(const std::exception& error) noexcept;
 
   std::vector<std::string> library_folders_;
+  std::vector<at::CallbackHandle> callbacks_;
   std::mutex mutex_;
-  bool has_reported_error_ = false, has_lost_device_ = false;
+  bool has_reported_error_ = false, has_lost_device_ = false, is_stopped_ = false;
 };
 
 }  // namespace culprit::probes::adapter

@@ -5,16 +5,21 @@ from __future__ import annotations
 import functools
 import math
 import os
+import weakref
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from . import errors, generators, loaders, modes, passes, ranks, schedules, set_up, weights
+from . import errors, generators, loaders, modes, names, passes, ranks, schedules, set_up, weights
 from .wrapping import Function, around, hide_from_compiler
+
+optimizers: weakref.WeakValueDictionary[int, torch.optim.Optimizer] = weakref.WeakValueDictionary()  # Oldest first.
 
 
 def install(host: Any) -> None:
+    if "CULPRIT_WATCH_LEARNING" in os.environ:
+        host.follow_learning()
     watch_backward(host)
     watch_optimizers(host)
     watch_zero_grad(host)
@@ -51,11 +56,29 @@ def watch_backward(host: Any) -> None:
         return gradients
 
 
+@functools.cache
+def find_optimizers() -> None:
+    """Those that were made before the hooks. It searches the whole heap, so only once."""
+    for optimizer in names.instances(torch.optim.Optimizer):
+        if "param_groups" in vars(optimizer):
+            optimizers[id(optimizer)] = optimizer
+
+
+def live_optimizers() -> list[torch.optim.Optimizer]:
+    return list(optimizers.values())
+
+
+def forget_modules() -> None:
+    """A new session brings modules of its own."""
+    names.known_modules.calls = 0
+
+
 def watch_optimizers(host: Any) -> None:
     @around(torch.optim.Optimizer, "add_param_group")
     def add_group(original: Function, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         host.note_group(optimizer, optimizer.param_groups[-1])
+        optimizers[id(optimizer)] = optimizer
 
     # After the step, since a closure may clear and compute the gradients inside it.
     def after_step(optimizer: Any, *_: Any) -> None:

@@ -1,4 +1,5 @@
 #include <ATen/ops/cat.h>
+#include <ATen/ops/linalg_vector_norm.h>
 
 #include "torch_host.h"
 
@@ -31,6 +32,21 @@ std::vector<ParameterSample> TorchHost::sample(std::span<const Handle> handles) 
   for (std::size_t i = 0; i < parts.size(); next += parts[i++].numel())
     places[i]->assign(next, next + parts[i].numel());
   return samples;
+}
+
+std::vector<ParameterNorms> TorchHost::norms(std::span<const Handle> handles) {
+  const Unobserved unobserved;
+  const auto norm_of = [&](const at::Tensor& tensor) -> double {
+    if (!is_plain(tensor) || !is_real(tensor) || !can_read(tensor)) return NAN;
+    return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kDouble).item<double>();
+  };
+  std::vector<ParameterNorms> norms;
+  for (const Handle handle : handles) {
+    const at::Tensor values = parameters.tensor_of(handle);
+    norms.push_back(values.defined() ? ParameterNorms{norm_of(values), norm_of(values.grad())}
+                                     : ParameterNorms());
+  }
+  return norms;
 }
 
 }  // namespace culprit::probes::adapter

@@ -20,6 +20,7 @@ class Refusals {
   bool explain_death(const std::string& message, const Traceback& traceback);
   /// Whether anything has been written since the last refusal.
   bool has_moved_on() const;
+  void forget() { last_ = {}; }
 
  private:
   void note_raised(const CallSite& site);

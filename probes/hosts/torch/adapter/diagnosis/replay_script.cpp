@@ -59,7 +59,8 @@ std::string fault_at(TorchHost& host, const CallSite& call) {
   const std::size_t indent = std::min(site.source.find_first_not_of(" \t"), site.source.size());
   return mask_secrets(c10::str(site.pass == "backward" ? "the backward of `" : "`", site.op, "`",
                                site.module.empty() ? "" : " in ", site.module, ", at ", site.file, ":",
-                               site.line, ", in step ", call.step, "\n    ", site.source.substr(indent)));
+                               site.line, ", in step ", site.step.value_or(0), "\n    ",
+                               site.source.substr(indent)));
 }
 
 }  // namespace

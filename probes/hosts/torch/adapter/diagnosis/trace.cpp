@@ -44,7 +44,7 @@ NanTrace::Series series_of(TorchHost& host, const Write& last, std::optional<dou
   series.initial =
       entry != nullptr && std::isfinite(entry->initial) ? entry->initial : series.points.front().magnitude;
   const CallSite& first = series.points.front().writer;
-  series.first_step = is_initial(first) ? first.step : first.step + 1;
+  series.first_step = first.step - host.steps.first() + (is_initial(first) ? 0 : 1);
   return series;
 }
 
