@@ -69,6 +69,8 @@ def map_backlog() -> Any:
     return bytearray(1)
 
 
+if os.environ.get("CULPRIT_RERUN_EDITS"):
+    importlib.import_module("culprit_trial").install(os.environ["CULPRIT_RERUN_EDITS"])
 sys.meta_path.insert(0, TorchFinder())
 sys.path_importer_cache[HERE] = HookFolder()
 

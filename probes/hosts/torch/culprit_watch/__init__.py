@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import build, hooks, lifetime, names, places, records
+from . import build, hooks, lifetime, names, places, records, seeds, step_limit
 
 
 def attach(backlog: Any) -> None:
@@ -19,6 +19,7 @@ def attach(backlog: Any) -> None:
     records.log.backlog = backlog
     try:
         lifetime.watch()
+        seeds.record_or_repeat()
         adapter = build.load_adapter()
         host = adapter.Host(
             records,
@@ -29,6 +30,7 @@ def attach(backlog: Any) -> None:
             "CULPRIT_WATCH_REPRO" in os.environ,
         )
         hooks.install(host)
+        step_limit.install(host)
         host.observe()
         records.write(
             "attached",
