@@ -25,7 +25,7 @@ struct Option {
   std::string name;  ///< "--json PATH", "--write", or "CONFIG" for a positional.
   Target target;
   std::string help;
-  std::vector<std::string> choices;  ///< If there are any, the value must be one of them.
+  std::vector<std::string> choices;  ///< The value must be one of them, unless it takes all the words.
   std::int64_t least = 0;            ///< Bounds for a number.
   std::int64_t most = std::numeric_limits<std::int64_t>::max();
   bool optional = false;  ///< Whether a positional may be left out.

@@ -24,9 +24,13 @@ std::string joined(const Words& words, std::string_view separator) {
   return text;
 }
 
+bool is_list(const Option& option) { return std::holds_alternative<Words*>(option.target); }
+
+bool takes_the_rest(const Option& option) { return option.is_positional() && is_list(option); }
+
 void store(const Option& option, const std::string& text, std::string& target) {
   if (text.empty()) throw InputError(option.flag() + " was given an empty value");
-  if (!option.choices.empty() && std::ranges::count(option.choices, text) == 0) {
+  if (!option.choices.empty() && !takes_the_rest(option) && std::ranges::count(option.choices, text) == 0) {
     throw InputError(
         fmt::format("{} is one of {}, not `{}`", option.flag(), joined(option.choices, ", "), text),
         suggest_spelling(text, option.choices));
@@ -52,10 +56,6 @@ void store(const Option& option, const std::string& text, std::optional<Number>&
 }
 
 void store(const Option&, const std::string&, bool& target) { target = true; }
-
-bool is_list(const Option& option) { return std::holds_alternative<Words*>(option.target); }
-
-bool takes_the_rest(const Option& option) { return option.is_positional() && is_list(option); }
 
 void declare(const Option& option, CLI::App& app) {
   const CLI::callback_t keep = [option](const Words& values) {

@@ -20,6 +20,21 @@ std::string RulePage::summary() const {
   return paragraph;
 }
 
+std::vector<std::string_view> RulePage::symptoms() const {
+  constexpr std::string_view kHeading = "## What you see\n\n", kBullet = "- ";
+  const std::size_t start = markdown.find(kHeading);
+  if (start == std::string_view::npos) return {};
+  std::vector<std::string_view> items;
+  for (std::string_view rest = markdown.substr(start + kHeading.size()); rest.starts_with(kBullet);) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    items.push_back(line.substr(kBullet.size()));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  }
+  return items;
+}
+
+std::string_view RulePage::guide() const { return markdown.substr(0, markdown.find("\n## Evidence\n")); }
+
 std::span<const RulePage> rule_pages() { return kPages; }
 
 RulePage page_of(std::string_view rule) {

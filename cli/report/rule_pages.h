@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace culprit::cli {
 
@@ -13,6 +14,10 @@ struct RulePage {
 
   /// The paragraph under the title, on one line.
   std::string summary() const;
+  /// The items under "What you see", of one line each. One in backticks is an error's text.
+  std::vector<std::string_view> symptoms() const;
+  /// The page without its last section, "Evidence", which is generated.
+  std::string_view guide() const;
 };
 
 std::span<const RulePage> rule_pages();

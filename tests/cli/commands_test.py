@@ -1,4 +1,4 @@
-"""fix, summary, init, explain, help and completion."""
+"""fix, summary, init, help and completion."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import BROKEN_STEP, HEALTHY_STEP, ROOT, culprit, write_config
+from conftest import BROKEN_STEP, HEALTHY_STEP, culprit, write_config
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
@@ -54,14 +54,6 @@ def test_init_writes_a_config_that_runs_and_overwrites_nothing():
     Path("model.json").write_text("mine")
     culprit("init", status=2)
     assert Path("model.json").read_text() == "mine"
-
-
-def test_explain_prints_the_docs():
-    listing = culprit("explain").stdout
-    for page in (ROOT / "docs/rules").glob("*.md"):
-        assert culprit("explain", page.stem).stdout == page.read_text()
-        assert page.stem in listing
-    assert "did you mean `non-finite`?" in culprit("explain", "nonfinite", status=2).stderr
 
 
 def test_every_command_has_examples_that_use_its_own_flags():
