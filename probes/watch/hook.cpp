@@ -42,7 +42,10 @@ Environment install_hooks(const fs::path& folder) {
                       {"CULPRIT_CACHE_DIR", cache_folder().value_or(folder)}};
   // An image may come with the adapter compiled, in a home that is now read-only.
   if (const auto preferred = preferred_cache_folder()) changes["CULPRIT_WATCH_PREBUILT"] = *preferred;
-  const fs::path prefix = fs::canonical("/proc/self/exe").parent_path().parent_path();
+  changes["CULPRIT_WATCH_TEST"] = "";  // A test that runs `culprit watch` is no part of that job.
+  const fs::path executable = fs::canonical("/proc/self/exe"),
+                 prefix = executable.parent_path().parent_path();
+  changes["CULPRIT_WATCH_EXECUTABLE"] = executable;
   changes["CULPRIT_WATCH_LIBRARIES"] = prefix / "lib/culprit";
   const fs::path library = prefix / "lib/culprit/libculprit_inject.so";
   // The driver takes one such library. If the user has named one, that is their choice.

@@ -1,6 +1,7 @@
 #include "probes/watch/merge.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 namespace culprit::probes::watch {
@@ -9,9 +10,10 @@ namespace {
 /// An incident and who saw it.
 struct ReportedIncident {
   Incident incident;
-  const Record* record;
+  const Record* record = nullptr;
   bool provisional = false;
   std::set<std::int64_t> ranks;
+  std::vector<std::string> tests;  ///< The failing ones that met it, in that order.
 
   bool has(const char* key, const char* value) const { return evidence(key) == value; }
   Json evidence(const char* key) const {
@@ -28,6 +30,7 @@ ReportedIncident reported_in(const Record& record) {
   ReportedIncident reported{*record.incident, &record, record.kind == "provisional"};
   if (!reported.incident.evidence.is_object()) reported.incident.evidence = Json::object();
   if (const auto rank = record.incident->symptom.rank) reported.ranks.insert(*rank);
+  if (const Json test = record.fields.value("test", Json()); test.is_string()) reported.tests = {test};
   return reported;
 }
 
@@ -57,38 +60,68 @@ bool has_proved_fatal(const Record& lead, Records records) {
   });
 }
 
+/// What a test finds counts only if it fails. An incident lists the blocks of tests that were open around it.
+class TestOutcomes {
+ public:
+  enum class Outcome : std::uint8_t { Failed, Running, Passed };
+
+  explicit TestOutcomes(Records records) {
+    for (const Record& record : records) {
+      if (record.kind != "tested") continue;
+      outcomes_[{record.launch, record.fields.value("block", Json())}] =
+          record.fields.value("passed", Json()) == true ? Outcome::Passed : Outcome::Failed;
+    }
+  }
+
+  /// Outside any test, an incident counts as it does in one that has failed.
+  Outcome around(const Record& record) const {
+    Outcome outcome = Outcome::Failed;
+    for (const Json& block : record.fields.value("blocks", Json())) {
+      const auto known = outcomes_.find({record.launch, block});
+      outcome = std::max(outcome, known != outcomes_.end() ? known->second : Outcome::Running);
+    }
+    return outcome;
+  }
+
+ private:
+  std::map<std::pair<std::string, Json>, Outcome> outcomes_;
+};
+
 /// A process revises an incident by writing it again under the same key.
 std::vector<ReportedIncident> latest_versions(Records records) {
+  const TestOutcomes tests(records);
   std::vector<ReportedIncident> incidents;
+  std::map<std::tuple<std::string, std::int64_t, Json>, std::size_t> index_by_key;
   for (const Record& record : records) {
     if (!record.incident) continue;
+    const TestOutcomes::Outcome outcome = tests.around(record);
+    if (outcome == TestOutcomes::Outcome::Passed) continue;
     if (record.kind == kRemoteOrigin &&
         (record.incident->rule == "non-finite" || !has_proved_fatal(record, records))) {
       continue;
     }
-    const auto earlier = std::ranges::find_if(incidents, [&](const ReportedIncident& other) {
-      return other.is_in(record) && !key_of(record).is_null() && key_of(*other.record) == key_of(record);
-    });
-    if (earlier == incidents.end()) {
-      incidents.push_back(reported_in(record));
-    } else {
-      *earlier = reported_in(record);
-    }
+    std::size_t index = incidents.size();
+    if (const Json key = key_of(record); !key.is_null())
+      index = index_by_key.try_emplace({record.launch, record.pid, key}, index).first->second;
+    if (index == incidents.size()) incidents.emplace_back();
+    incidents[index] = reported_in(record);
+    incidents[index].provisional |= outcome == TestOutcomes::Outcome::Running;
   }
   return incidents;
 }
 
 /// Adds what a DataLoader's worker or a sending rank knew about values that reached a sink elsewhere.
 void add_remote_origin(ReportedIncident& reported, Records records) {
+  if (!reported.came_from_a_rank() && !(reported.is_non_finite() && reported.has("origin", "sample"))) return;
   const auto fits = [&](const Record& record) {
-    if (record.kind != kRemoteOrigin || !record.incident || !reported.is_non_finite()) return false;
+    if (record.kind != kRemoteOrigin || !record.incident) return false;
     const ReportedIncident origin = reported_in(record);
     if (!origin.is_non_finite()) return false;
     const Site& sent = origin.incident.symptom;
     if (reported.came_from_a_rank()) {
       return sent.rank != reported.incident.cause.rank && sent.step == reported.incident.cause.step;
     }
-    return reported.has("origin", "sample") && record.launch == reported.record->launch &&
+    return record.launch == reported.record->launch && origin.tests == reported.tests &&
            !origin.evidence("sample").is_null() && origin.evidence("sample") == reported.evidence("sample");
   };
   const auto origin = std::ranges::find_if(records, fits);
@@ -121,11 +154,12 @@ void fold_spread(std::vector<ReportedIncident>& incidents) {
 void fold_traps(std::vector<ReportedIncident>& incidents) {
   const auto explanation_of = [&](const ReportedIncident& trap) {
     return std::ranges::find_if(incidents, [&](const ReportedIncident& other) {
-      return trap.is_trap() && other.is_assert() && !other.is_trap() && other.is_in(*trap.record);
+      return other.is_assert() && !other.is_trap() && other.is_in(*trap.record);
     });
   };
   std::vector<const Record*> explained;
   for (const ReportedIncident& trap : incidents) {
+    if (!trap.is_trap()) continue;
     const auto explanation = explanation_of(trap);
     if (explanation == incidents.end()) continue;
     // The symptom of a trap that was noticed late is some other call.
@@ -154,20 +188,19 @@ void add_assert_text(std::vector<ReportedIncident>& incidents, Records records) 
 }
 
 void fold_mismatches(std::vector<ReportedIncident>& incidents) {
-  std::vector<const Record*> all;
-  std::ranges::transform(incidents, std::back_inserter(all), &ReportedIncident::record);
+  std::vector<const Record*> unreduced;
+  for (const ReportedIncident& each : incidents) {
+    if (each.incident.rule == "ddp-reduction") unreduced.push_back(each.record);
+  }
   std::erase_if(incidents, [&](const ReportedIncident& each) {
-    return std::ranges::any_of(
-        all, [&](const Record* other) { return other->incident && is_mismatch_after(*other, *each.record); });
+    return std::ranges::any_of(unreduced,
+                               [&](const Record* other) { return is_mismatch_after(*other, *each.record); });
   });
 }
 
 /// A generated kernel has no line of its own, so it gets that of the call that it was compiled for.
 void place_compiled_trap(ReportedIncident& trap, Records records) {
-  const auto is_its_call = [&](const Record& record) {
-    return record.incident && key_of(record) == "compiled" && trap.is_in(record);
-  };
-  const auto call = std::ranges::find_if(records, is_its_call);
+  if (!trap.is_trap()) return;
   Incident& incident = trap.incident;
   const Json suspects = trap.evidence("suspects");
   const auto is_triton = [](const Json& site) {
@@ -176,7 +209,11 @@ void place_compiled_trap(ReportedIncident& trap, Records records) {
   const bool is_generated = incident.cause.kernel.starts_with("triton_") ||
                             std::ranges::any_of(suspects, is_triton) ||
                             trap.evidence("assertion_at").dump().find("inductor") != std::string::npos;
-  if (!trap.is_trap() || !is_generated || call == records.end()) return;
+  if (!is_generated) return;
+  const auto call = std::ranges::find_if(records, [&](const Record& record) {
+    return record.incident && key_of(record) == "compiled" && trap.is_in(record);
+  });
+  if (call == records.end()) return;
   const std::string kernel = incident.cause.kernel;
   incident.cause = call->incident->cause;
   incident.cause.op = "torch.compile";
@@ -184,7 +221,7 @@ void place_compiled_trap(ReportedIncident& trap, Records records) {
   incident.symptom = incident.cause;
 }
 
-/// The same fault on several ranks, or in several workers, is told by whoever met it first.
+/// The same fault on several ranks, or in several workers or tests, is told by whoever met it first.
 void fold_copies(std::vector<ReportedIncident>& incidents) {
   std::vector<ReportedIncident> distinct;
   std::vector<std::pair<std::string, Severity>> identities;
@@ -201,6 +238,10 @@ void fold_copies(std::vector<ReportedIncident>& incidents) {
     } else {
       distinct[index].ranks.merge(reported.ranks);
       distinct[index].provisional &= reported.provisional;
+      std::vector<std::string>& tests = distinct[index].tests;
+      for (std::string& test : reported.tests) {
+        if (std::ranges::count(tests, test) == 0) tests.push_back(std::move(test));
+      }
     }
   }
   incidents = std::move(distinct);
@@ -221,6 +262,8 @@ std::vector<Merged> merge_findings(Records records) {
   std::vector<Merged> merged;
   for (ReportedIncident& reported : incidents) {
     if (reported.ranks.size() > 1) reported.incident.evidence["ranks"] = reported.ranks;
+    if (!reported.tests.empty()) reported.incident.evidence["test"] = reported.tests.front();
+    if (reported.tests.size() > 1) reported.incident.evidence["tests"] = reported.tests;
     merged.push_back({describe(reported.incident), reported.record->time, reported.provisional,
                       reported.is_trap() || reported.came_from_a_rank()});
   }

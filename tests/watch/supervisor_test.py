@@ -74,7 +74,7 @@ def test_a_hangup_under_nohup_interrupts_nothing(stand_in):
 
 @pytest.mark.parametrize("fold", ["always", "never"])
 def test_the_job_outlives_culprit(stand_in, tmp_path, fold):
-    code = "import sys, torch; sys.stderr.write('x' * 300_000); print('culprit_watch' in sys.modules)"
+    code = "import sys, torch; sys.stderr.write('x' * 300_000); print('culprit_watch.records' in sys.modules)"
     script = 'echo ready; read _; "$PYTHON" -c "$0"'
     env = {**stand_in, "TMPDIR": str(tmp_path)}
     running = Running("watch", "--fold-asserts", fold, "--", "sh", "-c", script, code, env=env)

@@ -22,7 +22,7 @@ from types import ModuleType
 
 import torch
 
-from . import records
+from . import records, settings
 
 SOURCES = Path(__file__).parent.parent / "adapter"
 PYTHON_HEADERS = Path(sysconfig.get_path("include"))
@@ -50,8 +50,8 @@ def load_adapter() -> ModuleType:
     ctypes.CDLL(str(rules_library()))  # The adapter asks for it by name.
     name = f"adapter-{fingerprint()}.so"
     tries_again = "CULPRIT_WATCH_RETRY" in os.environ  # As `culprit doctor` does.
-    library = Path(os.environ["CULPRIT_CACHE_DIR"], name)
-    for built in (Path(os.environ.get("CULPRIT_WATCH_PREBUILT", library.parent), name), library):
+    library = Path(settings.variables["CULPRIT_CACHE_DIR"], name)
+    for built in (Path(settings.variables.get("CULPRIT_WATCH_PREBUILT", library.parent), name), library):
         if is_intact(built):
             try:
                 return load(built)
@@ -87,7 +87,7 @@ def how_to_retry() -> str:
 def rules_library() -> Path:
     """The rules come compiled with culprit, once for each of libstdc++'s two kinds of string."""
     abi = "" if torch.compiled_with_cxx11_abi() else "_old_abi"
-    return Path(os.environ["CULPRIT_WATCH_LIBRARIES"], f"libculprit_rules{abi}.so")
+    return Path(settings.variables["CULPRIT_WATCH_LIBRARIES"], f"libculprit_rules{abi}.so")
 
 
 def seal(content: bytes) -> bytes:
@@ -129,7 +129,7 @@ def find_compiler() -> list[str]:
 
 def circumstances(compiler: list[str]) -> str:
     """Changes when the cause of a failed compile may have gone: with the compiler, or with what it can find."""
-    programs = filter(None, map(shutil.which, [*compiler, "as", "ld"]))
+    programs = map(Path, filter(None, map(shutil.which, [*compiler, "as", "ld"])))
     folders = [folder / part for folder in (*PREFIXES, Path("/usr")) for part in ("include", "lib")]
     files = [*programs, *folders, PYTHON_HEADERS, rules_library()]
     changed_at = [(os.path.realpath(file), os.stat(file).st_mtime_ns) for file in files if os.path.exists(file)]
@@ -159,6 +159,8 @@ def refusal(log: Path) -> CompileError:
 
 def compile_adapter(compiler: list[str], library: Path) -> None:
     records.write("building", torch=str(torch.__version__))
+    if not settings.is_supervised:
+        print(f"culprit: compiling the adapter for PyTorch {torch.__version__}, only this once", file=sys.stderr)
     common = [*compiler, *flags(), f"-I{PYTHON_HEADERS}", *(f"-I{folder / 'include'}" for folder in PREFIXES)]
     links = [*(f"-L{folder / 'lib'}" for folder in PREFIXES), "-ltorch_python", "-ltorch_cpu", "-lc10"]
     links.append(str(rules_library()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import hashlib
 import importlib
 import mmap
@@ -17,10 +18,14 @@ from typing import Any
 
 import torch
 
-from . import eager, lifetime, records
+from . import blocks, eager, lifetime, names, observing, records
 from .wrapping import Function, around, around_once_imported
 
 RESERVE_BYTES = 64 << 20
+
+# Address space alone, which is given back so that a program that has none left can still be looked through.
+reserve = mmap.mmap(-1, RESERVE_BYTES, flags=mmap.MAP_PRIVATE, prot=0)
+caught: dict[int, Any] = {}  # By process: the last error that was printed or exited on.
 
 
 def chain_of(error: BaseException | None) -> list[BaseException]:
@@ -60,39 +65,51 @@ def key_of(line: str) -> str:
 
 
 def install(host: Any) -> None:
-    # Address space alone, which is given back so that a program that has none left can still be looked through.
-    reserve = mmap.mmap(-1, RESERVE_BYTES, flags=mmap.MAP_PRIVATE, prot=0)
-
-    def explain(error: BaseException) -> None:
-        """It has ended a thread or a process."""
-        if not isinstance(error, Exception) and not (isinstance(error, SystemExit) and error.code):
-            return
-        reserve.close()
-        host.explain(described(error), "")
-        lines = [line for each in chain_of(error) for line in message_of(each).splitlines()[-32:]]
-        records.write("fatal", errors=[key_of(line) for line in lines])
-        eager.run_again(host, chain_of(error), lambda again: host.explain(described(again), ""))
-
     def finish(error: BaseException | None) -> None:
         reserve.close()
         host.catch_up()
         if error is not None:
-            explain(error)
+            explain(host, error)
         elif caught.get(os.getpid()):
             host.explain_if_last(caught[os.getpid()], "caught")
         host.leave_job(error is not None or lifetime.is_failing())
         host.finish(error is not None)
 
-    atexit.register(lambda: finish(getattr(sys, "last_value", None)))
-    caught = watch_handlers()
-    watch_threads(explain)
-    watch_children(explain, finish)
+    # An error that a test or a cell survived has been judged with its block.
+    atexit.register(
+        lambda: finish(lifetime.fatal_error() if blocks.has_begun_any else getattr(sys, "last_value", None))
+    )
+    watch_handlers()
+    watch_threads(functools.partial(explain, host))
+    watch_children(functools.partial(explain, host), finish)
     watch_tasks(host)
 
 
-def watch_handlers() -> dict[int, Any]:
-    """A framework may print an error and exit. Gives the last such error, by process."""
-    caught: dict[int, Any] = {}
+def explain(host: Any, error: BaseException | None) -> None:
+    """It has ended a thread, a process or a block."""
+    if not blocks.is_failure(error) or observing.holders == 0:
+        return
+    reserve.close()
+    host.explain(described(error), "")
+    lines = [line for each in chain_of(error) for line in message_of(each).splitlines()[-32:]]
+    records.write("fatal", errors=[key_of(line) for line in lines])
+    eager.run_again(host, chain_of(error), lambda again: host.explain(described(again), ""))
+
+
+def end_block(host: Any, error: BaseException | None, wants_verdicts: bool) -> None:
+    names.block_traceback = None if error is None else error.__traceback__
+    try:
+        host.catch_up()
+        explain(host, error)
+        # The rules hold back what they only suspect from a run that has died.
+        host.start_afresh(died=error is not None or not wants_verdicts)
+    finally:
+        names.block_traceback = None
+        caught.clear()
+
+
+def watch_handlers() -> None:
+    """A framework may print an error and exit."""
 
     def keep(error: BaseException | None) -> None:
         errors = described(error)
@@ -108,8 +125,6 @@ def watch_handlers() -> dict[int, Any]:
     def format_error(original: Function, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
         keep(sys.exc_info()[1])
-
-    return caught
 
 
 def watch_threads(explain: Function) -> None:

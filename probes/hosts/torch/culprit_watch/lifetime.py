@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, Callable
 
-from . import records
+from . import blocks, records
 
 # Not sys.argv, which multiprocessing replaces with the parent's.
 COMMAND = os.fsdecode(Path("/proc/self/cmdline").read_bytes())
@@ -57,7 +57,8 @@ def preceded_by(first: Callable[..., None], function: Any) -> Any:
 
 
 def begin() -> None:
-    if os.getpid() not in begun:
+    """It is for a test to judge how the processes end that it starts."""
+    if os.getpid() not in begun and not blocks.tests:
         begun.add(os.getpid())
         records.write("began", program=os.path.basename(sys.argv[0]) if sys.argv else None)
 
@@ -86,10 +87,14 @@ def is_failing() -> bool:
     return bool(code) or failure(None) is not None
 
 
-def failure(exit_code: Any) -> str | None:
+def fatal_error() -> BaseException | None:
     # Test runners and shells set these for exceptions that they caught, whose tracebacks stop short of the top.
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
-    if error is not None and traceback is not None and traceback.tb_frame.f_back is None:
+    return error if traceback is not None and traceback.tb_frame.f_back is None else None
+
+
+def failure(exit_code: Any) -> str | None:
+    if (error := fatal_error()) is not None:
         return f"died of {type(error).__name__}"
     # A script that only asks, say, whether there is a GPU answers with its status.
     return "exited with an error" if exit_code and os.getpid() in trained else None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import itertools
+import re
 import sys
 import threading
 import traceback
@@ -13,22 +13,21 @@ import warnings
 import weakref
 from collections import UserDict
 from collections.abc import Iterator
-from types import FrameType
-from typing import Any, ClassVar, TypeVar
+from types import FrameType, TracebackType
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
-T = TypeVar("T")
+from . import blocks
+from .heap import instances
 
 WRAPPED = {"DistributedDataParallel": "module", "DataParallel": "module", "OptimizedModule": "_orig_mod"}
 MODULE_TABLES = frozenset(vars(nn.Module()))  # The attributes in which every module keeps its members and hooks.
 MAX_LAYERS = 1024  # In one plain list.
+UNNAMED = re.compile(r"self|_+\d*")  # IPython keeps the results of cells as _, __ and _3.
 
-
-def instances(kind: type[T]) -> list[T]:
-    """Searches the whole heap. isinstance() would wake lazy objects by asking for their __class__."""
-    return [item for item in gc.get_objects() if issubclass(type(item), kind)]
+block_traceback: TracebackType | None = None  # Of the error that has left the block which is ending.
 
 
 def live_modules() -> list[nn.Module]:
@@ -46,10 +45,15 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 def frames() -> list[FrameType]:
     """Those of a fatal error, and then those of the main thread, outermost first."""
-    found = [frame for frame, _ in traceback.walk_tb(getattr(sys, "last_traceback", sys.exc_info()[2]))]
-    if innermost := sys._current_frames().get(threading.main_thread().ident or 0):
-        found += reversed([frame for frame, _ in traceback.walk_stack(innermost)])
-    return found
+    fatal = block_traceback if blocks.open_blocks else getattr(sys, "last_traceback", None)
+    stack = []
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None:
+        # A list of our own frames would make a cycle, and so keep the program's variables alive.
+        if frame.f_globals.get("__package__") != __package__:
+            stack.append(frame)
+        frame = frame.f_back
+    return [*(each for each, _ in traceback.walk_tb(fatal or sys.exc_info()[2])), *reversed(stack)]
 
 
 def main_variables() -> dict[str, Any]:
@@ -62,7 +66,7 @@ def variables() -> Iterator[tuple[str, Any]]:
         frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))
     ]
     for scope in (main_variables(), *(frame.f_locals for frame in theirs)):
-        yield from ((name, value) for name, value in list(scope.items()) if name not in ("self", "_"))
+        yield from ((name, value) for name, value in list(scope.items()) if not UNNAMED.fullmatch(str(name)))
 
 
 def variable_names(kind: type) -> dict[int, str]:

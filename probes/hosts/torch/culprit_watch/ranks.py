@@ -14,7 +14,7 @@ from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import dataloader
 
-from . import lifetime, loaders, names
+from . import heap, lifetime, loaders
 from .wrapping import Function, around
 
 
@@ -143,4 +143,4 @@ def owner_of(key: int, name: str) -> int:
 def has_sharded_model() -> bool:
     fsdp = sys.modules.get("torch.distributed.fsdp")
     kinds = [getattr(fsdp, name) for name in ("FSDPModule", "FullyShardedDataParallel") if hasattr(fsdp, name)]
-    return any(map(names.instances, kinds))
+    return any(map(heap.instances, kinds))

@@ -8,15 +8,14 @@ import linecache
 import os
 import re
 import threading
-import time
 from pathlib import Path
 from typing import Any, Callable
 
 import torch
 
-from . import repros
+from . import blocks, repros, settings
 
-FOLDER = os.environ["CULPRIT_WATCH_DIR"]
+FOLDER = settings.variables["CULPRIT_WATCH_DIR"]
 REPRO_FOLDER = os.environ.get("CULPRIT_WATCH_REPRO", "")
 known_rank = int(os.environ["RANK"]) if os.environ.get("RANK", "").isdecimal() else None
 
@@ -72,15 +71,19 @@ saved: dict[str, dict[str, str]] = {}  # The evidence that names a finding's fil
 listeners: dict[str, Callable[..., None]] = {}
 
 
-def write(kind: str, **fields: Any) -> None:
+def write(kind: str, **fields: Any) -> blocks.Record:
     if kind in listeners:
         listeners[kind](**fields)
-    record = {"record": kind, "probe": "torch", "pid": os.getpid(), "rank": rank(), "time": time.time(), **fields}
-    log.flush(json.dumps(without_none(record), ensure_ascii=False).encode(errors="replace") + b"\n")
+    record: blocks.Record = without_none(blocks.make_record(kind, **{"probe": "torch", "rank": rank(), **fields}))
+    line = blocks.line_of(record)
+    log.flush(line)
+    blocks.copy(line)
+    return record
 
 
 def write_progress(steps: int, ops: int) -> None:
-    write("progress", steps=steps, ops=ops)
+    blocks.progress = {"steps": steps, "ops": ops}
+    write("progress", **blocks.progress)
 
 
 def write_incident(kind: str, key: str, text: str, tensors: dict[str, torch.Tensor], script: tuple[bytes, ...]) -> None:
@@ -95,7 +98,7 @@ def write_incident(kind: str, key: str, text: str, tensors: dict[str, torch.Tens
         except (OSError, RuntimeError) as error:
             write("trouble", reason=f"cannot save {name} in {REPRO_FOLDER}: {error}")
     incident["evidence"].update(saved.get(name, {}))
-    write(kind, key=key or None, incident=incident)
+    write(kind, key=key or None, incident=incident, **blocks.test_fields())
 
 
 def save_repro(name: str, tensors: dict[str, torch.Tensor], statements: str, fault: str, device: str) -> dict[str, str]:
@@ -126,6 +129,6 @@ def place(characters: list[int], line: int, begin: int, end: int) -> tuple[bytes
     file = "".join(map(chr, characters))
     source = linecache.getline(file, line).rstrip("\r\n").encode(errors="replace")
     if not source or begin < 0:
-        return os.fsencode(file), source, 0, 0
+        return os.fsencode(blocks.label_of(file)), source, 0, 0
     column, end_column = (len(source[:at].decode(errors="ignore")) + 1 for at in (begin, end if end >= 0 else None))
-    return os.fsencode(file), source, column, end_column
+    return os.fsencode(blocks.label_of(file)), source, column, end_column

@@ -32,4 +32,6 @@ def train():
 def fail():
     site = {"file": "train.py", "line": 1}
     incident = {"rule": "non-finite", "cause": site, "symptom": site, "evidence": {"origin": "op"}}
-    sys.modules["culprit_watch.records"].write("incident", incident=incident)
+    sys.modules["culprit_watch.records"].write(
+        "incident", incident=incident, **sys.modules["culprit_watch.blocks"].test_fields()
+    )

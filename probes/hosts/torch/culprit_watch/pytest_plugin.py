@@ -1,0 +1,120 @@
+"""Makes a block of each test, and adds the findings of one that fails to pytest's report of that failure."""
+
+from __future__ import annotations
+
+import json
+import unittest
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from . import blocks, observing
+
+NAME = "culprit-blocks"
+
+
+def register(manager: pytest.PytestPluginManager) -> None:
+    if not manager.has_plugin(NAME) and not manager.is_blocked("culprit"):
+        manager.register(Plugin(), NAME)
+
+
+def register_in_every_run() -> None:
+    original = pytest.PytestPluginManager.consider_env
+
+    def consider_env(self: pytest.PytestPluginManager) -> None:
+        original(self)
+        register(self)
+
+    pytest.PytestPluginManager.consider_env = consider_env  # type: ignore[method-assign]
+
+
+class Plugin:
+    def __init__(self) -> None:
+        self.block: blocks.Block | None = None
+        self.gaps: set[str] = set()
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        observing.hold()  # Between tests too, since a cause may lie in a module or in a fixture that they share.
+        config.add_cleanup(observing.release)
+        patches = pytest.MonkeyPatch()
+        config.add_cleanup(patches.undo)
+        for expectation in (pytest.raises(Exception), unittest.TestCase().assertRaises(Exception)):
+            self.excuse_errors_in(type(expectation), patches)
+
+    def excuse_errors_in(self, context: Any, patches: pytest.MonkeyPatch) -> None:
+        """An error that a test has asked for is not why it fails later on."""
+        enter, leave = context.__enter__, context.__exit__
+        inner: dict[int, blocks.Block] = {}
+
+        def enter_block(expectation: Any) -> Any:
+            if self.block is not None:
+                inner[id(expectation)] = blocks.Block(self.block.subject, is_test=True)
+            return enter(expectation)
+
+        def leave_block(expectation: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
+            __tracebackhide__ = True
+            was_expected = False
+            try:
+                was_expected = leave(expectation, kind, error, traceback)
+                return was_expected
+            finally:
+                if block := inner.pop(id(expectation), None):
+                    block.end(error, has_passed=bool(was_expected))
+
+        patches.setattr(context, "__enter__", enter_block)
+        patches.setattr(context, "__exit__", leave_block)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self.abandon_block()
+        self.block = blocks.Block(item.nodeid, is_test=True)
+        yield
+
+    # The outermost, which sees what xfail has made of the outcome.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if self.block is None or (report.passed and call.when != "teardown"):
+            return
+        block, self.block = self.block, None
+        block.end(call.excinfo.value if call.excinfo else None, has_passed=not report.failed)
+        if reason := blocks.why_unwatched():
+            report.culprit_gap = f"PyTorch was not watched: {reason}"
+        elif report.failed:
+            add_findings(report, block)
+        if call.when != "teardown":  # More subtests may follow, and the teardown does.
+            self.block = blocks.Block(item.nodeid, is_test=True)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Under xdist this is another process than the test's."""
+        if gap := getattr(report, "culprit_gap", None):
+            self.gaps.add(gap)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for gap in sorted(self.gaps):
+            terminalreporter.write_line(f"culprit: {gap}", red=True)
+
+    def pytest_sessionfinish(self) -> None:
+        self.abandon_block()
+
+    def abandon_block(self) -> None:
+        """Of a test that was interrupted."""
+        if self.block is not None:
+            block, self.block = self.block, None
+            block.end()
+
+
+def add_findings(report: Any, block: blocks.Block) -> None:
+    try:
+        rendering = block.news()
+    except Exception as error:  # The test's mocks are still in place.
+        report.culprit_gap = f"no report could be made for {block.subject}: {error}"
+        return
+    if rendering is None:
+        return
+    report.culprit = json.loads(rendering.json)
+    if hasattr(report.longrepr, "addsection"):
+        report.longrepr.addsection("culprit", rendering.text.rstrip())
+    else:
+        report.sections.append(("culprit", rendering.text.rstrip()))
