@@ -34,8 +34,11 @@ set_source_files_properties(core/debugger.cpp core/history.cpp PROPERTIES COMPIL
 add_subdirectory(hosts/cuda)
 add_subdirectory(hosts/torch)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp hosts/engine/*.cpp hosts/engine/gpu/*.cpp repair/*.cpp report/*.cpp watch/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp hosts/engine/*.cpp hosts/engine/gpu/*.cpp repair/*.cpp repair/script/*.cpp
+  report/*.cpp watch/*.cpp)
 add_library(culprit_probes STATIC ${sources})
+file(GLOB script_editor CONFIGURE_DEPENDS repair/script/culprit_edit/*.py)
+culprit_embed_table(culprit_probes script_editor_sources ${script_editor})
 target_link_libraries(culprit_probes PUBLIC culprit_engine culprit_cupti culprit_rules PRIVATE culprit_torch_sources util)
 target_compile_definitions(culprit_probes PRIVATE CULPRIT_VERSION="${PROJECT_VERSION}")
 add_dependencies(culprit_probes culprit_rules_shared culprit_rules_old_abi_shared)

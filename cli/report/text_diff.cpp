@@ -1,21 +1,16 @@
 #include "cli/report/text_diff.h"
 
-#include <dtl/dtl.hpp>
 #include <fmt/core.h>
+
+#include <filesystem>
+
+#include "cli/report/printable.h"
 
 namespace culprit::cli {
 namespace {
 
 using Lines = std::vector<std::string_view>;
-
-Lines lines_with_ends(std::string_view text) {
-  Lines lines;
-  while (!text.empty()) {
-    lines.push_back(text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1));
-    text.remove_prefix(lines.back().size());
-  }
-  return lines;
-}
+using probes::lines_with_ends;
 
 /// An empty range is named by the line before it.
 std::string hunk_range(int start, int lines) {
@@ -41,22 +36,6 @@ struct Hunk {
 
 }  // namespace
 
-std::vector<probes::TextEdit> edits_between(std::string_view before, std::string_view after) {
-  dtl::Diff<std::string_view> diff(lines_with_ends(before), lines_with_ends(after));
-  diff.compose();
-  std::vector<probes::TextEdit> edits;
-  int line = 1;
-  bool editing = false;
-  for (const auto& [text, change] : diff.getSes().getSequence()) {
-    const bool changed = change.type != dtl::SES_COMMON;
-    if (changed && !editing) edits.push_back({.line = line});
-    if (changed) (change.type == dtl::SES_ADD ? edits.back().added : edits.back().removed) += text;
-    if (change.type != dtl::SES_ADD) ++line;
-    editing = changed;
-  }
-  return edits;
-}
-
 std::string unified_diff(const std::string& file, std::string_view before,
                          std::span<const probes::TextEdit> edits, int context) {
   const Lines lines = lines_with_ends(before);
@@ -74,6 +53,19 @@ std::string unified_diff(const std::string& file, std::string_view before,
     shift += hunk.new_lines - hunk.old_lines;
     diff += fmt::format("@@ -{} +{} @@\n{}", hunk_range(hunk.old_start, hunk.old_lines),
                         hunk_range(hunk.new_start, hunk.new_lines), hunk.body);
+  }
+  return diff;
+}
+
+std::string unified_diff(const probes::Fix& fix, int context) {
+  std::string diff;
+  for (const auto& [path, text] : fix.files) {
+    std::error_code error;
+    const auto relative =
+        std::filesystem::path(path).lexically_relative(std::filesystem::current_path(error));
+    std::string name = printable(relative.empty() || *relative.begin() == ".." ? path : relative.string());
+    if (name.find(' ') != name.npos) name += '\t';  // Or `patch` would end the name at the space.
+    diff += unified_diff(name, text.before, edits_between(text.before, text.after), context);
   }
   return diff;
 }

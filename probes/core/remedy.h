@@ -1,4 +1,4 @@
-// What would cure a fault, as data. A rule chooses remedies, and an editor in probes/repair finds the code
+// What would cure a fault, as data. A rule chooses remedies, and the editors in probes/repair find the code
 // that each change means. A change that it cannot place is dropped, and the remedy's advice stands alone.
 #pragma once
 
@@ -122,6 +122,7 @@ struct RenameKeys {
 /// Has the write at the cause make a new tensor.
 struct WriteOutOfPlace {
   bool of_leaf;
+  At at = At::Cause;  ///< Only a script's hooks make it the symptom.
 };
 struct WriteWithoutGradients {};
 /// Gives the op at the symptom a copy of the tensor that it saves.
@@ -175,16 +176,75 @@ struct CallStep {
   std::string optimizer;
 };
 
-/// A change to the code at the cause that no config has a place for.
-struct InScript {
-  enum class Kind : std::uint8_t {
-    SetSamplerEpoch,   ///< Calls set_epoch() on the loader's sampler before each pass.
-    ListParameters,    ///< Makes a list of the iterator that is clipped.
-    NonReentrant,      ///< Passes use_reentrant=False.
-    RebuildScheduler,  ///< Makes the scheduler of the chain again, for the optimizer at the cause.
-  };
-  Kind kind;
+// No config has a place for the rest.
+
+/// Calls set_epoch() on the sampler before the pass at the cause.
+struct SetSamplerEpoch {};
+/// Gives a DistributedSampler to the loader of that pass.
+struct ShardLoader {};
+/// Adds the epoch to the seed behind the cause.
+struct VarySeed {};
+/// Seeds the generator at the cause anew in each worker of its loader.
+struct SeedWorkers {};
+/// Makes a list of the iterator that is clipped.
+struct ListParameters {};
+/// Clips what the optimizer at the symptom updates.
+struct ClipOptimized {};
+/// Passes use_reentrant=False.
+struct NonReentrant {};
+/// Makes the scheduler of the chain again, for the optimizer at the cause.
+struct RebuildScheduler {};
+/// Moves the scheduler's step() at the symptom to after its optimizer's.
+struct MoveStepToUpdate {};
+/// Multiplies that argument of the scheduler by the number of batches.
+struct CountBatches {
+  std::string argument;
 };
+/// Has the reshape at the cause keep each sample whole while their axis moves.
+struct MoveSamples {
+  std::int64_t old_axis, new_axis;
+};
+/// Loads the state_dict that the checkpoint holds under that key.
+struct UnwrapCheckpoint {
+  std::string key;
+};
+/// Keeps the initialisation at the cause from the weights that the chain loads.
+struct SpareLoadedWeights {};
+/// Clones the alias that the cause writes through, where it is made.
+struct CloneAlias {};
+struct CastOnlyFloats {};
+struct ResizeByNearest {};
+/// Gives a finite value to the infinite constant that the chain leads to.
+struct FillWithFinite {};
+struct DropOnlyInTraining {};
+struct ReplaceInferenceMode {};
+/// Takes a collective or a write out of a branch that only some ranks enter.
+struct RunOnEveryRank {};
+/// Has all ranks take the branch at the cause, or none.
+struct DecideTogether {};
+struct JoinUnevenLoop {};
+/// Calls the DistributedDataParallel in place of its module.
+struct CallWrapper {};
+struct DropNoSync {};
+struct BroadcastWeights {};
+/// Averages over the ranks what a scheduler's step() is given.
+struct AverageMetric {};
+/// Adds 0 times the outputs that only the branch at the cause uses.
+struct KeepInLoss {};
+/// These three are for the models of transformers and peft.
+struct ResizeTokenTable {};
+struct SetLabelCount {
+  std::int64_t needed;
+};
+struct LoadTrainable {};
+
+using InScript =
+    std::variant<SetSamplerEpoch, ShardLoader, VarySeed, SeedWorkers, ListParameters, ClipOptimized,
+                 NonReentrant, RebuildScheduler, MoveStepToUpdate, CountBatches, MoveSamples,
+                 UnwrapCheckpoint, SpareLoadedWeights, CloneAlias, CastOnlyFloats, ResizeByNearest,
+                 FillWithFinite, DropOnlyInTraining, ReplaceInferenceMode, RunOnEveryRank, DecideTogether,
+                 JoinUnevenLoop, CallWrapper, DropNoSync, BroadcastWeights, AverageMetric, KeepInLoss,
+                 ResizeTokenTable, SetLabelCount, LoadTrainable>;
 
 using Any =
     std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,

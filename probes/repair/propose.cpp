@@ -1,9 +1,8 @@
-#include <algorithm>
-
 #include "base/input_error.h"
 #include "engine/config/edit.h"
 #include "engine/run/run.h"
 #include "probes/repair/editor.h"
+#include "probes/repair/fix_list.h"
 #include "probes/repair/repair.h"
 
 namespace culprit::probes {
@@ -21,34 +20,28 @@ bool leaves_a_config(const engine::Config& config, const Json& patch) {
 
 void propose_for(engine::Run& run, const repair::Source& source, Finding& finding) {
   repair::Editor editor(finding, source, run);
-  std::vector<Fix> patches, advice;
-  for (const Remedy& remedy : finding.remedies) {
-    for (const change::Any& change : remedy.changes) {
+  finding.fixes = list_fixes(finding.remedies, [&](std::size_t remedy) {
+    for (const change::Any& change : finding.remedies[remedy].changes) {
       std::visit([&](const auto& each) { repair::apply(editor, each); }, change);
     }
-    const std::size_t before = patches.size();
+    std::vector<Fix> patches;
     for (const auto& [description, edit] : editor.take_proposals()) {
       Json patch = edit.patch();
-      const bool is_new = std::ranges::count(patches, patch, &Fix::patch) == 0;
-      if (!patch.empty() && is_new && leaves_a_config(run.config(), patch))
+      if (!patch.empty() && leaves_a_config(run.config(), patch))
         patches.push_back({description, std::move(patch)});
     }
-    if (patches.size() == before && !remedy.advice.empty()) advice.push_back({remedy.advice});
-  }
-  finding.fixes = std::move(patches);
-  finding.fixes.insert(finding.fixes.end(), advice.begin(), advice.end());
+    return patches;
+  });
 }
 
 }  // namespace
 
 void propose_fixes(engine::Run& run, const DiagnosisOptions& options, std::span<Finding> findings) {
-  // A patch costs a pass over the config, so of very many findings only the first new ones get theirs.
-  constexpr std::size_t kMostPatched = 20;
   const repair::Source source(run.config());
   std::size_t patched = 0;
   for (Finding& finding : findings) {
-    if (findings.size() > kMostPatched && options.is_known && options.is_known(finding)) continue;
-    if (++patched > kMostPatched) return;
+    if (findings.size() > kMostEdited && options.is_known && options.is_known(finding)) continue;
+    if (++patched > kMostEdited) return;
     propose_for(run, source, finding);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string_view>
 
@@ -14,13 +15,22 @@ namespace culprit::probes {
 struct TextEdit {
   int line = 0;  ///< The first line removed, or the one that the added lines go before. From 1.
   std::string removed, added;
+  std::string file;  ///< Empty for a config.
+};
+
+/// The exact bytes of a script's file: on the disk, and with a fix in force.
+struct Rewritten {
+  std::string before, after;
+
+  bool operator==(const Rewritten&) const = default;
 };
 
 struct Fix {
   std::string description;
-  Json patch;                   ///< JSON Patch for the config; null where there is only advice.
+  Json patch;                   ///< JSON Patch for the config; null for a script, and for mere advice.
   bool verified = false;        ///< True only after a rerun showed the fault gone and no new one.
-  std::vector<TextEdit> edits;  ///< What the patch does to the config's text, for reports to show.
+  std::vector<TextEdit> edits;  ///< What it does to the text, by file and line, for reports to show.
+  std::map<std::string, Rewritten> files;  ///< Of a script, by absolute path. Not part of a report.
 };
 
 /// An incident put into words.

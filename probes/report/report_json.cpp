@@ -29,6 +29,7 @@ Json fix_to_json(const Fix& fix) {
   json["verified"] = fix.verified;
   for (const TextEdit& edit : fix.edits) {
     json["edits"].push_back({{"line", edit.line}, {"removed", edit.removed}, {"added", edit.added}});
+    if (!edit.file.empty()) json["edits"].back()["file"] = edit.file;
   }
   return json;
 }
@@ -36,7 +37,7 @@ Json fix_to_json(const Fix& fix) {
 Fix fix_from_json(const Json& json) {
   Fix fix{json.at("description"), member(json, "patch"), json.value("verified", false)};
   for (const Json& edit : member(json, "edits")) {
-    fix.edits.push_back({edit.at("line"), edit.at("removed"), edit.at("added")});
+    fix.edits.push_back({edit.at("line"), edit.at("removed"), edit.at("added"), edit.value("file", "")});
   }
   return fix;
 }

@@ -240,18 +240,21 @@ void explain_parting(const Evidence& evidence, Wording& wording) {
          rank + " goes round this loop less often"});
     wording.advise(
         "give every rank the same number of batches, as a DistributedSampler does, or run the loop under the "
-        "model's join()");
+        "model's join()",
+        {change::JoinUnevenLoop{}});
     return;
   }
   if (evidence.parting == Parting::Kind::Untaken) {
     wording.cause_label = "the ranks part here: " + rank + " never goes this way";
     wording.advise(
-        "call the collective on every rank, before this branch, and keep only the use of its result inside");
+        "call the collective on every rank, before this branch, and keep only the use of its result inside",
+        {change::RunOnEveryRank{}, change::DecideTogether{}});
     wording.advise("to run a DistributedDataParallel on one rank alone, call its .module under no_grad()");
     return;
   }
   wording.cause_label = "the ranks part here: " + rank + " decides otherwise than the rest";
-  wording.advise("decide for all ranks at once: all_reduce the condition, and branch on the result");
+  wording.advise("decide for all ranks at once: all_reduce the condition, and branch on the result",
+                 {change::RunOnEveryRank{}, change::DecideTogether{}});
 }
 
 Wording explain(const Fault<Evidence>& fault) {

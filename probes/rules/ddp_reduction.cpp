@@ -57,8 +57,7 @@ Wording explain_twice(const Evidence& evidence) {
                   .symptom_label = "it is marked ready twice"};
   if (evidence.located) {
     wording.cause_label = "a reentrant checkpoint runs a backward of its own for each use";
-    wording.advise("pass use_reentrant=False to the checkpoint",
-                   {change::InScript{change::InScript::Kind::NonReentrant}});
+    wording.advise("pass use_reentrant=False to the checkpoint", {change::NonReentrant{}});
     wording.advise("if every step has the same graph, pass static_graph=True to the wrapper");
   } else {
     wording.cause_label = "this expects one gradient for each parameter";
@@ -83,14 +82,18 @@ Wording explain(const Fault<Evidence>& fault) {
       "PyTorch says \"Expected to have finished reduction\" in the next step, and other ranks wait "
       "meanwhile");
   if (evidence.used) {
-    wording.advise("keep every output of the model in the loss, if need be as `0 * output.sum()`");
+    wording.advise("keep every output of the model in the loss, if need be as `0 * output.sum()`",
+                   {change::KeepInLoss{}});
   } else if (!evidence.located) {
     wording.advise(
         "if the layer is meant to learn, use it in forward(); if not, remove or freeze it before wrapping");
   }
-  if (!evidence.finds_unused)
-    wording.advise(
-        "pass find_unused_parameters=True to the wrapper, which costs a walk of the graph in each step");
+  if (!evidence.finds_unused) {
+    const std::string advice =
+        "pass find_unused_parameters=True to the wrapper, which costs a walk of the graph in each step";
+    wording.advise(advice, {change::SetArgumentOfAll{
+                               advice, {"DistributedDataParallel"}, {"find_unused_parameters"}, "True"}});
+  }
   if (evidence.finds_unused && !evidence.used)
     wording.advise("static_graph=True needs the same parameters in every step");
   return wording;

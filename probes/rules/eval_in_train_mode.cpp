@@ -192,7 +192,7 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.advise("call eval() on the model before evaluating, and train() before training again",
                    {change::CallEval{}});
   } else if (op_at(cause).has(kLayer) && op_at(cause).has(kDropsOut)) {
-    wording.advise("pass dropout_p=0 unless self.training");
+    wording.advise("pass dropout_p=0 unless self.training", {change::DropOnlyInTraining{}});
   } else {
     const std::string advice = "pass training=self.training, or use a layer that is made in __init__";
     wording.advise(advice, {change::SetArgument{"pass training=self.training", change::At::Cause, "training",

@@ -210,11 +210,10 @@ Wording explain(const Fault<Evidence>& fault) {
   } else if (evidence.reason == Reason::SpentIterator) {
     wording.message = "the clipping is given an iterator that is used up, and so clips nothing";
     wording.note("parameters() returns a generator, which an optimizer or an earlier call leaves empty");
-    wording.advise("call parameters() anew each time, or keep a list of them",
-                   {change::InScript{change::InScript::Kind::ListParameters}});
+    wording.advise("call parameters() anew each time, or keep a list of them", {change::ListParameters{}});
   } else if (evidence.reason == Reason::OtherParameters) {
     wording.message = "the clipping is given parameters that have no gradients";
-    wording.advise("clip the parameters that " + optimizer + " updates");
+    wording.advise("clip the parameters that " + optimizer + " updates", {change::ClipOptimized{}});
   } else {
     if (evidence.reason == Reason::AfterStep)
       wording.message = "gradients are clipped after the step has used them";

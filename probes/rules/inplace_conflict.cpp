@@ -148,7 +148,8 @@ Wording explain_hook(const Fault<Evidence>& fault) {
       "a full backward hook turns its module's inputs and outputs into views that may not be written");
   wording.advise(op_at(fault.symptom).has(kHasInplaceFlag)
                      ? "use the form that makes a new tensor (inplace=False)"
-                     : "make a new tensor in place of this write, as `x = x + y` does for `x += y`");
+                     : "make a new tensor in place of this write, as `x = x + y` does for `x += y`",
+                 {change::WriteOutOfPlace{.of_leaf = false, .at = change::At::Symptom}});
   wording.advise("or hook the tensor and not the module: call output.register_hook() in a forward hook");
   return wording;
 }

@@ -220,7 +220,8 @@ Wording explain_objection(const Fault<Evidence>& fault) {
       wording.cause_label = "made here under inference_mode, and kept";
     }
     wording.advise(
-        "make what is kept under torch.no_grad() in place of inference_mode, or clone() it outside");
+        "make what is kept under torch.no_grad() in place of inference_mode, or clone() it outside",
+        {change::ReplaceInferenceMode{}});
     return wording;
   }
   const char* view =
@@ -228,7 +229,8 @@ Wording explain_objection(const Fault<Evidence>& fault) {
       : evidence.objection == Objection::FunctionView ? "a view that a custom Function returned"
                                                       : "a view that was taken with gradients off";
   wording.message = fmt::format("{} writes in place to {}", actor(symptom), view);
-  wording.advise("make a new tensor, or write to a clone() of the view");
+  wording.advise("make a new tensor, or write to a clone() of the view",
+                 {change::WriteOutOfPlace{.of_leaf = false}});
   return wording;
 }
 

@@ -103,8 +103,7 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = "a reentrant checkpoint recorded no graph for " + first_of({cause.module, "its block"});
     wording.cause_label = "no graph is recorded here";
     wording.note("it records one only if an input needs a gradient, and behind frozen layers none does");
-    wording.advise("call checkpoint() with use_reentrant=False",
-                   {change::InScript{change::InScript::Kind::NonReentrant}});
+    wording.advise("call checkpoint() with use_reentrant=False", {change::NonReentrant{}});
   } else if (cut == Cut::Frozen) {
     wording.message = "every parameter behind the loss is frozen";
     wording.cause_label = "nothing here requires a gradient";

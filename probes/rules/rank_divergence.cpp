@@ -257,11 +257,13 @@ void explain_reason(const Fault<Evidence>& fault, Wording& wording) {
     case Reason::Bypassed:
       wording.cause_label =
           "this runs the model without its DistributedDataParallel, so no gradient is averaged";
-      wording.advise("call the wrapper itself, and have its forward() do what this method does");
+      wording.advise("call the wrapper itself, and have its forward() do what this method does",
+                     {change::CallWrapper{}});
       return;
     case Reason::NoSync:
       wording.cause_label = "the weights are updated from gradients that this keeps from being averaged";
-      wording.advise("run the forward and the backward of a step's last batch outside no_sync()");
+      wording.advise("run the forward and the backward of a step's last batch outside no_sync()",
+                     {change::DropNoSync{}});
       wording.advise("for local SGD, average the parameters every few steps");
       return;
     case Reason::Spent:
@@ -271,8 +273,7 @@ void explain_reason(const Fault<Evidence>& fault, Wording& wording) {
       return;
     case Reason::Checkpoint:
       wording.cause_label = "this reentrant checkpoint adds to gradients that have been averaged already";
-      wording.advise("pass use_reentrant=False to the checkpoint",
-                     {change::InScript{change::InScript::Kind::NonReentrant}});
+      wording.advise("pass use_reentrant=False to the checkpoint", {change::NonReentrant{}});
       return;
     case Reason::NotWrapped:
       wording.cause_label =
@@ -281,25 +282,30 @@ void explain_reason(const Fault<Evidence>& fault, Wording& wording) {
       return;
     case Reason::WriteOnOneRank:
       wording.cause_label = "this writes weights or gradients on " + rank + ", and not on all";
-      wording.advise("run it on every rank, or broadcast the parameters after it");
+      wording.advise("run it on every rank, or broadcast the parameters after it",
+                     {change::RunOnEveryRank{}, change::BroadcastWeights{}});
       return;
     case Reason::UpdateSkipped:
       wording.cause_label = rank + " leaves out a write here that another makes";
-      wording.advise("decide for all ranks at once: all_reduce the condition, and branch on the result");
+      wording.advise("decide for all ranks at once: all_reduce the condition, and branch on the result",
+                     {change::RunOnEveryRank{}, change::DecideTogether{}});
       return;
     case Reason::Noise:
       wording.cause_label = "each rank writes random numbers of its own here";
-      wording.advise("draw them from a generator that has one seed on all ranks, or broadcast the result");
+      wording.advise("draw them from a generator that has one seed on all ranks, or broadcast the result",
+                     {change::BroadcastWeights{}});
       return;
     case Reason::Rate:
       wording.cause_label = "the ranks get different learning rates";
       wording.note(phrase("the rates are {}", listing(fault.evidence.rates)));
-      wording.advise("step the schedule on every rank, and all_reduce any metric that it is given");
+      wording.advise("step the schedule on every rank, and all_reduce any metric that it is given",
+                     {change::RunOnEveryRank{}, change::AverageMetric{}});
       return;
     case Reason::Start:
       wording.cause_label = "each rank starts from weights of its own";
       wording.advise(
-          "broadcast the parameters from one rank before training, or seed all ranks alike for this");
+          "broadcast the parameters from one rank before training, or seed all ranks alike for this",
+          {change::BroadcastWeights{}});
       return;
     case Reason::Unknown:
       wording.note(

@@ -236,7 +236,8 @@ Wording explain(const Fault<Evidence>& fault) {
          "weights that were loaded are initialised again"});
     wording.cause_label = "this overwrites loaded weights";
     wording.note(phrase("the checkpoint's values are gone from {}", listing(evidence.parameters)));
-    wording.advise("initialise only the new layers, or load the checkpoint afterwards");
+    wording.advise("initialise only the new layers, or load the checkpoint afterwards",
+                   {change::SpareLoadedWeights{}});
     return wording;
   }
   const std::int64_t loaded = evidence.loaded.value_or(0);
@@ -257,6 +258,10 @@ Wording explain(const Fault<Evidence>& fault) {
           ? "check the missing_keys that load_state_dict returns, or leave strict on"
           : "check that this is the model's own state_dict, and not a dict that holds it, and look at "
             "the missing_keys that load_state_dict returns");
+  for (const char* key : {"state_dict", "model_state_dict", "model_state", "model", "net", "weights"}) {
+    if (std::ranges::count(evidence.unexpected, key) > 0)
+      wording.remedies.back().changes.emplace_back(change::UnwrapCheckpoint{key});
+  }
   return wording;
 }
 

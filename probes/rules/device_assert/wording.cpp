@@ -59,6 +59,16 @@ void advise_enlarging(const Fault<Evidence>& fault, const std::string& condition
                                   : "enlarge " + first_of({fault.symptom.module, "the table"})));
 }
 
+void advise_ignoring(const std::string& value, Wording& wording) {
+  const std::string advice =
+      fmt::format("if {0} means \"no label\", pass ignore_index={0} to the loss", value);
+  wording.advise(advice,
+                 {change::SetArgumentOfAll{advice + ", which then leaves those targets out",
+                                           {"cross_entropy", "nll_loss", "CrossEntropyLoss", "NLLLoss"},
+                                           {"ignore_index"},
+                                           value}});
+}
+
 void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
   const std::string value = text_of(evidence.value);
@@ -71,13 +81,7 @@ void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
                                           evidence.column, "- 1"}});
     advise_enlarging(fault, "or, if 0 is a class that the data lacks, ", wording);
   } else if (marks_void(evidence)) {
-    const std::string advice =
-        fmt::format("if {0} means \"no label\", pass ignore_index={0} to the loss", value);
-    wording.advise(advice,
-                   {change::SetArgumentOfAll{advice + ", which then leaves those targets out",
-                                             {"cross_entropy", "nll_loss", "CrossEntropyLoss", "NLLLoss"},
-                                             {"ignore_index"},
-                                             value}});
+    advise_ignoring(value, wording);
     wording.advise("otherwise " + correct);
   } else if (evidence.checks == Checks::Index && evidence.value == 255 && is_far_out(evidence)) {
     wording.advise("if 255 means \"no label\", give those places a valid index, and mask them in the result");
@@ -105,14 +109,15 @@ void advise_on_constant(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
   const std::string value = first_of({text_of(evidence.value), "the value"});
   if (evidence.checks == Checks::Class) {
-    wording.advise(fmt::format("if {0} means \"no label\", pass ignore_index={0} to the loss", value));
+    advise_ignoring(value, wording);
   } else if (!is_negative(evidence)) {
     advise_enlarging(fault, fmt::format("if {} is the padding's own token, ", value), wording);
     wording.advise("otherwise pad with an index within " + first_of({valid_range(evidence), "range"}));
   } else if (op_at(fault.symptom).has(kLooksUp)) {
     wording.advise(value +
-                   " belongs only in the labels: if they are the same tensor as the inputs, make them a "
-                   "clone() first, and pad the inputs with a real token");
+                       " belongs only in the labels: if they are the same tensor as the inputs, make them a "
+                       "clone() first, and pad the inputs with a real token",
+                   {change::CloneAlias{}});
   } else {
     wording.advise(
         fmt::format("{} cannot skip {}: give those places a valid index, and mask them in the result",
@@ -167,12 +172,14 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
     advise_on_constant(fault, wording);
   } else if (op.has(kBlends)) {
     wording.note("it mixes neighbouring labels, and so makes values that lie between them");
-    wording.advise("resize labels with mode=\"nearest\" (InterpolationMode.NEAREST in torchvision)");
+    wording.advise("resize labels with mode=\"nearest\" (InterpolationMode.NEAREST in torchvision)",
+                   {change::ResizeByNearest{}});
   } else if (op.has(kCasts)) {
     wording.note(
         "the cast changed the value" + phrase(", from {}", operands_text(evidence)) +
         ": bfloat16 holds whole numbers exactly only up to 256, float16 up to 2048 and int8 up to 127");
-    wording.advise("keep indices and labels in int64: cast only the tensors that are floating-point");
+    wording.advise("keep indices and labels in int64: cast only the tensors that are floating-point",
+                   {change::CastOnlyFloats{}});
   } else if (op.has(kCopies | kFills)) {
     advise_on_constant(fault, wording);
   } else {

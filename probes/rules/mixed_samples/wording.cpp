@@ -14,6 +14,29 @@ std::optional<Shape> permutation(const Shape& from, const Shape& to) {
   return order;
 }
 
+/// For a reshape that takes the samples to the front, or from there.
+std::vector<change::Any> move_samples(const Evidence& evidence) {
+  const auto axis_in = [&](const std::optional<Shape>& shape) -> std::int64_t {
+    if (!shape || std::ranges::count(*shape, evidence.batch_size) != 1) return -1;
+    return std::ranges::find(*shape, evidence.batch_size) - shape->begin();
+  };
+  const std::int64_t from = axis_in(evidence.shape), to = axis_in(evidence.new_shape);
+  if (from == to || std::min(from, to) != 0) return {};
+  return {change::MoveSamples{from, to}};
+}
+
+/// The axis that a softmax over the samples was meant for: the only other long one, or the keys of an
+/// attention.
+std::optional<std::int64_t> softmax_axis(const Evidence& evidence) {
+  if (!evidence.shape || evidence.shape->size() < 2 || evidence.axis != 0) return std::nullopt;
+  const std::span rest = std::span(*evidence.shape).subspan(1);
+  const auto is_long = [](std::int64_t size) { return size > 1; };
+  if (rest.size() == 1) return 1;
+  if (std::ranges::count_if(rest, is_long) == 1)
+    return std::ranges::find_if(rest, is_long) - rest.begin() + 1;
+  return rest.back() == rest[rest.size() - 2] ? std::optional<std::int64_t>(-1) : std::nullopt;
+}
+
 void explain_reshape(const Fault<Evidence>& fault, Wording& wording) {
   const auto& [cause, symptom, evidence] = fault;
   const std::string reshape =
@@ -24,7 +47,8 @@ void explain_reshape(const Fault<Evidence>& fault, Wording& wording) {
     wording.cause_label = "this merges the samples with another axis";
     wording.symptom_label = "each row meets the target of another";
     wording.advise(
-        "give predictions and targets the same order of axes, with transpose(), before flattening them");
+        "give predictions and targets the same order of axes, with transpose(), before flattening them",
+        {change::MoveSamples{1, 0}});
     return;
   }
   wording.message = reshape + " deals the elements of the samples out among each other";
@@ -34,7 +58,8 @@ void explain_reshape(const Fault<Evidence>& fault, Wording& wording) {
       evidence.shape && evidence.new_shape ? permutation(*evidence.shape, *evidence.new_shape) : std::nullopt;
   if (!order)
     return wording.advise(
-        "move the samples' axis to its place with permute() or transpose(), and reshape afterwards");
+        "move the samples' axis to its place with permute() or transpose(), and reshape afterwards",
+        move_samples(evidence));
   const std::string axes = text_of(*order);
   wording.advise(fmt::format("use permute({}) in its place", axes.substr(1, axes.size() - 2)),
                  {change::PermuteInstead{*order}});
@@ -55,11 +80,11 @@ Wording explain(const Fault<Evidence>& fault) {
                 "the samples are where this expects the steps"});
   if (evidence.mixer == Mixer::Softmax) {
     wording.message = actor(symptom, "a softmax") + " normalises over " + samples;
-    const bool is_matrix = evidence.shape && evidence.shape->size() == 2 && evidence.axis == 0;
+
     wording.advise("set dim to the axis of the classes or of the steps");
-    if (is_matrix)
+    if (const std::string axis = text_of(softmax_axis(evidence)); !axis.empty())
       wording.remedies.back().changes = {
-          change::SetArgument{"set dim=1 on {}", change::At::Cause, "dim", "1", 1}};
+          change::SetArgument{"set dim=" + axis + " on {}", change::At::Cause, "dim", axis, 1}};
     return wording;
   }
   const std::string layer = first_of({evidence.batch_first ? symptom.module : "", actor(symptom, "a layer")});

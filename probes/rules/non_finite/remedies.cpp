@@ -14,6 +14,11 @@ std::size_t half_operands(const Evidence& evidence) {
 bool in_half(const Evidence& evidence) { return evidence.dtype == "float16" || half_operands(evidence) > 0; }
 bool is_nan(const Evidence& evidence) { return std::isnan(evidence.born.value_or(0)); }
 
+bool has_infinite_operand(const Evidence& evidence) {
+  return std::ranges::any_of(evidence.operands,
+                             [](const auto& each) { return std::isinf(each.value.value_or(0)); });
+}
+
 bool is_all_negative(const Evidence& evidence) {
   if (evidence.operands.empty()) return false;
   const NanTrace::Operand& input = evidence.operands[0];
@@ -181,6 +186,8 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
                                         "1e-4",
                                         {},
                                         /*only_if_given=*/op.domain != Domain::Epsilon}};
+    if (op.domain != Domain::Masked && has_infinite_operand(evidence))
+      changes.emplace_back(change::FillWithFinite{});
     std::ranges::move(guards_for(fault), std::back_inserter(changes));
     const std::string advice =
         cause.pass == "backward" ? advice_for_backward(cause) : advice_for_forward(fault);

@@ -18,7 +18,8 @@ void explain_workers(const Evidence& evidence, Wording& wording) {
                         : "the loader's workers draw the same numbers from " + generator + " in every epoch";
   wording.note("each worker has a copy, and its draws never advance the original");
   wording.advise(
-      "seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch");
+      "seed it in worker_init_fn from get_worker_info().seed, which differs for each worker and epoch",
+      {change::SeedWorkers{}});
 }
 
 Wording explain(const Fault<Evidence>& fault) {
@@ -34,26 +35,28 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.cause_label = wording.symptom_label = "each of them gets the same batch here";
     wording.note("their gradients are alike, so the further ranks add nothing");
     wording.advise(
-        "give each rank its own share: pass a DistributedSampler to the loader, and call its set_epoch()");
+        "give each rank its own share: pass a DistributedSampler to the loader, and call its set_epoch()",
+        {change::ShardLoader{}});
   } else if (evidence.reason == Reason::EpochNotSet) {
     wording.message = "every epoch has the same order, because the sampler is not told of the epoch";
     wording.cause_label = "no set_epoch() comes before this pass";
     wording.advise("call the sampler's set_epoch(epoch) before each pass over the loader",
-                   {change::InScript{change::InScript::Kind::SetSamplerEpoch}});
+                   {change::SetSamplerEpoch{}});
   } else if (evidence.reason == Reason::SeedInLoop) {
     wording.message = "the seed" + phrase(" {}", evidence.seed) +
                       " is set again and again, so the training repeats its random numbers";
     wording.cause_label =
         "this rewinds " + first_of({phrase("the generator of `{}`", evidence.generator), "the generator"});
     wording.advise("seed once, before the loop, or add the epoch to the seed",
-                   {change::RemoveStatement{"do not set the seed again with {}"}});
+                   {change::RemoveStatement{"do not set the seed again with {}"}, change::VarySeed{}});
     wording.advise(
         "for an evaluation that is to repeat, give it a generator of its own, or restore the state "
         "afterwards");
   } else {
     wording.message = "the loader shuffles every epoch into the same order";
     wording.cause_label = "its generator is in the same state for each pass";
-    wording.advise("make and seed its generator once, outside the loop, or add the epoch to the seed");
+    wording.advise("make and seed its generator once, outside the loop, or add the epoch to the seed",
+                   {change::VarySeed{}});
   }
   return wording;
 }

@@ -17,8 +17,7 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = type + " drives an optimizer that is no longer in use";
     wording.cause_label = "this optimizer takes over, and has no schedule";
     wording.symptom_label = "its rate never changes";
-    wording.advise("make the scheduler again, for the new optimizer",
-                   {change::InScript{change::InScript::Kind::RebuildScheduler}});
+    wording.advise("make the scheduler again, for the new optimizer", {change::RebuildScheduler{}});
   } else if (evidence.reason == Reason::SteppedTooOften) {
     wording.message =
         type + phrase(" with {}", length) + " is stepped for every batch, and ends long before the training";
@@ -29,14 +28,16 @@ Wording explain(const Fault<Evidence>& fault) {
                      : phrase("after {} steps the rate is {}, down from {}", evidence.position, evidence.rate,
                               evidence.peak_rate));
     wording.advise("if it counts epochs, call " + step + " once after each epoch", {each_epoch});
-    wording.advise("or size it by the number of its steps" +
-                   phrase(": an epoch has {} batches", evidence.batches));
+    wording.advise(
+        "or size it by the number of its steps" + phrase(": an epoch has {} batches", evidence.batches),
+        {change::CountBatches{evidence.argument}});
   } else if (evidence.reason == Reason::SteppedTooSeldom) {
     wording.message = type + phrase(" with {}", length) + " counts batches, and is stepped far less often";
     wording.symptom_label = "this runs too seldom";
     wording.note(phrase("it took {} steps during {} of the optimizer's, and left the rate at {}",
                         evidence.position, evidence.updates, evidence.rate));
-    wording.advise("call " + step + " after each step of the optimizer, or give it its length in epochs");
+    wording.advise("call " + step + " after each step of the optimizer, or give it its length in epochs",
+                   {change::MoveStepToUpdate{}});
   } else {
     wording.message = type + " is never stepped" + phrase(", so the rate stays at {}", evidence.rate);
     wording.symptom_label = "every update uses the first rate";

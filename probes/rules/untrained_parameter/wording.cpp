@@ -46,8 +46,7 @@ void explain_cut(const Fault<Evidence>& fault, const Subject& subject, Wording& 
   if (cut == Cut::Checkpoint) {
     wording.cause_label = "no graph is recorded here";
     wording.note("a reentrant checkpoint records one only if an input needs a gradient");
-    wording.advise("call checkpoint() with use_reentrant=False",
-                   {change::InScript{change::InScript::Kind::NonReentrant}});
+    wording.advise("call checkpoint() with use_reentrant=False", {change::NonReentrant{}});
   } else if (cut == Cut::NoGrad) {
     wording.cause_label = "this runs with gradients turned off";
     wording.advise("run that part outside no_grad", {change::EnableGradients{}});

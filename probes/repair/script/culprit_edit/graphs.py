@@ -1,0 +1,270 @@
+"""Graphs that are used twice, carried from step to step, or kept for ever."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from .bindings import assigned_value, bindings, bound_in
+from .edit import Edit, code_of, nested
+from .fault import Fault
+from .flow import arguments_for, callers, class_members, parting, values, values_of_all
+from .operation import Operation
+from .source import Unfit, parent, quote, text
+from .syntax import (
+    FUNCTIONS,
+    class_of,
+    dependents,
+    earlier,
+    feeders,
+    holds,
+    is_call,
+    is_literal,
+    is_stored,
+    last_name,
+    later,
+    line_in,
+    loop_around,
+    need,
+    qualified,
+    reads,
+    rebinds,
+    scope_of,
+    statements_around,
+    uses_in,
+    writes,
+)
+from .training import backwards_in, loops_running, trained_by, updates_in
+
+# Their results have no graph, whatever they are given.
+PLAIN = ("item", "detach", "size", "numel", "tolist", "numpy", "argmax", "len", "int", "range", "time", "Parameter")
+FACTORIES = ("zeros", "ones", "empty", "full", "rand", "randn", "randint", "arange", "tensor", "randperm")
+
+
+def may_hold_graph(node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> bool:
+    """Whether it is computed from the result of a call, such as a model's."""
+    for value in set(values(node)) - seen:
+        outer, name = parent(value), last_name(value).removesuffix("_like")
+        if isinstance(value, ast.Call):
+            is_plain = name in PLAIN or (name in FACTORIES and qualified(value.func)) or text(value.func) == "float"
+            if not is_plain and not name[:1].isupper():
+                return True
+        elif is_stored(value):
+            whole = (
+                outer.value
+                if isinstance(outer, ast.AugAssign)
+                else assigned_value(need(outer))
+                if isinstance(outer, ast.Tuple)
+                else None
+            )
+            if whole is not None and may_hold_graph(whole, seen | {value}):
+                return True
+        elif isinstance(value, (ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Tuple)):
+            parts = (part for part in ast.iter_child_nodes(value) if isinstance(part, ast.expr))
+            if any(may_hold_graph(part, seen | {value}) for part in parts):
+                return True
+    return False
+
+
+def is_tuple(found: list[ast.AST]) -> bool:
+    """An LSTM's state is one."""
+    for value in values_of_all(found):
+        call = assigned_value(need(parent(value))) if is_stored(value) else value
+        makers = values(call.func) if isinstance(call, ast.Call) else []
+        if isinstance(value, ast.Tuple) or any(
+            is_call(made, "LSTM" if is_stored(value) else "LSTMCell") for made in makers
+        ):
+            return True
+    return False
+
+
+def detaching(key: str, found: list[ast.AST]) -> str:
+    """A statement that cuts the variable with these bindings from its graph."""
+    if is_tuple(found):
+        return f"{key} = tuple(part.detach() for part in {key})"
+    if any(isinstance(value, (ast.List, ast.ListComp)) for value in values_of_all(found)):
+        return f"{key} = [part.detach() for part in {key}]"
+    return f"{key} = {key}.detach()"
+
+
+def free_the_graph(edit: Edit, loop: ast.AST) -> Edit:
+    """The last backward of a step has no reason left to keep the graph."""
+    flag = Operation(backwards_in(loop)[-1]).argument("retain_graph")
+    return edit.remove_argument(flag) if flag else edit
+
+
+def step_of(fault: Fault) -> tuple[ast.For | ast.While, ast.stmt]:
+    """The innermost loop that trains, and its last statement with a backward pass."""
+    for node in fault.nodes([fault.symptom, fault.cause, *fault.chain]):
+        for loop in reversed(loops_running(node)):
+            if passes := backwards_in(loop):
+                return loop, need(line_in(loop.body, passes[-1]))
+    raise Unfit
+
+
+def inputs_of(backward: ast.stmt) -> set[str]:
+    """What it depends on at the start of its block."""
+    needed = reads(backward)
+    for statement in reversed(feeders(earlier(backward), needed)):
+        needed = (needed - rebinds(statement)) | reads(statement)
+    return needed
+
+
+def detach_variables(loop: ast.For | ast.While, backward: ast.stmt) -> Iterator[Edit]:
+    carried = {}
+    for key in sorted(inputs_of(backward) & writes(*loop.body)):
+        found = [each for each in bound_in(scope_of(loop)).get(key, []) if line_in(loop.body, each)]
+        if any(map(may_hold_graph, found)) and not (isinstance(loop, ast.For) and key in writes(loop.target)):
+            carried[key] = found
+    if carried:
+        edit = Edit(f"detach `{'`, `'.join(carried)}` between steps; gradients then stop at the start of each step")
+        place = next(each for each in reversed(loop.body) if each is backward or writes(each) & set(carried))
+        edit.insert_after(place, "\n".join(detaching(key, found) for key, found in carried.items()))
+        yield free_the_graph(edit, loop)
+
+
+def detach_attributes(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edit]:
+    """State that a module keeps on itself is cut before its forward uses it, unless a step runs that many times."""
+    for node in fault.nodes([fault.cause, fault.symptom, *fault.chain]):
+        method = scope_of(node)
+        if not isinstance(method, FUNCTIONS) or not class_of(node) or holds(method, loop):
+            continue
+        if any(each not in (*loops_running(loop), loop) and not holds(method, each) for each in loops_running(node)):
+            continue
+        edit = Edit("detach the state that the module keeps; gradients then stop at the start of each call")
+        for key, found in bound_in(method).items():
+            first = next((each for each in method.body if key in reads(each)), None)
+            if key.startswith("self.") and first and any(map(may_hold_graph, found)):
+                initial = values_of_all(class_members(method.args.args[0], key.removeprefix("self.")))
+                code = detaching(key, found)
+                may_be_none = any(is_literal(value, None) for value in initial)
+                edit.insert_before(first, nested(f"if {key} is not None:", code) if may_be_none else code)
+        if edit.splices:
+            yield free_the_graph(edit, loop)
+
+
+def stale_statements(loop: ast.For | ast.While, backward: ast.stmt) -> list[ast.stmt]:
+    """Those before the loop that compute, from weights, what each of its rounds uses."""
+    weights = {key for update in updates_in(scope_of(loop)) for key in trained_by(update)}
+    for outer in statements_around(loop):
+        lines = feeders(earlier(outer), inputs_of(backward) - writes(*loop.body) - weights)
+        lines = [line for line in lines if isinstance(line, ast.Assign) and not writes(line) & weights]
+        if found := [
+            line for line in dependents(lines, weights) if any(map(may_hold_graph, filter(is_stored, ast.walk(line))))
+        ]:
+            return found
+    return []
+
+
+def detach_carried_state(fault: Fault, may_detach: bool) -> Iterator[Edit]:
+    loop, backward = step_of(fault)
+    if stale := stale_statements(loop, backward):
+        edit = Edit(f"run {quote(stale[0])} anew in each step, with the weights as they are then")
+        first = next(each for each in loop.body if reads(each) & writes(*stale))
+        # Code outside the loop may need their results too.
+        uses = (use for key in writes(*stale) for use in uses_in(scope_of(loop), key))
+        is_shared = any(not line_in([loop, *stale], use) for use in uses)
+        yield free_the_graph(
+            edit.insert_before(first, code_of(*stale)) if is_shared else edit.move_before(stale, first), loop
+        )
+    if may_detach:
+        yield from detach_variables(loop, backward)
+        yield from detach_attributes(fault, loop)
+        yield from detach_frozen_input(fault, loop)
+
+
+def detach_frozen_input(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edit]:
+    """What a model that no optimizer trains has computed before the loop."""
+    if stale_statements(loop, need(line_in(loop.body, backwards_in(loop)[-1]))) or not holds(loop, fault.cause.node):
+        return
+    for key in sorted(reads(fault.cause.node) - writes(loop)):
+        for value in filter(None, map(assigned_value, bindings(key, loop))):
+            if (
+                may_hold_graph(value)
+                and isinstance(value, ast.Call)
+                and any(is_module(each) for each in values(value.func))
+            ):
+                yield Edit(f"detach `{key}`, which is computed once for all steps").append(value, ".detach()")
+
+
+def is_module(made: ast.AST) -> bool:
+    return isinstance(made, ast.Call) and last_name(made)[:1].isupper()
+
+
+def detach_between_rounds(fault: Fault, at: str) -> Iterator[Edit]:
+    loop = loop_around(fault.site(at).node)
+    if loop is not None and backwards_in(loop):
+        yield from detach_variables(loop, need(line_in(loop.body, backwards_in(loop)[-1])))
+
+
+def first_backward(fault: Fault) -> ast.Call:
+    return need(
+        next(
+            (node for node in fault.nodes(fault.chain) if isinstance(node, ast.Call) and node in backwards_in(node)),
+            None,
+        )
+    )
+
+
+def detach_for_first_loss(fault: Fault) -> Iterator[Edit]:
+    """Of two rivals' losses, the one that is not meant for the network that made their shared input is cut from it."""
+    _, (first, *_), (second, *_) = parting(first_backward(fault), fault.symptom.node)
+    behind = {each: [*feeders(earlier(each), reads(each)), each] for each in (first, second)}
+    shared = [each for each in behind[first] if each in behind[second] and isinstance(each, ast.Assign)]
+    shared = [each for each in shared if may_hold_graph(each.value)]
+    steps = [call for each in later(first) for call in updates_in(each)]
+    if len(steps) < 2 or not shared:
+        return
+    makers = reads(*shared)
+    cut = second if trained_by(steps[0]) & makers else first
+    if trained_by(steps[0 if cut is first else -1]) & makers:
+        return
+    lines = [each for each in behind[cut] if each not in behind[first if cut is second else second]]
+    uses = [use for each in lines for key in writes(*shared) for use in uses_in(each, key)]
+    uses = [use for use in uses if last_name(parent(use)) not in ("detach", "size", "shape", "device")]
+    if uses:
+        edit = Edit(f"detach {quote(uses[0])} for {quote(cut)}, which then no longer trains what made it")
+        for use in uses:
+            edit.append(use, ".detach()")
+        yield edit
+
+
+def retain_graph(fault: Fault) -> Iterator[Edit]:
+    first = first_backward(fault)
+    if first is not fault.symptom.node:
+        edit = Edit(f"keep the graph for the second pass: give {quote(first)} retain_graph=True")
+        yield edit.set_argument(Operation(first), "retain_graph", "True")
+
+
+def graph_parts(kept: ast.expr) -> Iterator[ast.expr]:
+    """Where to detach it. A helper such as `meter.update(loss)` may also be given plain numbers."""
+    if isinstance(kept, (ast.Tuple, ast.List, ast.Dict)):
+        for item in kept.values if isinstance(kept, ast.Dict) else kept.elts:
+            yield from graph_parts(item) if may_hold_graph(item) else ()
+        return
+    names = [part for part in ast.walk(kept) if isinstance(part, ast.Name) and may_hold_graph(part)]
+    parameters = [each for name in names for each in bindings(name.id, name)]
+    method = scope_of(kept)
+    is_helper = isinstance(method, FUNCTIONS) and method.name != "forward" and callers(method)
+    if is_helper and parameters and all(isinstance(each, ast.arg) for each in parameters):
+        given = (value for each in parameters if isinstance(each, ast.arg) for value in arguments_for(each))
+        yield from (part for value in given if may_hold_graph(value) for part in graph_parts(value))
+    else:
+        yield kept
+
+
+def detach_kept(fault: Fault) -> Iterator[Edit]:
+    statement = fault.cause.statement
+    kept = need(getattr(statement, "value", None))
+    if isinstance(statement, ast.Expr):
+        kept = need(
+            kept.args[-1]
+            if is_call(kept, "append", "appendleft", "add", "put", "update", "insert") and kept.args
+            else None
+        )
+    parts = list(graph_parts(kept))
+    if parts:
+        edit = Edit(f"keep {quote(parts[0])} without its graph")
+        for part in parts:
+            edit.append(part, ".detach()")
+        yield edit

@@ -1,0 +1,211 @@
+"""Writes in place: to a tensor that backward still needs, to a leaf, or through an alias."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from .bindings import assigned_value, bindings, local_value
+from .edit import Edit, code_of
+from .fault import Fault, Site, is_alone, is_layer
+from .operation import Operation
+from .source import parent, quote, text
+from .syntax import (
+    base_of,
+    between,
+    calls_in,
+    dependents,
+    earlier,
+    feeders,
+    is_call,
+    is_literal,
+    is_stored,
+    is_without_gradients,
+    key_of,
+    last_name,
+    later,
+    loop_around,
+    need,
+    number_in,
+    operand_text,
+    reads,
+    receiver,
+    scope_of,
+    statement_of,
+    statements_around,
+    writes,
+)
+from .training import backwards_in, stepped_by, trained_by
+
+ALIASING = ("view", "reshape", "contiguous", "detach", "to", "long", "flatten")
+OVERWRITING = ("zero_", "fill_", "copy_", "normal_", "uniform_", "bernoulli_", "fill_diagonal_", "random_")
+
+
+def is_in_place(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.Call) and last_name(node).endswith("_")
+
+
+def written_at(site: Site) -> ast.expr | None:
+    """None if that is inside a layer."""
+    node = site.node
+    if isinstance(node, ast.Call):
+        is_writer = is_in_place(node) or site.operation.argument("inplace")
+        return site.operation.operand(0) if is_writer and site.is_written_out else None
+    if isinstance(site.statement, ast.AugAssign):
+        return site.statement.target
+    return next((part for part in ast.walk(node) if isinstance(part, ast.Subscript) and is_stored(part)), None)
+
+
+def is_temporary(target: ast.expr) -> bool:
+    """Whether a new tensor can stand in for the written one. An update of lasting state must reach that state."""
+    base, statement = base_of(target), statement_of(target)
+    if not isinstance(base, ast.Name):
+        return not key_of(base)
+    found = bindings(base.id, statement)
+    is_own = all(
+        scope_of(each) is scope_of(target) and not isinstance(statement_around(each), ast.For) for each in found
+    )
+    is_read_later = any(base.id in reads(*later(each)) for each in statements_around(target)) or loop_around(target)
+    return is_own and bool(
+        is_read_later
+        or not isinstance(statement, (ast.Expr, ast.AugAssign, ast.Assign))
+        or writes(statement) - {base.id}
+    )
+
+
+def statement_around(binding: ast.AST) -> ast.stmt | None:
+    return next(iter(statements_around(binding)), None)
+
+
+def drop_underscores(call: ast.Call) -> Iterator[Edit]:
+    """`x.mul_(a).add_(b)` becomes `x = x.mul(a).add(b)`."""
+    last = call
+    while isinstance(outer := parent(need(parent(last))), ast.Call) and is_in_place(outer) and receiver(outer) is last:
+        last = outer
+    links = [last]
+    while isinstance(target := Operation(links[-1]).operand(0), ast.Call) and is_in_place(target):
+        links.append(target)
+    if any(is_call(link, *OVERWRITING) for link in links) or (is_alone(last) and not isinstance(target, ast.Name)):
+        return
+    edit = Edit(f"make a new tensor in place of {quote(last)}")
+    if is_alone(last):
+        edit.surround(last, f"{key_of(target)} = ", "")
+    for link in links:
+        edit.rename(link, last_name(link).removesuffix("_"))
+    yield edit
+
+
+def switch_off_inplace(calls: list[ast.Call]) -> Iterator[Edit]:
+    flags = {
+        call: flag for call in calls if (flag := Operation(call).argument("inplace")) and not is_literal(flag, False)
+    }
+    edit = Edit(f"pass inplace=False to `{'`, `'.join(dict.fromkeys(map(last_name, flags)))}`")
+    for call, flag in flags.items():
+        edit.replace(flag, "False")
+        if is_alone(call) and not is_layer(call):
+            edit.surround(call, f"{text(need(Operation(call).operand(0)))} = ", "")
+    yield edit
+
+
+def write_out_of_place(fault: Fault, of_leaf: bool, at: str) -> Iterator[Edit]:
+    site = fault.site(at)
+    if isinstance(site.node, ast.Call) and not site.is_written_out:
+        if not is_alone(site.node):
+            # Hooks are put on many layers at once, and so is their cure.
+            layers = site.layers() if at == "cause" else []
+            yield from switch_off_inplace(layers or list(filter(is_layer, fault.program.calls())))
+        return
+    if isinstance(site.node, ast.Call) and site.operation.argument("inplace"):
+        yield from switch_off_inplace([site.node])
+        return
+    target, statement = need(written_at(site)), site.statement
+    is_update = any(last_name(part) == "grad" for part in ast.walk(statement))
+    if any(map(is_without_gradients, statements_around(target))) or (of_leaf and is_update):
+        return
+    base = base_of(target)
+    if isinstance(statement, ast.AugAssign) and statement.target is base:
+        # Assigning to an attribute keeps the update, but a parameter cannot be replaced so.
+        if is_temporary(target) or (isinstance(base, ast.Attribute) and not of_leaf):
+            sign = text(statement)[len(text(base)) :].partition("=")[0].strip()
+            value = text(statement.value) if number_in(statement.value) is not None else operand_text(statement.value)
+            edit = Edit(f"make a new tensor in place of {quote(statement)}")
+            yield edit.replace(statement, f"{text(base)} = {text(base)} {sign} {value}")
+    elif is_temporary(target):
+        edits = list(drop_underscores(site.call)) if is_in_place(site.node) else []
+        yield from edits
+        if not edits and isinstance(base, ast.Name):
+            yield Edit(f"write to a copy of `{base.id}`").insert_before(statement, f"{base.id} = {base.id}.clone()")
+
+
+def write_without_gradients(fault: Fault) -> Iterator[Edit]:
+    statement = fault.cause.statement
+    if written_at(fault.cause) is not None:
+        edit = Edit(f"run {quote(statement)} under no_grad, as an update that is not differentiated")
+        yield edit.wrap(statement, edit.spell("with torch.no_grad():", statement))
+
+
+def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
+    """Leaves the write alone, so every value stays as it was."""
+    saver, target = fault.symptom.node, written_at(fault.cause)
+    names = {last_name(base_of(target)) if target else "", tensor.rpartition(".")[2]} - {""}
+    operands = [saver.slice] if isinstance(saver, ast.Subscript) else fault.symptom.operation.operands
+    operands += [keyword.value for keyword in getattr(saver, "keywords", [])]
+    named = [each for each in operands if {last_name(base_of(each)), last_name(base_of(local_value(each)))} & names]
+    is_result = any(key.rpartition(".")[2] in names for key in writes(fault.symptom.statement))
+    if isinstance(saver, ast.expr) and (is_result or not named) and "." not in tensor:
+        yield Edit(f"go on with a copy of {quote(saver)}, which backward reads").append(saver, ".clone()")
+    if named and not isinstance(saver, ast.AugAssign):
+        edit = Edit(f"give `{fault.symptom.op}` a copy of {quote(named[0])}")
+        for operand in named:
+            edit.append(operand, ".clone()")
+        yield edit
+
+
+def later_backward(node: ast.AST) -> tuple[ast.stmt, ast.stmt]:
+    """The line of the step that holds the node, and the last one after it with a backward pass."""
+    pairs = ((line, each) for line in statements_around(node) for each in reversed(later(line)) if backwards_in(each))
+    return need(next(pairs, None))
+
+
+def move_behind(line: ast.stmt, backward: ast.stmt, remark: str = "") -> Edit:
+    return Edit(f"move {quote(line)} after {quote(backward)}{remark}").move_after([line], backward)
+
+
+def move_after_backward(fault: Fault) -> Iterator[Edit]:
+    target = need(written_at(fault.cause))
+    line, backward = later_backward(target)
+    is_lasting = not is_temporary(target) or "data" in map(last_name, ast.walk(target))
+    # A line that also feeds the loss cannot move behind it.
+    if is_lasting and line not in feeders(earlier(backward), reads(backward)):
+        yield move_behind(line, backward)
+
+
+def reorder_step(fault: Fault) -> Iterator[Edit]:
+    update = fault.cause.call
+    step, backward = later_backward(update)
+    if not any(map(backwards_in, earlier(step))):
+        yield move_behind(step, backward)
+        return
+    needed = [each for each in feeders(earlier(backward), reads(backward)) if each in earlier(step)]
+    stale = dependents([each for each in needed if not backwards_in(each)], trained_by(update))
+    if stale:
+        rest = [each for each in between(stale[0], step) if each not in stale]
+        is_shared = bool(writes(*stale) & reads(*rest))
+        edit = Edit(
+            f"run {quote(stale[0])} {'again ' * is_shared}after {quote(step)}; "
+            "the second loss then sees the updated weights"
+        )
+        yield edit.insert_after(step, code_of(*stale)) if is_shared else edit.move_after(stale, step)
+    cleared = (key_of(receiver(call)) for each in between(step, backward) for call in calls_in(each, "zero_grad"))
+    if not stale and key_of(stepped_by(update)) not in cleared:
+        yield move_behind(step, backward, "; the update then also applies the gradients of that pass")
+
+
+def clone_alias(fault: Fault) -> Iterator[Edit]:
+    target = need(written_at(fault.cause))
+    variable = target.value if isinstance(target, ast.Subscript) else target
+    edit = Edit(f"make {quote(variable)} a copy, and not another name for the same tensor")
+    for alias in filter(None, map(assigned_value, bindings(key_of(variable), fault.cause.statement))):
+        if key_of(base_of(alias)) or is_call(alias, *ALIASING):
+            edit.append(alias, ".clone()")
+    yield edit

@@ -1,0 +1,239 @@
+"""What an optimizer is given."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterator
+
+from .bindings import assigned_value, bindings, is_visible
+from .edit import Edit, code_of
+from .fault import Fault
+from .flow import classes_of, parting, trails, values
+from .operation import Operation
+from .source import Unfit, parent, quote, text
+from .syntax import (
+    COMPREHENSIONS,
+    FILLING_METHODS,
+    ancestors,
+    between,
+    block_of,
+    calls_in,
+    code_for,
+    comes_before,
+    dependents,
+    earlier,
+    feeders,
+    is_call,
+    is_literal,
+    key_of,
+    last_name,
+    later,
+    need,
+    number_in,
+    only,
+    operand_text,
+    reads,
+    receiver,
+    scope_of,
+    statement_of,
+    statements_around,
+    writes,
+)
+from .training import is_optimizer, optimizers_of
+
+MOST_LISTED = 8
+
+
+def optimizers_at(fault: Fault) -> list[ast.Call]:
+    """Those that the cause steps or makes, or else the program's only one."""
+    call = fault.cause.call
+    found = [call] if is_optimizer(call) else optimizers_of(call) if is_call(call, "step") else []
+    everywhere = list(filter(is_optimizer, fault.program.calls()))
+    return found or (everywhere if len(everywhere) == 1 else [])
+
+
+def rates_of(fault: Fault, optimizer: ast.Call) -> Iterator[ast.expr]:
+    """Every learning rate that is written down for it: its own, its groups' and a scheduler's peak."""
+    made = Operation(optimizer)
+    rates = [made.argument("lr")]
+    for given in values(need(made.argument("params", 0))):
+        groups = (part for part in ast.walk(given) if isinstance(part, ast.Dict))
+        rates += [value for group in groups for key, value in zip(group.keys, group.values) if is_literal(key, "lr")]
+    for scheduler in map(Operation, fault.program.calls("OneCycleLR", "CyclicLR")):
+        if optimizer in values(need(scheduler.argument("optimizer"))):
+            rates.append(scheduler.argument("max_lr"))
+    return filter(None, rates)
+
+
+def manual_rates(update: ast.stmt) -> Iterator[ast.expr]:
+    """The factors of an update that is written by hand: `lr` in `p -= lr * p.grad`."""
+
+    def has_gradient(node: ast.AST) -> bool:
+        return any(last_name(part) == "grad" for part in ast.walk(node))
+
+    for product in (Operation(part) for part in ast.walk(update) if has_gradient(part)):
+        factors = product.operands if product.name == "mul" else filter(None, [product.argument("alpha")])
+        yield from (factor for factor in factors if not has_gradient(factor))
+
+
+def divide_learning_rate(fault: Fault, divisor: float, current: float | None) -> Iterator[Edit]:
+    rates = list(manual_rates(fault.cause.statement))[:1]
+    if not rates and current is not None:
+        settings = Operation(fault.cause.node).argument("learning_rate")
+        rates = [settings] if settings else [rate for made in optimizers_at(fault) for rate in rates_of(fault, made)]
+    edit = Edit(f"divide the learning rate by {divisor:g}; training then takes smaller steps")
+    for rate in rates:
+        constants = {value: number_in(value) for value in values(rate)}
+        if None in constants.values():
+            edit.append(rate, f" / {divisor:g}")
+        for constant, number in constants.items() if None not in constants.values() else ():
+            edit.replace(constant, f"{need(number) / divisor:g}")
+    yield edit
+
+
+def set_optimizer_epsilon(fault: Fault, value: str) -> Iterator[Edit]:
+    edit = Edit(f"set the optimizer's eps to {value}; updates from tiny gradients then shrink")
+    for made in optimizers_at(fault):
+        if last_name(made) not in ("SGD", "ASGD", "LBFGS"):
+            edit.set_argument(Operation(made), "eps", value)
+    yield edit
+
+
+def build_after(made: ast.AST, change: ast.AST) -> Edit:
+    """The optimizer, with the lists that it is given and the schedulers that it is given to."""
+    _, to_optimizer, to_change = parting(made, change)
+    own = [each for each in to_optimizer if scope_of(each) is scope_of(to_optimizer[0])][-1]
+    place = [each for each in to_change if scope_of(each) is scope_of(own)][-1:]
+    if not place or not comes_before(own, place[0]):
+        raise Unfit
+    lists = [each for each in feeders(earlier(own), reads(own)) if isinstance(each, ast.Assign)]
+    lists = [each for each in lists if calls_in(each, "parameters", "named_parameters")]
+    passed = [each for each in later(own) if comes_before(each, place[0]) and each not in statements_around(place[0])]
+    users = dependents(passed, writes(own))
+    moved = [*lists, own, *(each for each in users if isinstance(each, ast.Assign) and calls_in(each))]
+    left = [each for each in between(moved[0], place[0]) if each not in moved] if place[0] in block_of(own) else None
+    if left is not None and not writes(*moved) & reads(*left):
+        return Edit(f"build the optimizer after {quote(place[0])}").move_after(moved, place[0])
+    return Edit(f"build the optimizer anew after {quote(place[0])}; it forgets its state").insert_after(
+        place[0], code_of(*moved)
+    )
+
+
+def holders_of(parameters: list[str], given: set[str], at: ast.AST) -> list[str]:
+    """Code for the largest modules that hold the parameters and nothing that the optimizer has, or else for these."""
+    found = []
+    for path in parameters:
+        root, *parts = path.split(".")
+        if not is_visible(root, at):
+            root = only(key.partition(".")[0] for key in given if "." in key)  # The model has another name here.
+        prefixes = [code_for(".".join([root, *parts[:count]])) for count in range(len(parts) + 1)]
+        shares = [any((key + ".").startswith((prefix + ".", prefix + "[")) for key in given) for prefix in prefixes]
+        is_inside = any(prefix in given for prefix in prefixes)
+        holder = prefixes[-1] if is_inside else prefixes[shares.index(False)]
+        found.append(holder if holder == prefixes[-1] else f"*{holder}.parameters()")
+    return list(dict.fromkeys(found))
+
+
+def drop_frozen_filter(given: ast.expr) -> Iterator[Edit]:
+    """A parameter that is unfrozen later is missing, and one that stays frozen would do no harm."""
+    for value in values(given):
+        for part in ast.walk(value):
+            if is_call(part, "filter") and "requires_grad" in text(part):
+                listed = Operation(part).operands[1]
+            elif isinstance(part, COMPREHENSIONS) and [last_name(each) for each in part.generators[0].ifs] == [
+                "requires_grad"
+            ]:
+                listed = part.generators[0].iter
+            else:
+                continue
+            if is_call(listed, "parameters"):
+                edit = Edit(
+                    "give the optimizer the frozen parameters too; it leaves them alone until they are unfrozen"
+                )
+                is_bare = isinstance(part, ast.GeneratorExp) and isinstance(parent(part), ast.Call)
+                yield edit.replace(
+                    part, f"({text(listed)})" if is_bare else text(listed) if part is given else f"list({text(listed)})"
+                )
+
+
+def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
+    made = fault.cause.call
+    given = need(Operation(made).argument("params", 0) if is_optimizer(made) else None)
+    lists = [given, *values(given)]
+    owners = {text(need(receiver(call))) for each in lists for call in calls_in(each, "parameters", "named_parameters")}
+    for change in fault.nodes(fault.chain):
+        yield build_after(made, change)
+        return
+    if any(code_for(path).startswith(tuple(f"{owner}." for owner in owners)) for path in parameters):
+        yield from drop_frozen_filter(given)
+    holders = holders_of(parameters, owners, made)
+    if not holders or len(holders) > MOST_LISTED:
+        return
+    edit, more = Edit("if they should learn, give the parameters to the optimizer"), ", ".join(holders)
+    statement = statement_of(made)
+    unborn = [
+        each
+        for each in later(statement)
+        if isinstance(each, ast.Assign) and writes(each) & reads(ast.parse(f"[{more}]"))
+    ]
+    if unborn:
+        yield edit.insert_after(unborn[-1], f'{only(writes(statement))}.add_param_group({{"params": [{more}]}})')
+        return
+    if any(isinstance(part, ast.Dict) for each in lists for part in ast.walk(each)):
+        more = f'{{"params": [{more}]}}'
+    if isinstance(given, ast.List) and given.elts:
+        yield edit.surround(given.elts[-1], "", f", {more}")
+    else:
+        yield edit.replace(given, f"[*{operand_text(given)}, {more}]")
+
+
+def container_of(layer: ast.AST) -> ast.expr:
+    """The list or dict that the layer is put into, where it is written."""
+    statement = statement_of(layer)
+    written = [each for each in ancestors(layer) if isinstance(each, (ast.List, ast.Tuple, ast.Dict, *COMPREHENSIONS))]
+    if written and isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value in written:
+        return written[-1]
+    names = writes(statement) if isinstance(statement, ast.Assign) and key_of(statement.targets[0]) else set()
+    for filling in [statement, *dependents(later(statement), names)]:
+        value, target = (
+            getattr(filling, "value", None),
+            getattr(filling, "targets", [getattr(filling, "target", None)])[0],
+        )
+        holder = (
+            receiver(value)
+            if is_call(value, *FILLING_METHODS)
+            else target.value
+            if isinstance(target, ast.Subscript)
+            else None
+        )
+        holder = holder or (target if isinstance(filling, ast.AugAssign) else None)
+        if holder is not None:
+            return only(filter(None, map(assigned_value, bindings(key_of(holder), filling))))
+        if filling is not statement and isinstance(value, (ast.List, ast.Tuple, ast.Dict)):
+            return value
+    raise Unfit
+
+
+def register_layers(fault: Fault) -> Iterator[Edit]:
+    # A layer's parameters may be made inside a block of the user's, whose constructor is what the list holds.
+    for trail in trails(fault.cause.node):
+        for statement in reversed(trail):
+            for call in (
+                [fault.cause.call] if statement is fault.cause.statement else filter(classes_of, calls_in(statement))
+            ):
+                with contextlib.suppress(Unfit):
+                    yield register(container_of(call), is_parameter=bool(calls_in(statement_of(call), "Parameter")))
+                    return
+
+
+def register(container: ast.expr, is_parameter: bool) -> Edit:
+    has_keys = isinstance(container, (ast.Dict, ast.DictComp)) or is_call(container, "dict", "OrderedDict")
+    if isinstance(container, ast.Call) and not has_keys and not is_call(container, "list"):
+        raise Unfit
+    kind = f"{'Parameter' if is_parameter else 'Module'}{'Dict' if has_keys else 'List'}"
+    edit = Edit(f"keep them in an nn.{kind}")
+    constructor = edit.spell(f"torch.nn.{kind}", container)
+    if text(container) in ("[]", "{}", "list()", "dict()"):
+        return edit.replace(container, f"{constructor}()")
+    return edit.surround(container, f"{constructor}(", ")")
