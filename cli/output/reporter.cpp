@@ -97,14 +97,19 @@ std::vector<Option> ReportOptions::options() {
   return options;
 }
 
+bool ReportOptions::takes_stdout() const {
+  return std::ranges::any_of(outputs_of(*this), [](const Output& output) {
+    return output.path == "-" || output.path == "/dev/stdout";
+  });
+}
+
+bool ReportOptions::is_failed_by(const Report& report) const {
+  return fail_on != "never" && has_any(report, least_failing(*this));
+}
+
 Reporter::Reporter(ReportOptions options, std::span<const std::string> inputs)
     : options_(std::move(options)) {
-  const auto to_stdout = [](const Output& output) {
-    return output.path == "-" || output.path == "/dev/stdout";
-  };
-  text_stream_ = options_.keep_off_stdout || std::ranges::any_of(outputs_of(options_), to_stdout)
-                     ? Stream::Err
-                     : Stream::Out;
+  text_stream_ = options_.keep_off_stdout || options_.takes_stdout() ? Stream::Err : Stream::Out;
   check_outputs(options_, inputs);
   try {
     if (options_.loss_tolerance && options_.known.baseline.empty()) {
@@ -192,8 +197,8 @@ int Reporter::finish() {
 
 int Reporter::exit_status() const {
   if (!probes::is_complete(probes::overall_status(reports_))) return kExitCouldNotDiagnose;
-  const auto fails = [&](const Report& report) { return has_any(report, least_failing(options_)); };
-  if (options_.fail_on != "never" && std::ranges::any_of(reports_, fails)) return kExitFindings;
+  const auto fails = [&](const Report& report) { return options_.is_failed_by(report); };
+  if (std::ranges::any_of(reports_, fails)) return kExitFindings;
   if (std::ranges::none_of(reports_, probes::watch::program_failed)) return kExitClean;
   log_error("no finding counts as a failure, but the watched program itself failed");
   return kExitCouldNotDiagnose;

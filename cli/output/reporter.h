@@ -24,6 +24,10 @@ struct ReportOptions {
 
   /// They point into this object.
   std::vector<Option> options();
+  /// Whether a report is to be written to standard output.
+  bool takes_stdout() const;
+  /// Whether its findings give exit status 1.
+  bool is_failed_by(const Report& report) const;
 };
 
 class Reporter {

@@ -154,7 +154,7 @@ class SarifRun {
     Json& rule = rules_.emplace_back(Json{{"id", finding.rule}});
     if (!page.markdown.empty()) {
       rule["shortDescription"] = rule["fullDescription"] = message(page.summary());
-      rule["help"] = {{"text", page.markdown}, {"markdown", page.markdown}};
+      rule["help"] = {{"text", page.guide()}, {"markdown", page.guide()}};
     }
     return entry->second;
   }
