@@ -5,7 +5,7 @@
 //     void fields(auto&& field) { field("writer", writer, "What made the write"); }
 //   };
 //
-// That list gives the report's JSON, its schema, and its table in docs/rules.md. A field is a bool, an
+// That list gives the report's JSON, its schema, and the table on its page. A field is a bool, an
 // integer, a double, a string, a Site, an enum, another such struct, or an optional or a vector of these.
 // An enum has `constexpr Names names_of(Writer)` beside it. What is unset or empty is left out of the JSON.
 #pragma once
