@@ -6,6 +6,7 @@
 #include <set>
 
 #include "probes/core/secrets.h"
+#include "probes/report/curve.h"
 #include "probes/report/fingerprint.h"
 #include "probes/rules/loss_regression.h"
 
@@ -59,6 +60,7 @@ std::vector<CurvePair> shared_curves(const Report& baseline, const Report& repor
     const auto old_curves = baseline.curves.find(phase);
     if (old_curves == baseline.curves.end()) continue;
     for (const auto& [variable, curve] : curves) {
+      if (std::ranges::count(kMeasures, variable) > 0) continue;
       const auto old = old_curves->second.find(variable);
       if (old == old_curves->second.end() || old->second.values.empty() || curve.values.empty()) continue;
       pairs.push_back({phase, variable, &curve, &old->second});
@@ -78,6 +80,16 @@ Json changed_settings(const Report& baseline, const Report& report) {
       changed.push_back(key);
   }
   return changed;
+}
+
+std::string why_not_compared(const Report& baseline, const Report& report) {
+  const auto has_loss = [](const Report& one) { return !shared_curves(one, one).empty(); };
+  const char* reason =
+      !has_loss(report) ? "this run recorded none, since no update followed a backward() from a single number"
+      : !has_loss(baseline)
+          ? "the baseline has none; make a new one with --json, and without --loss-tolerance"
+          : "the baseline's is that of another phase";
+  return std::string("the loss was not compared: ") + reason;
 }
 
 std::optional<Incident> departure(const CurvePair& pair, double tolerance) {
@@ -141,6 +153,9 @@ void compare_losses(const Report& baseline, double tolerance, Report& report) {
   report.probes[std::string(kLossRegression)] =
       pairs.empty() ? ProbeStatus{false, "the run and the baseline have no loss curve in common"}
                     : ProbeStatus{};
+  const bool is_watched = report.environment.contains("processes");
+  if (pairs.empty() && is_watched && is_complete(report.status))
+    report.environment.emplace("unchecked", why_not_compared(baseline, report));
 
   for (const CurvePair& pair : pairs) {
     std::optional<Incident> incident = departure(pair, tolerance);
@@ -149,7 +164,7 @@ void compare_losses(const Report& baseline, double tolerance, Report& report) {
     const bool explained = !incident->evidence["value"].is_number() &&
                            std::ranges::count(report.findings, "non-finite", &Finding::rule) > 0;
     if (explained) break;
-    if (!report.environment.contains("processes")) incident->symptom.file = report.subject;
+    if (!is_watched) incident->symptom.file = report.subject;
     incident->cause = incident->symptom;
     incident->evidence["changed"] = changed_settings(baseline, report);
     report.findings.insert(std::ranges::find_if_not(report.findings, is_error),

@@ -25,7 +25,8 @@ class Excuses {
 void compare_findings(const Report& baseline, Report& report);
 
 /// Adds a loss-regression finding at the first step where a curve differs from the baseline's by more
-/// than `tolerance` times the baseline's value. If no step can be compared, the report's probes say so.
+/// than `tolerance` times the baseline's value. If no step can be compared, the report's probes say so,
+/// and a watched job counts as unchecked.
 void compare_losses(const Report& baseline, double tolerance, Report& report);
 
 }  // namespace culprit::probes

@@ -9,6 +9,7 @@
 #include "base/input_error.h"
 #include "probes/core/rule.h"
 #include "probes/rules/registry.h"
+#include "probes/watch/job_curves.h"
 #include "probes/watch/merge.h"
 
 namespace culprit::probes::watch {
@@ -155,6 +156,7 @@ void add_environment(Records records, Report& report) {
     if (record.kind == "launch") {
       start = std::min(start, record.time);
       environment["command"] = command_in(record);
+      if (record.fields.contains("step_limit")) environment["step_limit"] = record.fields["step_limit"];
     } else if (record.kind == "attached") {
       Json process = {{"launch", record.launch}, {"pid", record.pid}, {"probe", record.probe}};
       if (record.fields.contains("rank")) process["rank"] = record.fields["rank"];
@@ -202,6 +204,7 @@ Report report_on(Records records, const std::string& launch, const RankLogs& log
   add_environment(own, report);
   add_probes(own, report);
   add_learning(own, report);
+  add_curves(own, report);
   add_rank_probes(logs, report);
   if (!stall.empty()) report.environment["stall"] = write_evidence(stall);
   for (Merged& merged : merge_findings(records)) report.findings.push_back(std::move(merged.finding));

@@ -46,15 +46,4 @@ void CurveRecorder::record(const std::string& phase, Symbol name, const Value& v
   append(report_.curves[phase][name.text()], *latest_loss_);
 }
 
-void CurveRecorder::append(Curve& curve, double value) {
-  constexpr std::size_t kLongest = 10'000;
-  if (offered_[&curve]++ % curve.stride != 0) return;
-  if (curve.values.size() == kLongest) {
-    for (std::size_t i = 0; i < kLongest / 2; ++i) curve.values[i] = curve.values[2 * i];
-    curve.values.resize(kLongest / 2);
-    curve.stride *= 2;
-  }
-  curve.values.push_back(value);
-}
-
 }  // namespace culprit::probes

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "probes/hosts/engine/losses.h"
-#include "probes/report/report.h"
+#include "probes/report/curve.h"
 
 namespace culprit::probes {
 
@@ -19,7 +19,7 @@ class CurveRecorder : public LossWatcher {
  private:
   void on_root(const engine::Tensor& root) override;
   void record(const std::string& phase, engine::Symbol name, const engine::Value& value);
-  void append(Curve& curve, double value);
+  void append(Curve& curve, double value) { add_point(curve, offered_[&curve]++, value); }
 
   Report& report_;
   bool gradient_norms_;

@@ -16,7 +16,8 @@ using Errors = std::vector<std::pair<std::string, Traceback>>;
 /// A child must not copy the adapter while another thread is changing it.
 thread_local std::optional<TorchHost::Lock> fork_lock;
 
-void before_backward(TorchHost& host, const Tensors& roots) {
+/// `accumulates` is false for autograd.grad().
+void before_backward(TorchHost& host, const Tensors& roots, bool accumulates) {
   // A checkpointed block runs a backward of its own, from values that are no loss.
   if (TorchHost::in_backward()) return host.replicas.note_checkpoint();
   Graph& graph = host.graph;
@@ -39,6 +40,7 @@ void before_backward(TorchHost& host, const Tensors& roots) {
     is_scaled |= write != nullptr && write->site.has(kScaler);
     infos.push_back(host.storages.info_of(root));
   }
+  if (accumulates) host.curves.note_losses(roots);
   host.monitor.before_backward(roots, is_scaled);
   host.sinks.before_backward(is_scaled);
   host.debugger.emit(Backward{graph.backward, infos});
@@ -76,6 +78,7 @@ void note_step(TorchHost& host, const py::handle& optimizer) { host.optimizers.n
 
 void note_scaler_step(TorchHost& host, const py::handle& scaler, const py::handle& optimizer) {
   host.monitor.after_scaler_step();
+  if (host.curves.has_loss()) host.optimizers.note_skipped_step(optimizer);
   if (!host.sinks.has_overflowed()) return;
   host.debugger.emit(
       OptimizerStep{.site = host.here(&op_named("step")), .optimizer = optimizer.ptr(), .skipped = true});
@@ -88,7 +91,8 @@ void note_zero_grad(TorchHost& host) {
 }
 
 void note_clipping(TorchHost& host, const std::string& function, WriteId since, double limit,
-                   bool may_be_spent) {
+                   bool may_be_spent, const std::optional<at::Tensor>& norm) {
+  if (norm) host.curves.note_unclipped_norm(*norm);
   host.debugger.emit(GradientsClipped{host.here(&op_named(function)), since, limit, may_be_spent});
 }
 

@@ -1,7 +1,5 @@
 #include "nan_monitor.h"
 
-#include <c10/core/StreamGuard.h>
-
 #include "diagnosis/replay.h"
 #include "torch_host.h"
 
@@ -18,7 +16,21 @@ constexpr int kMostOutputsRead = 2;
 /// Where a replay had gaps, the fault may come again and be caught in the act.
 constexpr int kStretchesAfterGap = 16;
 
+/// Whether a GradScaler has unscaled a gradient since the last backward().
+bool is_unscaled(TorchHost& host, WriteId id) {
+  for (const Write* write = host.history().at(id); write != nullptr && write->id >= host.graph.backward_start;
+       write = host.history().at(write->previous)) {
+    if (write->has(kUnscales)) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+at::Tensor NanMonitor::Gradient::tensor() const {
+  const c10::Storage alive(storage.lock());
+  return alive && has_memory(*alive.unsafeGetStorageImpl()) ? tensor_on(alive, dtype) : at::Tensor();
+}
 
 bool NanMonitor::tapes_kernels_of(const CallFacts& call) const {
   if (host_.taints.has_stopped() || call.site.has(kCompiled) || call.op().has(kCollective)) return false;
@@ -132,27 +144,16 @@ std::function<void(double)> NanMonitor::add_reading(const at::Tensor& tensor, Al
 }
 
 void NanMonitor::read(at::TensorList tensors, Alarm alarm) {
-  // One op may take all the gradients of a compiled model, and they then share their launches.
-  std::vector<at::Tensor> alike;
+  if (tensors.empty()) return;
+  std::vector<Readback::Measured> measured;
   std::vector<std::function<void(double)>> notes;
   for (const at::Tensor& tensor : tensors) {
-    std::function<void(double)> note = add_reading(tensor, alarm);
-    if (tensor.is_cpu()) {
-      note(worst_value(tensor));
-    } else if (tensor.device() == tensors[0].device() && tensor.dtype() == tensors[0].dtype() &&
-               tensor.is_non_overlapping_and_dense()) {
-      alike.push_back(tensor);
-      notes.push_back(std::move(note));
-    } else {
-      host_.readback.fetch(magnitudes_of(tensor), [note](const at::Tensor& one) { note(worst_value(one)); });
-    }
+    measured.push_back({tensor, current_stream(tensor.device())});
+    notes.push_back(add_reading(tensor, alarm));
   }
-  if (alike.empty()) return;
-  host_.readback.fetch(magnitudes_of(alike), [notes = std::move(notes)](const at::Tensor& on_host) {
-    for (std::size_t i = 0; i < notes.size(); ++i)
-      notes[i](worst_value(tensor_on(on_host.storage(), on_host.scalar_type(), {}, {},
-                                     on_host.storage_offset() + static_cast<std::int64_t>(i))));
-  });
+  host_.readback.measure(
+      measured, Readback::Norm::Largest,
+      [notes = std::move(notes)](std::size_t i, double magnitude) { notes[i](magnitude); });
 }
 
 void NanMonitor::note_magnitude(StorageId storage, WriteId id, double magnitude) {
@@ -254,7 +255,10 @@ void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool h
   has_gradients_ |= has_accumulated;
   has_open_graph_ &= !has_accumulated;
   gradients_.clear();
+  if (has_accumulated) weight_gradients_.clear();
   for (const at::Tensor& gradient : gradients) {
+    if (has_accumulated && is_real(gradient) && host_.storages.of(gradient).is_gradient_of_weight)
+      weight_gradients_.push_back({weak_storage_of(gradient), gradient.scalar_type()});
     const Write* write = host_.history().at(host_.last_write(gradient));
     if (!is_real(gradient) || (write != nullptr && write->is_known_finite())) continue;
     gradients_.push_back({weak_storage_of(gradient), gradient.scalar_type()});
@@ -270,10 +274,9 @@ void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool h
 /// No op has seen those that a collective or a compiled region wrote last.
 void NanMonitor::check_gradients() {
   has_bad_gradient_ = false;
-  for (const auto& [weak, dtype] : std::exchange(gradients_, {})) {
-    const c10::Storage storage(weak.lock());
-    if (!storage || !has_memory(*storage.unsafeGetStorageImpl())) continue;
-    const at::Tensor gradient = tensor_on(storage, dtype);
+  for (const Gradient& unchecked : std::exchange(gradients_, {})) {
+    const at::Tensor gradient = unchecked.tensor();
+    if (!gradient.defined()) continue;
     if (host_.taints.of(storage_of(gradient)) == nullptr) host_.taints.check_found(gradient);
     if (const Taint* taint = host_.taints.of(storage_of(gradient))) {
       has_bad_gradient_ = true;
@@ -283,45 +286,62 @@ void NanMonitor::check_gradients() {
 }
 
 void NanMonitor::after_scaler_step() {
-  if (has_gradients_ && !is_exact()) settle();
+  if (!has_gradients_ || host_.taints.has_stopped()) return;
+  if (!is_exact()) return settle();
+  read_weight_gradients();
+  host_.readback.wait();
+}
+
+/// A Euclidean norm tells as well as the largest value whether all are finite, and the curves want it.
+void NanMonitor::read_weight_gradients() {
+  std::vector<Readback::Measured> measured;
+  std::vector<Gradient> read;
+  for (Gradient gradient : weight_gradients_) {
+    const at::Tensor tensor = gradient.tensor();
+    if (!tensor.defined()) continue;
+    gradient.write = host_.last_write(tensor);
+    auto& known = host_.storages.of(tensor).gradient;
+    if (std::exchange(known.write, gradient.write) == gradient.write) continue;
+    known.is_unscaled = is_unscaled(host_, gradient.write);
+    Tape::Slot* slot = host_.tape.find(tensor);
+    gradient.needs_check = slot != nullptr && std::exchange(slot->needs_check, false) && !is_exact();
+    measured.push_back({tensor, slot != nullptr ? slot->stream : current_stream(tensor.device())});
+    read.push_back(std::move(gradient));
+  }
+  host_.readback.measure(
+      measured, Readback::Norm::Euclidean,
+      [this, read = std::move(read)](std::size_t i, double norm) { note_norm(read[i], norm); });
+}
+
+void NanMonitor::note_norm(const Gradient& gradient, double norm) {
+  const StorageId storage = gradient.storage._unsafe_get_target();
+  if (Storages::Entry* entry = host_.storages.find(storage)) entry->gradient.norm = norm;
+  if (!gradient.needs_check) return;
+  // Only the squares may have overflowed.
+  const at::Tensor tensor = std::isinf(norm) ? gradient.tensor() : at::Tensor();
+  const bool can_look =
+      tensor.defined() && host_.can_read(tensor) && host_.last_write(tensor) == gradient.write;
+  note_magnitude(storage, gradient.write, can_look ? worst_value(tensor) : norm);
 }
 
 void NanMonitor::read_leftovers(bool only_state) {
   host_.tape.has_unread_state = false;
-  struct Group {
-    c10::Stream stream;
-    std::vector<at::Tensor> tensors;
-    std::vector<std::pair<StorageId, WriteId>> values;
-  };
-  std::vector<Group> groups;
+  if (!only_state && has_gradients_) read_weight_gradients();
+  std::vector<Readback::Measured> measured;
+  std::vector<std::pair<StorageId, WriteId>> values;
   for (Tape::Slot& slot : host_.tape.slots()) {
     if (only_state && !slot.is_state) continue;
     if (!std::exchange(slot.needs_check, false) || !c10::isFloatingType(slot.dtype)) continue;
     const c10::Storage storage = host_.tape.original_of(slot);
-    const at::Tensor tensor = storage ? tensor_on(storage, slot.dtype) : at::Tensor();
+    at::Tensor tensor = storage ? tensor_on(storage, slot.dtype) : at::Tensor();
     if (!storage || !is_real(tensor)) continue;
-    if (tensor.is_cpu()) {
-      note_magnitude(slot.original, host_.last_write(tensor), worst_value(tensor));
-      continue;
-    }
-    auto group = std::ranges::find_if(groups, [&](const Group& each) {
-      return each.stream == slot.stream && each.tensors[0].dtype() == tensor.dtype() &&
-             std::ssize(each.tensors) * tensor.element_size() < Readback::kMostBytes;
-    });
-    if (group == groups.end()) group = groups.insert(group, {slot.stream});
-    group->tensors.push_back(tensor);
-    group->values.emplace_back(slot.original, host_.last_write(tensor));
+    values.emplace_back(slot.original, host_.last_write(tensor));
+    measured.push_back({std::move(tensor), slot.stream});
   }
-  for (Group& group : groups) {
-    const c10::StreamGuard where_they_were_written(group.stream);
-    host_.readback.fetch(magnitudes_of(group.tensors), [this, values = std::move(group.values)](
-                                                           const at::Tensor& on_host) {
-      const Unobserved unobserved;
-      const at::Tensor magnitudes = on_host.to(at::kDouble);
-      for (std::size_t i = 0; i < values.size(); ++i)
-        note_magnitude(values[i].first, values[i].second, std::abs(magnitudes.const_data_ptr<double>()[i]));
-    });
-  }
+  host_.readback.measure(measured, Readback::Norm::Largest,
+                         [this, values = std::move(values)](std::size_t i, double magnitude) {
+                           note_magnitude(values[i].first, values[i].second, magnitude);
+                         });
 }
 
 void NanMonitor::heed_alarms() {
@@ -350,6 +370,8 @@ void NanMonitor::settle() {
     host_.readback.wait();
     heed_alarms();
   } else {
+    if (has_gradients_) read_weight_gradients();
+    host_.readback.wait();
     const bool is_bad_update_next = std::exchange(has_bad_gradient_, false);
     if (exact_stretches_ > 1 || (host_.sinks.is_idle() && !is_bad_update_next)) --exact_stretches_;
     if (!is_exact() && host_.sinks.events() == events_before_trial_) harmless_.merge(on_trial_);
@@ -368,6 +390,7 @@ void NanMonitor::begin_stretch() {
   host_.tape.clear();
   host_.tape.copies_all = host_.saves_repros && is_exact();
   gradients_.clear();
+  weight_gradients_.clear();
   host_.scripts.forget_inputs();
   host_.taints.forget_dead();
   calls_ = batches_ = outputs_read_ = 0;

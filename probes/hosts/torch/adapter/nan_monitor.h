@@ -58,6 +58,16 @@ class NanMonitor {
     std::vector<NamedTensor> tensors;
   };
 
+  struct Gradient {
+    WeakStorage storage;
+    at::ScalarType dtype;
+    WriteId write = kNoWrite;  ///< When it was read.
+    bool needs_check = false;
+
+    /// Undefined if it is gone.
+    at::Tensor tensor() const;
+  };
+
   bool ends_stretch(const Call& call) const;
   void read_operands(const Call& call);
   void read_what_is_sent(const Call& call);
@@ -66,6 +76,8 @@ class NanMonitor {
   /// Gives what is to be called with the magnitude, once that has landed.
   std::function<void(double)> add_reading(const at::Tensor& tensor, Alarm alarm);
   void read(at::TensorList tensors, Alarm alarm);
+  void read_weight_gradients();
+  void note_norm(const Gradient& gradient, double norm);
   void read_leftovers(bool only_state);
   void note_magnitude(StorageId storage, WriteId write, double magnitude);
   void check_batches(StorageId only = nullptr);
@@ -93,7 +105,8 @@ class NanMonitor {
   /// A kind whose alarm led to no sink sounds no more, or a mask would have every step replayed.
   std::set<Kind> on_trial_, harmless_;
   std::int64_t events_before_trial_ = 0;
-  std::vector<std::pair<WeakStorage, at::ScalarType>> gradients_;  ///< Of the last backward(), if unchecked.
+  std::vector<Gradient> gradients_;  ///< Of the last backward(), if unchecked.
+  std::vector<Gradient> weight_gradients_;
   bool has_bad_gradient_ = false;
 };
 

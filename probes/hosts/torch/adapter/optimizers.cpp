@@ -20,6 +20,16 @@ double rate_of(const py::handle& group) {
   return rate != nullptr && (PyFloat_Check(rate) || PyLong_Check(rate)) ? PyFloat_AsDouble(rate) : NAN;
 }
 
+std::pair<std::vector<at::Tensor>, std::vector<double>> parameters_and_rates(const py::handle& optimizer) {
+  std::vector<at::Tensor> parameters;
+  std::vector<double> rates;
+  for (const py::handle group : optimizer.attr("param_groups")) {
+    add_parameters(group, parameters);
+    rates.resize(parameters.size(), rate_of(group));
+  }
+  return {std::move(parameters), std::move(rates)};
+}
+
 }  // namespace
 
 Optimizers::Step::Step(Optimizers& optimizers, std::string_view name)
@@ -132,14 +142,22 @@ void Optimizers::record_unobserved(const Step& step, const std::vector<at::Tenso
   update.end({});
 }
 
-void Optimizers::note_step(const py::handle& optimizer) {
-  std::vector<at::Tensor> parameters;
-  std::vector<double> rates;
-  for (const py::handle group : optimizer.attr("param_groups")) {
-    add_parameters(group, parameters);
-    rates.resize(parameters.size(), rate_of(group));
-  }
+void Optimizers::add_to_curves(const py::handle& optimizer, const std::vector<at::Tensor>& parameters,
+                               const std::vector<double>& rates) {
+  const auto& groups = known_[optimizer.ptr()].groups;
+  host_.curves.end_step({.made_at = groups.empty() ? nullptr : line_at(groups[0].first),
+                         .parameters = parameters,
+                         .rate = rates.empty() ? NAN : std::ranges::max(rates),
+                         .unscales = !py::getattr(optimizer, "grad_scale", py::none()).is_none()});
+}
 
+void Optimizers::note_skipped_step(const py::handle& optimizer) {
+  const auto [parameters, rates] = parameters_and_rates(optimizer);
+  add_to_curves(optimizer, parameters, rates);
+}
+
+void Optimizers::note_step(const py::handle& optimizer) {
+  const auto [parameters, rates] = parameters_and_rates(optimizer);
   Step* step = Step::current();
   if (step != nullptr && step->unobserved_) {
     step->unobserved_.reset();
@@ -157,6 +175,8 @@ void Optimizers::note_step(const py::handle& optimizer) {
   known.schedules.clear();
   // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
   if (!std::exchange(known.stepped_in, host_.session) && !host_.monitor.is_exact()) host_.monitor.settle();
+  // One that steps in each parameter's hook has thousands of steps to a loss.
+  if (!TorchHost::in_backward()) add_to_curves(optimizer, parameters, rates);
   if (!rates.empty()) host_.replicas.note_rate(std::ranges::max(rates));
   static const Op& op = op_named("step");
   host_.debugger.emit(

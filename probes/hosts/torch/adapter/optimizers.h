@@ -47,6 +47,8 @@ class Optimizers {
   void note_group(const py::handle& optimizer, const py::handle& group);
   /// At the end of the calling thread's step.
   void note_step(const py::handle& optimizer);
+  /// A GradScaler has left it out.
+  void note_skipped_step(const py::handle& optimizer);
   void note_schedule(const ScheduleMade& event);
 
   void start_afresh();
@@ -74,6 +76,8 @@ class Optimizers {
     std::optional<int> stepped_in;  ///< The last such session.
   };
 
+  void add_to_curves(const py::handle& optimizer, const std::vector<at::Tensor>& parameters,
+                     const std::vector<double>& rates);
   void announce(const py::handle& optimizer, const py::handle& group, const CallSite& site, bool is_first,
                 double rate);
   Habit& habit_of(const Step& step) { return habits_[{step.name_, line_at(*step.bookkeeping_)}]; }

@@ -16,6 +16,15 @@ class Readback {
 
   /// Queues a copy on the current stream. The receiver's tensor is contiguous, and lasts for its call only.
   void fetch(const at::Tensor& values, Receiver receiver);
+  enum class Norm : std::uint8_t { Largest, Euclidean };
+  struct Measured {
+    at::Tensor tensor;
+    c10::Stream stream;  ///< That wrote it.
+  };
+  /// Gives each real tensor's norm to `note`, with its place in the list: at once on the host, and else when
+  /// that lands. It is not finite if a value is not. Tensors share their launches, however many they are.
+  void measure(const std::vector<Measured>& tensors, Norm norm,
+               std::function<void(std::size_t, double)> note);
   /// Whether a fetch of that many bytes leaves room for many small ones, before the slab is full and has to
   /// be waited for.
   bool has_room_for(std::int64_t bytes) const;
@@ -43,9 +52,5 @@ class Readback {
   std::int64_t used_ = 0;
   std::deque<Copy> queue_;
 };
-
-/// The largest magnitude in each of some dense tensors of one dtype and device, or NaN where there is one.
-/// It takes a few launches however many they are, and does not wait.
-at::Tensor magnitudes_of(at::TensorList tensors);
 
 }  // namespace culprit::probes::adapter

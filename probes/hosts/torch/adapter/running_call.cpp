@@ -182,6 +182,7 @@ void RunningCall::end(const std::vector<c10::IValue>& outputs) {
   if (call_.op().has(kAllocates) && call_.site.has(kConstructing))
     host_.built_at[host_.sites.under_construction()] = call_.site;
   host_.batches.note_indexed(call_);
+  if (call_.site.has(kScaler)) host_.curves.note_scaler_call(call_);
   if (host_.is_rank && call_.site.pass != Pass::Backward && !call_.site.has(kFetching))
     host_.replicas.note_call(call_, host_.waypoints.pass(call_));
   const bool returns_number = call_.reads_back && !outputs.empty() && outputs[0].isDouble();

@@ -29,8 +29,11 @@ void Steps::note_writes(const Call& call) {
     return operand.is_written && (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
   });
   // Updates by hand loop over the parameters, and that is no new round.
-  if (has_updated_) lines_.erase(last_line_);
-  is_round_over_ |= has_updated_;
+  if (!has_updated_) return;
+  lines_.erase(last_line_);
+  is_round_over_ = true;
+  if (is_step_by_hand() && Optimizers::Step::current() == nullptr)
+    host_.curves.end_step({.parameters = host_.parameters.alive()});
 }
 
 void Steps::settle() {
@@ -44,17 +47,17 @@ void Steps::settle() {
 
 void Steps::before_backward() {
   end_update_by_hand();
-  has_gradients_ = true;
+  has_gradients_ = has_new_gradients_ = true;
   ++backward_passes_;
 }
 
 void Steps::end_step() {
+  has_new_gradients_ = false;
   settle();
   if (std::has_single_bit<std::uint64_t>(++now_.step) && now_.step > 1) write_progress();
 }
 
-/// Beside an optimizer, such a write is a part of its step, as the clipping of weights is.
-void Steps::end_update_by_hand() { has_updated_ && !has_optimizer_ ? end_step() : settle(); }
+void Steps::end_update_by_hand() { is_step_by_hand() ? end_step() : settle(); }
 
 void Steps::write_progress() { host_.program.record("write_progress", now_.step, ops_); }
 
@@ -75,7 +78,7 @@ void Steps::start_afresh() {
   backward_passes_ = 0;
   lines_.clear();
   last_line_ = nullptr;
-  has_gradients_ = has_updated_ = is_round_over_ = has_optimizer_ = false;
+  has_gradients_ = has_new_gradients_ = has_updated_ = is_round_over_ = has_optimizer_ = false;
 }
 
 }  // namespace culprit::probes::adapter

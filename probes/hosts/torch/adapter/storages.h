@@ -21,6 +21,13 @@ class Storages {
     bool is_shard = false;  ///< This rank's part of a parameter that is a wrapper, such as a DTensor.
     double initial = NAN;   ///< A parameter's largest magnitude when it was first measured.
 
+    /// Of a weight's gradient, when it was last read.
+    struct {
+      WriteId write = kNoWrite;
+      std::optional<double> norm;
+      bool is_unscaled = false;  ///< By a GradScaler.
+    } gradient;
+
     /// Of the op that made it, which the history may have forgotten by the time that it is a leak.
     struct {
       Handle line = nullptr, library = nullptr;

@@ -68,6 +68,7 @@ void TorchHost::after_fork() {
   inherited.emplace_back(std::tuple(batches, taints, sinks, readback, tape, monitor, repro));
   readback = {};
   monitor.start_afresh();
+  curves.start_afresh();
 
   open_journal();
   if (!std::exchange(is_rank, false)) return;
@@ -125,6 +126,7 @@ WriteId TorchHost::last_write(const at::Tensor& tensor) {
 void TorchHost::take(const Verdict& verdict) {
   constexpr const char* kKinds[] = {"incident", "incident", "provisional", "lead"};
   const Unobserved unobserved;
+  curves.flush();  // `--stop` may end the process now.
   const std::string incident = incident_text(verdict);
   std::map<std::string, at::Tensor> kept;
   const Repro saved = std::exchange(repro, {});

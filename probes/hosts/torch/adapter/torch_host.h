@@ -7,6 +7,7 @@
 #include "batches.h"
 #include "bounds.h"
 #include "collations.h"
+#include "curves.h"
 #include "diagnosis/refusals.h"
 #include "diagnosis/replay_script.h"
 #include "in_place.h"
@@ -97,6 +98,7 @@ class TorchHost final : public Host {
   /// While this is above 0, no event is looked at. A CUDA graph that is being captured must not get our ops.
   std::atomic<int> pauses = 0;
   std::atomic<bool> has_run_out_of_data = false;  ///< The last DataLoader to be asked for a batch has.
+  bool is_cut_short = false;                      ///< By a limit on its steps.
   bool is_rank = false;                           ///< It has joined a process group.
   const bool saves_repros;
   int session = 0;  ///< How often it has started afresh.
@@ -129,6 +131,7 @@ class TorchHost final : public Host {
   Readback readback;
   Tape tape{storages, debugger.history};
   NanMonitor monitor{*this};
+  Curves curves{*this};
   ReplayScripts scripts{*this};
   JournalWriter journal;
   Waypoints waypoints{*this};

@@ -35,6 +35,22 @@ CULPRIT_VECTORIZED Bits largest_bits(const Bits* values, std::int64_t count) {
   return largest;
 }
 
+/// In separate sums, which the compiler may then keep side by side in its vectors.
+template <class Real, class Sum>
+CULPRIT_VECTORIZED double sum_of_squares(const Real* values, std::int64_t count) {
+  constexpr int kSums = 64;
+  Sum sums[kSums] = {};
+  std::int64_t i = 0;
+  for (; i + kSums <= count; i += kSums) {
+    for (int k = 0; k < kSums; ++k)
+      sums[k] += static_cast<Sum>(values[i + k]) * static_cast<Sum>(values[i + k]);
+  }
+  double total = 0;
+  for (; i < count; ++i) total += static_cast<Sum>(values[i]) * static_cast<Sum>(values[i]);
+  for (const Sum sum : sums) total += sum;
+  return total;
+}
+
 /// Calls `visit(first, count)` on runs of adjacent elements, from several threads if the tensor is large.
 template <class T, class Visit>
 void for_each_run(const at::Tensor& tensor, const Visit& visit) {
@@ -65,6 +81,15 @@ double worst_of(const at::Tensor& tensor) {
     if (std::count(first, first + count, infinity) != 0) positive = true;
   });
   return positive ? magnitude : -magnitude;
+}
+
+template <class Real, class Sum>
+double norm_of(const at::Tensor& tensor) {
+  std::atomic<double> squares = 0;
+  for_each_run<Real>(tensor, [&](const Real* first, std::int64_t count) {
+    squares += sum_of_squares<Real, Sum>(first, count);
+  });
+  return std::sqrt(squares.load());
 }
 
 double worst_among(Range range) {
@@ -181,6 +206,25 @@ double worst_value(const at::Tensor& tensor) {
     case at::kHalf: return worst_of<c10::Half, std::int16_t>(tensor);
     case at::kBFloat16: return worst_of<c10::BFloat16, std::int16_t>(tensor);
     default: return worst_of<float, std::int32_t>(tensor);
+  }
+}
+
+double euclidean_norm(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kDouble: return norm_of<double, double>(tensor);
+    case at::kHalf: return norm_of<c10::Half, float>(tensor);
+    case at::kBFloat16: return norm_of<c10::BFloat16, float>(tensor);
+    default: return norm_of<float, float>(tensor);
+  }
+}
+
+double number_in(const at::Tensor& tensor, std::size_t place) {
+  const void* first = tensor.const_data_ptr();
+  switch (tensor.scalar_type()) {
+    case at::kDouble: return static_cast<const double*>(first)[place];
+    case at::kHalf: return static_cast<const c10::Half*>(first)[place];
+    case at::kBFloat16: return static_cast<const c10::BFloat16*>(first)[place];
+    default: return static_cast<const float*>(first)[place];
   }
 }
 

@@ -78,6 +78,10 @@ c10::Stream current_stream(c10::Device device);
 
 /// The worst value of a real tensor: NaN, else an infinity, else the largest magnitude.
 double worst_value(const at::Tensor& tensor);
+/// Of a dense real tensor on the host. It overflows sooner than the tensor's own values do.
+double euclidean_norm(const at::Tensor& tensor);
+/// An element of a contiguous real tensor on the host.
+double number_in(const at::Tensor& tensor, std::size_t place = 0);
 /// The smallest and the largest value, on the tensor's device. It copies no dense tensor, and does not wait.
 at::Tensor extremes_of(const at::Tensor& tensor);
 

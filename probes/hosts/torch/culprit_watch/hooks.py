@@ -46,7 +46,7 @@ def watch_backward(host: Any) -> None:
     @around(torch.autograd, "_engine_run_backward")
     def run_backward(run: Function, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         roots = list(filter(torch.is_tensor, outputs))
-        host.before_backward(roots)
+        host.before_backward(roots, kwargs.get("accumulate_grad", True))
         try:
             gradients = run(outputs, *args, **kwargs)
         except RuntimeError as error:
@@ -123,9 +123,10 @@ def watch_clipping(host: Any) -> None:
         may_be_spent = hasattr(parameters, "__next__") and getattr(parameters, "gi_frame", None) is None
         since = host.writes()
         result = original(*args, **kwargs)
-        host.note_clipping(
-            original.__name__, since, limit if isinstance(limit, (int, float)) else math.nan, may_be_spent
-        )
+        is_euclidean = (args[2] if len(args) > 2 else kwargs.get("norm_type", 2)) in (2, "2")
+        norm = result if original.__name__ == "clip_grad_norm_" and is_euclidean else None
+        limit = limit if isinstance(limit, (int, float)) else math.nan
+        host.note_clipping(original.__name__, since, limit, may_be_spent, norm)
         return result
 
     for name in ("clip_grad_norm_", "clip_grad_value_"):

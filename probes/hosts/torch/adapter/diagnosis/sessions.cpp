@@ -14,10 +14,13 @@ void end_session(TorchHost& host, End end) {
   host.guarded([&] {
     host.steps.at_exit();
     host.sinks.at_exit();
+    host.curves.flush();
   });
   host.guarded([&] {
     end.ran_out_of_data = host.has_run_out_of_data;
     end.saw_all_steps &= !host.optimizers.has_one_at_rest();
+    if (host.is_cut_short)
+      end = {.died = end.died, .saw_all_steps = false, .is_whole = false, .saw_all_code = false};
     host.debugger.emit(end);
   });
 }
@@ -31,6 +34,7 @@ void begin_session(TorchHost& host) {
   host.optimizers.start_afresh();
   host.taints.start_afresh();
   host.monitor.start_afresh();
+  host.curves.start_afresh();
   std::destroy_at(&host.sinks);
   std::construct_at(&host.sinks, host);
   host.refusals.forget();
@@ -90,6 +94,8 @@ void bind_sessions(HostClass& host) {
       .def("stop", stop, py::arg("died") = false)
       .def("resume", resume)
       .def("finish", finish)
+      .def("steps_completed", [](const TorchHost& host) { return host.steps.completed(); })
+      .def("cut_short", [](TorchHost& host) { host.is_cut_short = true; })
       .def("follow_learning", guarded(follow_learning));
 }
 
