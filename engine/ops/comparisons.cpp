@@ -3,8 +3,10 @@
 
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
+#include "engine/ops/gather.h"
 #include "engine/ops/map.h"
 #include "engine/ops/reductions.h"
+#include "engine/ops/sort.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/errors.h"
 
@@ -63,9 +65,17 @@ bool equal(const Tensor& a, const Tensor& b) {
 }
 
 Tensor isin(const Operand& sought, const Operand& among, bool /*assume_unique*/, bool invert) {
-  const Tensor elements = sought.is_number() ? tensor_from(sought) : sought.tensor();
-  const Operand row = among.is_tensor() ? Operand(reshape(among.tensor().detach(), {-1})) : among;
-  const Tensor matches = map(invert ? NotEqual : Equal, {unsqueeze(elements.detach(), -1), row});
+  const Tensor elements = (sought.is_number() ? tensor_from(sought) : sought.tensor()).detach();
+  const MapOp comparison = invert ? NotEqual : Equal;
+  if (!among.is_tensor()) return contiguous(map(comparison, {elements, among}));
+  const Tensor row = reshape(among.tensor().detach(), {-1});
+  if (row.numel() > 0 && !row.is_floating()) {  // A NaN would mislead the search.
+    const Tensor table = sorted(row, 0, false).values;
+    const Tensor places = map(Minimum, {flatten(search_sorted(table, elements, false)), row.numel() - 1});
+    return map(comparison,
+               {reshape(gather_values(table, 0, places, places.shape()), elements.shape()), elements});
+  }
+  const Tensor matches = map(comparison, {unsqueeze(elements, -1), row});
   return Fold(matches.shape(), {-1}, false).reduce(invert ? ReduceOp::All : ReduceOp::Any, matches);
 }
 
@@ -109,7 +119,7 @@ void declare_comparisons(OpList& ops) {
   ops.push_back({{"equal(input, other)", equal}, kFunction, {"(i.equal(i), i.equal(j), i.equal(i_4))"}});
   ops.push_back({{"isin(elements, test_elements, *, assume_unique=False, invert=False)", isin},
                  kTorch,
-                 {"torch.isin(k, n_3)", "torch.isin(i, 1, invert=True)"}});
+                 {"torch.isin(k, n_3)", "torch.isin(k * 1.0, n_3 * 1.0)", "torch.isin(i, 1, invert=True)"}});
 
   ops.push_back({{"logical_not(input)", test_one<LogicalNot>}, kWritable, {"i.logical_not()"}});
   ops.push_back({{"logical_and(input, other)", test_two<LogicalAnd>}, kWritable, {"m.logical_and(i)"}});

@@ -87,5 +87,6 @@ void Blocks<T>::scatter(Index first, Index count, const T* values) const {
 template class Blocks<float>;
 template class Blocks<double>;
 template class Blocks<Index>;
+template class Blocks<std::uint8_t>;
 
 }  // namespace culprit::kernels::cpu

@@ -11,13 +11,13 @@ using portable::Index;
 inline constexpr Index kBlock = 1024;
 
 /// An array of any dtype and strides, read or written a block at a time in row-major order, as float, double
-/// or int64. So each loop is compiled only for those three, over plain memory.
+/// or int64, or a mask as bytes. So each loop is compiled only for those, over plain memory.
 template <class T>
 class Blocks {
  public:
   explicit Blocks(const Array& array)
       : array_(coalesced(array)),
-        plain_(array.dtype == portable::kDType<T> && array_.rank() == 1 && array_.strides[0] == 1) {}
+        plain_(array.dtype == kPlain && array_.rank() == 1 && array_.strides[0] == 1) {}
 
   /// Where the elements from `first` on can be used as they lie, or else `buffer`.
   T* place(Index first, T* buffer) const { return plain_ ? static_cast<T*>(array_.data) + first : buffer; }
@@ -32,6 +32,8 @@ class Blocks {
   }
 
  private:
+  static constexpr DType kPlain = std::is_same_v<T, std::uint8_t> ? DType::Bool : portable::kDType<T>;
+
   void gather(Index first, Index count, T* values) const;
   void scatter(Index first, Index count, const T* values) const;
 

@@ -1,39 +1,15 @@
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/device.h"
+#include "kernels/cpu/map_shortcuts.h"
 #include "kernels/portable/elementwise.h"
 
 namespace culprit::kernels::cpu {
 namespace {
 
 template <class T>
-struct Block {
-  MapOp op;
-  T alpha, beta;
-  T* out;
-  const T* operands[3];
-  Index count;
-};
-
-/// Only the C library reduces huge angles exactly, so a block with one is left to it.
-bool compute_moderate_sines(const Block<float>& block) {
-  bool moderate = false;
-  vectorized([block, &moderate](auto) {
-    const float* angles = block.operands[0];
-    const auto is_huge = [&](Index i) {
-      return int{!(std::abs(angles[i]) <= portable::math::kModerateAngle)};
-    };
-    moderate = portable::sum(Lanes(), block.count, is_huge) == 0;
-    const double half_turns = block.op == MapOp::Cos ? 0.5 : 0;
-    Lanes().each(moderate ? block.count : 0,
-                 [&](Index i) { block.out[i] = portable::math::moderate_sin(angles[i], half_turns); });
-  });
-  return moderate;
-}
-
-template <class T>
 void compute(const Block<T>& block) {
   if constexpr (std::is_same_v<T, float>) {
-    if ((block.op == MapOp::Sin || block.op == MapOp::Cos) && compute_moderate_sines(block)) return;
+    if (compute_by_shortcut(block)) return;
   }
   portable::with_formula(block.op, block.alpha, block.beta, [&](auto formula) {
     vectorized_for<T>([block, formula](auto) {
@@ -42,6 +18,29 @@ void compute(const Block<T>& block) {
       });
     });
   });
+}
+
+/// For masks, which need not be widened to be combined.
+void compute(const Block<std::uint8_t>& block) {
+  vectorized([block](auto) {
+    const std::uint8_t *a = block.operands[0], *b = block.operands[1];
+    const auto each = [&](auto formula) {
+      Lanes().each(block.count, [&](Index i) { block.out[i] = formula(i); });
+    };
+    switch (block.op) {
+      case MapOp::LogicalNot: return each([&](Index i) { return a[i] == 0; });
+      case MapOp::LogicalAnd: return each([&](Index i) { return (a[i] != 0) & (b[i] != 0); });
+      case MapOp::LogicalOr: return each([&](Index i) { return (a[i] | b[i]) != 0; });
+      default: return each([&](Index i) { return (a[i] != 0) != (b[i] != 0); });
+    }
+  });
+}
+
+bool combines_masks(const Map& map) {
+  const auto is_mask = [](const Array& array) { return array && array.dtype == DType::Bool; };
+  const bool takes_two = map.op >= MapOp::LogicalAnd && map.op <= MapOp::LogicalXor;
+  return is_mask(map.out) && is_mask(map.a.array) &&
+         (takes_two ? is_mask(map.b.array) : map.op == MapOp::LogicalNot);
 }
 
 template <class T>
@@ -85,6 +84,7 @@ void run_blocks(const Map& map) {
 
 void run(Device& /*device*/, const Map& kernel) {
   const Map map = portable::normalized(kernel);
+  if (combines_masks(map)) return run_blocks<std::uint8_t>(map);
   portable::with_number_type(portable::arithmetic_of(map), [&]<class T>(T) { run_blocks<T>(map); });
 }
 

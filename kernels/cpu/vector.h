@@ -58,12 +58,18 @@ void vectorized(const Work& work) {
   with_baseline(work);
 }
 
-/// Only float32 is worth compiling three times.
+/// Only float32 is worth compiling three times. The baseline cannot compare vectors of int64, so that gets
+/// AVX2.
 template <class T, class Work>
 void vectorized_for(const Work& work) {
   if constexpr (std::is_same_v<T, float>) {
     vectorized(work);
   } else {
+#ifdef __x86_64__
+    if constexpr (std::is_same_v<T, Index>) {
+      if (vector_width() >= 8) return with_avx2(work);
+    }
+#endif
     work(Width<4>{});
   }
 }

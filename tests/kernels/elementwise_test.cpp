@@ -87,6 +87,60 @@ TEST_CASE("sines and cosines are accurate for moderate angles and for huge ones"
   expect_close(mapped(Cos, angles), cosines, 2e-7);
 }
 
+TEST_CASE("an op has float64's result for one value, whether or not its shortcut covers that") {
+  Values values{0, -0., 1, -1, 0.75, 3, 1 - 0x1p-24, 8.99, 79.9, 124.5, 0x1p-140, 3e38, kInf, -kInf, kNaN};
+  for (double x = 1e-30; x < 1e30; x *= std::abs(std::log(x)) < 5 ? 1.21 : 977) {
+    values.insert(values.end(), {x, -x});
+  }
+  Bench fast(DType::Float32, Strides::Contiguous, make_cpu_backend(1));
+  Bench exact(DType::Float64, Strides::Contiguous, make_reference_backend());
+  const auto result = [](Bench& bench, MapOp op, float a, float b) {
+    const Array out = bench.blank({1});
+    bench.run(Map{op, out, bench.of({1}, {a}), bench.of({1}, {b}), 0., 1, 20});
+    return static_cast<float>(values_of(out)[0]);
+  };
+  const auto check = [&](MapOp op, double a, double b) {
+    const float actual = result(fast, op, a, b), wanted = result(exact, op, a, b);
+    const bool is_close = std::abs(actual - wanted) <= 1e-6 * std::abs(wanted) + 1e-37 || actual == wanted;
+    if (!is_close && !(std::isnan(actual) && std::isnan(wanted)))
+      FAIL_CHECK("op " << static_cast<int>(op) << " of " << a << ", " << b << ": " << actual << ", not "
+                       << wanted);
+  };
+  for (const double a : values) {
+    for (const MapOp op : {Tan, Asin, Acos, Atan, Sinh, Cosh, Atanh, Exp2, Log2, Log10, Erfc, Erfinv,
+                           LogSigmoid, Softplus, Mish})
+      check(op, a, 0);
+    for (const MapOp op : {Atan2, Hypot, Fmod, Remainder, FloorDiv}) {
+      for (const double b : {0., -0., 0.1, -0.75, 3., -1e20, kInf, kNaN}) check(op, a, b);
+    }
+    check(Pow, a, -2);
+  }
+}
+
+TEST_CASE("powers of two and of ten have whole logarithms") {
+  Bench bench(DType::Float32, Strides::Contiguous, make_cpu_backend(1));
+  const auto result = [&](MapOp op, double value) {
+    const Array out = bench.blank({1});
+    bench.run(Map{op, out, bench.of({1}, {value})});
+    return values_of(out)[0];
+  };
+  for (int power = -30; power <= 30; ++power) {
+    CHECK(result(Log2, std::exp2(power)) == power);
+    CHECK(result(Log10, std::pow(10., power)) == power);
+    CHECK(result(Exp2, power) == std::exp2(power));
+  }
+}
+
+TEST_CASE("masks are combined whatever their strides") {
+  const MapOp op = GENERATE(LogicalNot, LogicalAnd, LogicalOr, LogicalXor);
+  expect_agreement([op](Bench& bench) {
+    const Array out = bench.random({30, 70}, 0, 2, DType::Bool);
+    bench.run(
+        Map{op, out, bench.random(out.shape, 0, 2, DType::Bool), bench.random({70}, 0, 2, DType::Bool)});
+    return std::vector{out};
+  });
+}
+
 TEST_CASE("special functions have their known values") {
   expect_close(mapped(Erfinv, {0, std::erf(0.3), std::erf(-2.5), 1, 2}, {}, DType::Float64),
                {0, 0.3, -2.5, kInf, kNaN}, 1e-12);

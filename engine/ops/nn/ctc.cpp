@@ -97,8 +97,10 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Value& inp
   const Tensor labels = label_rows(cast(targets, DType::Int64), counts, blank);
   check_range(labels, {Range::Kind::Class, 0, static_cast<double>(log_probs.size(2) - 1)});
 
+  // Without any step there would be no graph.
+  const Tensor unpadded = steps.longest == 0 ? log_probs : narrow(log_probs, 0, 0, steps.longest);
   const Tensor likelihoods =
-      also_saving(log_likelihood(cast(log_probs, widened(log_probs.dtype())), labels, steps, counts, blank),
+      also_saving(log_likelihood(cast(unpadded, widened(log_probs.dtype())), labels, steps, counts, blank),
                   {log_probs, targets});
   const Tensor losses = masked_fill(-likelihoods, map(MapOp::Less, {likelihoods, kNever / 2}),
                                     zero_infinity ? 0 : std::numeric_limits<double>::infinity());

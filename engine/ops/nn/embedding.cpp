@@ -112,19 +112,22 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const OptionalTe
       flatten(embedding(input, weight, padding_idx, max_norm, norm_type, by_frequency, sparse), 0, -2);
   if (sample_weights) rows = rows * reshape(*sample_weights, {-1, 1});
 
-  const Tensor unused =
-      map(MapOp::Equal, {as_rows(input, 0), wrap_padding(padding_idx, weight).value_or(-1)});
-  const Tensor sizes = index_add(zeros({count, 1}, DType::Int64), 0, bags,
-                                 map(MapOp::LogicalNot, {unused}, {.dtype = DType::Int64}));
-  const Tensor empty = zeros({count, weight.size(1)}, weight.dtype());
+  // Padding goes into one more bag, which is dropped.
+  const OptionalIndex padding = wrap_padding(padding_idx, weight);
+  const Tensor places =
+      padding ? masked_fill(bags, map(MapOp::Equal, {flatten(input), *padding}), count) : bags;
+  const auto without_padding = [count = count](const Tensor& all) { return narrow(all, 0, 0, count); };
+  const Tensor sizes = without_padding(
+      index_add(zeros({count + 1, 1}, DType::Int64), 0, places, full_like(unsqueeze(places, 1), 1)));
+  const Tensor empty = zeros({count + 1, weight.size(1)}, weight.dtype());
   if (mode == "max") {
     constexpr double kLowest = -std::numeric_limits<double>::infinity();
-    const Value peaks = "scatter_reduce"_op(empty + kLowest, 0, expand(unsqueeze(bags, 1), rows.shape()),
-                                            masked_fill(rows, unused, kLowest), "amax");
-    return masked_fill(peaks.tensor(), map(MapOp::Equal, {sizes, 0}), 0);
+    const Value peaks =
+        "scatter_reduce"_op(empty + kLowest, 0, expand(unsqueeze(places, 1), rows.shape()), rows, "amax");
+    return masked_fill(without_padding(peaks.tensor()), map(MapOp::Equal, {sizes, 0}), 0);
   }
-  const Tensor sums = index_add(empty, 0, bags, masked_fill(rows, unused, 0));
-  return mode == "sum" ? sums : sums / clamp(sizes, 1, {});
+  const Tensor sums = without_padding(index_add(empty, 0, places, rows));
+  return mode == "sum" ? packed_copy(sums) : sums / clamp(sizes, 1, {});
 }
 
 }  // namespace
