@@ -7,7 +7,6 @@
 #include <set>
 
 #include "engine/autograd/backward.h"
-#include "engine/lang/interpreter.h"
 #include "engine/syntax/parser.h"
 #include "engine/syntax/walk.h"
 #include "engine/tensor/context.h"
@@ -83,13 +82,13 @@ Sample sample_of(std::string name, const Tensor& tensor) {
   return {std::move(name), tensor.shape(), tensor.dtype(), tensor.values(), tensor.strides()};
 }
 
-void collect_results(const Value& value, std::vector<Tensor>& results) {
+void collect_results(const Value& value, bool with_numbers, std::vector<Tensor>& results) {
   if (value.is_tensor()) {
     results.push_back(value.tensor());
-  } else if (value.is_number()) {
+  } else if (with_numbers && value.is_number()) {
     results.push_back(Tensor::full({}, value.number(), value.is_integer() ? DType::Int64 : DType::Float64));
   } else if (const auto* sequence = value.object<Sequence>()) {
-    for (const Value& item : sequence->items) collect_results(item, results);
+    for (const Value& item : sequence->items) collect_results(item, with_numbers, results);
   }
 }
 
@@ -124,14 +123,19 @@ Tensor ExampleRun::load(const Sample& operand) {
 ExampleRun::ExampleRun(std::string_view example, std::span<const Sample> operands, kernels::Backend& backend,
                        const Loader& loader)
     : context_{.backend = &backend}, current_(current_context, &context_), block_(parse_example(example)) {
-  Interpreter interpreter;
   for (const Sample& operand : operands) {
     inputs_.push_back(loader(operand));
     inputs_.back()->name = operand.name;
-    interpreter.set(operand.name, inputs_.back());
+    interpreter_.set(operand.name, inputs_.back());
   }
-  interpreter.run(block_);
-  collect_results(*interpreter.find("result"), results_);
+  evaluate(true);
+}
+
+void ExampleRun::evaluate(bool with_numbers) {
+  static const Symbol result("result");
+  results_.clear();
+  interpreter_.run(block_);
+  collect_results(*interpreter_.find(result), with_numbers, results_);
 }
 
 ExampleOutcome ExampleRun::outcome(bool with_gradients) const {

@@ -14,7 +14,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/syntax/ast.h"
+#include "engine/lang/interpreter.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/tensor.h"
 
@@ -54,6 +54,9 @@ class ExampleRun {
   ExampleRun(std::string_view example, std::span<const Sample> operands, kernels::Backend& backend,
              const Loader& loader = load);
 
+  /// For a benchmark: the results are then new, and only those that are tensors.
+  void run_again() { evaluate(false); }
+
   const std::vector<Tensor>& inputs() const { return inputs_; }
   const std::vector<Tensor>& results() const { return results_; }
 
@@ -61,9 +64,12 @@ class ExampleRun {
   ExampleOutcome outcome(bool with_gradients = true) const;
 
  private:
+  void evaluate(bool with_numbers);
+
   Context context_;
   Scoped<Context*> current_;
   ast::Block block_;
+  Interpreter interpreter_;
   std::vector<Tensor> inputs_, results_;
 };
 
