@@ -6,6 +6,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -53,6 +54,8 @@ class Command {
 
   /// The options point into this object.
   virtual Usage usage() = 0;
+  /// The command that takes these arguments, where one name has several forms.
+  virtual Command& form_for(std::span<const std::string> /*arguments*/) { return *this; }
   /// Gives the exit status. To refuse bad input, throw InputError.
   virtual int run() = 0;
 

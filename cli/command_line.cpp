@@ -122,7 +122,8 @@ std::string overview(const std::vector<Usage>& usages) {
       "Names the cause of a failed training run.\nUsage: culprit COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Usage& usage : usages) text += fmt::format("  {:<12}{}\n", usage.name, usage.summary);
   return text + "\n" +
-         examples_text({"culprit run model.json", "culprit watch -- python train.py", "culprit run --help"}) +
+         examples_text({"culprit watch -- python train.py", "culprit fix -- python train.py",
+                        "culprit run model.json", "culprit watch --help"}) +
          "\n\nExit status: 0 no errors, 1 errors found, 2 could not diagnose. --version prints the "
          "version.\n";
 }
@@ -152,9 +153,11 @@ int dispatch(const Words& arguments) {
     throw InputError(fmt::format("`{}` is not a command", name),
                      help.empty() ? "see `culprit --help`" : help);
   }
-  if (!parse(usages[index], {arguments.begin() + 2, arguments.end()})) return kExitClean;
-  commands[index]->invocation = arguments;
-  return commands[index]->run();
+  const Words words(arguments.begin() + 2, arguments.end());
+  Command& command = commands[index]->form_for(words);
+  if (!parse(command.usage(), words)) return kExitClean;
+  command.invocation = arguments;
+  return command.run();
 }
 
 }  // namespace

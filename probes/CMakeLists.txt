@@ -35,7 +35,7 @@ add_subdirectory(hosts/cuda)
 add_subdirectory(hosts/torch)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp hosts/engine/*.cpp hosts/engine/gpu/*.cpp repair/*.cpp repair/script/*.cpp
-  report/*.cpp watch/*.cpp)
+  report/*.cpp rerun/*.cpp watch/*.cpp)
 add_library(culprit_probes STATIC ${sources})
 file(GLOB script_editor CONFIGURE_DEPENDS repair/script/culprit_edit/*.py)
 culprit_embed_table(culprit_probes script_editor_sources ${script_editor})

@@ -28,6 +28,7 @@ ORDER = [
     "probes/repair",
     "probes/hosts/torch",
     "probes/watch",
+    "probes/rerun",
     "probes/hosts/cuda/inject",
     "probes",
     "cli",

@@ -1,119 +1,42 @@
-#include <fmt/core.h>
+#include "cli/fix/fix.h"
 
-#include "base/input_error.h"
-#include "base/mapped_file.h"
-#include "base/write_file.h"
-#include "cli/console/log.h"
-#include "cli/report/printable.h"
-#include "cli/report/text_diff.h"
-#include "cli/run/device.h"
-#include "cli/run/run_configs.h"
-#include "engine/config/edit.h"
-#include "probes/core/secrets.h"
-#include "probes/report/masking.h"
+#include <algorithm>
 
 namespace culprit::cli {
 namespace {
 
-/// The first verified fix of the gravest finding that has one.
-const probes::Fix* best_fix(const Report& report) {
-  for (const Finding& finding : report.findings) {
-    if (finding.in_baseline == true) continue;
-    for (const probes::Fix& fix : finding.fixes) {
-      if (fix.verified && !fix.edits.empty()) return &fix;
-    }
-  }
-  return nullptr;
-}
-
-int status_left(const Report& report) {
-  if (!probes::is_complete(report.status)) return kExitCouldNotDiagnose;
-  return has_any(report, Severity::Error) ? kExitFindings : kExitClean;
-}
-
-class FixConfig : public Command {
+/// Hands over to the form for a config or to that for a script, which have their own options.
+class FixEither : public Command {
   Usage usage() override {
-    return Usage{"fix",
-                 "Show the best fix that a rerun bears out, as a diff",
-                 {"culprit fix model.json", "culprit fix model.json --write"},
-                 {{"CONFIG", &file_, "The config to mend"}, {"--write", &write_, "Also change the file"}}}
-        .add(options_.options())
-        .add(known_options_.options())
-        .add(device_.options());
-  }
-
-  int run() override {
-    known_ = KnownFindings(known_options_);
-    options_.is_known = known_.test_for(file_);
-    return with_config(file_, [&](const engine::Config& config) {
-      return mend(config, *open_device(device_, options_.wants_cupti()));
-    });
-  }
-
-  // Standard output holds the diff alone, so that it can be piped to `patch`.
-  int mend(const engine::Config& config, kernels::Backend& backend) {
-    const Report report = diagnose_and_show(config, backend);
-    if (report.status != probes::Status::Findings) return status_left(report);
-
-    const probes::Fix* fix = best_fix(report);
-    if (fix == nullptr) {
-      log_info("no edit of the config was shown to cure this, so none is offered; see the help above");
-      return status_left(report);
+    Usage both = script_->usage();
+    const Usage for_config = config_->usage();
+    both.summary = "Show the best fix that a rerun bears out, as a diff";
+    std::ranges::copy(for_config.examples, std::back_inserter(both.examples));
+    std::ranges::find(both.options, "COMMAND", &Option::name)->help += ", or else a config";
+    for (Option option : for_config.options) {
+      option.group = "Only for a config";
+      if (!option.is_positional() && std::ranges::count(both.options, option.flag(), &Option::flag) == 0)
+        both.options.push_back(option);
     }
-    log_info("the best verified fix: " + fix->description);
-    show_diff(config, *fix);
-    if (!write_) {
-      log_info("nothing was changed; add --write to apply it");
-      return status_left(report);
-    }
-    save(config, *fix);
-
-    // The fix was verified only some way past its fault, and another may come later.
-    options_.verify_fixes = false;
-    const Report after = diagnose_and_show(engine::load_config(file_), backend);
-    if (has_any(after, Severity::Warning)) log_info("that mended one finding; run this again for the next");
-    return status_left(after);
+    return both;
   }
 
-  Report diagnose_and_show(const engine::Config& config, kernels::Backend& backend) const {
-    Report report = run_config(config, backend, options_);
-    known_.apply(report);
-    Report masked = report;
-    probes::mask_secrets_in(masked);
-    write(Stream::Err, render_text(masked, style_for(Stream::Err)));
-    return report;
+  Command& form_for(std::span<const std::string> words) override {
+    const auto dashes = std::ranges::find(words, "--");
+    if (std::any_of(words.begin(), dashes, [](const auto& word) { return word == "--help" || word == "-h"; }))
+      return *this;
+    const bool is_one_config = words.end() - dashes == 2 && words.back().ends_with(".json");
+    return dashes == words.end() || is_one_config ? *config_ : *script_;
   }
 
-  void show_diff(const engine::Config& config, const probes::Fix& fix) const {
-    const auto diff_with = [&](int context) {
-      return unified_diff(printable(file_), config.text, fix.edits, context);
-    };
-    // `patch` cannot match a masked line, so a credential that is merely nearby is left out.
-    std::string plain = diff_with(kUsualContext);
-    if (probes::mask_secrets(plain) != plain) plain = diff_with(0);
-    const std::string diff = probes::mask_secrets(plain);
-    if (diff != plain) log_info("a credential is masked in this diff, so only --write can apply it");
-    write(Stream::Out, is_terminal(Stream::Out) ? render_diff(diff, style_for(Stream::Out)) : diff);
-  }
+  /// Only --help comes to this form.
+  int run() override { return kExitClean; }
 
-  void save(const engine::Config& config, const probes::Fix& fix) const {
-    if (map_file(file_).view != config.text) {
-      throw InputError(file_ + " changed during the run, so it was left as it is", "run the command again");
-    }
-    write_file(file_, engine::apply_patch_to_text(config, fix.patch));
-    log_info(fmt::format("wrote {}, which now runs once more", file_));
-  }
-
-  std::string file_;
-  bool write_ = false;
-  RunFlags options_{.verify_fixes = true};
-  KnownOptions known_options_;
-  KnownFindings known_;
-  DeviceOptions device_;
+  std::unique_ptr<Command> config_ = make_fix_config_command(), script_ = make_fix_script_command();
 };
 
 }  // namespace
 
-std::unique_ptr<Command> make_fix_command() { return std::make_unique<FixConfig>(); }
+std::unique_ptr<Command> make_fix_command() { return std::make_unique<FixEither>(); }
 
 }  // namespace culprit::cli

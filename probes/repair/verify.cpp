@@ -1,19 +1,75 @@
+#include "probes/repair/verify.h"
+
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/interrupt.h"
-#include "engine/config/edit.h"
-#include "probes/repair/repair.h"
+#include "probes/repair/learning.h"
 
 namespace culprit::probes {
 namespace {
 
-/// How often a patch may be extended to the next place that has the same fault.
-constexpr int kMostExtensions = 3;
-
 bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
 
-/// An edit of its line changes a finding's fingerprint, but not its ops and modules.
-bool is_same(const Finding& before, const Finding& after) {
+class Verifier {
+ public:
+  Verifier(const Finding& finding, const Report& unedited, const Trials& trials)
+      : finding_(finding), before_(unedited), trials_(trials) {}
+
+  /// Marks the fix if it holds. If the fault only moved on, returns the fix with the next one added.
+  std::optional<Fix> try_out(Fix& fix) const {
+    const Report after = trials_.run(fix);
+    const Finding* left = first_unexpected(after);
+    const std::string objection = objection_to(after, left);
+    fix.verified = objection.empty();
+    if (trials_.on_verdict) trials_.on_verdict(objection);
+
+    if (left == nullptr || !is_complete(after.status)) return std::nullopt;
+    const bool follows = left->rule == finding_.rule || left->rule == "invalid-op";
+    if (!follows || left->fixes.empty() || !has_edit(left->fixes.front())) return std::nullopt;
+    Fix longer = trials_.join(fix, left->fixes.front());
+    longer.description = fix.description + "; and " + left->fixes.front().description;
+    return longer;
+  }
+
+ private:
+  std::string objection_to(const Report& after, const Finding* left) const {
+    if (left != nullptr)
+      return is_same_fault(finding_, *left) ? "the finding is still there" : "it draws " + left->rule;
+    if (after.failure)
+      return after.failure->message + (after.failure->help.empty() ? "" : ": ") + after.failure->help;
+    if (!is_complete(after.status)) return "it was interrupted";
+    // Another error of the unedited run ends this one too, and must not end it before the fault is due.
+    if (std::ranges::any_of(after.findings, is_error) && after.steps_completed < before_.steps_completed)
+      return "another error ends it sooner";
+    return lost_learning(before_, after);
+  }
+
+  /// The first finding of a trial that is not one of the unedited run's other findings, or null.
+  const Finding* first_unexpected(const Report& after) const {
+    std::vector<Finding> others = before_.findings;
+    others.erase(std::ranges::find(others, finding_.fingerprint, &Finding::fingerprint));
+    for (const Finding& found : after.findings) {
+      if (found.severity == Severity::Note && found.rule != finding_.rule) continue;
+      const auto other =
+          std::ranges::find_if(others, [&](const Finding& old) { return is_same_fault(old, found); });
+      if (other == others.end() || found.fingerprint == finding_.fingerprint) return &found;
+      others.erase(other);
+    }
+    return nullptr;
+  }
+
+  const Finding& finding_;
+  const Report& before_;
+  const Trials& trials_;
+};
+
+}  // namespace
+
+bool has_edit(const Fix& fix) { return !fix.patch.is_null() || !fix.files.empty(); }
+
+bool is_same_fault(const Finding& before, const Finding& after) {
   const auto ops = [](const Finding& finding) {
     return std::tie(finding.rule, finding.cause.module, finding.cause.op, finding.symptom.module,
                     finding.symptom.op);
@@ -21,90 +77,33 @@ bool is_same(const Finding& before, const Finding& after) {
   return before.fingerprint == after.fingerprint || ops(before) == ops(after);
 }
 
-/// The steps that a rerun must get through. A run that diverges more slowly needs many more to show it.
-std::optional<std::int64_t> horizon(const Report& report, const DiagnosisOptions& options) {
-  if (std::ranges::none_of(report.findings, is_error)) return options.steps;
+std::int64_t steps_to_verify(std::span<const Finding> findings, std::int64_t step, bool may_come_later) {
   const bool grew = std::ranges::any_of(
-      report.findings, [](const Finding& finding) { return finding.evidence.contains("growth"); });
-  return grew ? 20 * report.steps_completed + 1000 : 2 * report.steps_completed + 200;
+      findings, [](const Finding& finding) { return finding.evidence.contains("growth"); });
+  return grew ? 20 * step + 1000 : (may_come_later ? 2 : 1) * step + 200;
 }
 
-class Verifier {
- public:
-  Verifier(const engine::Config& config, const Rerun& rerun, const DiagnosisOptions& options, Report report)
-      : config_(config), rerun_(rerun), options_(options.for_rerun()), before_(std::move(report)) {
-    options_.steps = horizon(before_, options);
+void verify(Finding& finding, const Report& unedited, const Trials& trials) {
+  const Verifier verifier(finding, unedited, trials);
+  const auto is_cured = [&] { return std::ranges::any_of(finding.fixes, &Fix::verified); };
+  std::vector<Fix> unfinished;
+  for (Fix& fix : finding.fixes) {
+    if (!has_edit(fix) || (trials.are_costly && is_cured())) continue;
+    if (auto longer = verifier.try_out(fix)) unfinished.push_back(std::move(*longer));
+    if (!fix.verified && !is_interrupted()) fix.description += " (a rerun did not bear this out)";
   }
-
-  void verify(Finding& finding) const {
-    std::vector<Fix> unfinished;
-    for (Fix& fix : finding.fixes) {
-      if (fix.patch.is_null()) continue;
-      if (auto longer = try_out(finding, fix)) unfinished.push_back(std::move(*longer));
+  int extensions = 0;
+  for (Fix& fix : unfinished) {
+    if (is_cured()) break;
+    if (!trials.are_costly) extensions = 0;
+    while (extensions++ < kMostExtensions) {
+      auto longer = verifier.try_out(fix);
+      if (!longer) break;
+      fix = std::move(*longer);
     }
-    for (Fix& fix : unfinished) {
-      if (std::ranges::any_of(finding.fixes, &Fix::verified)) break;
-      for (int i = 0; i < kMostExtensions; ++i) {
-        auto longer = try_out(finding, fix);
-        if (!longer) break;
-        fix = std::move(*longer);
-      }
-      if (fix.verified) finding.fixes.push_back(std::move(fix));
-    }
-    std::stable_partition(finding.fixes.begin(), finding.fixes.end(), std::mem_fn(&Fix::verified));
-    if (is_interrupted()) return;
-    for (Fix& fix : finding.fixes) {
-      if (!fix.verified && !fix.patch.is_null()) fix.description += " (a rerun did not bear this out)";
-    }
+    if (fix.verified) finding.fixes.push_back(std::move(fix));
   }
-
- private:
-  /// Marks the fix if it holds. If the fault only moved on, returns the fix with the next one added.
-  std::optional<Fix> try_out(const Finding& finding, Fix& fix) const {
-    const auto patched = engine::parse_config(engine::apply_patch_to_text(config_, fix.patch), config_.file);
-    const Report after = rerun_(patched, options_);
-    if (after.status == Status::Error || after.status == Status::Interrupted) return std::nullopt;
-    const Finding* left = first_unexpected(finding, after);
-    if (left == nullptr) {
-      // Another error of the first run ends this one too, and must not end it before the fault is due.
-      fix.verified =
-          std::ranges::none_of(after.findings, is_error) || after.steps_completed >= before_.steps_completed;
-      return std::nullopt;
-    }
-    const bool follows = left->rule == finding.rule || left->rule == "invalid-op";
-    if (!follows || left->fixes.empty() || left->fixes.front().patch.is_null()) return std::nullopt;
-    const Fix& next = left->fixes.front();
-    Fix longer{fix.description + "; and " + next.description, fix.patch};
-    longer.patch.insert(longer.patch.end(), next.patch.begin(), next.patch.end());
-    return longer;
-  }
-
-  /// The first finding of a rerun that is not one of the first run's other findings, or null.
-  const Finding* first_unexpected(const Finding& finding, const Report& after) const {
-    std::vector<Finding> others = before_.findings;
-    others.erase(std::ranges::find(others, finding.fingerprint, &Finding::fingerprint));
-    for (const Finding& found : after.findings) {
-      if (found.severity == Severity::Note && found.rule != finding.rule) continue;
-      const auto other =
-          std::ranges::find_if(others, [&](const Finding& old) { return is_same(old, found); });
-      if (other == others.end() || found.fingerprint == finding.fingerprint) return &found;
-      others.erase(other);
-    }
-    return nullptr;
-  }
-
-  const engine::Config& config_;
-  const Rerun& rerun_;
-  DiagnosisOptions options_;
-  Report before_;
-};
-
-}  // namespace
-
-void verify_fixes(const engine::Config& config, const Rerun& rerun, const DiagnosisOptions& options,
-                  Report& report) {
-  const Verifier verifier(config, rerun, options, report);
-  for (Finding& finding : report.findings) verifier.verify(finding);
+  std::stable_partition(finding.fixes.begin(), finding.fixes.end(), std::mem_fn(&Fix::verified));
 }
 
 }  // namespace culprit::probes

@@ -44,7 +44,8 @@ bool is_ended_by_pytorch(const Process& process, const Processes& all) {
 
 }  // namespace
 
-Child::Child(const std::vector<std::string>& command, const Environment& changes, int error_output) {
+Child::Child(const std::vector<std::string>& command, const Environment& changes, int error_output,
+             const std::function<void()>& prepare) {
   const sigset_t handled = set_of({SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2});
   std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the program's status would be thrown away.
   sigprocmask(SIG_BLOCK, &handled, &old_mask_);
@@ -52,15 +53,20 @@ Child::Child(const std::vector<std::string>& command, const Environment& changes
   replace_witness();
 
   signals_ = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
-  if (signals_ >= 0) pid_ = spawn(command, changes, {{STDERR_FILENO, error_output}}, old_mask_);
-  if (pid_ > 0) return;
-  const int error = errno;
-  close(signals_);
-  sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
-  throw InputError(fmt::format("cannot run {}: {}", mask_secrets(command).front(), std::strerror(error)));
+  try {
+    if (signals_ >= 0) pid_ = spawn(command, changes, {{STDERR_FILENO, error_output}}, old_mask_, prepare);
+    const int error = errno;
+    if (pid_ < 0)
+      throw InputError(fmt::format("cannot run {}: {}", mask_secrets(command).front(), std::strerror(error)));
+  } catch (const InputError&) {
+    release_signals();
+    throw;
+  }
 }
 
-Child::~Child() {
+Child::~Child() { release_signals(); }
+
+void Child::release_signals() {
   close(signals_);
   sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
 }

@@ -12,8 +12,9 @@ namespace culprit::probes::watch {
 class Child {
  public:
   /// Runs `command` with `changes` to our environment, and with `error_output` as its standard error.
-  /// Throws InputError if it cannot be started.
-  Child(const std::vector<std::string>& command, const Environment& changes, int error_output);
+  /// `prepare` is that of spawn(). Throws InputError if it cannot be started.
+  Child(const std::vector<std::string>& command, const Environment& changes, int error_output,
+        const std::function<void()>& prepare = {});
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -38,6 +39,7 @@ class Child {
   bool was_abandoned() const { return abandoned_; }
 
  private:
+  void release_signals();
   void forward(int signal);
   void replace_witness();
 

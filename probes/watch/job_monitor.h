@@ -24,6 +24,7 @@ class JobMonitor {
   /// For the last time, when the job is over.
   News finish();
 
+  bool is_stalled() const { return is_stalled_; }
   const RankLogs& logs() const { return logs_; }
   /// The one in which the job was told to end, if any.
   Stall last_stall() const;

@@ -13,6 +13,7 @@
 #include "base/input_error.h"
 #include "base/temporary_folder.h"
 #include "probes/core/secrets.h"
+#include "probes/repair/script/propose.h"
 #include "probes/watch/assert_filter.h"
 #include "probes/watch/backlog.h"
 #include "probes/watch/child.h"
@@ -80,13 +81,17 @@ class Supervisor {
   Report run() {
     const Environment changes = prepare();
     JobMonitor monitor(launch_, options_.hang_after);
-    note("launch", {{"command", mask_secrets(options_.command)}, {"host", host_name()}});
+    Json launch = {{"command", mask_secrets(options_.command)}, {"host", host_name()}};
+    if (options_.steps) launch["step_limit"] = *options_.steps;
+    note("launch", launch);
 
     if (options_.fold_asserts) filter_.emplace();
+    std::function<void()> redirect;
+    if (options_.keep_off_stdout) redirect = [] { dup2(STDERR_FILENO, STDOUT_FILENO); };
     std::optional<Child> child;
     try {
       child.emplace(keeping_hook(options_.command, hook_), changes,
-                    filter_ ? filter_->input() : STDERR_FILENO);
+                    filter_ ? filter_->input() : STDERR_FILENO, redirect);
     } catch (const InputError& error) {
       note("unstarted", {{"reason", error.what()}});
     }
@@ -97,7 +102,9 @@ class Supervisor {
     }
     filter_.reset();
     take(reader_.read_rest());
-    return report_on(records_, launch_.filename(), monitor.logs(), monitor.last_stall());
+    Report report = report_on(records_, launch_.filename(), monitor.logs(), monitor.last_stall());
+    propose_edits(report.findings);
+    return report;
   }
 
  private:
@@ -106,6 +113,7 @@ class Supervisor {
     Environment changes = install_hooks(hook_);
     if (!options_.repro_folder.empty()) changes["CULPRIT_WATCH_REPRO"] = make_folder(options_.repro_folder);
     if (options_.sync_every_launch) changes["CULPRIT_SYNC"] = "all";
+    if (options_.steps) changes["CULPRIT_WATCH_STEPS"] = std::to_string(*options_.steps);
     changes["CULPRIT_WATCH_BACKLOG"] = backlog_.path();
     changes["CULPRIT_WATCH_DIR"] = launch_ =
         make_folder(folder_ / fmt::format("{}-{}-{:.0f}", host_name(), getpid(), 1000 * unix_time()));
@@ -122,7 +130,7 @@ class Supervisor {
         const Processes& processes = child.scan();
         record_unhooked(processes);
         take_news(monitor.look(processes, child.was_interrupted() || stopped_at_));
-        follow_records(child);
+        follow_records(child, monitor.is_stalled());
         // One scan can miss a process whose parent hands over to it at that moment.
         idle_looks = is_worth_waiting_for(child) ? 0 : idle_looks + 1;
       }
@@ -142,10 +150,11 @@ class Supervisor {
     for (const std::string& line : lines_of(news.stall)) options_.on_info("  " + line);
   }
 
-  void follow_records(Child& child) {
+  void follow_records(Child& child, bool is_stalled) {
     record_asserts();
     if (take(reader_.read_new())) merged_ = merge_findings(records_);
-    if (show_findings() && options_.stop_at_error && !stopped_at_) {
+    has_error_ |= show_findings();
+    if (has_error_ && (options_.stop_at_error || (options_.stop_if_stuck && is_stalled)) && !stopped_at_) {
       options_.on_info("stopping the program at its first error");
       stopped_at_ = unix_time();
       child.signal_all(SIGTERM);
@@ -209,8 +218,11 @@ class Supervisor {
   }
 
   void announce(const Record& record) {
+    if (options_.on_record) options_.on_record(record);
     const std::string reason = record.fields.value("reason", "");
-    if (record.kind == "building") {
+    if (record.kind == "attached") {
+      python_ = record.fields.value("executable", python_);
+    } else if (record.kind == "building") {
       options_.on_info(fmt::format("compiling the adapter for PyTorch {}, which is needed only once",
                                    record.fields.value("torch", "")));
     } else if (record.kind == "unattached" && told_.insert(reason).second) {
@@ -223,17 +235,26 @@ class Supervisor {
 
   /// True if one of the new findings is a reason to stop.
   bool show_findings() {
-    bool stop = false;
+    std::vector<Finding> fresh;
     for (const auto& [finding, time, provisional, incomplete] : merged_) {
       if (provisional || (incomplete && unix_time() - time < kSecondsForOthersToSpeak)) continue;
       const auto explains = [&, &finding = finding](const Merged& other) {
         return is_explained_by(finding, other.finding);
       };
       if (std::ranges::any_of(merged_, explains)) continue;
-      if (!shown_.emplace(finding.fingerprint, finding.cause.line, finding.severity).second) continue;
-      stop |= options_.on_finding(finding) && finding.severity == Severity::Error;
+      if (shown_.emplace(finding.fingerprint, finding.cause.line, finding.severity).second)
+        fresh.push_back(finding);
     }
+    propose_edits(fresh);
+    bool stop = false;
+    for (const Finding& finding : fresh)
+      stop |= options_.on_finding(finding) && finding.severity == Severity::Error;
     return stop;
+  }
+
+  void propose_edits(std::span<Finding> findings) const {
+    if (!findings.empty() && !python_.empty())
+      propose_script_fixes(python_, findings, nullptr, options_.command);
   }
 
   void record_asserts() {
@@ -277,8 +298,9 @@ class Supervisor {
   std::vector<Merged> merged_;
   std::set<std::tuple<std::string, int, Severity>> shown_;
   std::set<std::string> told_;
+  std::string python_;  ///< The job's own, which can parse its sources.
   std::int64_t recorded_threads_ = 0;
-  bool saw_unhooked_ = false;
+  bool saw_unhooked_ = false, has_error_ = false;
   double last_look_ = 0, command_seen_ = unix_time(), torch_seen_ = command_seen_,
          torch_busy_ = command_seen_;
   std::optional<double> stopped_at_;

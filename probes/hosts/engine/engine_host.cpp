@@ -1,6 +1,8 @@
 // Questions and refusals. The events of a healthy run are in events.cpp.
 #include "probes/hosts/engine/engine_host.h"
 
+#include <numeric>
+
 #include "probes/core/rule.h"
 #include "probes/hosts/engine/phases.h"
 #include "probes/hosts/engine/traces.h"
@@ -89,6 +91,21 @@ std::vector<ParameterSample> EngineHost::sample(std::span<const Handle> paramete
     samples.push_back({std::string(name_of(tensor.dtype())), first_of(tensor), first_of(tensor->grad)});
   }
   return samples;
+}
+
+std::vector<ParameterNorms> EngineHost::norms(std::span<const Handle> parameters) {
+  // In double precision, or a small update would not show.
+  const auto norm_of = [](const engine::Tensor& tensor) -> double {
+    if (!tensor || !tensor.buffer().known) return NAN;
+    const std::vector<double> values = tensor.values();
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+  };
+  std::vector<ParameterNorms> norms;
+  for (const Handle handle : parameters) {
+    const engine::Tensor& tensor = parameters_.at(handle);
+    norms.push_back({norm_of(tensor), norm_of(tensor->grad)});
+  }
+  return norms;
 }
 
 std::string EngineHost::random_state(Generator /*generator*/) {

@@ -54,6 +54,7 @@ class EngineHost : public Host, public TickObserver {
   std::vector<std::string> poisoned() override;
   std::optional<double> loss_scale() override { return loss_scale_; }
   std::vector<ParameterSample> sample(std::span<const Handle> parameters) override;
+  std::vector<ParameterNorms> norms(std::span<const Handle> parameters) override;
   std::string random_state(Generator generator) override;
   std::vector<Allocation> allocations() override;
   std::vector<Container> containers() override;

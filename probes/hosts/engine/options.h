@@ -24,6 +24,7 @@ struct DiagnosisOptions {
   std::optional<std::uint64_t> seed;
   bool gradient_norms = false;  ///< Costs a pass over the gradients, so only when a report plots them.
   bool verify_fixes = false;
+  bool is_trial = false;               ///< Of a fix. Like a run with `verify_fixes`, it notes what learns.
   std::filesystem::path repro_folder;  ///< Empty for no repro.
 
   /// Whether the user has ignored or baselined it, so that the run should go on past it. May be empty.

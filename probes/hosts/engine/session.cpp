@@ -23,6 +23,11 @@ Session::Session(const engine::Config& config, kernels::Backend& backend, const 
     host_.masks = find_masks(run_.inventory());
     observers_.push_back(&nan_monitor_.emplace(host_));
   }
+  if (options.verify_fixes || options.is_trial) {
+    host_.debugger.follow_learning([&report](const std::vector<std::string>& names) {
+      report.learning.insert(names.begin(), names.end());
+    });
+  }
   if (!options.shapes_only) {
     observers_.push_back(&curves_.emplace(run_, report_, options.gradient_norms));
   } else if (host_.debugger.hears<OutOfBounds>()) {

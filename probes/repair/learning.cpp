@@ -1,0 +1,68 @@
+#include "probes/repair/learning.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <regex>
+
+namespace culprit::probes {
+namespace {
+
+constexpr std::size_t kFewestLosses = 16;
+/// Of a loss's first value: what it must come down by to count as falling, and to count as not standing
+/// still.
+constexpr double kClearFall = 0.25, kLeastFall = 0.02;
+
+/// An edit may renumber a Sequential, or move a model into a wrapper or another variable.
+std::string kind_of(const std::string& parameter) {
+  static const std::regex changeable(R"(^[^.]*\.|\b(module|_orig_mod)\b|[^A-Za-z])");
+  return std::regex_replace(parameter, changeable, "");
+}
+
+std::optional<std::string> stopped_parameter(const std::set<std::string>& before,
+                                             const std::set<std::string>& after) {
+  std::multiset<std::string> renamed;
+  for (const std::string& name : after) {
+    if (!before.contains(name)) renamed.insert(kind_of(name));
+  }
+  for (const std::string& name : before) {
+    if (!after.contains(name) && !renamed.extract(kind_of(name))) return name;
+  }
+  return std::nullopt;
+}
+
+/// The means of a loss's first and last quarters.
+struct Trend {
+  double first = 0, last = 0;
+
+  bool falls_by(double share) const { return first - last > share * std::abs(first); }
+};
+
+std::optional<Trend> trend_of(const Report& report, const std::string& phase) {
+  const auto curves = report.curves.find(phase);
+  if (curves == report.curves.end() || !curves->second.contains("loss")) return std::nullopt;
+  std::vector<double> losses = curves->second.at("loss").values;
+  std::erase_if(losses, [](double loss) { return !std::isfinite(loss); });
+  if (losses.size() < kFewestLosses) return std::nullopt;
+  const std::ptrdiff_t quarter = std::ssize(losses) / 4;
+  return Trend{std::reduce(losses.begin(), losses.begin() + quarter) / quarter,
+               std::reduce(losses.end() - quarter, losses.end()) / quarter};
+}
+
+}  // namespace
+
+std::string lost_learning(const Report& before, const Report& after) {
+  if (const auto name = stopped_parameter(before.learning, after.learning))
+    return fmt::format("`{}` no longer learns", *name);
+  for (const auto& [phase, curves] : before.curves) {
+    const std::optional<Trend> was = trend_of(before, phase), is = trend_of(after, phase);
+    if (!was || !is || !was->falls_by(kClearFall) || is->falls_by(kLeastFall)) continue;
+    // A loss that starts low, as with the weights that were meant to be loaded, has nowhere to fall.
+    if (is->last > std::midpoint(was->first, was->last)) return "the loss no longer falls";
+  }
+  return {};
+}
+
+}  // namespace culprit::probes
