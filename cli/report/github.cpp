@@ -10,7 +10,7 @@ namespace culprit::cli {
 namespace {
 
 /// GitHub drops a step summary of more than 1 MiB.
-constexpr int kMostRows = 300, kWidestCell = 500;
+constexpr int kMostRows = 300, kWidestCell = 500, kLongestEdit = 1500;
 
 std::string percent_encoded(std::string_view text, std::string_view special) {
   std::string encoded;
@@ -42,7 +42,10 @@ std::string annotation(const Finding& finding) {
   const Site& symptom = finding.symptom;
   if (symptom.line > 0 && symptom.line != finding.cause.line)
     lines.push_back(place_of(symptom) + ": " + symptom.label);
-  for (const probes::Fix& fix : finding.fixes) lines.push_back("help: " + help_text(fix));
+  for (const probes::Fix& fix : finding.fixes) {
+    lines.push_back("help: " + help_text(fix));
+    std::ranges::move(script_edit_lines(fix), std::back_inserter(lines));
+  }
   return annotation(finding.severity, finding.cause, "culprit: " + finding.rule, lines);
 }
 
@@ -53,16 +56,21 @@ class SummaryTable {
     for (const char* title : {"Result", "Where", "What"}) head.add("th", title);
   }
 
-  void add(const std::string& result, const std::string& where, const std::string& what) {
+  void add(const std::string& result, const std::string& where, const std::string& what,
+           std::span<const std::string> edit = {}) {
     if (++rows_ > kMostRows) return;
     const Element row = table_.add("tr");
     row.add("td", result);
     row.add("td").add("code", shortened(where, kWidestCell));
-    row.add("td", shortened(what, kWidestCell));
+    const Element cell = row.add("td", shortened(what, kWidestCell));
+    std::string lines;
+    for (const std::string& line : edit) lines += shortened(line, kWidestCell) + '\n';
+    if (!lines.empty() && lines.size() <= kLongestEdit) cell.add("pre").lines(lines);
   }
 
-  void add(std::string_view state, const Finding& finding, const std::string& remark) {
-    add(fmt::format("{}: {}", state, finding.rule), place_of(finding.cause), finding.message + remark);
+  void add(std::string_view state, const Finding& finding, const std::string& remark,
+           std::span<const std::string> edit = {}) {
+    add(fmt::format("{}: {}", state, finding.rule), place_of(finding.cause), finding.message + remark, edit);
   }
 
   int rows_left_out() const { return std::max(rows_ - kMostRows, 0); }
@@ -98,8 +106,10 @@ std::string render_step_summary(Reports reports) {
   SummaryTable table(html.root().add("table"));
   for (const Report& report : reports) {
     for (const Finding& finding : report.findings) {
-      const std::string help = finding.fixes.empty() ? "" : ". Help: " + help_text(finding.fixes.front());
-      table.add(finding.in_baseline == true ? "in baseline" : name_of(finding.severity), finding, help);
+      const probes::Fix best = finding.fixes.empty() ? probes::Fix() : finding.fixes.front();
+      const std::string help = finding.fixes.empty() ? "" : ". Help: " + help_text(best);
+      table.add(finding.in_baseline == true ? "in baseline" : name_of(finding.severity), finding, help,
+                script_edit_lines(best));
     }
     if (report.failure) table.add("could not diagnose", report.subject, report.failure->message);
   }

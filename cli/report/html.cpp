@@ -59,6 +59,7 @@ void add_fix(const Element& parent, const probes::Fix& fix) {
   if (fix.edits.empty()) return;
   const Element diff = parent.add("pre.diff");
   for (const probes::TextEdit& edit : fix.edits) {
+    if (!edit.file.empty()) diff.add("div.place", place_of({.file = edit.file, .line = edit.line}));
     for (const std::string_view line : lines_of(edit.removed)) diff.add("del", "- ").text(line);
     for (const std::string_view line : lines_of(edit.added)) diff.add("ins", "+ ").text(line);
   }
@@ -152,7 +153,8 @@ std::optional<std::int64_t> fault_step(const Report& report, const std::string& 
                                        const probes::Curve& curve) {
   for (const Finding& finding : report.findings) {
     const Site& symptom = finding.symptom;
-    if (finding.severity != Severity::Error || symptom.phase != phase || !symptom.step) continue;
+    const bool is_in_phase = symptom.phase == phase || symptom.phase.empty();  // A script has no phases.
+    if (finding.severity != Severity::Error || !is_in_phase || !symptom.step) continue;
     // An error ends the run, so one in a later epoch is at the curve's end.
     return symptom.epoch.value_or(0) == 0 ? *symptom.step : (std::ssize(curve.values) - 1) * curve.stride;
   }

@@ -88,13 +88,23 @@ Json replacement(const probes::TextEdit& edit) {
           {"insertedContent", {{"text", edit.added}}}};
 }
 
+/// A line of a script in another encoding than UTF-8 loses characters on its way into JSON.
+bool survives_as_text(const probes::TextEdit& edit) {
+  return Json(edit.added).dump(-1, ' ', true, Json::error_handler_t::replace).find("\\ufffd") ==
+         std::string::npos;
+}
+
 void add_fixes(const Finding& finding, const std::string& config, Json& result) {
   for (const probes::Fix& fix : finding.fixes) {
-    if (fix.edits.empty()) continue;
-    Json change{{"artifactLocation", artifact(config)}};
-    for (const probes::TextEdit& edit : fix.edits) change["replacements"].push_back(replacement(edit));
-    result["fixes"].push_back(
-        {{"description", message(help_text(fix))}, {"artifactChanges", Json::array({change})}});
+    if (fix.edits.empty() || !std::ranges::all_of(fix.edits, survives_as_text)) continue;
+    Json changes = Json::array();
+    for (const probes::TextEdit& edit : fix.edits) {
+      const Json file = artifact(edit.file.empty() ? config : edit.file);
+      if (changes.empty() || changes.back()["artifactLocation"] != file)
+        changes.push_back({{"artifactLocation", file}});
+      changes.back()["replacements"].push_back(replacement(edit));
+    }
+    result["fixes"].push_back({{"description", message(help_text(fix))}, {"artifactChanges", changes}});
   }
 }
 

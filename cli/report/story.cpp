@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/report/excerpt.h"
+#include "cli/report/printable.h"
 #include "probes/watch/stall.h"
 
 namespace culprit::cli {
@@ -49,6 +50,13 @@ std::string_view kind_of(const Report& report) {
   return report.status == Status::Findings ? "with only the baseline's findings" : "clean";
 }
 
+/// Then the probe of CUDA's launches had nothing to check. Under `watch`, every process that starts CUDA
+/// loads it.
+bool used_no_gpu(const Report& report, const probes::ProbeStatus& cupti) {
+  return report.environment.value("device", probes::Json()) == "cpu" ||
+         cupti.reason.ends_with("by no CUDA process");
+}
+
 }  // namespace
 
 std::vector<Stop> path_of(const Finding& finding) {
@@ -73,7 +81,21 @@ std::string moment_of(const Finding& finding) {
 }
 
 std::string help_text(const probes::Fix& fix) {
-  return fix.description + (fix.verified ? " (verified by a rerun)" : "");
+  if (fix.verified) return fix.description + " (verified by a rerun)";
+  return fix.description + (edits_a_script(fix) ? " (not verified)" : "");
+}
+
+bool edits_a_script(const probes::Fix& fix) { return !fix.edits.empty() && !fix.edits.front().file.empty(); }
+
+std::vector<std::string> script_edit_lines(const probes::Fix& fix) {
+  std::vector<std::string> lines;
+  if (!edits_a_script(fix)) return lines;
+  for (const probes::TextEdit& edit : fix.edits) {
+    lines.push_back(place_of({.file = edit.file, .line = edit.line}));
+    for (const std::string_view line : lines_of(edit.removed)) lines.push_back(fmt::format("- {}", line));
+    for (const std::string_view line : lines_of(edit.added)) lines.push_back(fmt::format("+ {}", line));
+  }
+  return lines;
 }
 
 std::string ignored_text(const Finding& finding) {
@@ -124,9 +146,7 @@ std::vector<std::string> gaps_of(const Report& report) {
   if (report.status == Status::Error) return {};
   std::map<std::string, std::string> by_reason;
   for (const auto& [name, probe] : report.probes) {
-    const bool nothing_to_check =
-        name == "cupti" && report.environment.value("device", probes::Json()) == "cpu";
-    if (!probe.ran && !nothing_to_check) append(by_reason[probe.reason], name);
+    if (!probe.ran && !(name == "cupti" && used_no_gpu(report, probe))) append(by_reason[probe.reason], name);
   }
   std::vector<std::string> gaps;
   gaps.reserve(by_reason.size());

@@ -28,6 +28,10 @@ std::string moment_of(const Finding& finding);
 /// The fix's description, and whether a rerun bore it out.
 std::string help_text(const probes::Fix& fix);
 
+bool edits_a_script(const probes::Fix& fix);
+/// For each of a script's edits, its place and then its lines after a - or a +.
+std::vector<std::string> script_edit_lines(const probes::Fix& fix);
+
 /// An ignored finding in a line, with the user's reason.
 std::string ignored_text(const Finding& finding);
 

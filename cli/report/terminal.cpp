@@ -14,7 +14,7 @@ constexpr std::string_view kBold = "1", kRed = "1;31", kGreen = "1;32", kYellow 
                            kCyan = "1;36";
 constexpr std::string_view kRemoved = "31", kAdded = "32";
 
-constexpr std::size_t kMostEditLines = 8;
+constexpr std::size_t kMostEditLines = 8, kMostScriptEditLines = 24;
 constexpr std::size_t kMostUndecided = 5;
 
 std::string_view color_of(Severity severity) {
@@ -69,13 +69,15 @@ class Page {
     if (!text.empty()) row("", "=", paint(kind, kBold) + ": " + paint(text));
   }
 
-  void edits(std::span<const probes::TextEdit> edits) {
+  void edits(const probes::Fix& fix) {
     std::size_t lines = 0;
-    for (const auto& edit : edits) lines += lines_of(edit.removed).size() + lines_of(edit.added).size();
-    if (lines > kMostEditLines) return row("", "|", "`culprit fix` shows this edit");
-    for (const auto& edit : edits) {
-      edit_lines(edit.line, edit.removed, '-', kRemoved);
-      edit_lines(edit.line, edit.added, '+', kAdded);
+    for (const auto& edit : fix.edits) lines += lines_of(edit.removed).size() + lines_of(edit.added).size();
+    if (lines > (edits_a_script(fix) ? kMostScriptEditLines : kMostEditLines))
+      return row("", "|", "`culprit fix` shows this edit");
+    for (const auto& edit : fix.edits) {
+      if (!edit.file.empty() && edit.file != file_) location(":::", {.file = edit.file}, "");
+      edit_lines(edit, edit.removed, '-', kRemoved);
+      edit_lines(edit, edit.added, '+', kAdded);
     }
   }
 
@@ -105,11 +107,14 @@ class Page {
     row("", "|", paint(place.empty() ? "" : place + ": ") + paint(site.label, color));
   }
 
-  void edit_lines(int number, std::string_view text, char sign, std::string_view color) {
+  void edit_lines(const probes::TextEdit& edit, std::string_view text, char sign, std::string_view color) {
+    int number = edit.line;
     for (std::string_view changed : lines_of(text)) {
+      // In a script, the indentation may be all that changes.
+      if (edit.file.empty())
+        changed.remove_prefix(std::min(changed.find_first_not_of(" \t"), changed.size()));
       // A fix for a file on one long line is no use as a diff.
-      const std::string shown =
-          shortened(changed.substr(std::min(changed.find_first_not_of(" \t"), changed.size())), 300);
+      const std::string shown = shortened(changed, 300);
       line(paint(fmt::format("{:>{}} ", number++, gutter_), kBlue) +
            paint(fmt::format("{} {}", sign, shown), color));
     }
@@ -166,8 +171,9 @@ std::string render_text(const Finding& finding, TextStyle style) {
   int last_line = 0;
   for (const Stop& stop : path) last_line = std::max(last_line, stop.site.line);
   for (const Site& site : finding.related) last_line = std::max(last_line, site.line);
-  for (const auto& fix : finding.fixes)
-    last_line = std::max(last_line, fix.edits.empty() ? 0 : fix.edits.back().line);
+  for (const auto& fix : finding.fixes) {
+    for (const auto& edit : fix.edits) last_line = std::max(last_line, edit.line);
+  }
 
   Page page(style, last_line);
   const std::string_view color = color_of(finding.severity);
@@ -179,7 +185,7 @@ std::string render_text(const Finding& finding, TextStyle style) {
   for (const std::string& note : finding.notes) page.remark("note", note);
   for (const probes::Fix& fix : finding.fixes) {
     page.remark("help", help_text(fix));
-    page.edits(fix.edits);
+    page.edits(fix);
   }
   return page.text() + '\n';
 }
