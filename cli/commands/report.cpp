@@ -1,5 +1,6 @@
 #include "cli/output/reporter.h"
 #include "cli/report/saved.h"
+#include "probes/repair/script/propose.h"
 #include "probes/watch/verdict.h"
 
 namespace culprit::cli {
@@ -23,6 +24,8 @@ class RenderSaved : public Command {
     if (!std::filesystem::is_directory(source_)) return reporter.report(load_reports(source_));
     Report report = probes::watch::read_folder(source_);
     // Never the interpreter that the records name, since they may be someone else's.
+    probes::propose_script_fixes(python_, report.findings, nullptr,
+                                 report.environment.value("command", std::vector<std::string>()));
     return reporter.report({std::move(report)});
   }
 

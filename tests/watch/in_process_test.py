@@ -55,6 +55,12 @@ def test_each_block_has_its_own_faults(blocks):
     assert {name: faults_in(blocks[name]["findings"]) for name in expected} == expected
 
 
+def test_a_block_sees_functions_that_were_imported_earlier(blocks):
+    assert [each["rule"] for each in blocks["clipping that was imported earlier"]["findings"]] == [
+        "ineffective-clipping"
+    ]
+
+
 def test_a_block_watches_its_workers(blocks):
     (finding,) = blocks["worker"]["findings"]
     assert finding["cause"]["line"] == marked_line("in_process/blocks.py", "# worker")

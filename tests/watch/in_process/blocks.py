@@ -7,6 +7,7 @@ import os
 import culprit
 import faults
 import torch
+from torch.nn.utils import clip_grad_norm_
 
 reports = {}
 
@@ -53,6 +54,13 @@ with watch("outer"):
     with contextlib.suppress(RuntimeError), watch("failing inner"):
         faults.misfit()
 
+with watch("clipping that was imported earlier"):
+    for _ in range(3):
+        optimizer.zero_grad()
+        clip_grad_norm_(model.parameters(), 1.0)
+        model(torch.ones(4, 2)).sum().backward()
+        optimizer.step()
+
 with watch("worker"):
     for batch in torch.utils.data.DataLoader(Spoiled(), 2, num_workers=1, multiprocessing_context="fork"):
         optimizer.zero_grad()
@@ -61,7 +69,8 @@ with watch("worker"):
 
 (typed,) = reports["overwrite"].findings
 assert (typed.cause.op, typed.cause.pass_, typed.severity) == ("mul_", "forward", "error"), typed
-assert typed.message in reports["overwrite"].text and typed.fixes[0].description
+assert typed.message in reports["overwrite"].text
+assert typed.fixes[0].edits[0].added == "    result = result * 2  # overwrite\n", typed
 assert (reports["other error"].status, reports["other error"].error) == ("error", "it raised ZeroDivisionError")
 assert not {name for name, _ in os.environ.items() - environment.items() if "CULPRIT" in name or "PYTHON" in name}
 print(json.dumps({name: json.loads(report.json) for name, report in reports.items()}))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import sys
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -12,8 +13,11 @@ import torch
 from . import blocks, build, hooks, lifetime, names, places, records, seeds, settings, step_limit
 
 
-def attach(backlog: Any) -> Any:
-    """Starts watching this process and gives the host, or records why it cannot be done."""
+def attach(backlog: Any, is_late: bool) -> Any:
+    """Starts watching this process and gives the host, or records why it cannot be done.
+
+    It `is_late` if the program has had the use of torch already.
+    """
     if lifetime.is_launcher():
         return None
     records.log.backlog = backlog
@@ -33,6 +37,9 @@ def attach(backlog: Any) -> Any:
         hooks.install(host)
         step_limit.install(host)
         host.observe()
+        if is_late:
+            hook_imported_names()
+            host.resume()
         blocks.attachment = records.write(
             "attached",
             torch=str(torch.__version__),
@@ -45,6 +52,18 @@ def attach(backlog: Any) -> Any:
         blocks.attachment = records.write("unattached", reason=str(error) or repr(error))
         return None
     return host
+
+
+def hook_imported_names() -> None:
+    """A `from torch.nn.utils import clip_grad_norm_` that ran before we attached has bound the bare function."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.partition(".")[0] in ("torch", __package__):
+            continue
+        for name, value in names.vars_of(module).items():
+            if type(value) is FunctionType and (value.__module__ or "").startswith("torch."):
+                hooked = names.vars_of(sys.modules.get(value.__module__)).get(value.__name__)
+                if type(hooked) is FunctionType and vars(hooked).get("__wrapped__") is value:
+                    vars(module)[name] = hooked
 
 
 def working_folder() -> str | None:

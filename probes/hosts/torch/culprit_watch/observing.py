@@ -32,12 +32,11 @@ def serve(variables: dict[str, str]) -> None:
 
 def hold() -> None:
     global holders
-    is_late = host is None and "torch" in sys.modules
-    if is_late:
-        attach_once(bytearray(1))
-    holders += 1
-    if host is not None and (is_late or holders == 1):
+    if host is None and "torch" in sys.modules:
+        attach_once(bytearray(1), is_late=True)
+    elif host is not None and holders == 0:
         host.resume()
+    holders += 1
 
 
 def release() -> None:
@@ -51,17 +50,17 @@ def import_torch(execute: Callable[[], None]) -> None:
     backlog = map_backlog() if settings.is_supervised else bytearray(1)
     execute()
     if holders > 0:
-        attach_once(backlog)
+        attach_once(backlog, is_late=False)
 
 
-def attach_once(backlog: Any) -> None:
+def attach_once(backlog: Any, is_late: bool) -> None:
     global has_tried, host
     if has_tried:
         return
     try:
         from .attach import attach
 
-        host = attach(backlog)
+        host = attach(backlog, is_late)
     except Exception:
         backlog[os.getpid() % len(backlog)] = 1  # The program must go on regardless.
     has_tried = True  # Not after Ctrl-C, which a notebook survives.
