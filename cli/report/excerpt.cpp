@@ -34,6 +34,8 @@ Excerpt excerpt_of(const probes::Site& site, int width) {
 std::string place_of(const probes::Site& site) {
   if (site.line <= 0)
     return site.file + (site.file.empty() || site.pointer.empty() ? "" : " at ") + site.pointer;
+  if (site.file.starts_with("Cell In["))  // As IPython's tracebacks have it.
+    return fmt::format("{}, line {}", site.file, site.line);
   return fmt::format("{}:{}", site.file, site.line) +
          (site.column > 0 ? fmt::format(":{}", site.column) : "");
 }

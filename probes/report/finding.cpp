@@ -36,6 +36,9 @@ Finding describe(Incident incident) {
   add_library_changes(incident, wording);
   const auto shared = read_evidence<SharedEvidence>(incident.evidence);
   if (shared.ranks.size() > 1) wording.note("seen on ranks " + listing(shared.ranks, 8));
+  wording.note(shared.tests.size() > 1
+                   ? fmt::format("seen in {} tests, first in {}", shared.tests.size(), shared.test)
+                   : phrase("seen in the test {}", shared.test));
   wording.note(phrase("a repro is saved in {}", shared.repro));
   wording.note(phrase("to repeat the step without the program, run: python {}", shared.replay));
 

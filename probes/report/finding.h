@@ -49,12 +49,15 @@ struct Finding : Incident {
 /// The evidence that any rule's finding may have.
 struct SharedEvidence : LibraryEvidence {
   std::vector<std::int64_t> ranks;
-  std::string repro, replay;
+  std::string repro, replay, test;
+  std::vector<std::string> tests;
 
   void fields(auto&& field) {
     field("ranks", ranks, "Every rank that saw it");
     field("repro", repro, "What `--save-repro` wrote");
     field("replay", replay, "Under `watch`: the script among that which repeats the failing step");
+    field("test", test, "Under pytest: the node id of the first test that failed with it");
+    field("tests", tests, "Every such test, if there are several");
     LibraryEvidence::fields(field);
   }
 };

@@ -55,10 +55,11 @@ class Edit:
         return self.splice(node, (start, start), before).splice(node, (end, end), after)
 
     def append(self, node: ast.expr, method: str) -> Edit:
-        """`method` is such as ".detach()"."""
-        if not isinstance(node, PRIMARIES) and grouped_span(node) == span(node):
+        """`method` is such as ".detach()" or " + 1"."""
+        is_whole = isinstance(node, PRIMARIES) or (isinstance(node, ast.Constant) and method.startswith(" "))
+        if not is_whole and grouped_span(node) == span(node):
             return self.surround(node, "(", ")" + method)
-        end = span(node)[1] if isinstance(node, PRIMARIES) else grouped_span(node)[1]
+        end = span(node)[1] if is_whole else grouped_span(node)[1]
         return self.splice(node, (end, end), method)
 
     def replace_method(self, call: ast.Call, method: str) -> Edit:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from .flow import classes_of, made_at, values
+from .flow import made_at, values
 from .operation import Operation
 from .program import Program
 from .source import Source, Unfit, parent, span
@@ -113,7 +113,7 @@ class Site:
 
 
 def is_layer(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and last_name(node)[:1].isupper() and not classes_of(node)
+    return isinstance(node, ast.Call) and last_name(node)[:1].isupper() and qualified(node.func).startswith("torch")
 
 
 def lines_of(node: ast.expr | ast.stmt) -> tuple[int | None, ...]:

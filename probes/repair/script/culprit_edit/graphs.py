@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from .bindings import assigned_value, bindings, bound_in
 from .edit import Edit, code_of, nested
-from .fault import Fault
-from .flow import arguments_for, callers, class_members, parting, values, values_of_all
+from .fault import Fault, is_layer
+from .flow import arguments_for, callers, class_members, classes_of, parting, values, values_of_all
 from .operation import Operation
 from .source import Unfit, parent, quote, text
 from .syntax import (
@@ -47,7 +47,7 @@ def may_hold_graph(node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> boo
         outer, name = parent(value), last_name(value).removesuffix("_like")
         if isinstance(value, ast.Call):
             is_plain = name in PLAIN or (name in FACTORIES and qualified(value.func)) or text(value.func) == "float"
-            if not is_plain and not name[:1].isupper():
+            if not is_plain and not is_module(value):
                 return True
         elif is_stored(value):
             whole = (
@@ -188,7 +188,8 @@ def detach_frozen_input(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edi
 
 
 def is_module(made: ast.AST) -> bool:
-    return isinstance(made, ast.Call) and last_name(made)[:1].isupper()
+    """Whether it constructs one, or another object."""
+    return is_layer(made) or bool(isinstance(made, ast.Call) and classes_of(made))
 
 
 def detach_between_rounds(fault: Fault, at: str) -> Iterator[Edit]:

@@ -29,7 +29,7 @@ from .syntax import (
     scope_of,
     statement_of,
 )
-from .training import all_backwards, loops_of
+from .training import all_backwards, backwards_in, loops_of
 
 
 def model_at(fault: Fault, place: ast.stmt) -> str | None:
@@ -57,6 +57,7 @@ def start_of_training(since: ast.AST, training: ast.AST, model: str = "") -> ast
     if loops_of(to_training) or any(isinstance(each, FUNCTIONS) for each in to_training):
         return place
     # The setter is a part of each step, and so the forward has to be found among its neighbours.
+    place = next(filter(backwards_in, earlier(place)), place)
     inputs = [each for each in feeders(earlier(place), reads(place)) if not is_without_gradients(each)]
     return next((each for each in inputs if model in reads(each)), inputs[0] if inputs and not model else place)
 

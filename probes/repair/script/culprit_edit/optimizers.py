@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from .bindings import assigned_value, bindings, is_visible
 from .edit import Edit, code_of
 from .fault import Fault
-from .flow import classes_of, parting, trails, values
+from .flow import classes_of, name_at, parting, trails, values, variables_named
 from .operation import Operation
 from .source import Unfit, parent, quote, text
 from .syntax import (
@@ -125,8 +125,10 @@ def holders_of(parameters: list[str], given: set[str], at: ast.AST) -> list[str]
     found = []
     for path in parameters:
         root, *parts = path.split(".")
-        if not is_visible(root, at):
-            root = only(key.partition(".")[0] for key in given if "." in key)  # The model has another name here.
+        # The model may have another name here, such as `self`.
+        root = name_at(variables_named(root, at), at) or (
+            root if is_visible(root, at) else only(key.partition(".")[0] for key in given if "." in key)
+        )
         prefixes = [code_for(".".join([root, *parts[:count]])) for count in range(len(parts) + 1)]
         shares = [any((key + ".").startswith((prefix + ".", prefix + "[")) for key in given) for prefix in prefixes]
         is_inside = any(prefix in given for prefix in prefixes)

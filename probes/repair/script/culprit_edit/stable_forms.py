@@ -21,6 +21,7 @@ from .syntax import (
     last_name,
     need,
     number_in,
+    only,
     operand_text,
     reads,
     scope_of,
@@ -159,20 +160,26 @@ class Rewriter:
         return not is_rewritten and all(any(holds(formula, use) for formula in self.formulas) for use in uses)
 
 
+def softmaxes_behind(node: ast.AST) -> Iterator[ast.Call | None]:
+    """For each way to the value, the call or the layer that makes it if that is a softmax."""
+    for value in values(node):
+        made = values(value.func)[0] if isinstance(value, ast.Call) else None
+        last = made.args[-1] if isinstance(made, ast.Call) and is_call(made, "Sequential") and made.args else made
+        softmax = last if is_call(last, "Softmax") else value if is_call(value, "softmax") else None
+        yield softmax if isinstance(softmax, ast.Call) else None
+
+
 def move_log_to_softmax(fault: Fault) -> Iterator[Edit]:
     """The model ends in the softmax, and its caller takes the logarithm."""
     log = fault.cause.operation
     given = need(log.operand(0) if log.name == "log" else None)
-    for site in (site for site in fault.chain if site.source and site.op.strip("_") == "softmax"):
-        makers = [site.call] if site.is_written_out else site.layers()
-        if len(makers) != 1 or not (site.node in values(given) or site.node is local_value(given)):
-            continue
-        edit = Edit("have the model give log_softmax; whatever else calls it then gets logarithms too")
-        edit.rename(makers[0], "log_softmax" if site.is_written_out else "LogSoftmax")
-        for use in uses_in(scope_of(given), key_of(given)) if key_of(given) else ():
-            if use is not given and bindings(key_of(use), use) == bindings(key_of(given), given):
-                edit.append(use, ".exp()")
-        yield leave_operand(edit, fault.cause.node, given)
+    softmax = need(only(softmaxes_behind(given)))
+    edit = Edit("have the model give log_softmax; whatever else calls it then gets logarithms too")
+    edit.rename(softmax, "LogSoftmax" if is_call(softmax, "Softmax") else "log_softmax")
+    for use in uses_in(scope_of(given), key_of(given)) if key_of(given) else ():
+        if use is not given and bindings(key_of(use), use) == bindings(key_of(given), given):
+            edit.append(use, ".exp()")
+    yield leave_operand(edit, fault.cause.node, given)
 
 
 def use_stable_form(fault: Fault) -> Iterator[Edit]:

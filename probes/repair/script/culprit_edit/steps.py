@@ -53,7 +53,8 @@ def insert_after_step(fault: Fault, summary: str, optimizer: str, method: str) -
     call = f"{text(need(stepped_by(step)))}.{method}"
     # Clearing late also drops what other losses have added since the step, as a GAN's generator does.
     first = first_backward_for(step)
-    if first is not None and any(holds(first, node) for node in fault.nodes([fault.cause])):
+    has_rival = len(updates_in(loop_around(step) or scope_of(step))) > 1
+    if first is not None and (has_rival or any(holds(first, node) for node in fault.nodes([fault.cause]))):
         yield Edit(f"call {call} before the backward pass of each step").insert_before(first, call)
     yield Edit(summary, call).insert_after(statement_of(step), call)
 

@@ -78,7 +78,7 @@ def spare_loaded_weights(fault: Fault) -> Iterator[Edit]:
         # A helper or a constructor has loaded it, and the way there shows what the part is called.
         assigned = [key for each in to_load if isinstance(each, ast.Assign) for key in writes(each) if "." in key]
         part = owner or need(next(iter(assigned), None) or key_of(receiver(load)) or None)
-        for writer in writers:
+        for writer in to_write:
             model = key_of(receiver(getattr(writer, "value", None) or getattr(writer, "iter", None)))
             if model and "." in part:
                 yield from skip_loaded(writer, f"{model}.{part.partition('.')[2]}")
