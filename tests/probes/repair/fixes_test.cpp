@@ -1,5 +1,6 @@
 #include "engine/config/edit.h"
 #include "engine/data/safetensors.h"
+#include "probes/repair/learning.h"
 #include "probes/repair/repair.h"
 #include "tests/probes/repair/cases.h"
 #include "tests/support/catch.h"
@@ -45,7 +46,7 @@ void check_case(const Json& entry) {
 /// Whether a patch that was not proposed would be verified.
 bool verifies(const Json& entry, const std::string& pointer, const std::string& code) {
   const engine::Config config = parse(config_of(entry));
-  Report report = diagnose(config);
+  Report report = diagnose(config, {.is_trial = true});
   report.findings.at(0).fixes = {{"", {{{"op", "replace"}, {"path", pointer}, {"value", code}}}}};
   probes::verify_fixes(config, diagnose, {}, report);
   const auto& fixes = report.findings[0].fixes;
@@ -78,6 +79,33 @@ TEST_CASE("a patch is not verified if the fault stays, comes later or gives way 
   CHECK_FALSE(verifies(diverging, optimizer, "SGD(model.parameters(), lr=0.12)"));
   CHECK_FALSE(verifies(diverging, optimizer, "SGD([model.bias], lr=0.01)"));
   CHECK_FALSE(verifies(diverging, optimizer, "SGD(nothing)"));
+}
+
+TEST_CASE("a patch is not verified if it silences the rule by ending the learning") {
+  const Json squashed = Json::parse(R"json({"loss": ["loss = criterion(model(x).softmax(1), y)"]})json");
+  const char* loss = "/phases/0/step/1";
+  CHECK(verifies(squashed, loss, "loss = criterion(model(x), y)"));
+  CHECK_FALSE(verifies(squashed, loss, "model[0].requires_grad_(False); loss = criterion(model(x), y)"));
+  CHECK_FALSE(verifies(squashed, loss, "loss = 0 * criterion(model(x), y)"));
+}
+
+TEST_CASE("learning is not lost to a new name, nor by a loss that starts low") {
+  const auto with_loss = [](double first, double last) {
+    Report report;
+    std::vector<double>& values = report.curves["train"]["loss"].values;
+    values.resize(10, first);
+    values.resize(20, last);
+    return report;
+  };
+  CHECK(probes::lost_learning(with_loss(2, 1), with_loss(2, 2)) == "the loss no longer falls");
+  CHECK(probes::lost_learning(with_loss(2, 1), with_loss(20, 15)).empty());
+  CHECK(probes::lost_learning(with_loss(2, 1), with_loss(0.5, 0.5)).empty());
+  CHECK(probes::lost_learning(with_loss(2, 1.9), with_loss(2, 2)).empty());
+
+  const Report before{.learning = {"net.0.weight", "net.2.weight"}};
+  CHECK(probes::lost_learning(before, {.learning = {"ddp.module.0.weight", "ddp.module.1.weight"}}).empty());
+  CHECK(probes::lost_learning(before, {.learning = {"net.0.weight", "net.2.bias"}}) ==
+        "`net.2.weight` no longer learns");
 }
 
 TEST_CASE("a resized layer loses the weights that no longer fit, and only those") {
