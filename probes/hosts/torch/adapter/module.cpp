@@ -25,7 +25,7 @@ void before_backward(TorchHost& host, const Tensors& roots, bool accumulates) {
   graph.backward = host.here(&backward, Pass::Backward);
   ++graph.backward_count;
   graph.failed_node.reset();
-  host.optimizers.recall();
+  host.parameters.note_old_gradients();
   host.steps.before_backward();
   if (host.is_rank) {
     host.collectives.set_backward(host.waypoints.visit());
@@ -57,6 +57,7 @@ void after_backward(TorchHost& host, Tensors returned) {
   std::erase_if(returned, std::not_fn(is_plain));
   const bool has_accumulated = returned.empty();
   host.monitor.after_backward(has_accumulated ? host.parameters.gradients() : returned, has_accumulated);
+  host.optimizers.recall_those_in_use();
   host.debugger.emit(GradientsAccumulated{host.graph.backward, parameters});
   if (!host.is_rank) return;
   host.replicas.after_backward(parameters);

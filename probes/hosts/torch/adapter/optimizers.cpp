@@ -65,67 +65,57 @@ void Optimizers::announce(const py::handle& optimizer, const py::handle& group, 
                           bool is_first, double rate) {
   std::vector<at::Tensor> parameters;
   add_parameters(group, parameters);
-  const std::vector<Handle> handles = handles_of(parameters);
-  std::vector<Handle>& held = known_[optimizer.ptr()].parameters;
-  if (is_first) held.clear();
-  held.insert(held.end(), handles.begin(), handles.end());
-  host_.debugger.emit(ParametersAssigned{site, optimizer.ptr(), handles, is_first, rate});
+  host_.debugger.emit(ParametersAssigned{site, optimizer.ptr(), handles_of(parameters), is_first, rate});
 }
 
 void Optimizers::note_group(const py::handle& optimizer, const py::handle& group) {
-  recall();
   const bool is_first = py::len(optimizer.attr("param_groups")) == 1;
-  Known& known = known_[optimizer.ptr()];
-  if (is_first) known = {};
+  if (is_first) known_[optimizer.ptr()] = {.announced_in = host_.session};
+  Known& known = recalled(optimizer);
   known.stepped_in.reset();
   const auto& [site, rate] = known.groups.emplace_back(host_.here(nullptr), rate_of(group));
   announce(optimizer, group, site, is_first, rate);
 }
 
-void Optimizers::note_schedule(const ScheduleMade& event) {
-  recall();
-  known_[event.optimizer].schedules.push_back(event);
+void Optimizers::note_schedule(const py::handle& optimizer, const ScheduleMade& event) {
+  recalled(optimizer).schedules.push_back(event);
   host_.debugger.emit(event);
-}
-
-void Optimizers::start_afresh() {
-  must_recall_ = true;
-  session_began_ = host_.history().now();
 }
 
 void Optimizers::note_gap() {
   known_.clear();
-  has_loaded_weights = true;
   host_.program.ask<void>("hooks.find_optimizers");
 }
 
-void Optimizers::recall() {
-  if (!std::exchange(must_recall_, false)) return;
-  if (has_loaded_weights) host_.debugger.emit(WeightsLoaded{{}, [] { return WeightsLoaded::Keys(); }});
-  auto earlier = std::exchange(known_, {});
+Optimizers::Known& Optimizers::recalled(const py::handle& optimizer) {
+  Known& known = known_[optimizer.ptr()];
+  if (std::exchange(known.announced_in, host_.session) == host_.session) return known;
+  if (known.groups.empty()) {
+    known.groups.emplace_back(host_.here(nullptr), NAN);
+    known.stepped_in = -1;
+  }
+  std::size_t place = 0;
+  for (const py::handle group : optimizer.attr("param_groups")) {
+    const auto& [site, rate] = known.groups[std::min(place, known.groups.size() - 1)];
+    announce(optimizer, group, site, place++ == 0, known.stepped_in ? NAN : rate);
+  }
+  // One that is under way could not be judged by the rest of its course.
+  for (const ScheduleMade& schedule : known.schedules) host_.debugger.emit(schedule);
+  return known;
+}
+
+void Optimizers::recall_those_in_use() {
+  if (host_.session == 0 || !std::exchange(host_.parameters.has_new_ones_in_use, false)) return;
+  const auto is_in_use = [&](const at::Tensor& parameter) { return host_.parameters.is_in_use(parameter); };
   for (const py::handle optimizer : host_.program.ask<py::list>("hooks.live_optimizers")) {
-    Known& known = known_[optimizer.ptr()] = std::move(earlier[optimizer.ptr()]);
-    if (known.groups.empty()) known = {.groups = {{host_.here(nullptr), NAN}}, .stepped_in = -1};
-    std::size_t place = 0;
-    for (const py::handle group : optimizer.attr("param_groups")) {
-      const auto& [site, rate] = known.groups[std::min(place, known.groups.size() - 1)];
-      announce(optimizer, group, site, place++ == 0, known.stepped_in ? NAN : rate);
-    }
-    // One that is under way could not be judged by the rest of its course.
-    for (const ScheduleMade& schedule : known.schedules) host_.debugger.emit(schedule);
+    if (std::ranges::any_of(parameters_and_rates(optimizer).first, is_in_use)) recalled(optimizer);
   }
 }
 
 bool Optimizers::has_one_at_rest() const {
-  if (must_recall_) return false;
-  const auto has_new_gradient = [&](Handle parameter) {
-    const std::optional<ParameterState> state = host_.parameters.state_of(parameter);
-    return state && state->gradient >= session_began_;
-  };
   return std::ranges::any_of(known_, [&](const auto& each) {
     const Known& known = each.second;
-    return known.stepped_in && *known.stepped_in < host_.session &&
-           std::ranges::any_of(known.parameters, has_new_gradient);
+    return known.announced_in == host_.session && known.stepped_in.value_or(host_.session) < host_.session;
   });
 }
 
@@ -144,7 +134,7 @@ void Optimizers::record_unobserved(const Step& step, const std::vector<at::Tenso
 
 void Optimizers::add_to_curves(const py::handle& optimizer, const std::vector<at::Tensor>& parameters,
                                const std::vector<double>& rates) {
-  const auto& groups = known_[optimizer.ptr()].groups;
+  const auto& groups = recalled(optimizer).groups;
   host_.curves.end_step({.made_at = groups.empty() ? nullptr : line_at(groups[0].first),
                          .parameters = parameters,
                          .rate = rates.empty() ? NAN : std::ranges::max(rates),
@@ -170,8 +160,7 @@ void Optimizers::note_step(const py::handle& optimizer) {
   }
   // An optimizer may wrap another, or call the step of its base class.
   if (step != nullptr && !step->is_outermost()) return;
-  recall();
-  Known& known = known_[optimizer.ptr()];
+  Known& known = recalled(optimizer);
   known.schedules.clear();
   // Settings that break an update do so at once, and the optimizer is still there to be asked for them.
   if (!std::exchange(known.stepped_in, host_.session) && !host_.monitor.is_exact()) host_.monitor.settle();

@@ -49,17 +49,14 @@ class Optimizers {
   void note_step(const py::handle& optimizer);
   /// A GradScaler has left it out.
   void note_skipped_step(const py::handle& optimizer);
-  void note_schedule(const ScheduleMade& event);
+  void note_schedule(const py::handle& optimizer, const ScheduleMade& event);
 
-  void start_afresh();
   /// The program has run unwatched, and may have done anything.
   void note_gap();
-  /// Tells the rules of a new session what earlier ones have set up, once. It needs the GIL.
-  void recall();
-  /// Whether one that has stepped in earlier sessions only has got gradients, which is no forgotten step.
+  /// Tells the rules of those that earlier sessions made for the parameters of this one. It needs the GIL.
+  void recall_those_in_use();
+  /// Whether the rules know of one that has stepped in earlier sessions only, which is no forgotten step.
   bool has_one_at_rest() const;
-
-  bool has_loaded_weights = false;
 
  private:
   /// What the steps of one class of optimizer, called from one line, have been seen to do.
@@ -72,10 +69,12 @@ class Optimizers {
   struct Known {
     std::vector<std::pair<CallSite, double>> groups;  ///< Where each was added, and with what rate.
     std::vector<ScheduleMade> schedules;              ///< Until its first step.
-    std::vector<Handle> parameters;
-    std::optional<int> stepped_in;  ///< The last such session.
+    std::optional<int> stepped_in;                    ///< The last such session.
+    int announced_in = 0;
   };
 
+  /// The rules of this session are told of it, if they have not been.
+  Known& recalled(const py::handle& optimizer);
   void add_to_curves(const py::handle& optimizer, const std::vector<at::Tensor>& parameters,
                      const std::vector<double>& rates);
   void announce(const py::handle& optimizer, const py::handle& group, const CallSite& site, bool is_first,
@@ -87,8 +86,6 @@ class Optimizers {
   TorchHost& host_;
   std::map<std::pair<std::size_t, Handle>, Habit> habits_;
   std::unordered_map<Handle, Known> known_;
-  WriteId session_began_ = 0;
-  bool must_recall_ = false;
 };
 
 }  // namespace culprit::probes::adapter

@@ -9,10 +9,10 @@ void Parameters::note_operands(const Call& call) {
     const at::Tensor& tensor = operand.tensor;
     if (!tensor.requires_grad()) continue;
     Storages::Entry& entry = host_.storages.of(tensor);
-    if (std::exchange(entry.is_classified, true)) continue;
+    if (std::exchange(entry.read_in, host_.session) == host_.session) continue;
     const at::Tensor base(tensor.is_view() ? tensor._base() : tensor);
     if (!is_parameter(base)) continue;
-    add(base);
+    note_use(known_.at(add(base)));
     entry.is_parameter = true;
     const Write* made = host_.debugger.history.at(entry.last_write);
     if (made != nullptr && made->is_known_finite()) entry.initial = made->high;
@@ -50,11 +50,30 @@ std::vector<at::Tensor> Parameters::plain_parts_of(const at::Tensor& wrapper) co
   return parts;
 }
 
+bool Parameters::is_dormant(const Known& known) const { return known.used_in != host_.session; }
+
+void Parameters::note_use(Known& known) {
+  has_new_ones_in_use |= std::exchange(known.used_in, host_.session) != host_.session;
+}
+
+bool Parameters::is_in_use(const at::Tensor& parameter) const {
+  const auto known = known_.find(parameter.unsafeGetTensorImpl());
+  return known != known_.end() && !is_dormant(known->second);
+}
+
+void Parameters::note_old_gradients() {
+  if (host_.session == 0) return;
+  for (const auto& [handle, known] : known_) {
+    const at::Tensor tensor = is_dormant(known) ? lock(known.tensor) : at::Tensor();
+    if (tensor.defined() && is_plain(tensor.grad())) host_.last_write(tensor.grad());
+  }
+}
+
 std::vector<at::Tensor> Parameters::gradients() const {
   std::vector<at::Tensor> gradients;
   for (const auto& [handle, known] : known_) {
     const at::Tensor tensor = lock(known.tensor);
-    if (!tensor.defined()) continue;
+    if (!tensor.defined() || (is_dormant(known) && is_plain(tensor))) continue;
     const std::size_t first = gradients.size();
     if (is_plain(tensor.grad())) gradients.push_back(tensor.grad());
     std::ranges::move(plain_parts_of(tensor.grad()), std::back_inserter(gradients));
@@ -76,7 +95,8 @@ std::optional<ParameterState> Parameters::state_of(Handle parameter) {
 std::vector<at::Tensor> Parameters::alive() const {
   std::vector<at::Tensor> tensors;
   for (const auto& [handle, known] : known_) {
-    if (at::Tensor tensor = lock(known.tensor); is_plain(tensor)) tensors.push_back(std::move(tensor));
+    if (at::Tensor tensor = lock(known.tensor); is_plain(tensor) && !is_dormant(known))
+      tensors.push_back(std::move(tensor));
   }
   return tensors;
 }
@@ -91,6 +111,7 @@ std::vector<Handle> Parameters::with_gradients_since(WriteId start) {
   for (auto& [handle, known] : known_) {
     const at::Tensor tensor = lock(known.tensor);
     if (!tensor.defined() || !is_plain(tensor.grad()) || host_.last_write(tensor.grad()) < start) continue;
+    note_use(known);
     if (!known.is_module_parameter) known.is_module_parameter = host_.program.is_parameter(tensor);
     if (*known.is_module_parameter) found.emplace_back(known.order, handle);
   }

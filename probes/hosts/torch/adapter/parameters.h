@@ -28,7 +28,13 @@ class Parameters {
     erase_where(known_, [](const Known& known) { return known.tensor.expired(); });
   }
 
-  // These need the GIL.
+  /// Before a backward(), so that those of an earlier session's models are not taken for its own.
+  void note_old_gradients();
+  /// By this session.
+  bool is_in_use(const at::Tensor& parameter) const;
+  bool has_new_ones_in_use = false;
+
+  // These need the GIL. The lists leave out what only earlier sessions have used.
   std::optional<ParameterState> state_of(Handle parameter);
   std::vector<at::Tensor> alive() const;
   /// The plain tensors that hold the gradients of all leaves, for wrappers too.
@@ -42,8 +48,11 @@ class Parameters {
     std::int64_t order;
     std::optional<bool> is_module_parameter;  ///< An input that needs a gradient is a leaf too.
     bool is_for_now = false;
+    int used_in = 0;  ///< The last session that read it, or gave it a gradient.
   };
 
+  void note_use(Known& known);
+  bool is_dormant(const Known& known) const;
   std::vector<at::Tensor> plain_parts_of(const at::Tensor& wrapper) const;
 
   TorchHost& host_;

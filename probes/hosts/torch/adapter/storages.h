@@ -16,7 +16,8 @@ class Storages {
     WeakStorage pin{c10::intrusive_ptr<c10::StorageImpl>()};
     WriteId last_write = kNoWrite;
     std::int64_t slot = -1;  ///< On the tape.
-    bool is_classified = false, is_parameter = false;
+    int read_in = -1;        ///< The last session in which a forward op read it with a gradient to come.
+    bool is_parameter = false;
     bool is_gradient_of_weight = false;
     bool is_shard = false;  ///< This rank's part of a parameter that is a wrapper, such as a DTensor.
     double initial = NAN;   ///< A parameter's largest magnitude when it was first measured.

@@ -207,6 +207,11 @@ std::optional<std::int64_t> TorchHost::module_size(Handle module, std::string_vi
 std::vector<std::string> TorchHost::poisoned() {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : program.named_tensors("state")) {
+    // A model that an earlier session has left behind is no part of this one.
+    const Storages::Entry* entry = storages.find(storage_of(tensor));
+    const bool is_in_use =
+        entry != nullptr && (entry->read_in == session || entry->last_write >= session_began);
+    if (session > 0 && !is_in_use) continue;
     // A mask was never finite.
     const Taint* taint = taints.of(storage_of(tensor));
     if (!is_real(tensor) || !can_read(tensor) ||

@@ -98,9 +98,11 @@ class TorchHost final : public Host {
   /// While this is above 0, no event is looked at. A CUDA graph that is being captured must not get our ops.
   std::atomic<int> pauses = 0;
   std::atomic<bool> has_run_out_of_data = false;  ///< The last DataLoader to be asked for a batch has.
-  bool is_cut_short = false;                      ///< By a limit on its steps.
-  bool is_rank = false;                           ///< It has joined a process group.
+  bool has_loaded_weights = false;
+  bool is_cut_short = false;  ///< By a limit on its steps.
+  bool is_rank = false;       ///< It has joined a process group.
   const bool saves_repros;
+  WriteId session_began = 0;
   int session = 0;  ///< How often it has started afresh.
   Repro repro;      ///< To save with the next verdict.
   /// While this is set, a verdict stands only if the job fails of the error that it names.

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from . import errors, generators, loaders, modes, names, passes, ranks, schedules, set_up, weights
+from . import errors, generators, heap, loaders, modes, names, passes, ranks, schedules, set_up, weights
 from .wrapping import Function, around, hide_from_compiler
 
 optimizers: weakref.WeakValueDictionary[int, torch.optim.Optimizer] = weakref.WeakValueDictionary()  # Oldest first.
@@ -59,7 +59,7 @@ def watch_backward(host: Any) -> None:
 @functools.cache
 def find_optimizers() -> None:
     """Those that were made before the hooks. It searches the whole heap, so only once."""
-    for optimizer in names.instances(torch.optim.Optimizer):
+    for optimizer in heap.instances(torch.optim.Optimizer):
         if "param_groups" in vars(optimizer):
             optimizers[id(optimizer)] = optimizer
 

@@ -27,12 +27,12 @@ void end_session(TorchHost& host, End end) {
 
 /// The history stays, and so does all that is known of the program's objects, since they go on being used.
 void begin_session(TorchHost& host) {
+  host.taints.start_afresh();
   ++host.session;
+  host.session_began = host.history().now();
   host.debugger.restart();
   host.steps.start_afresh();
   host.parameters.forget_dead();
-  host.optimizers.start_afresh();
-  host.taints.start_afresh();
   host.monitor.start_afresh();
   host.curves.start_afresh();
   std::destroy_at(&host.sinks);
@@ -41,6 +41,8 @@ void begin_session(TorchHost& host) {
   host.has_run_out_of_data = false;
   host.last_compiled_site = host.last_graph_replay = std::nullopt;
   host.program.ask<void>("hooks.forget_modules");
+  // Weights that were loaded may be frozen on purpose.
+  if (host.has_loaded_weights) host.debugger.emit(WeightsLoaded{{}, [] { return WeightsLoaded::Keys(); }});
 }
 
 void start_afresh(TorchHost& host, bool died) {
@@ -63,6 +65,7 @@ void resume(TorchHost& host) {
     for (const auto& [storage, entry] : host.storages.entries()) entry->last_write = kNoWrite;
     host.switched_at.clear();
     host.optimizers.note_gap();
+    host.has_loaded_weights = true;
     host.taints.stop();
     begin_session(host);
   });

@@ -17,7 +17,7 @@ void note_schedule(TorchHost& host, const py::handle& scheduler, const py::handl
       host.here(nullptr), scheduler.ptr(), optimizer.ptr(), Py_TYPE(scheduler.ptr())->tp_name, {}, rate};
   for (const py::handle name : settings)
     event.settings[name.cast<std::string>()] = settings[name].cast<double>();
-  host.optimizers.note_schedule(event);
+  host.optimizers.note_schedule(optimizer, event);
 }
 
 /// `list_keys` gives culprit_watch.weights.Keys.
@@ -37,7 +37,7 @@ void note_load(TorchHost& host, const py::handle& list_keys, bool assigns) {
     }
     return keys;
   };
-  host.optimizers.has_loaded_weights = true;
+  host.has_loaded_weights = true;
   host.debugger.emit(WeightsLoaded{
       host.here(&op_named("load_state_dict")), [&] {
         const py::object keys = list_keys();
