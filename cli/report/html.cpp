@@ -153,7 +153,8 @@ std::optional<std::int64_t> fault_step(const Report& report, const std::string& 
                                        const probes::Curve& curve) {
   for (const Finding& finding : report.findings) {
     const Site& symptom = finding.symptom;
-    const bool is_in_phase = symptom.phase == phase || symptom.phase.empty();  // A script has no phases.
+    // A script's sites have no phase.
+    const bool is_in_phase = symptom.phase == phase || (symptom.phase.empty() && report.curves.size() == 1);
     if (finding.severity != Severity::Error || !is_in_phase || !symptom.step) continue;
     // An error ends the run, so one in a later epoch is at the curve's end.
     return symptom.epoch.value_or(0) == 0 ? *symptom.step : (std::ssize(curve.values) - 1) * curve.stride;

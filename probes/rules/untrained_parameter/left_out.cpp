@@ -59,6 +59,11 @@ class LeftOut : public Detector {
     });
   }
 
+  /// One that was updated by hand must be forgotten while it is alive to show that.
+  void on(const WeightsUpdated& /*event*/) {
+    look_again([](const Waiting& /*each*/) { return false; });
+  }
+
   void on(const End& end) {
     // Gradients that no optimizer is there for, as in a saliency map, are not meant to be applied.
     if (end.died || first_optimizer_ == nullptr) return;

@@ -11,7 +11,7 @@ from .fault import Fault, Site, is_alone, is_layer
 from .flow import values
 from .operation import Operation
 from .source import Unfit, parent, quote, text
-from .syntax import is_call, key_of, last_name, need, number_in, operand_text, scope_of, statement_of, uses_in
+from .syntax import first_of, is_call, key_of, last_name, need, number_in, operand_text, scope_of, statement_of, uses_in
 
 
 def set_argument(
@@ -112,5 +112,5 @@ def remove_op(fault: Fault, summary: str, at: str) -> Iterator[Edit]:
 
 def insert_before_loop(fault: Fault, summary: str, code: str) -> Iterator[Edit]:
     """Such a statement is a setting for the whole process, and so goes after the imports."""
-    edit, near = Edit(summary), need(next(fault.nodes(), None))
+    edit, near = Edit(summary), first_of(fault.nodes())
     yield edit.insert_after_imports(near, edit.spell(code, first_after_imports(near)))

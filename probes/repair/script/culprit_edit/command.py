@@ -9,22 +9,27 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable, cast
 
+from .edit import Edit
 from .fault import Fault
 from .source import Source, Unfit
 
 Offer = tuple[str, dict[Source, bytes]]
 
 
-def offers_for(fault: Fault, change: dict[str, Any]) -> Iterator[Offer]:
+def function_for(change: str) -> Callable[..., Iterator[Edit]]:
     """The change `calls.SetArgument` is made by `set_argument` in calls.py, which yields its edits best first."""
+    family, name = change.split(".")
+    module = importlib.import_module(f".{family}", __package__)
+    return cast("Callable[..., Iterator[Edit]]", getattr(module, re.sub("(?<=.)(?=[A-Z])", "_", name).lower()))
+
+
+def offers_for(fault: Fault, change: dict[str, Any]) -> Iterator[Offer]:
     if any(site.is_outdated() for site in fault.sites):
         return
-    family, name = change["change"].split(".")
-    function = getattr(importlib.import_module(f".{family}", __package__), re.sub("(?<=.)(?=[A-Z])", "_", name).lower())
     with contextlib.suppress(Unfit):
-        for edit in function(fault, **change["fields"]):
+        for edit in function_for(change["change"])(fault, **change["fields"]):
             with contextlib.suppress(Unfit):
                 if results := edit.results():
                     yield edit.description, results

@@ -38,7 +38,7 @@ class Edit:
                     raise Unfit
                 edited, done = edited + source.text[done:start] + code, end
             try:
-                results[source] = (edited + source.text[done:]).encode(source.encoding)
+                results[source] = (edited + source.text[done:]).removesuffix(source.missing_end).encode(source.encoding)
                 compile(results[source], source.path, "exec", dont_inherit=True)
             except (SyntaxError, ValueError) as error:
                 raise Unfit from error
@@ -120,9 +120,7 @@ class Edit:
     def insert_after(self, statement: ast.stmt, code: str) -> Edit:
         if not has_own_lines(statement):
             return self.splice(statement, (span(statement)[1],) * 2, "; " + one_line(code))
-        end, lines = lines_span(statement)[1], indented(code, statement)
-        is_open = source_of(statement).text[end - 1] not in "\r\n"
-        return self.splice(statement, (end, end), "\n" + lines[:-1] if is_open else lines)
+        return self.splice(statement, (lines_span(statement)[1],) * 2, indented(code, statement))
 
     def remove(self, *statements: ast.stmt, with_comments: bool = False) -> Edit:
         for statement in statements:

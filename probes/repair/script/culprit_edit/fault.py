@@ -12,7 +12,7 @@ from .flow import made_at, values
 from .operation import Operation
 from .program import Program
 from .source import Source, Unfit, parent, span
-from .syntax import key_of, last_name, need, qualified, receiver, statement_of
+from .syntax import calls_in, key_of, last_name, need, qualified, receiver, statement_of
 
 # Ops whose layers are called otherwise.
 LAYER_NAMES = {
@@ -62,7 +62,8 @@ class Site:
         ]
         statement = need(around[-1] if around else None)
         value = getattr(statement, "value", None)
-        return value if isinstance(value, ast.Call) and not self.op else statement
+        is_plain = isinstance(value, ast.Call) and (not self.op or calls_in(value) == [value])
+        return value if value and is_plain else statement
 
     def marks(self, source: Source, node: ast.expr | ast.stmt) -> bool:
         """What goes on in the next line is marked to the end of this one."""

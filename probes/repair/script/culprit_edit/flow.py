@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Union
@@ -255,6 +256,11 @@ def parting(first: ast.AST, second: ast.AST) -> tuple[Trail, Trail, Trail]:
     return max(
         (split(one, other) for one in trails(first) for other in trails(second)), key=lambda parts: len(parts[0])
     )
+
+
+def outermost_part(trail: Trail) -> Trail:
+    """Its statements up to the first call."""
+    return list(itertools.takewhile(lambda each: not isinstance(each, FUNCTIONS), trail))
 
 
 def name_at(made: Iterable[ast.AST], at: ast.AST) -> str | None:

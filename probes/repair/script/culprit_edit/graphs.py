@@ -17,6 +17,7 @@ from .syntax import (
     dependents,
     earlier,
     feeders,
+    first_of,
     holds,
     is_call,
     is_literal,
@@ -199,11 +200,8 @@ def detach_between_rounds(fault: Fault, at: str) -> Iterator[Edit]:
 
 
 def first_backward(fault: Fault) -> ast.Call:
-    return need(
-        next(
-            (node for node in fault.nodes(fault.chain) if isinstance(node, ast.Call) and node in backwards_in(node)),
-            None,
-        )
+    return first_of(
+        node for node in fault.nodes(fault.chain) if isinstance(node, ast.Call) and node in backwards_in(node)
     )
 
 

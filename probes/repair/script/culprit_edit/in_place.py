@@ -17,6 +17,7 @@ from .syntax import (
     dependents,
     earlier,
     feeders,
+    first_of,
     is_call,
     is_literal,
     is_stored,
@@ -164,7 +165,7 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
 def later_backward(node: ast.AST) -> tuple[ast.stmt, ast.stmt]:
     """The line of the step that holds the node, and the last one after it with a backward pass."""
     pairs = ((line, each) for line in statements_around(node) for each in reversed(later(line)) if backwards_in(each))
-    return need(next(pairs, None))
+    return first_of(pairs)
 
 
 def move_behind(line: ast.stmt, backward: ast.stmt, remark: str = "") -> Edit:

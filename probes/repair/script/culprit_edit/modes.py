@@ -18,6 +18,7 @@ from .syntax import (
     comes_before,
     earlier,
     feeders,
+    first_of,
     is_call,
     is_without_gradients,
     key_of,
@@ -52,8 +53,8 @@ def start_of_training(since: ast.AST, training: ast.AST, model: str = "") -> ast
     """The statement before which to undo what `since` has set, so that it never holds in the training."""
     shared, to_setter, to_training = parting(since, training)
     if not shared and (not to_setter or scope_of(to_setter[0]) is not scope_of(to_training[0])):
-        return need(next(iter(loops_of(to_training)), None))
-    place = need(next(iter(to_training), None))
+        return first_of(loops_of(to_training))
+    place = first_of(to_training)
     if loops_of(to_training) or any(isinstance(each, FUNCTIONS) for each in to_training):
         return place
     # The setter is a part of each step, and so the forward has to be found among its neighbours.

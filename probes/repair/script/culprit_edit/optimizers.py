@@ -6,10 +6,10 @@ import ast
 import contextlib
 from collections.abc import Iterator
 
-from .bindings import assigned_value, bindings, is_visible
+from .bindings import assigned_value, bindings, bound_in, is_visible
 from .edit import Edit, code_of
 from .fault import Fault
-from .flow import classes_of, name_at, parting, trails, values, variables_named
+from .flow import classes_of, name_at, outermost_part, parting, trails, values, variables_named
 from .operation import Operation
 from .source import Unfit, parent, quote, text
 from .syntax import (
@@ -28,6 +28,7 @@ from .syntax import (
     is_literal,
     key_of,
     last_name,
+    last_of,
     later,
     need,
     number_in,
@@ -103,20 +104,19 @@ def set_optimizer_epsilon(fault: Fault, value: str) -> Iterator[Edit]:
 def build_after(made: ast.AST, change: ast.AST) -> Edit:
     """The optimizer, with the lists that it is given and the schedulers that it is given to."""
     _, to_optimizer, to_change = parting(made, change)
-    own = [each for each in to_optimizer if scope_of(each) is scope_of(to_optimizer[0])][-1]
-    place = [each for each in to_change if scope_of(each) is scope_of(own)][-1:]
-    if not place or not comes_before(own, place[0]):
+    own, place = last_of(outermost_part(to_optimizer)), last_of(outermost_part(to_change))
+    if scope_of(own) is not scope_of(place) or not comes_before(own, place):
         raise Unfit
     lists = [each for each in feeders(earlier(own), reads(own)) if isinstance(each, ast.Assign)]
     lists = [each for each in lists if calls_in(each, "parameters", "named_parameters")]
-    passed = [each for each in later(own) if comes_before(each, place[0]) and each not in statements_around(place[0])]
+    passed = [each for each in later(own) if comes_before(each, place) and each not in statements_around(place)]
     users = dependents(passed, writes(own))
     moved = [*lists, own, *(each for each in users if isinstance(each, ast.Assign) and calls_in(each))]
-    left = [each for each in between(moved[0], place[0]) if each not in moved] if place[0] in block_of(own) else None
+    left = [each for each in between(moved[0], place) if each not in moved] if place in block_of(own) else None
     if left is not None and not writes(*moved) & reads(*left):
-        return Edit(f"build the optimizer after {quote(place[0])}").move_after(moved, place[0])
-    return Edit(f"build the optimizer anew after {quote(place[0])}; it forgets its state").insert_after(
-        place[0], code_of(*moved)
+        return Edit(f"build the optimizer after {quote(place)}").move_after(moved, place)
+    return Edit(f"build the optimizer anew after {quote(place)}; it forgets its state").insert_after(
+        place, code_of(*moved)
     )
 
 
@@ -127,7 +127,9 @@ def holders_of(parameters: list[str], given: set[str], at: ast.AST) -> list[str]
         root, *parts = path.split(".")
         # The model may have another name here, such as `self`.
         root = name_at(variables_named(root, at), at) or (
-            root if is_visible(root, at) else only(key.partition(".")[0] for key in given if "." in key)
+            root
+            if root in bound_in(scope_of(at)) or is_visible(root, at)
+            else only(key.partition(".")[0] for key in given if "." in key)
         )
         prefixes = [code_for(".".join([root, *parts[:count]])) for count in range(len(parts) + 1)]
         shares = [any((key + ".").startswith((prefix + ".", prefix + "[")) for key in given) for prefix in prefixes]
@@ -167,7 +169,7 @@ def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
     for change in fault.nodes(fault.chain):
         yield build_after(made, change)
         return
-    if any(code_for(path).startswith(tuple(f"{owner}." for owner in owners)) for path in parameters):
+    if any(code_for(path).startswith(tuple(owner + sign for owner in owners for sign in ".[")) for path in parameters):
         yield from drop_frozen_filter(given)
     holders = holders_of(parameters, owners, made)
     if not holders or len(holders) > MOST_LISTED:

@@ -9,7 +9,7 @@ from .fault import Fault
 from .flow import name_at, parting, translate, values
 from .operation import Operation
 from .sizes import resize
-from .syntax import comes_before, is_call, last_name, later, need, number_in, only, receiver, scope_of
+from .syntax import comes_before, first_of, is_call, last_name, later, need, number_in, only, receiver, scope_of
 
 
 def resize_token_table(fault: Fault) -> Iterator[Edit]:
@@ -20,7 +20,7 @@ def resize_token_table(fault: Fault) -> Iterator[Edit]:
         return
     # It needs both, and has to come before whatever wraps the model or takes its parameters.
     place = to_model[0] if comes_before(to_adding[0], to_model[0]) else to_adding[0]
-    after = need(next(iter(later(place)), None))
+    after = first_of(later(place))
     code = (
         f"{need(name_at(made, after))}.resize_token_embeddings(len({need(translate(need(receiver(adding)), after))}))"
     )

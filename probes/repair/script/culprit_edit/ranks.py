@@ -17,6 +17,7 @@ from .syntax import (
     calls_in,
     earlier,
     feeders,
+    first_of,
     is_call,
     key_of,
     last_name,
@@ -55,13 +56,13 @@ def branch_at(fault: Fault) -> ast.If:
     nodes = list(fault.nodes([fault.cause, *fault.chain]))
     branches = [node for node in nodes if isinstance(node, ast.If)]
     branches += [each for node in nodes for each in statements_around(node) if isinstance(each, ast.If)]
-    return need(next(iter(branches), None))
+    return first_of(branches)
 
 
 def left_out(fault: Fault, block: list[ast.stmt]) -> ast.stmt:
     """The statement of the block that leads to the collective or the write."""
     ways = (trail for node in fault.nodes() for trail in trails(node))
-    return need(next((each for trail in ways for each in trail if each in block), None))
+    return first_of(each for trail in ways for each in trail if each in block)
 
 
 def is_for_one_rank(statement: ast.AST, depth: int = 3) -> bool:

@@ -14,6 +14,7 @@ from .operation import Operation
 from .source import Unfit, quote, span, text
 from .syntax import (
     FUNCTIONS,
+    first_of,
     holds,
     is_call,
     is_literal,
@@ -146,7 +147,7 @@ def count_batches(fault: Fault, argument: str) -> Iterator[Edit]:
 
 
 def rebuild_scheduler(fault: Fault) -> Iterator[Edit]:
-    made, renewal = need(next(fault.nodes(fault.chain), None)), fault.cause.statement
+    made, renewal = first_of(fault.nodes(fault.chain)), fault.cause.statement
     first = statement_of(made)
     if not (isinstance(first, ast.Assign) and isinstance(renewal, ast.Assign) and scope_of(first) is scope_of(renewal)):
         return

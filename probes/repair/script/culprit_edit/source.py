@@ -25,10 +25,12 @@ class Source:
         self.program, self.path, self.data = program, path, data
         self.encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
         self.text = data.decode(self.encoding)
-        self.lines = io.StringIO(self.text, newline="").readlines()
-        self.starts = [0, *itertools.accumulate(map(len, self.lines))]
         line_end = re.search(r"\r\n?|\n", self.text)
         self.newline = line_end.group() if line_end else "\n"
+        self.missing_end = "" if self.text.endswith(("\r", "\n")) else self.newline
+        self.text += self.missing_end  # So that its last line is like any other.
+        self.lines = io.StringIO(self.text, newline="").readlines()
+        self.starts = [0, *itertools.accumulate(map(len, self.lines))]
         self.tree = ast.parse(self.text)
         self.nodes = self.link_nodes()
         self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]

@@ -18,6 +18,7 @@ from .syntax import (
     calls_in,
     comes_before,
     earlier,
+    first_of,
     holds,
     is_call,
     key_of,
@@ -29,6 +30,7 @@ from .syntax import (
     receiver,
     scope_of,
     statement_of,
+    statements_around,
     writes,
 )
 from .training import backwards_in, is_update, optimizers_of, scaler_of, stepped_by, updates_in
@@ -42,7 +44,7 @@ def first_backward_for(step: ast.Call) -> ast.stmt | None:
     for statement in reversed(earlier(statement_of(step))):
         if updates_in(statement):
             break
-        if any(isinstance(part, ast.Continue) for part in ast.walk(statement)) and first is None:
+        if any(isinstance(part, (ast.Continue, ast.Return)) for part in ast.walk(statement)) and first is None:
             return None
         first = statement if backwards_in(statement) else first
     return first
@@ -107,7 +109,7 @@ def movable(node: ast.AST, place: ast.stmt) -> tuple[ast.stmt, str]:
         if isinstance(inner, FUNCTIONS) and len(inner.body) - bool(ast.get_docstring(inner)) == 1:
             node, own = outer, own[: own.index(inner)]
             break
-    moved = whole_of(statement_of(node), next(each for each in own if scope_of(each) is scope_of(node)))
+    moved = whole_of(statement_of(node), first_of(each for each in own if each in statements_around(node)))
     code = code_of(moved)
     for outer in reversed(own[: own.index(moved)]):
         if isinstance(outer, ast.If) and is_plain_guard(outer) and scope_of(outer) is scope_of(place):
@@ -120,9 +122,7 @@ def movable(node: ast.AST, place: ast.stmt) -> tuple[ast.stmt, str]:
 
 def move_clearing(fault: Fault, summary: str) -> Iterator[Edit]:
     """Before backward() it would drop the gradients that a loop means to accumulate."""
-    step = need(
-        next((node for node in fault.nodes(fault.chain) if isinstance(node, ast.Call) and is_update(node)), None)
-    )
+    step = first_of(node for node in fault.nodes(fault.chain) if isinstance(node, ast.Call) and is_update(node))
     first, after = first_backward_for(step), statement_of(step)
     moved, code = movable(fault.cause.node, first or after)
     edit = Edit(summary if first else "clear the gradients after the step").remove(moved, with_comments=True)
@@ -197,7 +197,7 @@ def list_parameters(fault: Fault) -> Iterator[Edit]:
     edit = Edit(f"make a list of {quote(clipped)}, which can be gone through more than once")
     for made in values(clipped):
         if isinstance(made, ast.GeneratorExp):
-            edit.surround(made, "list", "")
+            edit.surround(made, *(("(list", ")") if isinstance(parent(made), ast.Call) else ("list", "")))
         elif made is not clipped and is_call(made, "parameters", "filter", "chain", "map"):
             edit.surround(made, "list(", ")")
     yield edit

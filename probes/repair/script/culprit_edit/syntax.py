@@ -31,6 +31,14 @@ def only(values: Iterable[T]) -> T:
     return distinct[0]
 
 
+def first_of(values: Iterable[T]) -> T:
+    return need(next(iter(values), None))
+
+
+def last_of(values: list[T]) -> T:
+    return first_of(reversed(values))
+
+
 def ancestors(node: ast.AST | None) -> Iterator[ast.AST]:
     """From the node itself outwards."""
     while node is not None:
@@ -62,7 +70,7 @@ def statements_around(node: ast.AST) -> list[ast.stmt]:
 
 
 def statement_of(node: ast.AST) -> ast.stmt:
-    return need(next(iter(statements_around(node)), None))
+    return first_of(statements_around(node))
 
 
 def loop_around(node: ast.AST) -> ast.For | ast.While | None:

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from .bindings import fresh_name
 from .edit import Edit, nested
 from .fault import Fault
-from .flow import parting
+from .flow import outermost_part, parting
 from .operation import Operation
 from .source import quote, text
 from .syntax import (
     between,
+    first_of,
     is_call,
     key_of,
     last_name,
+    last_of,
     later,
     need,
     receiver,
@@ -61,19 +63,18 @@ def skip_loaded(initialising: ast.stmt, loaded: str) -> Iterator[Edit]:
 
 
 def spare_loaded_weights(fault: Fault) -> Iterator[Edit]:
-    load = need(next(fault.nodes(fault.chain), None))
+    load = first_of(fault.nodes(fault.chain))
     _, to_load, to_write = parting(load, fault.cause.node)
-    loading = [each for each in to_load if scope_of(each) is scope_of(to_load[0])][-1]
-    writers = [each for each in to_write if scope_of(each) is scope_of(loading)]
+    loading, writing = last_of(outermost_part(to_load)), last_of(outermost_part(to_write))
     owner = key_of(receiver(load)) if scope_of(load) is scope_of(loading) else ""
     passed = between(to_load[0], to_write[0])
     renewed = sorted(key for key in writes(*passed) if owner and key.startswith(owner + "."))
-    call = getattr(writers[-1], "value", None)
+    call = getattr(writing, "value", None)
     if renewed and is_call(call, "apply"):
         code = "\n".join(f"{key}.apply({text(Operation(call).operands[1])})" for key in renewed)
-        yield Edit(f"initialise only `{'`, `'.join(renewed)}`").insert_before(writers[-1], code).remove(writers[-1])
+        yield Edit(f"initialise only `{'`, `'.join(renewed)}`").insert_before(writing, code).remove(writing)
     elif not renewed and loading is to_load[0] and isinstance(loading, ast.Expr) and to_write[0] in later(loading):
-        yield Edit(f"load the checkpoint after {quote(writers[-1])}").move_after([loading], to_write[0])
+        yield Edit(f"load the checkpoint after {quote(writing)}").move_after([loading], to_write[0])
     else:
         # A helper or a constructor has loaded it, and the way there shows what the part is called.
         assigned = [key for each in to_load if isinstance(each, ast.Assign) for key in writes(each) if "." in key]
