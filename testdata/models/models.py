@@ -83,6 +83,17 @@ class ForgetsBatchFirst(nn.Module):
         return self.lstm(x)[0][:, -1], memory
 
 
+class OwnEncoderLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.self_attn = nn.MultiheadAttention(width, 2, batch_first=True)
+
+    def forward(
+        self, x: Tensor, src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False
+    ) -> Any:
+        return self.self_attn(x, x, x, src_key_padding_mask, attn_mask=src_mask, is_causal=is_causal)[0]
+
+
 class StockLayers(nn.Module):
     """Layers whose constructor arguments are not simply their attributes."""
 
@@ -107,7 +118,8 @@ class Attention(nn.Module):
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.allowed = torch.tril(torch.ones(16, 16))
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor, halved: bool = False) -> Any:
+        x = x / 2 if halved else x
         batch, length, width = x.size()
         assert length <= 16, f"{length} is too long"
         q, k, v = (t.view(batch, length, 2, width // 2).transpose(1, 2) for t in self.qkv(x).split(width, dim=2))
@@ -126,12 +138,15 @@ class Transformer(nn.Module):
         self.own = nn.ModuleList(Attention(width) for _ in range(3))
         layer = nn.TransformerEncoderLayer(width, 2, 16, activation="gelu", batch_first=True, norm_first=True)
         self.stock = nn.TransformerEncoder(layer, 2, nn.LayerNorm(width), enable_nested_tensor=False)
+        own_layer: Any = OwnEncoderLayer(width)
+        self.mixed = nn.TransformerEncoder(own_layer, 1, enable_nested_tensor=False)
         self.head = nn.Linear(width, 30)
 
     def forward(self, tokens: Tensor, padding: Tensor) -> Any:
         x = self.embed(tokens) + self.positions[: tokens.shape[1]]
         for attention in self.own:
-            x = x + attention(x)
+            x = x + attention(x, halved=x.size(1) > 99)
+        x = self.mixed(x)
         mask = nn.Transformer.generate_square_subsequent_mask(x.size(1)).isinf()
         return {"logits": self.head(self.stock(x, mask, src_key_padding_mask=padding))}
 

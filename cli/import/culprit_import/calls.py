@@ -61,14 +61,23 @@ def without_default_flags(module: nn.Module, call: Call) -> Call:
 class Calls:
     def __init__(self, model: nn.Module) -> None:
         self.model = model
-        self.own = {m for m in model.modules() if not is_plain_container(m) and constructor_arguments(m) is None}
-        self.own.add(model)
+        layers = {module for module in model.modules() if not is_plain_container(module)}
+        stock = {layer for layer in layers if constructor_arguments(layer) is not None}
+        self.own = (layers - stock) | {model}
+        self._in_stock_layers = {inner for layer in stock for child in layer.children() for inner in child.modules()}
         self.of: defaultdict[nn.Module, list[Call]] = defaultdict(list)
         self._inlined: set[nn.Module] = set()
         self._known_hooks: set[int] = set()
 
-    def add(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.of[module].append(copied(without_default_flags(module, (args, kwargs))))
+    def add(self, module: nn.Module, call: Call) -> None:
+        self.of[module].append(copied(call))
+
+    def given_parameters(self, module: nn.Module) -> set[str]:
+        """Those that a config passes. One of PyTorch's layers, such as a TransformerEncoder, may pass any."""
+        signature = inspect.signature(module.forward)
+        if module in self._in_stock_layers:
+            return set(signature.parameters)
+        return {name for args, kwargs in self.of[module] for name in signature.bind(*args, **kwargs).arguments}
 
     def is_inlined(self, module: nn.Module) -> bool:
         """Whether it is traced as a part of its caller, so that Python's objects need not pass between the two."""
@@ -80,7 +89,10 @@ class Calls:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        def note(module: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        def note_call(module: nn.Module, args: Any, kwargs: Any) -> None:
+            self.add(module, without_default_flags(module, (args, kwargs)))
+
+        def note_result(module: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
             if module in self.own and holds_object((args, kwargs, result)):
                 self._inlined.add(module)
             if self.added_hooks(module):
@@ -88,8 +100,8 @@ class Calls:
 
         with contextlib.ExitStack() as hooks:
             for module in self.model.modules():
-                hooks.enter_context(module.register_forward_hook(note, with_kwargs=True))
+                hooks.enter_context(module.register_forward_hook(note_result, with_kwargs=True))
                 self._known_hooks.update(module._forward_hooks)
                 if module in self.own:
-                    hooks.enter_context(module.register_forward_pre_hook(self.add, with_kwargs=True))
+                    hooks.enter_context(module.register_forward_pre_hook(note_call, with_kwargs=True))
             yield

@@ -108,7 +108,7 @@ class ForwardTracer:
         self.constants: dict[str, torch.Tensor] = {}
 
     def way_of(self, call: Call, named: set[str]) -> Way:
-        """Only a parameter that some call gives, and so is in `named`, becomes an input."""
+        """Only the parameters in `named` become inputs."""
         bound = self.signature.bind(*call[0], **call[1])
         bound.apply_defaults()
         arguments = {}
@@ -124,10 +124,9 @@ class ForwardTracer:
 
     def ways(self) -> list[Way]:
         """The first call of each kind."""
-        calls = self.calls.of[self.module]
-        named = {name for args, kwargs in calls for name in self.signature.bind(*args, **kwargs).arguments}
+        named = self.calls.given_parameters(self.module)
         ways: dict[str, Way] = {}
-        for call in calls:
+        for call in self.calls.of[self.module]:
             way = self.way_of(call, named)
             ways.setdefault(str(conditions_of(way.arguments)), way)
         return list(ways.values())

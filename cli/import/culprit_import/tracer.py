@@ -215,7 +215,7 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
             module = self.module.get_submodule(node.target)
             if module in self.calls.own:
                 # Code that knows that it is traced may call it otherwise, as with a mask in place of None.
-                self.calls.add(module, args, kwargs)
+                self.calls.add(module, (args, kwargs))
             return module(*args, **kwargs)
         return getattr(args[0], node.target)(*args[1:], **kwargs)
 
