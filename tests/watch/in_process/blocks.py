@@ -32,7 +32,8 @@ faults.train(model, optimizer)
 with watch("healthy"):
     faults.train(model, optimizer, steps=5)
 with watch("first nan"):
-    faults.spoil()
+    spoiled = faults.make()  # It stays alive, and must not count in later blocks.
+    faults.train(*spoiled, scale=-1.0)
 with watch("second nan"):
     faults.spoil()
 faults.spoil()

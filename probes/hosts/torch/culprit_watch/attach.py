@@ -60,7 +60,7 @@ def hook_imported_names() -> None:
         if module_name.partition(".")[0] in ("torch", __package__):
             continue
         for name, value in names.vars_of(module).items():
-            if type(value) is FunctionType and (value.__module__ or "").startswith("torch."):
+            if type(value) is FunctionType and str(value.__module__).startswith("torch."):
                 hooked = names.vars_of(sys.modules.get(value.__module__)).get(value.__name__)
                 if type(hooked) is FunctionType and vars(hooked).get("__wrapped__") is value:
                     vars(module)[name] = hooked
