@@ -23,7 +23,7 @@ def watch(*, quiet: bool = False) -> Iterator[Report]:
     """Watches PyTorch inside a `with` block. The report is filled in when the block ends.
 
     An exception that leaves the block is diagnosed, and goes on its way. Unless `quiet`, a report that is not
-    clean is also printed on standard error. Raises OSError if culprit's executable cannot be run.
+    clean is also printed on standard error. Raises OSError at the start if culprit's executable cannot be run.
     """
     report = Report()
     block = _hook.module("blocks").Block("culprit.watch()")
@@ -36,7 +36,10 @@ def watch(*, quiet: bool = False) -> Iterator[Report]:
     finally:
         block.end(error)
         del error  # Its traceback holds this frame, and with that every tensor of the failed step.
-        report._fill(*block.render())
+        try:
+            report._fill(*block.render())
+        except OSError as failure:  # A full disk must not end the program, or hide its own exception.
+            report._fail(f"no report could be made: {failure}")
         if not quiet and report.status != "clean":
             print(report.text, end="", file=sys.stderr)
 

@@ -73,6 +73,10 @@ class Report:
     def _fill(self, json_text: str, text: str) -> None:
         self._rendering = (json_text, text)
 
+    def _fail(self, reason: str) -> None:
+        document = {"status": "error", "error": {"message": reason}, "findings": []}
+        self._fill(json.dumps(document), f"culprit: {reason}\n")
+
     def _rendered(self) -> tuple[str, str]:
         if self._rendering is None:
             raise RuntimeError("the report is made when its `with` block ends")

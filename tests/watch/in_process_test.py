@@ -93,18 +93,19 @@ def test_the_plugin_does_nothing_without_its_flag(tmp_path):
 
 def check_shown(path):
     shown = json.loads(path.read_text())
-    assert len(shown) == 11
+    assert len(shown) == 12
     for test, entry in shown.items():
         mark = re.search("::test_([a-z]+)", test)[1]
         assert faults_in(entry["findings"]) == ([] if mark == "none" else [mark]), test
         assert re.findall(r"error\[(.*?)\]", entry["text"]) == [finding["rule"] for finding in entry["findings"]]
+        assert "culprit_watch" not in entry["text"]
         assert all(finding["evidence"]["test"] == test for finding in entry["findings"])
 
 
 def test_pytest_with_the_flag(tmp_path):
     env = {"SHOWN": str(tmp_path / "shown")}
     done = python(*PYTEST, *PLUGIN, "-p", "recorder", "--culprit", PROGRAMS / "suite.py", env=env)
-    assert done.returncode == 1 and "5 failed, 4 passed, 1 xfailed, 2 errors" in done.stdout, done.stdout
+    assert done.returncode == 1 and "5 failed, 5 passed, 1 xfailed, 2 errors" in done.stdout, done.stdout
     check_shown(tmp_path / "shown")
 
 

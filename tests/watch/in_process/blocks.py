@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from unittest import mock
 
 import culprit
 import faults
@@ -67,6 +68,10 @@ with watch("worker"):
         optimizer.zero_grad()
         model(batch).sum().backward()
         optimizer.step()
+
+with mock.patch("tempfile.tempdir", "/proc/absent"), culprit.watch(quiet=True) as unwritten:
+    pass
+assert unwritten.status == "error" and "/proc/absent" in unwritten.error
 
 (typed,) = reports["overwrite"].findings
 assert (typed.cause.op, typed.cause.pass_, typed.severity) == ("mul_", "forward", "error"), typed

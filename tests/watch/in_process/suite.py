@@ -1,7 +1,9 @@
 """Tests for pytest to run under culprit. Each is named after what culprit should say of it."""
 
 import math
+import os
 import unittest
+from unittest import mock
 
 import faults
 import pytest
@@ -40,6 +42,17 @@ def test_none_if_it_fails_after_an_expected_error():
     with pytest.raises(RuntimeError):
         faults.overwrite()
     raise AssertionError
+
+
+def test_none_amid_mocks():
+    with (
+        mock.patch.dict(os.environ, clear=True),
+        mock.patch("builtins.open") as opener,
+        mock.patch("time.time") as clock,
+    ):
+        with pytest.raises(RuntimeError):
+            raise RuntimeError
+        assert not os.environ and not opener.called and not clock.called
 
 
 def test_overwrite_if_another_error_is_expected():

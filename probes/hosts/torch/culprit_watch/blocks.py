@@ -2,20 +2,24 @@
 
 While a block is open, the records of this process and of its children are copied to one file. The executable makes
 the block's report from its stretch of that file.
+
+This runs amid a test's mocks, so the functions that tests like to replace are imported by name, and open() is avoided.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-import time
+from io import FileIO
+from json import dumps, loads
+from os import getpid, unlink
 from pathlib import Path
+from time import time
 from typing import Any, Callable, NamedTuple
 
 from . import observing, settings
@@ -24,7 +28,7 @@ Record = dict[str, Any]
 
 # How a test's subprocesses learn of it under `culprit watch`.
 TEST_VARIABLE = "CULPRIT_WATCH_TEST"
-inherited = json.loads(os.environ.get(TEST_VARIABLE) or "{}") if settings.is_supervised else {}
+inherited = loads(settings.variables.get(TEST_VARIABLE) or "{}") if settings.is_supervised else {}
 
 copies: list[str] = inherited.get("copies", [])  # Each exists only while its process has a block open.
 tests: list[tuple[str, str]] = inherited.get("tests", [])  # The open blocks of tests, by id, with the tests' names.
@@ -47,8 +51,8 @@ class Block:
         """Begins it. What a test finds counts only if the test fails."""
         global has_begun_any
         self.subject, self.is_test = subject, is_test
-        self.id = f"{os.getpid()}-{next(numbers)}"
-        self.copy = os.path.join(settings.variables["CULPRIT_WATCH_DIR"], f"blocks-{os.getpid()}.txt")
+        self.id = f"{getpid()}-{next(numbers)}"
+        self.copy = os.path.join(settings.variables["CULPRIT_WATCH_DIR"], f"blocks-{getpid()}.txt")
         self.records: list[Record] = []
         self.ending: list[Record] = []
         self.offset = 0
@@ -56,7 +60,7 @@ class Block:
             if observing.holders > 0 and observing.host is not None:
                 observing.host.start_afresh()
             observing.hold()
-            self.began_at, self.progress_before = time.time(), progress
+            self.began_at, self.progress_before = time(), progress
             try:
                 self.offset = append(self.copy, b"", os.O_CREAT)
             except OSError as error:
@@ -67,7 +71,8 @@ class Block:
             has_begun_any = True
             if is_test:
                 tests.append((self.id, subject))
-                publish_tests()
+                if len(tests) == 1:
+                    publish_tests()
 
     def end(self, error: BaseException | None = None, has_passed: bool = False) -> None:
         """`error` is the exception that left it. The findings of a test that `has_passed` are withdrawn."""
@@ -83,9 +88,9 @@ class Block:
 
     def collect(self, error: BaseException | None, has_passed: bool) -> None:
         try:
-            with open(self.copy, "rb") as file:
+            with FileIO(self.copy) as file:
                 file.seek(self.offset)
-                self.records += map(json.loads, file)
+                self.records += map(loads, file.readall().splitlines())
             if self.is_test and self.has_incidents():
                 self.give_outcome(has_passed)
         except (OSError, ValueError) as loss:
@@ -101,17 +106,18 @@ class Block:
         outcome = line_of(make_record("tested", block=self.id, passed=has_passed))
         copy(outcome)
         if settings.is_supervised:
-            append(os.path.join(os.path.dirname(self.copy), f"tests-{os.getpid()}.jsonl"), outcome, os.O_CREAT)
+            append(os.path.join(os.path.dirname(self.copy), f"tests-{getpid()}.jsonl"), outcome, os.O_CREAT)
 
     def leave(self) -> None:
         open_blocks.remove(self)
         if self.is_test:
             tests.remove((self.id, self.subject))
-            publish_tests()
-        is_own = self.id.startswith(f"{os.getpid()}-")  # A fork leaves the block too.
+            if not tests:
+                publish_tests()
+        is_own = self.id.startswith(f"{getpid()}-")  # A fork leaves the block too.
         if is_own and not any(block.copy == self.copy for block in open_blocks):
             with contextlib.suppress(OSError):
-                os.remove(self.copy)
+                unlink(self.copy)
         observing.release()
 
     def note_loss(self, error: Exception) -> None:
@@ -128,7 +134,7 @@ class Block:
         if not self.has_incidents() and not self.has_gaps():
             return None
         rendering = self.render(has_color)
-        return rendering if self.has_gaps() or json.loads(rendering.json)["findings"] else None
+        return rendering if self.has_gaps() or loads(rendering.json)["findings"] else None
 
     def render(self, has_color: bool = False) -> Rendering:
         """Raises OSError if the executable gives no report."""
@@ -168,11 +174,11 @@ def why_unwatched() -> str | None:
 
 
 def make_record(kind: str, **fields: Any) -> Record:
-    return {"record": kind, "pid": os.getpid(), "time": time.time(), **fields}
+    return {"record": kind, "pid": getpid(), "time": time(), **fields}
 
 
 def line_of(record: Record) -> bytes:
-    return json.dumps(record, ensure_ascii=False).encode(errors="replace") + b"\n"
+    return dumps(record, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
 def test_fields() -> Record:
@@ -182,7 +188,7 @@ def test_fields() -> Record:
 
 def publish_tests() -> None:
     if settings.is_supervised:
-        os.environ[TEST_VARIABLE] = json.dumps({"tests": tests, "copies": copies}) if tests else ""
+        os.environ[TEST_VARIABLE] = dumps({"tests": tests, "copies": copies}) if tests else ""
 
 
 def copy(line: bytes) -> None:
@@ -198,8 +204,9 @@ def copy(line: bytes) -> None:
 
 def append(path: str, line: bytes, flags: int = 0) -> int:
     """In one write, since children share the file. Gives its size."""
-    with open(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "ab") as file:
-        file.write(line)
+    with FileIO(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "ab") as file:
+        if file.write(line) != len(line):
+            raise OSError(f"{path} is cut short")
         return file.tell()
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import sys
 import unittest
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
@@ -48,48 +50,52 @@ class Plugin:
         inner: dict[int, blocks.Block] = {}
 
         def enter_block(expectation: Any) -> Any:
-            if self.block is not None:
-                inner[id(expectation)] = blocks.Block(self.block.subject, is_test=True)
+            if self.block is not None and observing.host is not None:
+                with self.guard():
+                    inner[id(expectation)] = blocks.Block(self.block.subject, is_test=True)
             return enter(expectation)
 
         def leave_block(expectation: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-            __tracebackhide__ = True
             was_expected = False
             try:
                 was_expected = leave(expectation, kind, error, traceback)
                 return was_expected
             finally:
                 if block := inner.pop(id(expectation), None):
-                    block.end(error, has_passed=bool(was_expected))
+                    with self.guard():
+                        block.end(error, has_passed=bool(was_expected))
 
         patches.setattr(context, "__enter__", enter_block)
         patches.setattr(context, "__exit__", leave_block)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
-        self.abandon_block()
-        self.block = blocks.Block(item.nodeid, is_test=True)
+        self.begin_block(item)
         yield
 
     # The outermost, which sees what xfail has made of the outcome.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        if call.excinfo is not None:
+            hide_our_frames()
         report = (yield).get_result()
         if self.block is None or (report.passed and call.when != "teardown"):
             return
         block, self.block = self.block, None
-        block.end(call.excinfo.value if call.excinfo else None, has_passed=not report.failed)
-        if reason := blocks.why_unwatched():
-            report.culprit_gap = f"PyTorch was not watched: {reason}"
-        elif report.failed:
-            add_findings(report, block)
+        with self.guard():
+            block.end(call.excinfo.value if call.excinfo else None, has_passed=not report.failed)
+            if reason := blocks.why_unwatched():
+                self.gaps.add(f"PyTorch was not watched: {reason}")
+            elif report.failed and (news := block.news()):
+                add_section(report, news)
+        if self.gaps:
+            report.culprit_gaps = sorted(self.gaps)
         if call.when != "teardown":  # More subtests may follow, and the teardown does.
-            self.block = blocks.Block(item.nodeid, is_test=True)
+            self.begin_block(item)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Under xdist this is another process than the test's."""
-        if gap := getattr(report, "culprit_gap", None):
-            self.gaps.add(gap)
+        self.gaps.update(getattr(report, "culprit_gaps", ()))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for gap in sorted(self.gaps):
@@ -98,21 +104,34 @@ class Plugin:
     def pytest_sessionfinish(self) -> None:
         self.abandon_block()
 
+    def begin_block(self, item: pytest.Item) -> None:
+        self.abandon_block()
+        with self.guard():
+            self.block = blocks.Block(item.nodeid, is_test=True)
+
     def abandon_block(self) -> None:
         """Of a test that was interrupted."""
         if self.block is not None:
             block, self.block = self.block, None
-            block.end()
+            with self.guard():
+                block.end()
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """A test may have replaced anything that we call, and must run as it would without us."""
+        try:
+            yield
+        except Exception as error:
+            self.gaps.add(f"some tests went unchecked, because of {type(error).__name__}: {error}")
 
 
-def add_findings(report: Any, block: blocks.Block) -> None:
-    try:
-        rendering = block.news()
-    except Exception as error:  # The test's mocks are still in place.
-        report.culprit_gap = f"no report could be made for {block.subject}: {error}"
-        return
-    if rendering is None:
-        return
+def hide_our_frames() -> None:
+    for name, module in list(sys.modules.items()):
+        if name.startswith(f"{__package__}."):
+            vars(module)["__tracebackhide__"] = True
+
+
+def add_section(report: Any, rendering: blocks.Rendering) -> None:
     report.culprit = json.loads(rendering.json)
     if hasattr(report.longrepr, "addsection"):
         report.longrepr.addsection("culprit", rendering.text.rstrip())

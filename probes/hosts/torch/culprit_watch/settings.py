@@ -1,10 +1,7 @@
 """What the executable has told this process; see probes/watch/hook.cpp."""
 
-from __future__ import annotations
-
 import os
-from collections import ChainMap
 
-# The `culprit` module adds its own, and leaves the program's environment as it is.
-variables: ChainMap[str, str] = ChainMap({}, os.environ)
+# A copy, since a test may clear the environment, and the `culprit` module must not add to it.
+variables = {name: value for name, value in os.environ.items() if name.startswith("CULPRIT_")}
 is_supervised = False  # By `culprit watch`.
