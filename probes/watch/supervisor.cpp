@@ -210,7 +210,7 @@ class Supervisor {
       if (record.launch == launch_.filename()) announce(record);
       // A DataLoader's workers are new in each epoch, and tell the same story again.
       const Json story = {record.launch, record.fields.value("rank", Json()),
-                          record.fields.value("key", Json()),
+                          record.fields.value("key", Json()), record.fields.value("test", Json()),
                           record.incident ? record.incident->cause.line : 0};
       if (record.kind != kRemoteOrigin || told_.insert(story.dump()).second) records_.push_back(record);
     }
