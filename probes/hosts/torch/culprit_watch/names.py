@@ -80,6 +80,9 @@ class Names:
 
     def __init__(self) -> None:
         self.modules = {id(module): module for module in live_modules()}
+        # A verdict may come after the function that made a model has returned. This cycle keeps the modules for
+        # that, until the collector next runs.
+        self.cycle = self
         self.paths: dict[int, str] = {}
         self.parents: dict[int, int] = {}  # Two models that no variable holds may have the same paths.
         # The function whose variable named a module may have returned since the last time.
