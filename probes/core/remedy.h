@@ -212,6 +212,12 @@ struct UnwrapCheckpoint {
 struct SpareLoadedWeights {};
 /// Clones the alias that the cause writes through, where it is made.
 struct CloneAlias {};
+/// Gathers a valid index in the place of a negative one, if the result is masked there.
+struct GatherUnderMask {};
+/// Calls `method` on both operands of the op at the cause.
+struct ReshapeOperands {
+  std::string method;
+};
 struct CastOnlyFloats {};
 struct ResizeByNearest {};
 /// Gives a finite value to the infinite constant that the chain leads to.
@@ -225,6 +231,12 @@ struct DecideTogether {};
 struct JoinUnevenLoop {};
 /// Calls the DistributedDataParallel in place of its module.
 struct CallWrapper {};
+/// The reverse, for a forward that only some ranks run.
+struct CallModule {};
+/// Wraps the model again once a parameter has been added or unfrozen.
+struct WrapAgain {};
+/// Leaves one backward(), on the sum of the losses.
+struct SumLosses {};
 struct DropNoSync {};
 struct BroadcastWeights {};
 /// Averages over the ranks what a scheduler's step() is given.
@@ -243,8 +255,9 @@ using InScript =
                  NonReentrant, RebuildScheduler, MoveStepToUpdate, CountBatches, MoveSamples,
                  UnwrapCheckpoint, SpareLoadedWeights, CloneAlias, CastOnlyFloats, ResizeByNearest,
                  FillWithFinite, DropOnlyInTraining, ReplaceInferenceMode, RunOnEveryRank, DecideTogether,
-                 JoinUnevenLoop, CallWrapper, DropNoSync, BroadcastWeights, AverageMetric, KeepInLoss,
-                 ResizeTokenTable, SetLabelCount, LoadTrainable>;
+                 JoinUnevenLoop, CallWrapper, CallModule, WrapAgain, SumLosses, GatherUnderMask,
+                 ReshapeOperands, DropNoSync, BroadcastWeights, AverageMetric, KeepInLoss, ResizeTokenTable,
+                 SetLabelCount, LoadTrainable>;
 
 using Any =
     std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,

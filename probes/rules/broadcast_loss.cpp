@@ -136,9 +136,13 @@ Wording explain(const Fault<Evidence>& fault) {
       .notes = {"predictions are compared with targets that are not their own, so the model learns only "
                 "their average"}};
   const bool swapped = evidence.target_first;
-  wording.advise("give both one shape, with squeeze(-1) on the one or unsqueeze(-1) on the other",
-                 shapes.size() == 2 ? squeeze_to_fit(op_at(symptom), shapes[swapped], shapes[!swapped])
-                                    : std::vector<change::Any>());
+  std::vector<change::Any> changes;
+  if (shapes.size() == 2) changes = squeeze_to_fit(op_at(symptom), shapes[swapped], shapes[!swapped]);
+  // A target that was made of a column and a row has a number for each pair of samples.
+  if (shapes.size() == 2 && !shapes[0].empty() && shapes[1] == Shape(2, shapes[0][0]) &&
+      !same_stretch(cause, symptom))
+    changes.emplace_back(change::ReshapeOperands{shapes[0].size() == 1 ? ".reshape(-1)" : ".reshape(-1, 1)"});
+  wording.advise("give both one shape, with squeeze(-1) on the one or unsqueeze(-1) on the other", changes);
   return wording;
 }
 

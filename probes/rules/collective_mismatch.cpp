@@ -249,7 +249,8 @@ void explain_parting(const Evidence& evidence, Wording& wording) {
     wording.advise(
         "call the collective on every rank, before this branch, and keep only the use of its result inside",
         {change::RunOnEveryRank{}, change::DecideTogether{}});
-    wording.advise("to run a DistributedDataParallel on one rank alone, call its .module under no_grad()");
+    wording.advise("to run a DistributedDataParallel on one rank alone, call its .module under no_grad()",
+                   {change::CallModule{}});
     return;
   }
   wording.cause_label = "the ranks part here: " + rank + " decides otherwise than the rest";
@@ -284,7 +285,13 @@ Wording explain(const Fault<Evidence>& fault) {
   } else if (evidence.differs == Differs::Dtype) {
     wording.advise("give the tensor one dtype on all ranks; a Python 0 makes an integer, and a 0.0 a float");
   } else if (evidence.differs == Differs::Root) {
-    wording.advise("name the same source or destination on all ranks");
+    wording.advise("name the same source or destination on all ranks",
+                   {change::SetArgument{"have {} send from rank 0 on all ranks",
+                                        change::At::Cause,
+                                        "src",
+                                        "0",
+                                        {},
+                                        /*only_if_given=*/true}});
   } else {
     wording.note("no branch of the program's own was seen to part them, so it may lie in a library");
     wording.advise("have every rank of the group call the same collectives, in the same order");

@@ -63,7 +63,8 @@ Wording explain_twice(const Evidence& evidence) {
     wording.cause_label = "this expects one gradient for each parameter";
     wording.advise(
         "use the parameter only inside the wrapper's forward, and call backward() once on the sum of the "
-        "losses");
+        "losses",
+        {change::SumLosses{}});
   }
   return wording;
 }

@@ -71,7 +71,7 @@ Wording explain(const Fault<Evidence>& fault) {
   }
   wording.advise("", {change::DetachBetweenRounds{change::At::Symptom}, change::DetachForFirstLoss{}});
   wording.advise("add the losses and call backward() once, or pass retain_graph=True to the first call",
-                 {change::RetainGraph{}});
+                 {change::SumLosses{}, change::RetainGraph{}});
   wording.advise(
       "if one of the losses must not train the shared part, as a critic's must not, detach() its input");
   return wording;

@@ -269,7 +269,7 @@ void explain_reason(const Fault<Evidence>& fault, Wording& wording) {
     case Reason::Spent:
       wording.cause_label = "the gradients of this are not averaged over all ranks";
       wording.note("DistributedDataParallel reduces once for each of its forwards");
-      wording.advise("add the losses up, and call backward() once");
+      wording.advise("add the losses up, and call backward() once", {change::SumLosses{}});
       return;
     case Reason::Checkpoint:
       wording.cause_label = "this reentrant checkpoint adds to gradients that have been averaged already";
@@ -278,7 +278,8 @@ void explain_reason(const Fault<Evidence>& fault, Wording& wording) {
     case Reason::NotWrapped:
       wording.cause_label =
           "it began to learn after the model was wrapped, so its gradient is never averaged";
-      wording.advise("add or unfreeze it before wrapping the model, or wrap the model again afterwards");
+      wording.advise("add or unfreeze it before wrapping the model, or wrap the model again afterwards",
+                     {change::WrapAgain{}});
       return;
     case Reason::WriteOnOneRank:
       wording.cause_label = "this writes weights or gradients on " + rank + ", and not on all";

@@ -171,3 +171,42 @@ def test_the_page_fits_a_narrow_screen_in_a_browser(page_with_every_figure):
     overflow, offender_width = json.loads(re.search("<title>(.*)</title>", dom)[1])
     assert overflow == 0
     assert offender_width > 10
+
+
+def save_script_report(**first_edit):
+    """A finding with one fix, which edits two files."""
+    here = Path.cwd()
+    edits = [
+        {"line": 3, "removed": "    decay.step()\n", "added": "", "file": str(here / "engine.py"), **first_edit},
+        {"line": 9, "removed": "", "added": "  decay.step()\n", "file": str(here / "train.py")},
+    ]
+    site = {"file": str(here / "train.py"), "line": 2, "source": "decay = StepLR(optimizer, 3)"}
+    finding = {"rule": "schedule-mismatch", "severity": "warning", "message": "too often", "fingerprint": "0" * 16}
+    finding |= {
+        "cause": site,
+        "symptom": site,
+        "fixes": [{"description": "move it", "verified": False, "edits": edits}],
+    }
+    report = {"schema_version": 1, "subject": "python train.py", "status": "findings", "findings": [finding]}
+    Path("saved.json").write_text(json.dumps(report))
+    return edits
+
+
+def test_every_format_shows_the_edits_of_a_script_with_their_files():
+    edits = save_script_report()
+    github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "summary.md"}
+    text = culprit("report", "saved.json", *FORMATS, env=github).stdout
+    assert json.loads(Path("report.json").read_text())["findings"][0]["fixes"][0]["edits"] == edits
+    [fix] = read_sarif()["results"][0]["fixes"]
+    assert [change["artifactLocation"]["uri"] for change in fix["artifactChanges"]] == ["engine.py", "train.py"]
+    [annotation] = [line for line in text.splitlines() if line.startswith("::warning")]
+    pages = [Page("report.html").text, Page("summary.md").text, Path("junit.xml").read_text()]
+    for shown in (text.replace(annotation, ""), unquote(annotation), *pages):
+        assert re.search(r"(?s)move it \(not verified\).*engine\.py.*-     decay.*train\.py.*\+   decay", shown)
+
+
+def test_an_edit_of_a_line_with_a_credential_is_left_out():
+    save_script_report(removed='login(token="hunter2hunter2")\n')
+    text = culprit("report", "saved.json", *FORMATS).stdout
+    assert "move it" in text
+    assert "hunter2" not in text + "".join(Path(name).read_text() for name in FORMATS[1::2])

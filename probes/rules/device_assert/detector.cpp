@@ -14,8 +14,8 @@ class Listener : public Detector {
     if (event.maker || event.source) evidence.origin = event.maker ? Origin::Op : Origin::Data;
     add_making(event, evidence);
     add_sample(event, evidence);
-    evidence.layer =
-        find_layer(event, std::max({event.value, event.largest.value_or(0), evidence.largest.value_or(0)}));
+    const double in_data = evidence.largest != event.bounds.ignored ? evidence.largest.value_or(0) : 0;
+    evidence.layer = find_layer(event, std::max({event.value, event.largest.value_or(0), in_data}));
     path.topic = topic_of(event, evidence);
     report(path, evidence);
   }

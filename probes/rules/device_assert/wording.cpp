@@ -90,6 +90,8 @@ void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
     advise_enlarging(fault, fmt::format("if {} is a real {}, ", value, noun(evidence)), wording);
     wording.advise("otherwise " + correct);
   } else {
+    if (evidence.checks == Checks::Index && is_negative(evidence))
+      wording.advise("", {change::GatherUnderMask{}});
     wording.advise(correct + ", or leave it out; clamping would only train on a wrong " + noun(evidence));
   }
 }
@@ -121,7 +123,8 @@ void advise_on_constant(const Fault<Evidence>& fault, Wording& wording) {
   } else {
     wording.advise(
         fmt::format("{} cannot skip {}: give those places a valid index, and mask them in the result",
-                    quoted_op(fault.symptom, "this op"), value));
+                    quoted_op(fault.symptom, "this op"), value),
+        {change::GatherUnderMask{}});
   }
 }
 

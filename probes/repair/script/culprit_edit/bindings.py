@@ -12,6 +12,7 @@ from .syntax import (
     LOOPS,
     ancestors,
     earlier,
+    first_of,
     holds,
     is_stored,
     key_of,
@@ -101,13 +102,7 @@ def is_visible(key: str, at: ast.AST) -> bool:
 
 
 def fresh_name(wanted: str, at: ast.AST) -> str:
-    """One that nothing in the file is called."""
-    source = source_of(at)
-    taken = {
-        *source.imports,
-        *map(key_of, source.nodes),
-        *(key for scope in scopes_around(at) for key in bound_in(scope)),
-    }
-    return next(
-        name for name in (wanted, *(f"{wanted}_{count}" for count in range(2, len(taken) + 3))) if name not in taken
-    )
+    """One that hides nothing there."""
+    bound = (key for scope in scopes_around(at) for key in bound_in(scope))
+    taken = {*source_of(at).imports, *bound, *map(key_of, ast.walk(scope_of(at)))}
+    return first_of(name for name in (wanted, *(f"{wanted}_{n}" for n in range(2, 99))) if name not in taken)

@@ -20,6 +20,9 @@ def set_argument(
     site = fault.site(at)
     if "self." in value and not is_visible("self", site.node):
         return
+    if name == "training" and is_layer(site.call.func):  # One that is made for each call starts in train mode.
+        yield Edit("give the layer the mode of its module").append(site.call.func, f".train({value})")
+        return
     is_direct = site.is_written_out and (not site.op or site.names(site.node) or site.operation.argument(name))
     for call in [site.call] if is_direct else site.layers():
         operation, own_place = Operation(call), None if is_layer(call) else place

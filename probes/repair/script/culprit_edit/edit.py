@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from .bindings import bound_in, scopes_around
 from .operation import Operation
 from .source import Source, Span, Unfit, grouped_span, imported_by, parent, source_of, span, text
-from .syntax import PRIMARIES, block_of, calls_in, comes_before, earlier, later, need, qualified, statement_of
+from .syntax import PRIMARIES, block_of, calls_in, comes_before, earlier, later, need, qualified
 
 IMPORTS = (ast.Import, ast.ImportFrom)
 LEVEL = "\0"  # One level of indentation, in code that is yet to be placed. No source can hold this character.
@@ -20,11 +20,13 @@ class Edit:
         """`code` takes the place of {} in the description."""
         self.description = description.replace("{}", code, 1) if code else description
         self.splices: dict[Source, list[tuple[int, int, str]]] = {}
+        self.neighbours: set[ast.stmt] = set()  # Those beside which something is inserted.
 
     def splice(self, near: ast.AST, where: Span, code: str) -> Edit:
         source = source_of(near)
         splice = (*where, re.sub(r"\r\n?|\n", source.newline, code))
-        if splice not in self.splices.setdefault(source, []) or code in "()":
+        # Two ways may lead to one change, such as an import, but each parenthesis has its partner.
+        if splice not in self.splices.setdefault(source, []) or code in ("(", ")"):
             self.splices[source].append(splice)
         return self
 
@@ -113,11 +115,13 @@ class Edit:
     # Statements. Their code comes without indentation; nested() makes a block.
 
     def insert_before(self, statement: ast.stmt, code: str) -> Edit:
+        self.neighbours.add(statement)
         if not starts_line(statement):
             return self.splice(statement, (span(statement)[0],) * 2, one_line(code) + "; ")
         return self.splice(statement, (start_with_comments(statement),) * 2, indented(code, statement))
 
     def insert_after(self, statement: ast.stmt, code: str) -> Edit:
+        self.neighbours.add(statement)
         if not has_own_lines(statement):
             return self.splice(statement, (span(statement)[1],) * 2, "; " + one_line(code))
         return self.splice(statement, (lines_span(statement)[1],) * 2, indented(code, statement))
@@ -125,16 +129,21 @@ class Edit:
     def remove(self, *statements: ast.stmt, with_comments: bool = False) -> Edit:
         for statement in statements:
             block, outer = block_of(statement), parent(statement)
-            is_last_left = statement is block[-1] and all(each in statements for each in block)
+            is_last_left = (
+                statement is block[-1] and set(block) <= set(statements) and self.neighbours.isdisjoint(block)
+            )
             if (
                 is_last_left
                 and len(block) == 1
+                and isinstance(outer, ast.If)
                 and is_plain_guard(outer)
-                and not calls_in(need(getattr(outer, "test", None)))
+                and not calls_in(outer.test)
             ):
-                self.remove(statement_of(need(outer)))
-            elif is_last_left or not has_own_lines(statement):
+                self.remove(outer)
+            elif is_last_left:
                 self.splice(statement, span(statement), "pass")
+            elif not has_own_lines(statement):
+                self.splice(statement, span_with_semicolon(statement), "")
             else:
                 start, end = lines_span(statement)
                 self.splice(statement, (start_with_own_comments(statement) if with_comments else start, end), "")
@@ -232,6 +241,12 @@ def starts_line(node: ast.stmt | ast.expr | ast.keyword) -> bool:
 
 def has_own_lines(statement: ast.stmt) -> bool:
     return starts_line(statement) and all(each.lineno != statement.end_lineno for each in later(statement)[:1])
+
+
+def span_with_semicolon(statement: ast.stmt) -> Span:
+    start, end = span(statement)
+    following = [each for each in later(statement)[:1] if each.lineno == statement.end_lineno]
+    return (start, span(following[0])[0]) if following else (span(earlier(statement)[-1])[1], end)
 
 
 def start_with_comments(statement: ast.stmt) -> int:

@@ -24,7 +24,7 @@ LAYER_NAMES = {
 
 def stem(name: str) -> str:
     """The same for an op, its function and its layer: "batchnorm" for `batch_norm` and for `BatchNorm2d`."""
-    plain = re.sub(r"^(linalg|native)_|_|(_?loss)?(_?nd|\dd)?$", "", name.lower()) if name.lower() != "round" else name
+    plain = re.sub(r"^(linalg|native)_|(_?loss)?(_nd|\dd)?$|_", "", name.lower())
     return LAYER_NAMES.get(plain, plain)
 
 
@@ -77,7 +77,11 @@ class Site:
 
     def names(self, node: ast.AST) -> bool:
         name = Operation(node).name
-        return bool(name) and (stem(name) == stem(self.op) or name == self.module.rpartition(".")[2])
+        return (
+            bool(name)
+            and not is_layer(node)
+            and (stem(name) == stem(self.op) or name == self.module.rpartition(".")[2])
+        )
 
     @property
     def statement(self) -> ast.stmt:

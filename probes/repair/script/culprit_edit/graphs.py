@@ -1,4 +1,4 @@
-"""Graphs that are used twice, carried from step to step, or kept for ever."""
+"""Graphs that are carried from step to step."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from .bindings import assigned_value, bindings, bound_in
 from .edit import Edit, code_of, nested
 from .fault import Fault, is_layer
-from .flow import arguments_for, callers, class_members, classes_of, parting, values, values_of_all
+from .flow import class_members, classes_of, values, values_of_all
 from .operation import Operation
+from .optimizers import make_leaves
 from .source import Unfit, parent, quote, text
 from .syntax import (
     FUNCTIONS,
@@ -23,7 +24,7 @@ from .syntax import (
     is_literal,
     is_stored,
     last_name,
-    later,
+    last_of,
     line_in,
     loop_around,
     need,
@@ -51,13 +52,7 @@ def may_hold_graph(node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> boo
             if not is_plain and not is_module(value):
                 return True
         elif is_stored(value):
-            whole = (
-                outer.value
-                if isinstance(outer, ast.AugAssign)
-                else assigned_value(need(outer))
-                if isinstance(outer, ast.Tuple)
-                else None
-            )
+            whole = outer.value if isinstance(outer, ast.AugAssign) else assigned_value(need(outer))
             if whole is not None and may_hold_graph(whole, seen | {value}):
                 return True
         elif isinstance(value, (ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Tuple)):
@@ -115,7 +110,12 @@ def detach_variables(loop: ast.For | ast.While, backward: ast.stmt) -> Iterator[
     carried = {}
     for key in sorted(inputs_of(backward) & writes(*loop.body)):
         found = [each for each in bound_in(scope_of(loop)).get(key, []) if line_in(loop.body, each)]
-        if any(map(may_hold_graph, found)) and not (isinstance(loop, ast.For) and key in writes(loop.target)):
+        is_detached = any(key in rebinds(each) and f"{key}.detach()" in text(each) for each in loop.body)
+        if (
+            any(map(may_hold_graph, found))
+            and not is_detached
+            and not (isinstance(loop, ast.For) and key in writes(loop.target))
+        ):
             carried[key] = found
     if carried:
         edit = Edit(f"detach `{'`, `'.join(carried)}` between steps; gradients then stop at the start of each step")
@@ -157,26 +157,40 @@ def stale_statements(loop: ast.For | ast.While, backward: ast.stmt) -> list[ast.
     return []
 
 
+def compute_anew(stale: list[ast.stmt], loop: ast.For | ast.While) -> Edit:
+    edit = Edit(f"run {quote(stale[0])} anew in each step, with the weights as they are then")
+    first = first_of(each for each in loop.body if reads(each) & writes(*stale))
+    uses = (use for key in writes(*stale) for use in uses_in(scope_of(loop), key))
+    if all(line_in([loop, *stale], use) for use in uses):
+        return edit.move_before(stale, first)
+    return edit.insert_before(first, code_of(*stale))  # Code outside the loop needs their results too.
+
+
+def detach_stale(stale: list[ast.stmt], loop: ast.For | ast.While) -> Edit:
+    """As for an old policy or a target, which is meant to stay as it was."""
+    keys = sorted(writes(*stale) & reads(loop))
+    edit = Edit(f"detach `{'`, `'.join(keys)}`, which all rounds of the loop share")
+    for key in keys:
+        last = last_of([each for each in stale if key in writes(each)])
+        edit.insert_after(last, detaching(key, [each for each in bindings(key, loop) if holds(last, each)]))
+    return edit
+
+
 def detach_carried_state(fault: Fault, may_detach: bool) -> Iterator[Edit]:
+    yield from make_leaves(fault)
     loop, backward = step_of(fault)
-    if stale := stale_statements(loop, backward):
-        edit = Edit(f"run {quote(stale[0])} anew in each step, with the weights as they are then")
-        first = next(each for each in loop.body if reads(each) & writes(*stale))
-        # Code outside the loop may need their results too.
-        uses = (use for key in writes(*stale) for use in uses_in(scope_of(loop), key))
-        is_shared = any(not line_in([loop, *stale], use) for use in uses)
-        yield free_the_graph(
-            edit.insert_before(first, code_of(*stale)) if is_shared else edit.move_before(stale, first), loop
-        )
+    stale = stale_statements(loop, backward)
     if may_detach:
         yield from detach_variables(loop, backward)
         yield from detach_attributes(fault, loop)
-        yield from detach_frozen_input(fault, loop)
+        yield from [free_the_graph(detach_stale(stale, loop), loop)] if stale else detach_frozen_input(fault, loop)
+    if stale:
+        yield free_the_graph(compute_anew(stale, loop), loop)
 
 
 def detach_frozen_input(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edit]:
     """What a model that no optimizer trains has computed before the loop."""
-    if stale_statements(loop, need(line_in(loop.body, backwards_in(loop)[-1]))) or not holds(loop, fault.cause.node):
+    if not holds(loop, fault.cause.node):
         return
     for key in sorted(reads(fault.cause.node) - writes(loop)):
         for value in filter(None, map(assigned_value, bindings(key, loop))):
@@ -197,73 +211,3 @@ def detach_between_rounds(fault: Fault, at: str) -> Iterator[Edit]:
     loop = loop_around(fault.site(at).node)
     if loop is not None and backwards_in(loop):
         yield from detach_variables(loop, need(line_in(loop.body, backwards_in(loop)[-1])))
-
-
-def first_backward(fault: Fault) -> ast.Call:
-    return first_of(
-        node for node in fault.nodes(fault.chain) if isinstance(node, ast.Call) and node in backwards_in(node)
-    )
-
-
-def detach_for_first_loss(fault: Fault) -> Iterator[Edit]:
-    """Of two rivals' losses, the one that is not meant for the network that made their shared input is cut from it."""
-    _, (first, *_), (second, *_) = parting(first_backward(fault), fault.symptom.node)
-    behind = {each: [*feeders(earlier(each), reads(each)), each] for each in (first, second)}
-    shared = [each for each in behind[first] if each in behind[second] and isinstance(each, ast.Assign)]
-    shared = [each for each in shared if may_hold_graph(each.value)]
-    steps = [call for each in later(first) for call in updates_in(each)]
-    if len(steps) < 2 or not shared:
-        return
-    makers = reads(*shared)
-    cut = second if trained_by(steps[0]) & makers else first
-    if trained_by(steps[0 if cut is first else -1]) & makers:
-        return
-    lines = [each for each in behind[cut] if each not in behind[first if cut is second else second]]
-    uses = [use for each in lines for key in writes(*shared) for use in uses_in(each, key)]
-    uses = [use for use in uses if last_name(parent(use)) not in ("detach", "size", "shape", "device")]
-    if uses:
-        edit = Edit(f"detach {quote(uses[0])} for {quote(cut)}, which then no longer trains what made it")
-        for use in uses:
-            edit.append(use, ".detach()")
-        yield edit
-
-
-def retain_graph(fault: Fault) -> Iterator[Edit]:
-    first = first_backward(fault)
-    if first is not fault.symptom.node:
-        edit = Edit(f"keep the graph for the second pass: give {quote(first)} retain_graph=True")
-        yield edit.set_argument(Operation(first), "retain_graph", "True")
-
-
-def graph_parts(kept: ast.expr) -> Iterator[ast.expr]:
-    """Where to detach it. A helper such as `meter.update(loss)` may also be given plain numbers."""
-    if isinstance(kept, (ast.Tuple, ast.List, ast.Dict)):
-        for item in kept.values if isinstance(kept, ast.Dict) else kept.elts:
-            yield from graph_parts(item) if may_hold_graph(item) else ()
-        return
-    names = [part for part in ast.walk(kept) if isinstance(part, ast.Name) and may_hold_graph(part)]
-    parameters = [each for name in names for each in bindings(name.id, name)]
-    method = scope_of(kept)
-    is_helper = isinstance(method, FUNCTIONS) and method.name != "forward" and callers(method)
-    if is_helper and parameters and all(isinstance(each, ast.arg) for each in parameters):
-        given = (value for each in parameters if isinstance(each, ast.arg) for value in arguments_for(each))
-        yield from (part for value in given if may_hold_graph(value) for part in graph_parts(value))
-    else:
-        yield kept
-
-
-def detach_kept(fault: Fault) -> Iterator[Edit]:
-    statement = fault.cause.statement
-    kept = need(getattr(statement, "value", None))
-    if isinstance(statement, ast.Expr):
-        kept = need(
-            kept.args[-1]
-            if is_call(kept, "append", "appendleft", "add", "put", "update", "insert") and kept.args
-            else None
-        )
-    parts = list(graph_parts(kept))
-    if parts:
-        edit = Edit(f"keep {quote(parts[0])} without its graph")
-        for part in parts:
-            edit.append(part, ".detach()")
-        yield edit

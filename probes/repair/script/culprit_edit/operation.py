@@ -37,6 +37,8 @@ SIGNATURES = {
     r"DataLoader": "dataset batch_size shuffle sampler batch_sampler",
     r"DistributedSampler": "dataset num_replicas rank shuffle",
     r"clip_grad_(norm|value)_?": "parameters",
+    r"broadcast(_object_list)?": "tensor src",
+    r"gather": "input dim index",
     r"load_state_dict": "self state_dict",
     r"gradient_checkpointing_enable": "self gradient_checkpointing_kwargs",
 }

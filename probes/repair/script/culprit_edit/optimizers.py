@@ -85,7 +85,12 @@ def divide_learning_rate(fault: Fault, divisor: float, current: float | None) ->
         rates = [settings] if settings else [rate for made in optimizers_at(fault) for rate in rates_of(fault, made)]
     edit = Edit(f"divide the learning rate by {divisor:g}; training then takes smaller steps")
     for rate in rates:
-        constants = {value: number_in(value) for value in values(rate)}
+        found = values(rate)
+        # A helper may make other optimizers too, with rates of their own.
+        constants = {
+            value: number_in(value)
+            for value in [each for each in found if current and number_in(each) == current] or found
+        }
         if None in constants.values():
             edit.append(rate, f" / {divisor:g}")
         for constant, number in constants.items() if None not in constants.values() else ():
@@ -159,6 +164,23 @@ def drop_frozen_filter(given: ast.expr) -> Iterator[Edit]:
                 yield edit.replace(
                     part, f"({text(listed)})" if is_bare else text(listed) if part is given else f"list({text(listed)})"
                 )
+
+
+def make_leaves(fault: Fault) -> Iterator[Edit]:
+    """`nn.Parameter(x) * 0.1` is a result, which no module registers and which is computed only once."""
+    edit = Edit("make the Parameter last, so that what is kept is that, and not something computed from it")
+    for made in fault.program.calls("Parameter"):
+        kept = getattr(statement_of(made), "value", None)
+        is_plain = len(made.args) == 1 and not made.keywords and getattr(scope_of(made), "name", "") == "__init__"
+        is_operand = isinstance(parent(made), (ast.BinOp, ast.Attribute))
+        if (
+            is_plain
+            and is_operand
+            and isinstance(kept, (ast.BinOp, ast.Call))
+            and calls_in(kept, "Parameter") == [made]
+        ):
+            edit.surround(kept, f"{text(made.func)}(", ")").replace(made, operand_text(made.args[0]))
+    yield edit
 
 
 def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:

@@ -24,11 +24,13 @@ from .syntax import (
     only,
     operand_text,
     reads,
+    receiver,
     scope_of,
     statement_of,
+    statements_around,
     writes,
 )
-from .training import counter_of, is_update, loops_of, optimizers_of, scaler_of
+from .training import asks_for_rank, counter_of, is_update, loops_of, optimizers_of, scaler_of
 
 
 def scheduler_at(edit: Edit, made: ast.AST, place: ast.stmt) -> str:
@@ -84,11 +86,31 @@ def metric_after(training: ast.stmt) -> tuple[ast.stmt, str]:
     return only((each, key) for each, key in found if re.search("(val|eval|dev|test).*loss", key.lower()))
 
 
+def is_written_for_batches(made: ast.Call) -> bool:
+    """The numbers of a LambdaLR do not show what it counts, but its words may."""
+    given = [*made.args[1:], *(keyword.value for keyword in made.keywords)]
+    parts = (part for each in given for value in (each, *values(each)) for part in ast.walk(value))
+    words = " ".join(part.arg if isinstance(part, ast.arg) else key_of(part) for part in parts).lower()
+    return bool(re.search(r"(\b|_)(steps?|it|iters?|iterations?|updates?)\b", words)) and "epoch" not in words
+
+
+def is_stepped_by_some_ranks(fault: Fault) -> bool:
+    steps = (call for call in fault.program.calls("step") if fault.cause.node in values(receiver(call) or call))
+    return any(
+        isinstance(each, ast.If) and asks_for_rank(each.test) for call in steps for each in statements_around(call)
+    )
+
+
 def step_each_epoch(fault: Fault, scheduler: str) -> Iterator[Edit]:
     made = fault.cause.call
     yield from set_interval(made, "epoch")
     trail, loops = loops_of_schedule(fault)
     is_stepped = not is_update(fault.symptom.call)
+    if not is_stepped and is_stepped_by_some_ranks(fault):
+        return
+    if not is_stepped and is_call(made, "LambdaLR") and is_written_for_batches(made):
+        yield step_after(fault.symptom.call, made)
+        return
     if not loops or (is_stepped and (len(loops) == 1 or fault.symptom.call.args or not is_alone(fault.symptom.call))):
         return
     place, metric = trail[trail.index(loops[0]) + 1], ""
@@ -111,7 +133,11 @@ def step_after(update: ast.Call, made: ast.AST) -> Edit:
 
 
 def step_each_update(fault: Fault, scheduler: str) -> Iterator[Edit]:
-    if is_update(fault.symptom.call) and not is_call(fault.cause.call, "ReduceLROnPlateau"):
+    if (
+        is_update(fault.symptom.call)
+        and not is_call(fault.cause.call, "ReduceLROnPlateau")
+        and not is_stepped_by_some_ranks(fault)
+    ):
         yield step_after(fault.symptom.call, fault.cause.call)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from .bindings import local_value
 from .edit import Edit
 from .fault import Fault
 from .flow import values
 from .operation import Operation
 from .source import quote, source_of, text
-from .syntax import is_call, key_of, need, number_in, operand_text, receiver
+from .syntax import is_call, key_of, need, number_in, operand_text, reads, receiver, scope_of
 
 
 def resize(given: ast.expr, summary: str, size: int | None, needed: int, is_shared: bool) -> Iterator[Edit]:
@@ -58,6 +59,23 @@ def infer_size(fault: Fault, of_batch: bool) -> Iterator[Edit]:
             yield edit.replace(sizes[0], f"{text(tensor)}.size(0)" if is_inferred else "-1")
     elif len(sizes) == 2:
         yield with_methods(Edit("flatten each sample, whatever its size"), call, ".flatten(1)")
+
+
+def reshape_operands(fault: Fault, method: str) -> Iterator[Edit]:
+    edit = Edit(f"give both operands of {quote(fault.cause.node)} the shape of the predictions")
+    for operand in fault.cause.operation.operands if isinstance(fault.cause.node, ast.expr) else ():
+        edit.append(operand, method)
+    yield edit
+
+
+def gather_under_mask(fault: Fault) -> Iterator[Edit]:
+    """Without a mask, a clamp would only hide the fault."""
+    index = need(fault.symptom.operation.argument("index") if is_call(fault.symptom.node, "gather") else None)
+    tests = (part for part in ast.walk(scope_of(index)) if isinstance(part, ast.Compare))
+    if any(reads(test.left) & reads(index, local_value(index)) for test in tests):
+        yield Edit(f"gather index 0 where {quote(index)} is negative; the mask drops those places").append(
+            index, ".clamp_min(0)"
+        )
 
 
 def contiguous(call: ast.Call) -> str:

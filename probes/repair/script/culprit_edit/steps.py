@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from .bindings import bindings
@@ -10,7 +11,7 @@ from .edit import Edit, code_of, is_plain_guard, nested
 from .fault import Fault
 from .flow import name_at, parting, translate, values, variables_named
 from .operation import Operation
-from .source import Unfit, parent, quote, text
+from .source import parent, quote, text
 from .syntax import (
     FUNCTIONS,
     between,
@@ -51,7 +52,7 @@ def first_backward_for(step: ast.Call) -> ast.stmt | None:
 
 
 def insert_after_step(fault: Fault, summary: str, optimizer: str, method: str) -> Iterator[Edit]:
-    step = fault.symptom.call
+    step = need(fault.symptom.call if is_call(fault.symptom.call, "step") else None)
     call = f"{text(need(stepped_by(step)))}.{method}"
     # Clearing late also drops what other losses have added since the step, as a GAN's generator does.
     first = first_backward_for(step)
@@ -115,8 +116,8 @@ def movable(node: ast.AST, place: ast.stmt) -> tuple[ast.stmt, str]:
         if isinstance(outer, ast.If) and is_plain_guard(outer) and scope_of(outer) is scope_of(place):
             code = nested(f"if {text(outer.test)}:", code)
     for name in (part for part in ast.walk(moved) if isinstance(part, ast.Name) and part.id not in writes(moved)):
-        if name.id != "self" and bindings(name.id, name) and translate(name, place) != name.id:
-            raise Unfit
+        if name.id != "self" and bindings(name.id, name):
+            code = re.sub(rf"(?<![\w.]){name.id}\b(?!=)", need(translate(name, place)), code)
     return moved, code
 
 

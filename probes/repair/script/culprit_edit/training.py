@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from .bindings import bindings
-from .flow import name_at, trails, values
+from .flow import name_at, sources_of, trails, translate, values
 from .operation import Operation
-from .source import source_of
-from .syntax import LOOPS, calls_in, is_call, key_of, last_name, need, qualified, reads, receiver, scope_of
+from .source import source_of, text
+from .syntax import LOOPS, calls_in, is_call, key_of, last_name, need, qualified, receiver, scope_of
 
+RANK = re.compile(r"rank|is_main|is_master|main_process|global_zero", re.IGNORECASE)
 OPTIMIZER = re.compile(r"SGD|ASGD|\w*Adam\w*|RMSprop|Rprop|Adagrad|Adadelta|Adafactor|LBFGS|Lion|Muon|LAMB|LARS")
 
 
@@ -61,12 +62,36 @@ def all_backwards(near: ast.AST) -> list[ast.Call]:
     return source_of(near).program.calls("backward")
 
 
+def making_calls(node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> Iterator[ast.Call]:
+    """The nearest that give its value, be they constructors or helpers."""
+    if isinstance(node, ast.Call):
+        yield node
+    elif node not in seen:
+        yield from (call for each in sources_of(node, seen) for call in making_calls(each, seen | {node}))
+
+
 def trained_by(step: ast.Call) -> set[str]:
-    """The variables whose parameters the step updates."""
-    given = (need(Operation(made).argument("params", 0)) for made in optimizers_of(step))
-    lists = [value for each in given for value in (each, *values(each))]
-    owners = {key_of(receiver(call)) for each in lists for call in calls_in(each, "parameters", "named_parameters")}
-    return (owners or reads(*lists)) - {"", "self"}
+    """The variables whose parameters the step updates, as they are called there."""
+    owners: list[ast.expr] = []
+    for call in making_calls(need(stepped_by(step))):
+        given = Operation(call, is_layer=True).argument("params", 0)
+        lists = [given, *values(given)] if given else []
+        listed = (receiver(each) for value in lists for each in calls_in(value, "parameters", "named_parameters"))
+        named = (part for part in ast.walk(lists[0]) if isinstance(part, ast.Name)) if lists else ()
+        owners += [*filter(None, listed)] or named
+    return {translate(owner, step) or key_of(owner) for owner in owners} - {"", "self"}
+
+
+def asks_for_rank(test: ast.AST, depth: int = 3) -> bool:
+    """Whether a condition goes by the rank, and by nothing that changes."""
+    if key_of(test) or isinstance(test, ast.Call):
+        found = [value for value in values(test) if value is not test]
+        return bool(RANK.search(text(test))) or bool(
+            depth and found and all(asks_for_rank(each, depth - 1) for each in found)
+        )
+    parts = [part for part in ast.iter_child_nodes(test) if isinstance(part, ast.expr)]
+    variables = [part for part in parts if any(map(key_of, ast.walk(part)))]
+    return bool(variables) and all(asks_for_rank(part, depth) for part in variables)
 
 
 def loops_of(trail: Iterable[ast.stmt]) -> list[ast.For | ast.While]:
