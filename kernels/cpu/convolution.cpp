@@ -1,7 +1,9 @@
 #include "kernels/portable/convolution.h"
 
 #include "kernels/cpu/conv_plans.h"
+#include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/device.h"
+#include "kernels/cpu/patchwise.h"
 #include "kernels/cpu/winograd.h"
 
 namespace culprit::kernels::cpu {
@@ -27,7 +29,8 @@ void convolve(Device& device, ConvPass pass, const ConvArrays& arrays, const Con
                          image(arrays.out, pass == ConvPass::Forward),
                          weight_last ? image(arrays.weight, for_weights) : staged(arrays.weight, for_weights),
                          staged(arrays.bias, false)};
-  if (!try_winograd(device.backend(), pass, plain, geometry))
+  const auto takes_it = [&](auto method) { return method(device.backend(), pass, plain, geometry); };
+  if (!takes_it(try_patchwise) && !takes_it(try_depthwise) && !takes_it(try_winograd))
     device.conv_plans().run(device.backend(), pass, plain, geometry);
   staging.finish();
 }

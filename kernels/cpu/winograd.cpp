@@ -1,6 +1,7 @@
 // After Lavin and Gray, "Fast algorithms for convolutional neural networks" (2016). A thread takes a block
 // of tiles at a time through all three stages, so that their points never leave its cache: transform the
-// inputs, multiply the channels at each of the 36 points, and transform back.
+// inputs, multiply the channels at each of the 36 points, and transform back. Deep layers have more
+// filters than tiles, so there a thread takes a panel of filters at a time instead.
 #include "kernels/cpu/winograd.h"
 
 #include "kernels/cpu/panels.h"
@@ -57,6 +58,12 @@ struct Points {
 
   Matrix<float> at(int point, Index tiles, Index columns) const {
     return {data + point * pitch, tiles, columns, tile_pitch};
+  }
+
+  Points from(Index tile) const {
+    Points rest = *this;
+    rest.data += tile * tile_pitch;
+    return rest;
   }
 
   float* data = nullptr;
@@ -164,105 +171,218 @@ void each_block(portable::Staging& staging, Index shares, const Tiling& tiling, 
   });
 }
 
-/// Filters between [inputs, 3, 3, outputs] and their points [36, inputs, pitch], in either direction.
+/// Filters at the 36 points: [points, inputs, outputs], padded as Points are.
+struct FilterPoints {
+  FilterPoints(Index inputs, Index outputs)
+      : inputs(inputs), pitch(padded_width<float>(outputs)), point_pitch(inputs * pitch + 16) {}
+
+  Index size() const { return kPoints * point_pitch; }
+  Matrix<float> at(int point) const { return {data + point * point_pitch, inputs, pitch, pitch}; }
+
+  float* data = nullptr;
+  Index inputs, pitch, point_pitch;
+};
+
+/// Between a weight [outputs, inputs, 3, 3] and its points, in either direction.
 template <class Transform>
-void transform_filters(float* taps, float* points, Index inputs, const Points& outputs, bool flipped) {
-  const Index channels = outputs.channels, pitch = outputs.pitch;
-  parallel_for(inputs, 64 * channels, [&](Index first, Index last) {
-    vectorized([=]<int kFloats>(Width<kFloats>) {
-      for (Index i = first; i < last; ++i) {
-        each_vector<kFloats>(channels, [&]<int kLanes>(Width<kLanes>, Index c) {
-          using Vector = VectorOf<float, kLanes>;
-          const auto place = [&](int side, int row, int column) {
-            const int n = row * side + column;
-            return c + (side == kSide ? points + (n * inputs + i) * pitch
-                                      : taps + (i * 9 + (flipped ? 8 - n : n)) * channels);
-          };
-          transform<Transform, kLanes>(
-              [&](int row, int column, auto& value) {
-                value = Vector::at(place(Transform::kIn, row, column));
-              },
-              [&](int row, int column, const auto& value) {
-                Vector::at(place(Transform::kOut, row, column)) = value;
-              });
+void transform_filters(const Array& weight, const FilterPoints& points, bool flipped) {
+  constexpr Index kPiece = 64;
+  constexpr bool kToPoints = Transform::kOut == kSide;
+  const Matrix<float> first_input{static_cast<float*>(weight.data), 9, weight.shape[0], weight.strides[3],
+                                  weight.strides[0]};
+  parallel_for(points.inputs, 64 * points.pitch, [&](Index first, Index last) {
+    alignas(64) float taps[9 * kPiece] = {};
+    for (Index i = first; i < last; ++i) {
+      for (Index left = 0; left < points.pitch; left += kPiece) {
+        Matrix<float> stored = first_input.block(0, 9, left, kPiece);
+        stored.data += i * weight.strides[1];
+        const Matrix<float> piece{taps, 9, stored.columns, kPiece};
+        if (kToPoints) copy_matrix<float>(piece, stored);
+        vectorized([=]<int kFloats>(Width<kFloats>) {
+          using Vector = VectorOf<float, kFloats>;
+          for (Index c = 0; c < piece.columns; c += kFloats) {
+            const auto place = [&](int side, int row, int column) {
+              const int n = row * side + column;
+              return c + (side == kSide ? points.at(n).data + i * points.pitch + left
+                                        : piece.data + (flipped ? 8 - n : n) * kPiece);
+            };
+            transform<Transform, kFloats>(
+                [&](int row, int column, auto& value) {
+                  value = Vector::at(place(Transform::kIn, row, column));
+                },
+                [&](int row, int column, const auto& value) {
+                  Vector::at(place(Transform::kOut, row, column)) = value;
+                });
+          }
         });
+        if (!kToPoints) copy_matrix<float>(stored, piece);
       }
-    });
+    }
   });
 }
 
-Index shares_for(const Tiling& tiling, const Points& in, const Points& out) {
-  return threads_for(tiling.count / 6, kPoints * in.channels * out.pitch);
-}
+/// One pass, under the names of a forward one. `weight` is [out's channels, in's channels, 3, 3].
+class WinogradPass {
+ public:
+  WinogradPass(Backend& backend, const ConvArrays& arrays, Dims padding, bool flipped = false)
+      : backend_(backend),
+        staging_(backend),
+        in_(arrays.in),
+        out_(arrays.out),
+        weight_(arrays.weight),
+        bias_(staging_.read_or<float>(arrays.bias, out_.channels, 0)),
+        padding_(padding),
+        flipped_(flipped),
+        tiling_(arrays.out),
+        x_(in_.channels),
+        y_(out_.channels),
+        shares_(threads_for(has_few_tiles() ? y_.pitch / panel_width<float>() : tiling_.count / 6,
+                            kPoints * x_.channels * y_.pitch)) {}
 
-/// `weight` is [out's channels, in's channels, 3, 3].
-bool convolve(Backend& backend, const Array& out, const Array& in, const Array& weight, const Array& bias,
-              Index top_padding, Index left_padding, bool flipped) {
-  portable::Staging staging(backend);
-  const Tiling tiling(out);
-  const Points inputs(in.shape[1]), outputs(out.shape[1]);
-  const Index filter_size = inputs.channels * outputs.pitch, shares = shares_for(tiling, inputs, outputs);
-  const Array filters = staging.scratch(DType::Float32, {kPoints * filter_size}),
-              probes = staging.scratch(DType::Float32, {shares, outputs.pitch + 32});
-  if (outputs.pitch != outputs.channels) backend.launch(Fill{filters, 0});
-  backend.launch(Fill{probes, 0});
-  auto *filter_points = static_cast<float*>(filters.data), *probe = static_cast<float*>(probes.data);
-  transform_filters<Taps>(static_cast<float*>(staging.input(with_last(weight, 0), DType::Float32).data),
-                          filter_points, inputs.channels, outputs, flipped);
-  const float* added = staging.read_or<float>(bias, outputs.channels, 0);
+  /// Both return whether the result is finite.
+  bool convolve() {
+    const Array probes = staging_.scratch(DType::Float32, {shares_, y_.pitch + 32});
+    backend_.launch(Fill{probes, 0});
+    const auto finish = [&](Index share, const TileBlock& block, const Points& y) {
+      block.to_image(out_, y, bias_, static_cast<float*>(slice(probes, share).data));
+    };
+    has_few_tiles() ? convolve_by_panels(finish) : convolve_by_blocks(finish);
+    return all_finite(static_cast<float*>(probes.data), probes.numel());
+  }
 
-  each_block(staging, shares, tiling, inputs, outputs,
-             [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
-               block.to_points<Inputs>(x, Image(in), top_padding, left_padding);
-               Lookahead next(kFetchedPerTile);
-               next.add(block.rows_of(Image(in), block.first + block.tiles, block.tiles));
-               next.add(block.rows_of(Image(out), block.first, block.tiles));
-               for (int point = 0; point < kPoints; ++point) {
-                 multiply<float>({y.at(point, block.tiles, y.pitch),
-                                  x.at(point, block.tiles, x.channels),
-                                  panels_in_place(filter_points + point * filter_size, y.pitch),
-                                  {},
-                                  1,
-                                  1,
-                                  &next});
-               }
-               block.to_image(Image(out), y, added, probe + share * probes.strides[0]);
-             });
-  return all_finite(probe, probes.numel());
-}
+  bool sum_weight_gradient() {
+    has_few_tiles() ? sum_by_panels() : sum_by_blocks();
+    return all_finite(static_cast<float*>(weight_.data), weight_.numel());
+  }
 
-bool weight_gradient(Backend& backend, const ConvArrays& arrays, const Dims& padding) {
-  portable::Staging staging(backend);
-  const Tiling tiling(arrays.out);
-  const Points inputs(arrays.in.shape[1]), outputs(arrays.out.shape[1]);
-  const Index filter_size = inputs.channels * outputs.pitch, shares = shares_for(tiling, inputs, outputs);
-  const Array sums = staging.scratch(DType::Float32, {shares, kPoints * filter_size});
-  auto* filter_points = static_cast<float*>(sums.data);
+ private:
+  bool has_few_tiles() const {
+    return tiling_.count * (x_.channels + y_.channels) <= x_.channels * y_.channels;
+  }
 
-  each_block(staging, shares, tiling, inputs, outputs,
-             [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
-               block.to_points<Inputs>(x, Image(arrays.in), padding[0], padding[1]);
-               block.to_points<OutputsBack>(y, Image(arrays.out), 0, 0);
-               Lookahead next(kFetchedPerTile);
-               for (const Array* image : {&arrays.in, &arrays.out})
-                 next.add(block.rows_of(Image(*image), block.first + block.tiles, block.tiles));
-               const bool starts = block.first == tiling.count * share / shares;
-               for (int point = 0; point < kPoints; ++point) {
-                 const Matrix<float> sum{filter_points + (share * kPoints + point) * filter_size, x.channels,
-                                         y.pitch, y.pitch};
-                 multiply<float>({sum, x.at(point, block.tiles, x.channels).transposed(),
-                                  panels_in_place(y.data + point * y.pitch, y.tile_pitch),
-                                  starts ? Matrix<float>{} : sum, 1, 1, &next});
-               }
-             });
-  const Array total = slice(sums, 0);
-  for (Index share = 1; share < shares; ++share)
-    backend.launch(Map{MapOp::Add, total, total, slice(sums, share)});
-  float* taps = staging.write<float>(with_last(arrays.weight, 0));
-  transform_filters<TapsBack>(taps, filter_points, inputs.channels, outputs, false);
-  staging.finish();
-  return all_finite(taps, arrays.weight.numel());
-}
+  void transform_inputs(const TileBlock& block, const Points& x) const {
+    block.to_points<Inputs>(x, in_, padding_[0], padding_[1]);
+  }
+
+  template <class Finish>
+  void convolve_by_blocks(Finish finish) {
+    FilterPoints filters(x_.channels, y_.channels);
+    filters.data = staging_.scratch<float>(filters.size());
+    transform_filters<Taps>(weight_, filters, flipped_);
+    each_block(staging_, shares_, tiling_, x_, y_,
+               [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
+                 transform_inputs(block, x);
+                 Lookahead next(kFetchedPerTile);
+                 next.add(block.rows_of(in_, block.first + block.tiles, block.tiles));
+                 next.add(block.rows_of(out_, block.first, block.tiles));
+                 for (int point = 0; point < kPoints; ++point) {
+                   multiply<float>({.out = y.at(point, block.tiles, y.pitch),
+                                    .a = x.at(point, block.tiles, x.channels),
+                                    .b = panels_in_place(filters.at(point).data, filters.pitch),
+                                    .lookahead = &next});
+                 }
+                 finish(share, block, y);
+               });
+  }
+
+  void sum_by_blocks() {
+    FilterPoints filters(x_.channels, y_.channels);
+    const Array sums = staging_.scratch(DType::Float32, {shares_, filters.size()});
+    filters.data = static_cast<float*>(sums.data);
+    each_block(staging_, shares_, tiling_, x_, y_,
+               [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
+                 transform_inputs(block, x);
+                 block.to_points<OutputsBack>(y, out_, 0, 0);
+                 Lookahead next(kFetchedPerTile);
+                 for (const Image& image : {in_, out_})
+                   next.add(block.rows_of(image, block.first + block.tiles, block.tiles));
+                 const bool starts = block.first == tiling_.count * share / shares_;
+                 for (int point = 0; point < kPoints; ++point) {
+                   Matrix<float> sum = filters.at(point);
+                   sum.data += share * filters.size();
+                   multiply<float>({sum, x.at(point, block.tiles, x.channels).transposed(),
+                                    panels_in_place(y.data + point * y.pitch, y.tile_pitch),
+                                    starts ? Matrix<float>{} : sum, 1, 1, &next});
+                 }
+               });
+    const Array total = slice(sums, 0);
+    for (Index share = 1; share < shares_; ++share)
+      backend_.launch(Map{MapOp::Add, total, total, slice(sums, share)});
+    transform_filters<TapsBack>(weight_, filters, false);
+  }
+
+  /// Makes room for the points of all tiles.
+  void hold_all_tiles() {
+    for (Points* points : {&x_, &y_})
+      points->data = staging_.scratch<float>(tiling_.count * points->tile_pitch);
+    if (y_.pitch != y_.channels) std::fill_n(y_.data, tiling_.count * y_.tile_pitch, 0.F);
+  }
+
+  /// Calls work(share, its tiles).
+  template <class Work>
+  void share_tiles(Work work) const {
+    each_share(shares_, [&](Index share) {
+      const Index first = tiling_.count * share / shares_;
+      work(share, TileBlock{tiling_, first, tiling_.count * (share + 1) / shares_ - first});
+    });
+  }
+
+  /// Calls work(first output channel, the panel's part of the weight, room for its points).
+  template <class Work>
+  void each_panel(Work work) {
+    const Index width = panel_width<float>(), size = FilterPoints(x_.channels, width).size();
+    float* memory = staging_.scratch<float>(shares_ * size);
+    each_share(shares_, [&](Index share) {
+      for (Index left = share * width; left < y_.channels; left += shares_ * width) {
+        const Array part = narrowed(weight_, 0, left, std::min(width, y_.channels - left));
+        FilterPoints filters(x_.channels, part.shape[0]);
+        filters.data = memory + share * size;
+        work(left, part, filters);
+      }
+    });
+  }
+
+  template <class Finish>
+  void convolve_by_panels(Finish finish) {
+    hold_all_tiles();
+    share_tiles([&](Index, const TileBlock& block) { transform_inputs(block, x_.from(block.first)); });
+    each_panel([&](Index left, const Array& part, const FilterPoints& filters) {
+      transform_filters<Taps>(part, filters, flipped_);
+      for (int point = 0; point < kPoints; ++point) {
+        multiply<float>({y_.at(point, tiling_.count, y_.pitch).block(0, tiling_.count, left, filters.pitch),
+                         x_.at(point, tiling_.count, x_.channels),
+                         panels_in_place(filters.at(point).data, filters.pitch)});
+      }
+    });
+    share_tiles([&](Index share, const TileBlock& block) { finish(share, block, y_.from(block.first)); });
+  }
+
+  void sum_by_panels() {
+    hold_all_tiles();
+    share_tiles([&](Index, const TileBlock& block) {
+      transform_inputs(block, x_.from(block.first));
+      block.to_points<OutputsBack>(y_.from(block.first), out_, 0, 0);
+    });
+    each_panel([&](Index left, const Array& part, const FilterPoints& filters) {
+      for (int point = 0; point < kPoints; ++point) {
+        multiply<float>({filters.at(point), x_.at(point, tiling_.count, x_.channels).transposed(),
+                         panels_in_place(y_.data + point * y_.pitch + left, y_.tile_pitch)});
+      }
+      transform_filters<TapsBack>(part, filters, false);
+    });
+  }
+
+  Backend& backend_;
+  portable::Staging staging_;
+  Image in_, out_;
+  Array weight_;
+  const float* bias_;
+  Dims padding_;
+  bool flipped_;
+  Tiling tiling_;
+  Points x_, y_;
+  Index shares_;
+};
 
 bool pays(const Array& in, const Array& out, const Array& weight, const ConvGeometry& geometry) {
   const Dims ones{1, 1};
@@ -281,15 +401,11 @@ bool pays(const Array& in, const Array& out, const Array& weight, const ConvGeom
 bool try_winograd(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
   if (!pays(arrays.in, arrays.out, arrays.weight, geometry)) return false;
   const Dims& padding = geometry.padding;
-  switch (pass) {
-    case ConvPass::Forward:
-      return convolve(backend, arrays.out, arrays.in, arrays.weight, arrays.bias, padding[0], padding[1],
-                      false);
-    case ConvPass::BackwardData:
-      return convolve(backend, arrays.in, arrays.out, permuted(arrays.weight, {1, 0, 2, 3}), {},
-                      2 - padding[0], 2 - padding[1], true);
-    default: return weight_gradient(backend, arrays, padding);
-  }
+  if (pass == ConvPass::Forward) return WinogradPass(backend, arrays, padding).convolve();
+  if (pass == ConvPass::BackwardWeights) return WinogradPass(backend, arrays, padding).sum_weight_gradient();
+  const ConvArrays reversed{
+      .in = arrays.out, .out = arrays.in, .weight = permuted(arrays.weight, {1, 0, 2, 3})};
+  return WinogradPass(backend, reversed, {2 - padding[0], 2 - padding[1]}, true).convolve();
 }
 
 }  // namespace culprit::kernels::cpu
