@@ -117,6 +117,22 @@ TEST_CASE("an op has float64's result for one value, whether or not its shortcut
   }
 }
 
+TEST_CASE("GELU and its slope are accurate, and it vanishes where PyTorch's does") {
+  Values inputs, gelus, slopes;
+  for (int i = -768; i <= 768; ++i) {
+    const double x = i / 64., below = std::erfc(-x / std::sqrt(2)) / 2;
+    inputs.push_back(x);
+    gelus.push_back(x * below);
+    slopes.push_back(below + x * std::exp(-x * x / 2) / std::sqrt(2 * std::acos(-1)));
+  }
+  expect_close(mapped(Gelu, inputs), gelus, 5e-7);
+  Bench bench;
+  const Array out = bench.blank({std::ssize(inputs)});
+  bench.run(Map{GeluBackward, out, 1., bench.of(out.shape, inputs)});
+  expect_close(values_of(out), slopes, 5e-7);
+  CHECK(mapped(Gelu, {-6, -11}) == Values{0, 0});
+}
+
 TEST_CASE("powers of two and of ten have whole logarithms") {
   Bench bench(DType::Float32, Strides::Contiguous, make_cpu_backend(1));
   const auto result = [&](MapOp op, double value) {
