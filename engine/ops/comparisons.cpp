@@ -61,7 +61,14 @@ bool allclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool e
 }
 
 bool equal(const Tensor& a, const Tensor& b) {
-  return a.shape() == b.shape() && holds_everywhere(map(Equal, {a, b}));
+  if (a.shape() != b.shape()) return false;
+  if (a.is(b) && !a.is_floating()) return true;
+  // Large tensors that differ mostly do so from the start.
+  const auto start_of = [](const Tensor& whole) {
+    return narrow(whole.detach(), 0, 0, whole.size(0) / 256 + 1);
+  };
+  if (a.numel() > 4096 && !holds_everywhere(map(Equal, {start_of(a), start_of(b)}))) return false;
+  return holds_everywhere(map(Equal, {a, b}));
 }
 
 Tensor isin(const Operand& sought, const Operand& among, bool /*assume_unique*/, bool invert) {
@@ -69,14 +76,11 @@ Tensor isin(const Operand& sought, const Operand& among, bool /*assume_unique*/,
   const MapOp comparison = invert ? NotEqual : Equal;
   if (!among.is_tensor()) return contiguous(map(comparison, {elements, among}));
   const Tensor row = reshape(among.tensor().detach(), {-1});
-  if (row.numel() > 0 && !row.is_floating()) {  // A NaN would mislead the search.
-    const Tensor table = sorted(row, 0, false).values;
-    const Tensor places = map(Minimum, {flatten(search_sorted(table, elements, false)), row.numel() - 1});
-    return map(comparison,
-               {reshape(gather_values(table, 0, places, places.shape()), elements.shape()), elements});
-  }
-  const Tensor matches = map(comparison, {unsqueeze(elements, -1), row});
-  return Fold(matches.shape(), {-1}, false).reduce(invert ? ReduceOp::All : ReduceOp::Any, matches);
+  if (row.numel() == 0) return Tensor::full(elements.shape(), invert ? 1 : 0, DType::Bool);
+  const Tensor table = sorted(row, 0, false).values;
+  const Tensor places = map(Minimum, {flatten(search_sorted(table, elements, false)), row.numel() - 1});
+  return map(comparison,
+             {reshape(gather_values(table, 0, places, places.shape()), elements.shape()), elements});
 }
 
 }  // namespace

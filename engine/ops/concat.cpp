@@ -95,8 +95,11 @@ Tensor repeat_interleave(const Tensor& input, const Value& repeats, std::optiona
            counts.shape(), source.size(axis));
   }
   if (counts.numel() > 0 && amin(counts).item() < 0) refuse("repeats can not be negative");
-  const Tensor places = arange(static_cast<std::int64_t>(sum(counts).item()));
-  return index_select(source, axis, search_sorted(cumsum(counts, 0), places, true));
+  // The source's index grows by one wherever a run of copies ends.
+  const auto total = static_cast<std::int64_t>(sum(counts).item());
+  const Tensor ends = zeros({total + 1}, DType::Int64);
+  scatter_values(ScatterOp::Add, ends, 0, cumsum(counts, 0), Tensor::full(counts.shape(), 1, DType::Int64));
+  return index_select(source, axis, cumsum(narrow(ends, 0, 0, total), 0));
 }
 
 Tensor roll(const Tensor& input, const Dims& shifts, const std::optional<Dims>& dims) {

@@ -24,6 +24,19 @@ TEST_CASE("each ReduceOp computes what its name says") {
   CHECK(empty == Values{0, 1, -kInf, kInf, 0, 0, 0, 0, 1, 0});
 }
 
+TEST_CASE("Any and All see a single exception in a mask's row") {
+  Bench bench(DType::Bool, GENERATE(Strides::Contiguous, Strides::Gapped));
+  Values values(140, 0);
+  values.resize(280, 1);
+  values[139] = 1;
+  values[140] = 0;
+  const Array mask = bench.of({4, 70}, values), out = bench.blank({4, 1});
+  bench.run(Reduce{Any, out, mask});
+  CHECK(values_of(out) == Values{0, 1, 1, 1});
+  bench.run(Reduce{All, out, mask});
+  CHECK(values_of(out) == Values{0, 0, 0, 1});
+}
+
 TEST_CASE("reductions pass NaN on from any place") {
   for (const ReduceOp op : {Sum, Prod, Max, Min, SumSquares, MaxAbs}) {
     for (int place = 0; place < 171; place += 5) {

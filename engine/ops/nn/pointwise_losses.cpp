@@ -49,7 +49,7 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, const Value& size_aver
 
 /// Quadratic up to `delta`, and linear beyond.
 Tensor huber_terms(const Tensor& input, const Tensor& target, double delta) {
-  const Tensor gaps = abs(difference(input, target)), near = clamp(gaps, {}, delta);
+  const Tensor gaps = difference(input, target), near = clamp(gaps, -delta, delta);
   return also_saving(near * sub(gaps, near, 0.5), {input, target});
 }
 

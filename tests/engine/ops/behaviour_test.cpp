@@ -48,6 +48,18 @@ std::string saved_by(const std::string& code) {
   return names + (is_saved(result) ? "result" : "");
 }
 
+TEST_CASE("equal, isin and repeat_interleave take no wrong shortcut") {
+  CHECK(values_of("t = torch.arange(5000); (t.equal(t + 0), t.equal(t + 1), t.equal(t.clamp(max=4998)))") ==
+        Values{1, 0, 0});
+  const std::string odd = "t = torch.tensor([math.nan, math.inf, 2, math.nan, -0.0]); ";
+  CHECK(values_of(odd + "t.equal(t)") == Values{0});
+  CHECK(values_of(odd + "torch.isin(torch.tensor([0, 1, 2, math.inf, math.nan]), t)") ==
+        Values{1, 0, 1, 1, 0});
+  CHECK(values_of(odd + "torch.isin(t[:2], t[:0], invert=True)") == Values{1, 1});
+  CHECK(values_of("torch.repeat_interleave(torch.tensor([0, 2, 0, 0, 1, 0]))") == Values{1, 1, 4});
+  CHECK(values_of("torch.repeat_interleave(torch.tensor([0, 0]))").empty());
+}
+
 TEST_CASE("an op saves only what the wanted gradients read") {
   const auto [code, saved] = GENERATE(table<const char*, const char*>({
       {"x + y", ""},
