@@ -124,3 +124,27 @@ def test_a_node_that_did_not_end_well(tmp_path, nodes, status, words):
     outcome = merge(tmp_path)
     assert outcome.status == 2
     assert words in " ".join((outcome.out + outcome.err).split())
+
+
+def test_what_a_test_found_stands_unless_it_passed(tmp_path, nodes):
+    for line, (test, passed) in enumerate({"passes": True, "fails": False, "crashes": None}.items(), 1):
+        site = {"file": "train.py", "line": line, "source": f"f{line}()"}
+        incident = {"rule": "non-finite", "cause": site, "symptom": site, "evidence": {"origin": "op"}}
+        nodes[0].write("incident", incident=incident, test=test, blocks=[test])
+        if passed is not None:
+            nodes[0].write("tested", block=test, passed=passed)
+    assert [finding["evidence"]["test"] for finding in merge(tmp_path).findings] == ["fails", "crashes"]
+
+
+def test_edits_come_from_our_own_interpreter(tmp_path):
+    theirs, script = tmp_path / "python", tmp_path / "train.py"
+    theirs.write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    theirs.chmod(0o755)
+    script.write_text("weight.sub_(1)\n")
+    site = {"file": str(script), "line": 1, "column": 1, "end_column": 15, "source": "weight.sub_(1)", "op": "sub_"}
+    launch = Launch(tmp_path / "a")
+    launch.write("launch", command=[str(theirs), str(script)])
+    launch.write("attached", probe="torch", executable=str(theirs))
+    launch.write("incident", incident={"rule": "leaf-inplace", "cause": site, "symptom": site, "evidence": {}})
+    (finding,) = merge(tmp_path).findings
+    assert any(fix.get("edits") for fix in finding["fixes"]) and not (tmp_path / "ran").exists()
