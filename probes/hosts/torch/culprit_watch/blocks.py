@@ -140,6 +140,8 @@ class Block:
         """Raises OSError if the executable gives no report."""
         launch = make_record("launch", command=[self.subject], host=os.uname().nodename, time=self.began_at)
         state = [] if attachment is None or attachment in self.records else [attachment]
+        if attachment is None and (reason := why_unwatched()):
+            state = [make_record("unattached", probe="torch", reason=reason)]
         # The caller decides what is shown, in CI too.
         env = {**os.environ, "GITHUB_ACTIONS": "", "CLICOLOR_FORCE": "1" if has_color else ""}
         with tempfile.TemporaryDirectory(prefix="culprit-") as folder:

@@ -34,6 +34,7 @@ def register_in_every_run() -> None:
 class Plugin:
     def __init__(self) -> None:
         self.block: blocks.Block | None = None
+        self.failed: list[blocks.Block] = []  # Of the latest attempt at a test.
         self.gaps: set[str] = set()
 
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -70,6 +71,7 @@ class Plugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self.failed.clear()
         self.begin_block(item)
         yield
 
@@ -82,6 +84,8 @@ class Plugin:
         if self.block is None or (report.passed and call.when != "teardown"):
             return
         block, self.block = self.block, None
+        if report.failed:
+            self.failed.append(block)
         with self.guard():
             block.end(call.excinfo.value if call.excinfo else None, has_passed=not report.failed)
             if reason := blocks.why_unwatched():
@@ -94,8 +98,11 @@ class Plugin:
             self.begin_block(item)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Under xdist this is another process than the test's."""
-        self.gaps.update(getattr(report, "culprit_gaps", ()))
+        self.gaps.update(getattr(report, "culprit_gaps", ()))  # Under xdist, those of another process.
+        if str(report.outcome) == "rerun":  # By pytest-rerunfailures, which counts only the last attempt.
+            with self.guard():
+                for block in self.failed:
+                    block.give_outcome(has_passed=True)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for gap in sorted(self.gaps):
