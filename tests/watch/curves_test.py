@@ -10,7 +10,7 @@ from watching import PYTHON, Running, merge, watch
 
 @pytest.fixture(scope="module")
 def on_cpu():
-    return watch("--", PYTHON, "programs/loops.py", "cpu", "0")
+    return watch("--", PYTHON, "programs/loops.py", "cpu")
 
 
 def numbers(values):
@@ -30,12 +30,12 @@ def assert_has_its_curves(outcome):
 def test_each_kind_of_loop_has_the_curves_that_it_measures_itself(on_cpu):
     assert (on_cpu.status, on_cpu.findings) == (0, []), on_cpu.err
     assert_has_its_curves(on_cpu)
-    assert on_cpu.report["steps_completed"] == 6 * 6 - 1  # A GradScaler skips one.
+    assert on_cpu.report["steps_completed"] == 7 * 6 - 1  # A GradScaler skips one.
     assert min(on_cpu.report["curves"]["train"]["memory_bytes"]) > 50e6
 
 
 def test_curves_come_from_a_device_and_outlive_a_kill():
-    outcome = watch("--", PYTHON, "programs/loops.py", "sim", "0", "--killed")
+    outcome = watch("--", PYTHON, "programs/loops.py", "sim", "--killed")
     assert outcome.report["environment"]["signal"] == 9, outcome.err
     assert_has_its_curves(outcome)
 

@@ -29,6 +29,7 @@ print(sysconfig.get_path("include"), torch + "/include", sys.base_prefix + "/inc
   add_library(culprit_adapter OBJECT EXCLUDE_FROM_ALL ${sources})
   target_include_directories(culprit_adapter SYSTEM PRIVATE ${folders})
   target_include_directories(culprit_adapter PRIVATE adapter)
+  target_compile_definitions(culprit_adapter PRIVATE AT_PER_OPERATOR_HEADERS)
   target_compile_options(culprit_adapter PRIVATE -O0)
   set_target_properties(culprit_adapter PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()

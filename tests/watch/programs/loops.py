@@ -67,6 +67,20 @@ def scaled(model, curves, optimizer):
         scaler.update()
 
 
+def with_a_closure():
+    model, curves = model_and_curves()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := loss_of(model)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 5)
+        note(curves, model, loss)
+
+    for _ in range(STEPS):
+        optimizer.step(closure)
+
+
 def taking_turns():
     (first, first_curves), (second, second_curves) = model_and_curves(), model_and_curves()
     first_optimizer = torch.optim.Adam(first.parameters())
@@ -92,7 +106,7 @@ def by_hand(model, curves):
                 parameter.grad.zero_()
 
 
-torch.manual_seed(int(sys.argv[2]))
+torch.manual_seed(0)
 model, curves = model_and_curves()
 by_hand(model, curves)
 accumulated_and_clipped()
@@ -100,6 +114,7 @@ model, curves = model_and_curves()
 scaled(model, curves, torch.optim.Adam(model.parameters()))
 model, curves = model_and_curves()
 scaled(model, curves, torch.optim.Adam(model.parameters(), fused=True))
+with_a_closure()
 taking_turns()
 print(json.dumps(measured), flush=True)
 if "--killed" in sys.argv:

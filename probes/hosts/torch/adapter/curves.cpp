@@ -44,10 +44,12 @@ void Curves::note_losses(at::TensorList roots) {
   }
 }
 
-void Curves::note_unclipped_norm(const at::Tensor& norm) {
+void Curves::note_clipping(const at::Tensor& norm, double limit, WriteId since) {
   if (!is_number(norm)) return;
-  read(norm, [is_scaled = !open_->is_unscaled](Point& point, double value) {
+  open_->clipped_since = since;
+  read(norm, [limit, is_scaled = !open_->is_unscaled](Point& point, double value) {
     point.unclipped.add(value, is_scaled);
+    if (value > limit) point.clipped_by = limit / value;
   });
 }
 
@@ -57,6 +59,8 @@ void Curves::add_gradients(const Update& update) {
         is_plain(parameter.grad()) ? host_.storages.find(storage_of(parameter.grad())) : nullptr;
     if (entry == nullptr) continue;
     device_ = parameter.device();
+    open_->was_read_unclipped |=
+        entry->gradient.write < open_->clipped_since && entry->last_write >= open_->clipped_since;
     // Taken, since gradients may share their memory.
     if (const auto norm = std::exchange(entry->gradient.norm, std::nullopt))
       open_->gradients.add(*norm, update.unscales || !entry->gradient.is_unscaled);
@@ -87,10 +91,12 @@ void Curves::flush() {
   for (; !unrecorded_.empty() && unrecorded_.front()->in_flight == 0; unrecorded_.pop_front()) {
     const Point& point = *unrecorded_.front();
     const double scale = point.scaled_with ? point.scaled_with->scale : point.scale;
+    Value norm = point.gradients.at(scale);
+    if (norm && point.was_read_unclipped) *norm *= point.clipped_by;
     points.emplace_back(
         point.series, point.step,
-        std::vector{point.has_loss ? Value(point.loss / scale) : Value(), point.gradients.at(scale),
-                    point.unclipped.at(scale), std::isnan(point.rate) ? Value() : Value(point.rate)});
+        std::vector{point.has_loss ? Value(point.loss / scale) : Value(), norm, point.unclipped.at(scale),
+                    std::isnan(point.rate) ? Value() : Value(point.rate)});
   }
   if (points.empty()) return;
   recorded_ += std::ssize(points);

@@ -26,9 +26,10 @@ class Curves {
   void note_scaler_call(const Call& call);
   /// A step's loss is the sum of the numbers that its calls of backward() have started from.
   void note_losses(at::TensorList roots);
-  /// What `clip_grad_norm_` has returned.
-  void note_unclipped_norm(const at::Tensor& norm);
+  /// Gradients of that norm have been scaled down to the limit, by the writes from `since` on.
+  void note_clipping(const at::Tensor& norm, double limit, WriteId since);
   void end_step(const Update& update);
+  bool is_scaled() const { return open_->has_scale || last_scaled_; }
   bool has_loss() const { return open_->has_loss; }
 
   /// Records the points that have landed.
@@ -54,6 +55,10 @@ class Curves {
     std::int64_t series = 0, step = 0;
     double loss = 0, scale = 1, rate = NAN;
     Norm gradients, unclipped;
+    /// Inside a closure, as under Lightning, gradients are clipped after they have been read.
+    WriteId clipped_since = kNoWrite;
+    double clipped_by = 1;
+    bool was_read_unclipped = false;
     std::shared_ptr<const Point> scaled_with;  ///< The one whose backward() it shares.
     int in_flight = 0;                         ///< Its numbers that have yet to land.
     bool has_loss = false, has_scale = false, is_unscaled = false, has_run_closure = false;

@@ -93,7 +93,7 @@ void note_zero_grad(TorchHost& host) {
 
 void note_clipping(TorchHost& host, const std::string& function, WriteId since, double limit,
                    bool may_be_spent, const std::optional<at::Tensor>& norm) {
-  if (norm) host.curves.note_unclipped_norm(*norm);
+  if (norm) host.curves.note_clipping(*norm, limit, since);
   host.debugger.emit(GradientsClipped{host.here(&op_named(function)), since, limit, may_be_spent});
 }
 

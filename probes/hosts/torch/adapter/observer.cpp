@@ -276,15 +276,19 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
     ++thread.inner_ops;
     return nullptr;
   }
-  // Half of all ops make views, and only those of the program's own forward code mean anything.
-  if (thread.depth > 0 || (!c10::GradMode::is_enabled() && TorchHost::in_backward())) {
+  if (thread.depth > 0) {
+    if (host->schemas.no_kernels.has(event.name())) return nullptr;
+  } else if (!TorchHost::in_backward()) {
+    // A thread with no Python, such as gloo's, works on what a collective was given and is no part of the
+    // step.
+    if (culprit_innermost_frame() == nullptr) return nullptr;
+  } else if (!c10::GradMode::is_enabled()) {
+    // Half of all ops make views, and only those of the program's own forward code mean anything.
     const char* name = event.name();
     constexpr std::string_view kEngine = "autograd::engine";
-    if (host->schemas.is_known_view(name) || std::strncmp(name, kEngine.data(), kEngine.size()) == 0)
+    if (host->schemas.views.has(name) || std::strncmp(name, kEngine.data(), kEngine.size()) == 0)
       return nullptr;
   }
-  // A thread with no Python, such as gloo's, works on what a collective was given and is no part of the step.
-  if (thread.depth == 0 && culprit_innermost_frame() == nullptr && !TorchHost::in_backward()) return nullptr;
   std::unique_ptr<Span> span;
   host->guarded([&] { thread.depth == 0 ? open_span(event, span) : open_inner_span(event, span); });
   return span;

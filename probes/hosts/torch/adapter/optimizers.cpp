@@ -135,10 +135,11 @@ void Optimizers::record_unobserved(const Step& step, const std::vector<at::Tenso
 void Optimizers::add_to_curves(const py::handle& optimizer, const std::vector<at::Tensor>& parameters,
                                const std::vector<double>& rates) {
   const auto& groups = recalled(optimizer).groups;
-  host_.curves.end_step({.made_at = groups.empty() ? nullptr : line_at(groups[0].first),
-                         .parameters = parameters,
-                         .rate = rates.empty() ? NAN : std::ranges::max(rates),
-                         .unscales = !py::getattr(optimizer, "grad_scale", py::none()).is_none()});
+  host_.curves.end_step(
+      {.made_at = groups.empty() ? nullptr : line_at(groups[0].first),
+       .parameters = parameters,
+       .rate = rates.empty() ? NAN : std::ranges::max(rates),
+       .unscales = host_.curves.is_scaled() && !py::getattr(optimizer, "grad_scale", py::none()).is_none()});
 }
 
 void Optimizers::note_skipped_step(const py::handle& optimizer) {

@@ -54,7 +54,7 @@ class Replicas {
     WaypointId first_reader = kNoWaypoint;
     bool forward_reduces = false, is_updated = false;
 
-    std::set<Handle> awaited;      ///< By the reducer.
+    std::vector<Handle> awaited;   ///< By the reducer.
     Handle left_out_by = nullptr;  ///< The line of the branch behind that,
     bool was_read = false;         ///< and whether the forward used the first of them.
     std::optional<std::pair<Unreduced, CallSite>> unreduced;  ///< Of the last backward() that reached it.
@@ -79,6 +79,7 @@ class Replicas {
   TorchHost& host_;
   std::deque<Replica> replicas_;
   ska::flat_hash_map<StorageId, Share> shares_;
+  std::multimap<StorageId, Handle> by_gradient_;  ///< The parameters, once this round has reduced a gradient.
   std::int64_t made_ = 0;
   std::int64_t exchanged_ = 0;  ///< Elements, since the last backward().
   WriteId backward_end_ = 0;

@@ -3,6 +3,7 @@
 #include <ATen/core/function_schema.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace culprit::probes::adapter {
 namespace {
@@ -144,7 +145,9 @@ const Schema* Schemas::of(const at::RecordFunction& event) {
   if (!given) return nullptr;
   Schema& schema = by_name_[given->name() + "." + given->overload_name()];
   schema = read_schema(*given);
-  if (schema.is_view && schema.handle && schema.composite_on == 0) views_[place_of(name)] = name;
+  const bool is_view = schema.is_view && schema.handle && schema.composite_on == 0;
+  if (is_view) views.add(name);
+  if (is_view || std::popcount(schema.composite_on) == std::ssize(kBackends)) no_kernels.add(name);
   return by_address_[name] = &schema;
 }
 

@@ -67,16 +67,25 @@ class Schemas {
  public:
   /// Null for an event that is no operator: a custom Function, or a labelled region.
   const Schema* of(const at::RecordFunction& event);
-  /// Whether an event is known to be an op that only makes a view. This one needs no lock.
-  bool is_known_view(const char* name) const {
-    return views_[place_of(name)].load(std::memory_order_relaxed) == name;
-  }
+
+  /// The names of some ops that have been met, by their address. Asking needs no lock.
+  class Names {
+   public:
+    void add(const char* name) { names_[place_of(name)] = name; }
+    bool has(const char* name) const {
+      return names_[place_of(name)].load(std::memory_order_relaxed) == name;
+    }
+
+   private:
+    static constexpr std::size_t kPlaces = 509;
+    static std::size_t place_of(const char* name) { return reinterpret_cast<std::uintptr_t>(name) % kPlaces; }
+
+    std::array<std::atomic<const char*>, kPlaces> names_{};
+  };
+  Names views;       ///< They only make a view.
+  Names no_kernels;  ///< Those, and the ops that only call others, on any device.
 
  private:
-  static constexpr std::size_t kViews = 509;
-  static std::size_t place_of(const char* name) { return reinterpret_cast<std::uintptr_t>(name) % kViews; }
-
-  std::array<std::atomic<const char*>, kViews> views_{};
   ska::flat_hash_map<const char*, const Schema*> by_address_;  ///< Each schema owns the text of its name.
   std::map<std::string, Schema> by_name_;
 };

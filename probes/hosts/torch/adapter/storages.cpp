@@ -7,6 +7,7 @@ Storages::Entry& Storages::add(const at::Tensor& tensor) {
   Entry* entry = young_.emplace_back(unused_.back());
   unused_.pop_back();
   entry->pin = weak_storage_of(tensor);
+  young_on_host_ += tensor.is_cpu() ? 1 : 0;
   return *(by_storage_[storage_of(tensor)] = entry);
 }
 
@@ -33,7 +34,8 @@ TensorInfo Storages::info_of(const at::Tensor& tensor, Entry& entry) {
 
 void Storages::sweep() {
   constexpr std::size_t kSweepsToGrowOld = 1024;
-  if (young_.size() < sweep_at_) return;
+  // Soon, since pins of the dead split the free memory that the next tensors on the host would reuse.
+  if (young_on_host_ < survivors_ / 8 + 4 && young_.size() < 2 * survivors_ + 4) return;
   const auto forget_if_dead = [&](Entry* entry) {
     if (!entry->pin.expired()) return false;
     by_storage_.erase(entry->pin._unsafe_get_target());
@@ -46,8 +48,8 @@ void Storages::sweep() {
     old_.insert(old_.end(), young_.begin(), young_.end());
     young_.clear();
   }
-  // Soon, since pins of the dead split the free memory that the next tensors would reuse.
-  sweep_at_ = young_.size() + young_.size() / 8 + 4;
+  survivors_ = young_.size();
+  young_on_host_ = 0;
 }
 
 }  // namespace culprit::probes::adapter

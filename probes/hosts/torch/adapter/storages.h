@@ -66,7 +66,7 @@ class Storages {
   std::vector<Entry*> young_, old_,
       unused_;  ///< The old have outlived many sweeps, and are seldom looked at.
   std::size_t sweeps_ = 0;
-  std::size_t sweep_at_ = 0;
+  std::size_t survivors_ = 0, young_on_host_ = 0;  ///< Of the last sweep, and since.
 };
 
 }  // namespace culprit::probes::adapter

@@ -195,7 +195,6 @@ Tape::Kernel Tape::begin_kernel(const Schema& schema, Arguments arguments, c10::
   kernel.arguments.end = static_cast<Index>(arguments_.size());
   kernel.inputs.end = static_cast<Index>(views_.size());
   if (schema.is_random && kernel.can_run && !device.is_meta()) {
-    const Unobserved unobserved;
     kernel.generator = generator_in(arguments, device);
     const std::scoped_lock lock(kernel.generator.mutex());
     kernel.random_state = kernel.generator.get_state();

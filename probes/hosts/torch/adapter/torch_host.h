@@ -6,8 +6,8 @@
 
 #include "batches.h"
 #include "bounds.h"
-#include "collations.h"
 #include "curves.h"
+#include "diagnosis/collations.h"
 #include "diagnosis/refusals.h"
 #include "diagnosis/replay_script.h"
 #include "in_place.h"

@@ -115,7 +115,9 @@ def fingerprint() -> str:
 def flags() -> list[str]:
     # NDEBUG changes the layout of RecordFunction, and PyTorch's releases define it.
     abi = int(torch.compiled_with_cxx11_abi())
-    return ["-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
+    # Without the second, its headers declare all of its operators.
+    macros = ["-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
+    return [*macros, "-fPIC", "-fno-plt", "-fvisibility=hidden", "-w"]
 
 
 def find_compiler() -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import mmap
-from pathlib import Path
 from typing import Optional
 
 import torch
@@ -34,6 +33,7 @@ def memory_in_use(device: torch.device) -> int | None:
         memory_allocated = getattr(getattr(torch, device.type, None), "memory_allocated", None)
         return memory_allocated(device) if memory_allocated else None
     try:
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        with open("/proc/self/statm", "rb", buffering=0) as pages:
+            return int(pages.read(256).split()[1]) * mmap.PAGESIZE
     except OSError:  # The program may have no descriptor left.
         return None

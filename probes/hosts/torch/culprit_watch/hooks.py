@@ -123,8 +123,8 @@ def watch_clipping(host: Any) -> None:
         may_be_spent = hasattr(parameters, "__next__") and getattr(parameters, "gi_frame", None) is None
         since = host.writes()
         result = original(*args, **kwargs)
-        is_euclidean = (args[2] if len(args) > 2 else kwargs.get("norm_type", 2)) in (2, "2")
-        norm = result if original.__name__ == "clip_grad_norm_" and is_euclidean else None
+        given = args[2] if len(args) > 2 else kwargs.get("total_norm")
+        norm = next(filter(torch.is_tensor, (result, given)), None)
         limit = limit if isinstance(limit, (int, float)) else math.nan
         host.note_clipping(original.__name__, since, limit, may_be_spent, norm)
         return result

@@ -29,7 +29,7 @@ void Replicas::note_checkpoint() {
 
 void Replicas::report_unfinished(Replica& replica, std::vector<Handle> missing, bool has_failed) {
   for (const Handle parameter : missing.empty() ? replica.reduced : std::vector<Handle>()) {
-    if (replica.awaited.contains(parameter)) missing.push_back(parameter);
+    if (std::ranges::count(replica.awaited, parameter) > 0) missing.push_back(parameter);
   }
   if (!has_failed) {
     // Only now can the round's lines be told from those of the one before.

@@ -72,7 +72,7 @@ void Replicas::note_forward(Handle wrapper, bool reduces) {
   if (replica == nullptr) return;
   replica->forward = host_.here(nullptr);
   replica->forward_reduces = reduces;
-  if (reduces) replica->awaited = {replica->reduced.begin(), replica->reduced.end()};
+  if (reduces) replica->awaited = replica->reduced;
 }
 
 void Replicas::note_no_sync(Handle wrapper) {
@@ -83,11 +83,15 @@ void Replicas::note_no_sync(Handle wrapper) {
 void Replicas::adopt_reduced(GroupId group, const at::Tensor& gradient) {
   Storages::Entry& entry = host_.storages.of(gradient);
   if (!entry.is_gradient_of_weight || host_.waypoints.round() > Journal::kBatches) return;
-  for (const at::Tensor& parameter : host_.parameters.alive()) {
-    if (!is_plain(parameter.grad()) || storage_of(parameter.grad()) != storage_of(gradient) ||
-        shares_.count(storage_of(parameter)) != 0) {
-      continue;
+  if (by_gradient_.empty()) {
+    for (const at::Tensor& parameter : host_.parameters.alive()) {
+      if (is_plain(parameter.grad()))
+        by_gradient_.emplace(storage_of(parameter.grad()), parameter.unsafeGetTensorImpl());
     }
+  }
+  for (auto [owner, last] = by_gradient_.equal_range(storage_of(gradient)); owner != last; ++owner) {
+    const at::Tensor parameter = host_.parameters.tensor_of(owner->second);
+    if (!is_plain(parameter) || shares_.count(storage_of(parameter)) != 0) continue;
     const auto is_its = [&](const Replica& each) {
       return !each.facts.is_wrapped && each.facts.group == group;
     };
@@ -215,6 +219,7 @@ void Replicas::after_backward(std::span<const Handle> with_gradients) {
     }
     publish(replica);
   }
+  by_gradient_.clear();
   exchanged_ = 0;
   backward_end_ = host_.history().now();
 }
