@@ -9,8 +9,13 @@ from watching import PYTHON, Running, merge, watch
 
 
 @pytest.fixture(scope="module")
-def on_cpu():
-    return watch("--", PYTHON, "programs/loops.py", "cpu")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("records")
+
+
+@pytest.fixture(scope="module")
+def on_cpu(folder):
+    return watch("--dir", folder, "--", PYTHON, "programs/loops.py", "cpu", env={"CULPRIT_WATCH_LEARNING": "1"})
 
 
 def numbers(values):
@@ -32,6 +37,14 @@ def test_each_kind_of_loop_has_the_curves_that_it_measures_itself(on_cpu):
     assert_has_its_curves(on_cpu)
     assert on_cpu.report["steps_completed"] == 7 * 6 - 1  # A GradScaler skips one.
     assert min(on_cpu.report["curves"]["train"]["memory_bytes"]) > 50e6
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_what_learns_has_a_gradient_and_is_changed(folder):
+    records = [json.loads(line) for file in folder.glob("*/torch-*.jsonl") for line in file.read_text().splitlines()]
+    names = [name for record in records if record["record"] == "learning" for name in record["parameters"]]
+    assert len(names) == 7 * 4
+    assert {name.partition(".")[2] for name in names} == {"0.weight", "0.bias", "2.weight", "2.bias"}
 
 
 def test_curves_come_from_a_device_and_outlive_a_kill():

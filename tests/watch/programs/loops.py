@@ -69,11 +69,12 @@ def scaled(model, curves, optimizer):
 
 def with_a_closure():
     model, curves = model_and_curves()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model.only_decays = nn.Parameter(torch.ones(1).to(DEVICE))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, weight_decay=0.1)
 
     def closure():
         optimizer.zero_grad()
-        (loss := loss_of(model)).backward()
+        (loss := loss_of(model) + 0 * model.only_decays).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 5)
         note(curves, model, loss)
 
