@@ -1,5 +1,5 @@
-// Along an axis, input = output * stride + tap - padding. Each pass fixes one of the three, and sums the
-// products of the other two over a rectangle. The padding is never read, so a NaN cannot spread through it.
+// A tap's gradient is the sum of grad_out * in over a rectangle. The padding is never read, so a NaN cannot
+// spread through it.
 #include "kernels/cpu/depthwise.h"
 
 #include "kernels/cpu/parallel.h"
@@ -9,186 +9,112 @@
 namespace culprit::kernels::cpu {
 namespace {
 
+using portable::ceil_div;
+
 constexpr int kChannelUnit = 8;
 
-/// Where the terms of one result start in the two factors, and how many there are.
-struct Terms {
-  Index a, b, count;
-};
-
-/// The terms of each result along one axis. Places and steps count pixels.
-struct AxisTerms {
-  std::vector<Terms> of;
-  Index a_step, b_step;
-};
-
+/// One axis, along which input = output * stride + tap - padding.
 struct ConvAxis {
+  /// The outputs for which a tap lies within the input.
+  struct Reach {
+    Index first, last;
+  };
+
   ConvAxis(const ConvArrays& arrays, const ConvGeometry& geometry, int axis)
       : inputs(arrays.in.shape[2 + axis]),
         outputs(arrays.out.shape[2 + axis]),
-        taps(arrays.weight.shape[2 + axis]),
         stride(geometry.stride[axis]),
-        padding(geometry.padding[axis]) {}
-
-  /// Inputs times taps.
-  AxisTerms for_outputs() const { return gather(outputs, &Link::output, &Link::input, &Link::tap, 1, 1); }
-  /// Outputs times taps.
-  AxisTerms for_inputs() const { return gather(inputs, &Link::input, &Link::output, &Link::tap, 1, -stride); }
-  /// Outputs times inputs.
-  AxisTerms for_taps() const { return gather(taps, &Link::tap, &Link::output, &Link::input, 1, stride); }
-
-  Index inputs, outputs, taps, stride, padding;
-
- private:
-  struct Link {
-    Index input, output, tap;
-  };
-  using Role = Index Link::*;
-
-  AxisTerms gather(Index results, Role result, Role a, Role b, Index a_step, Index b_step) const {
-    AxisTerms terms{std::vector<Terms>(results), a_step, b_step};
-    for (Index output = 0; output < outputs; ++output) {
-      for (Index tap = 0; tap < taps; ++tap) {
-        const Link link{output * stride + tap - padding, output, tap};
-        if (link.input < 0 || link.input >= inputs) continue;
-        Terms& own = terms.of[link.*result];
-        if (own.count++ == 0) own = {link.*a, link.*b, 1};
-      }
-    }
-    return terms;
+        padding(geometry.padding[axis]) {
+    const auto first_to_read = [&](Index input, Index tap) {
+      return std::min(ceil_div(std::max<Index>(input + padding - tap, 0), stride), outputs);
+    };
+    for (Index tap = 0; tap < arrays.weight.shape[2 + axis]; ++tap)
+      taps.push_back({first_to_read(0, tap), first_to_read(inputs, tap)});
   }
+
+  Index input_of(Index output, Index tap) const { return output * stride + tap - padding; }
+
+  Index inputs, outputs, stride, padding;
+  std::vector<Reach> taps;
 };
 
-/// One row of results, with channels last: out = addend + the sum of a * b.
-struct RowOfSums {
-  float* out;
-  const float *addend, *a, *b;
-  Index addend_across;  ///< 0 where all results share a bias.
-  Index rows, a_down, b_down;
-  const AxisTerms* columns;
-  Index channels;
+/// Rows of one sample's output that stay in the cache for all the taps. All arrays have their channels last.
+struct OutputBand {
+  const ConvAxis &down, &across;
+  Index channels, top, bottom;
+  const float *grad_out, *in;
+  float* sums;
 
-  /// kVectors of the channels from `first` on, summed in registers.
+  /// For kVectors of the channels from `first` on, which are summed in registers.
   template <int kLanes, int kVectors>
-  void compute(Index first) const {
+  void add_to_tap(Index row_tap, Index column_tap, Index first) const {
     using Vector = VectorOf<float, kLanes>;
-    const Index a_across = columns->a_step * channels, b_across = columns->b_step * channels;
-    for (Index result = 0; result < std::ssize(columns->of); ++result) {
-      const Terms terms = columns->of[result];
-      typename Vector::Type sums[kVectors] = {};
-      for (Index row = 0; row < rows; ++row) {
-        const float* x = a + row * a_down + terms.a * channels + first;
-        const float* y = b + row * b_down + terms.b * channels + first;
-        for (Index n = 0; n < terms.count; ++n) {
-          unrolled<kVectors>([&](int v) {
-            sums[v] += Vector::at(x + n * a_across + v * kLanes) * Vector::at(y + n * b_across + v * kLanes);
-          });
-        }
+    const auto [left, right] = across.taps[column_tap];
+    const Index last = std::min(bottom, down.taps[row_tap].last);
+    typename Vector::Type totals[kVectors] = {};
+    for (Index row = std::max(top, down.taps[row_tap].first); row < last; ++row) {
+      const float* g = grad_out + row * across.outputs * channels + first;
+      const float* x = in + down.input_of(row, row_tap) * across.inputs * channels + first;
+      for (Index column = left; column < right; ++column) {
+        unrolled<kVectors>([&](int v) {
+          totals[v] += Vector::at(g + column * channels + v * kLanes) *
+                       Vector::at(x + across.input_of(column, column_tap) * channels + v * kLanes);
+        });
       }
-      unrolled<kVectors>([&](int v) {
-        const Index c = first + v * kLanes;
-        Vector::at(out + result * channels + c) = sums[v] + Vector::at(addend + result * addend_across + c);
-      });
     }
+    float* sum = sums + (row_tap * std::ssize(across.taps) + column_tap) * channels + first;
+    unrolled<kVectors>([&](int v) { Vector::at(sum + v * kLanes) += totals[v]; });
   }
 
+  /// Takes the channels from `first` on, in ever narrower pieces.
   template <int kLanes, int kVectors>
-  void compute_from(Index first) const {
-    for (; first + kLanes * kVectors <= channels; first += kLanes * kVectors)
-      compute<kLanes, kVectors>(first);
-    if constexpr (kVectors > 1) {
-      compute_from<kLanes, kVectors / 2>(first);
-    } else if constexpr (kLanes > kChannelUnit) {
-      compute_from<kLanes / 2, 1>(first);
+  void add_to_sums(Index first) const {
+    for (; first + kLanes * kVectors <= channels; first += kLanes * kVectors) {
+      for (Index row_tap = 0; row_tap < std::ssize(down.taps); ++row_tap) {
+        for (Index column_tap = 0; column_tap < std::ssize(across.taps); ++column_tap)
+          add_to_tap<kLanes, kVectors>(row_tap, column_tap, first);
+      }
     }
-  }
-
-  void compute() const {
-    vectorized([*this]<int kFloats>(Width<kFloats>) { compute_from<kFloats, 8>(0); });
+    if constexpr (kVectors > 1) {
+      add_to_sums<kLanes, kVectors / 2>(first);
+    } else if constexpr (kLanes > kChannelUnit) {
+      add_to_sums<kLanes / 2, 1>(first);
+    }
   }
 };
-
-float* row_of(const Array& image, Index sample, Index row) {
-  return static_cast<float*>(image.data) + (sample * image.shape[2] + row) * image.shape[3] * image.shape[1];
-}
-
-void slide_filters(portable::Staging& staging, const Array& out, const Array& in, const ConvArrays& arrays,
-                   const AxisTerms& rows, const AxisTerms& columns) {
-  const Index channels = out.shape[1], height = out.shape[2], tap_row = arrays.weight.shape[3] * channels;
-  const float* taps = staging.read<float>(with_last(arrays.weight, 0));
-  const float* bias = staging.read_or<float>(arrays.bias, channels, 0);
-  parallel_for(out.shape[0] * height, out.shape[3] * tap_row, [&](Index first, Index last) {
-    for (Index line = first; line < last; ++line) {
-      const Terms terms = rows.of[line % height];
-      RowOfSums{.out = row_of(out, 0, line),
-                .addend = bias,
-                .a = row_of(in, line / height, terms.a),
-                .b = taps + terms.b * tap_row,
-                .addend_across = 0,
-                .rows = terms.count,
-                .a_down = rows.a_step * in.shape[3] * channels,
-                .b_down = rows.b_step * tap_row,
-                .columns = &columns,
-                .channels = channels}
-          .compute();
-    }
-  });
-}
-
-/// Each thread adds up bands of output rows, which are short enough to stay in its cache for all the taps.
-void sum_filter_gradient(Backend& backend, const ConvArrays& arrays, const AxisTerms& rows,
-                         const AxisTerms& columns) {
-  constexpr Index kBandPixels = 64;
-  const Array &in = arrays.in, &out = arrays.out;
-  const Index channels = in.shape[1], tap_row = std::ssize(columns.of) * channels;
-  const Index band = portable::ceil_div(kBandPixels, out.shape[3]);
-  const Index bands = portable::ceil_div(out.shape[2], band), tasks = out.shape[0] * bands;
-  const Index shares = threads_for(tasks, kBandPixels * tap_row);
-  portable::Staging staging(backend);
-  const Array sums =
-      staging.scratch(DType::Float32, {shares, std::ssize(rows.of), std::ssize(columns.of), channels});
-  backend.launch(Fill{sums, 0});
-  each_share(shares, [&](Index share) {
-    for (Index task = tasks * share / shares; task < tasks * (share + 1) / shares; ++task) {
-      const Index sample = task / bands, top = task % bands * band;
-      float* sum = static_cast<float*>(sums.data) + share * sums.strides[0];
-      for (const Terms& terms : rows.of) {
-        const Index first = std::max(top, terms.a), last = std::min(top + band, terms.a + terms.count);
-        if (first < last) {
-          RowOfSums{.out = sum,
-                    .addend = sum,
-                    .a = row_of(out, sample, first),
-                    .b = row_of(in, sample, terms.b + (first - terms.a) * rows.b_step),
-                    .addend_across = channels,
-                    .rows = last - first,
-                    .a_down = out.shape[3] * channels,
-                    .b_down = rows.b_step * in.shape[3] * channels,
-                    .columns = &columns,
-                    .channels = channels}
-              .compute();
-        }
-        sum += tap_row;
-      }
-    }
-  });
-  backend.launch(Reduce{ReduceOp::Sum, with_last(arrays.weight, 0), sums});
-}
 
 }  // namespace
 
 bool try_depthwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
   const Index channels = geometry.groups;
+  if (pass != ConvPass::BackwardWeights || geometry.dilation != Dims{1, 1}) return false;
   if (arrays.in.shape[1] != channels || arrays.out.shape[1] != channels) return false;
-  if (channels % kChannelUnit != 0 || geometry.dilation != Dims{1, 1}) return false;
+  if (channels % kChannelUnit != 0 || arrays.weight.shape[3] <= 3) return false;
+
+  constexpr Index kBandPixels = 32;
   const ConvAxis down(arrays, geometry, 0), across(arrays, geometry, 1);
+  const Index rows = ceil_div(kBandPixels, across.outputs), bands = ceil_div(down.outputs, rows);
+  const Index tasks = arrays.in.shape[0] * bands;
+  const Index shares = threads_for(tasks, kBandPixels * arrays.weight.numel() / kChannelUnit);
   portable::Staging staging(backend);
-  if (pass == ConvPass::Forward) {
-    slide_filters(staging, arrays.out, arrays.in, arrays, down.for_outputs(), across.for_outputs());
-  } else if (pass == ConvPass::BackwardData) {
-    slide_filters(staging, arrays.in, arrays.out, arrays, down.for_inputs(), across.for_inputs());
-  } else {
-    sum_filter_gradient(backend, arrays, down.for_taps(), across.for_taps());
-  }
+  const Array sums =
+      staging.scratch(DType::Float32, {shares, arrays.weight.shape[2], arrays.weight.shape[3], channels});
+  backend.launch(Fill{sums, 0});
+  each_share(shares, [&](Index share) {
+    const auto part = [](const Array& array, Index n) { return static_cast<float*>(slice(array, n).data); };
+    for (Index task = tasks * share / shares; task < tasks * (share + 1) / shares; ++task) {
+      const OutputBand band{.down = down,
+                            .across = across,
+                            .channels = channels,
+                            .top = task % bands * rows,
+                            .bottom = (task % bands + 1) * rows,
+                            .grad_out = part(arrays.out, task / bands),
+                            .in = part(arrays.in, task / bands),
+                            .sums = part(sums, share)};
+      vectorized([band]<int kFloats>(Width<kFloats>) { band.add_to_sums<kFloats, 8>(0); });
+    }
+  });
+  backend.launch(Reduce{ReduceOp::Sum, with_last(arrays.weight, 0), sums});
   return true;
 }
 

@@ -22,6 +22,8 @@ bool try_patchwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, co
     return false;
   const Array patches = patches_of(arrays, geometry.stride);
   const std::int64_t filters = arrays.out.shape[1], pixels = arrays.out.numel() / filters;
+  // Narrow matrices leave vectors half empty, and only many filters make up for copying the patches.
+  if (patches.numel() / pixels < 16 || filters < (is_contiguous(patches) ? 16 : 64)) return false;
   portable::Staging staging(backend);
   const auto matrix = [&](const Array& array, std::int64_t rows, bool written) {
     const Array dense =
