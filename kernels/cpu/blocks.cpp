@@ -41,6 +41,19 @@ void write_runs(const Runs& runs, const T* values) {
   });
 }
 
+/// Where an element lies, from its row-major index.
+struct Position {
+  Position(const Array& array, Index index) {
+    for (int axis = array.rank() - 1; axis >= 0; --axis) {
+      along[axis] = index % array.shape[axis];
+      index /= array.shape[axis];
+      offset += along[axis] * array.strides[axis];
+    }
+  }
+  Index along[kMaxRank];
+  Index offset = 0;
+};
+
 /// Calls move(runs, values) for the runs that make up `count` elements from the `first`.
 template <class Value>
 void each_run(const Array& array, Index first, Index count, Value* values,
@@ -48,12 +61,7 @@ void each_run(const Array& array, Index first, Index count, Value* values,
   const int last = array.rank() - 1;
   const Index width = array.shape[last];
   while (count > 0) {
-    Index offset = 0, rest = first, position[kMaxRank];
-    for (int axis = last; axis >= 0; --axis) {
-      position[axis] = rest % array.shape[axis];
-      rest /= array.shape[axis];
-      offset += position[axis] * array.strides[axis];
-    }
+    const auto [position, offset] = Position(array, first);
     Runs runs{static_cast<std::byte*>(array.data) + offset * size_of(array.dtype), 1, 0,
               std::min(count, width - position[last]), array.strides[last]};
     if (last > 0 && runs.length == width) {
@@ -71,10 +79,13 @@ void each_run(const Array& array, Index first, Index count, Value* values,
 }  // namespace
 
 template <class T>
-void Blocks<T>::gather(Index first, Index count, T* values) const {
+const T* Blocks<T>::gather(Index first, Index count, T* values) const {
+  if (has_plain_rows() && first % array_.shape.back() + count <= array_.shape.back())
+    return static_cast<const T*>(array_.data) + Position(array_, first).offset;
   each_run(array_, first, count, values, portable::with_stored_type(array_.dtype, []<class Stored>(Stored) {
              return &read_runs<T, Stored>;
            }));
+  return values;
 }
 
 template <class T>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "kernels/layout.h"
 #include "kernels/portable/element.h"
 
@@ -23,8 +25,12 @@ class Blocks {
   T* place(Index first, T* buffer) const { return plain_ ? static_cast<T*>(array_.data) + first : buffer; }
 
   const T* read(Index first, Index count, T* buffer) const {
-    if (!plain_) gather(first, count, buffer);
-    return place(first, buffer);
+    return plain_ ? place(first, buffer) : gather(first, count, buffer);
+  }
+  /// The length of its rows, if they are apart but long. A block within one is read where it lies.
+  std::optional<Index> long_row() const {
+    if (plain_ || !has_plain_rows() || array_.shape.back() < kBlock / 4) return std::nullopt;
+    return array_.shape.back();
   }
   /// Does nothing if `values` is where they belong.
   void write(Index first, Index count, const T* values) const {
@@ -34,7 +40,8 @@ class Blocks {
  private:
   static constexpr DType kPlain = std::is_same_v<T, std::uint8_t> ? DType::Bool : portable::kDType<T>;
 
-  void gather(Index first, Index count, T* values) const;
+  bool has_plain_rows() const { return array_.dtype == kPlain && array_.strides.back() == 1; }
+  const T* gather(Index first, Index count, T* values) const;
   void scatter(Index first, Index count, const T* values) const;
 
   Array array_;
@@ -45,6 +52,13 @@ class Blocks {
 template <class F>
 void each_block(Index first, Index last, F f) {
   for (; first < last; first += kBlock) f(first, portable::least(kBlock, last - first));
+}
+
+/// The same, with a new block at the start of each row.
+template <class F>
+void each_block(Index first, Index last, Index row, F f) {
+  for (Index start = first - first % row; start < last; start += row)
+    each_block(std::max(start, first), std::min(start + row, last), f);
 }
 
 }  // namespace culprit::kernels::cpu

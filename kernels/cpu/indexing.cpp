@@ -53,12 +53,62 @@ void sort_line(const T* line, Index* order, Index length, Index kept, bool desce
   std::sort(order, order + length, precedes);
 }
 
+/// Indices that go up or down by one.
+struct IndexRun {
+  Index first, length, step;
+};
+
+std::vector<IndexRun> runs_of_first_line(const portable::Lookup& lookup) {
+  std::vector<IndexRun> runs;
+  for (Index j = 0; j < lookup.length; ++j) {
+    const Index given = lookup.chosen(j), index = given < 0 ? given + lookup.size : given;
+    if (!runs.empty()) {
+      IndexRun& run = runs.back();
+      if (run.length == 1 && index == run.first - 1) run.step = -1;
+      if (index == run.first + run.length * run.step) {
+        ++run.length;
+        continue;
+      }
+    }
+    runs.push_back({index, 1, 1});
+  }
+  return runs;
+}
+
+/// Takes the gathers of floats whose lines share a few long runs, as those of a flip or a reflection do.
+bool gather_by_runs(const Gather& gather, const portable::Lookup& lookup) {
+  const Index lines = lookup.rows / lookup.length;
+  if (gather.out.dtype != DType::Float32 || lookup.stride != 1 || lookup.plain_stride != 1) return false;
+  if (gather.index.numel() != gather.index.shape[gather.axis] || lines < 16) return false;
+  const std::vector<IndexRun> runs = runs_of_first_line(lookup);
+  if (8 * std::ssize(runs) > lookup.length) return false;
+  parallel_for(lines, lookup.length, [&](Index first, Index last) {
+    vectorized([&](auto) {
+      for (Index line = first; line < last; ++line) {
+        float* to = lookup.plain_rows.address<float>(line * lookup.length);
+        const float* table = lookup.table_rows.address<float>(line * lookup.length);
+        for (const IndexRun& run : runs) {
+          const float* from = table + run.first;
+          if (run.step > 0) {
+            Lanes().each(run.length, [&](Index i) { to[i] = from[i]; });
+          } else {
+            Lanes().each(run.length, [&](Index i) { to[i] = from[-i]; });
+          }
+          to += run.length;
+        }
+      }
+    });
+  });
+  return true;
+}
+
 }  // namespace
 
 void run(Device& device, const Gather& kernel) {
   if (kernel.out.numel() == 0) return;
   const portable::Lookup lookup(kernel.in, kernel.out, kernel.index, kernel.axis);
   if (lookup.width > 1 || lookup.rows == lookup.length) return portable::run(device, kernel);
+  if (gather_by_runs(kernel, lookup)) return;
   // Single elements go by lines, since finding each one's place would cost more than moving it.
   portable::with_word(kernel.out.dtype, [&]<class Word>(Word) {
     device.for_each(lookup.rows / lookup.length, lookup.length, [lookup](Index line) {

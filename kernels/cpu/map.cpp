@@ -58,8 +58,10 @@ void run_blocks(const Map& map) {
   const int used = operand_count<T>(map.op);
   const Blocks<T> out(map.out);
   std::optional<Blocks<T>> arrays[3];
+  Index row = std::max<Index>(map.out.numel(), 1);
   for (int n = 0; n < used; ++n) {
-    if (operands[n]->array) arrays[n].emplace(operands[n]->array);
+    if (!operands[n]->array) continue;
+    row = std::min(row, arrays[n].emplace(operands[n]->array).long_row().value_or(row));
   }
   const bool cheap = map.op <= MapOp::Div || map.op == MapOp::ReluBackward;
   parallel_for(map.out.numel(), cheap ? 1 : 4, [&](Index begin, Index end) {
@@ -69,7 +71,7 @@ void run_blocks(const Map& map) {
       if (!arrays[n])
         std::fill_n(buffers[n], std::min(kBlock, end - begin), portable::cast<T>(operands[n]->scalar));
     }
-    each_block(begin, end, [&](Index first, Index count) {
+    each_block(begin, end, row, [&](Index first, Index count) {
       for (int n = 0; n < used; ++n)
         block.operands[n] = arrays[n] ? arrays[n]->read(first, count, buffers[n]) : buffers[n];
       block.out = out.place(first, buffers[3]);

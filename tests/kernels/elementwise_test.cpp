@@ -215,6 +215,18 @@ TEST_CASE("Map broadcasts operands of any dtype, and may work in place") {
   });
 }
 
+TEST_CASE("Map reads long rows that are shared or apart") {
+  const std::int64_t width = GENERATE(300, 1100);
+  Bench bench;
+  const Array wider = bench.random({61, width + 1}), row = bench.random({width}),
+              out = bench.blank({61, width});
+  bench.run(Map{Add, out, narrowed(wider, 1, 1, width), row});
+  const Values a = values_of(wider), b = values_of(row);
+  Values wanted;
+  for (std::int64_t i = 0; i < out.numel(); ++i) wanted.push_back(a[i + i / width + 1] + b[i % width]);
+  expect_close(values_of(out), wanted);
+}
+
 TEST_CASE("Map is the same where rows divide into a GPU's packets") {
   const MapOp op = GENERATE(Add, Relu, ReluBackward, Div, Gelu, SiluBackward, Where, AddCMul, Cos);
   CAPTURE(op);

@@ -39,6 +39,21 @@ TEST_CASE("moving whole rows gives what moving elements does") {
   });
 }
 
+TEST_CASE("Gather follows indices that run up and down") {
+  Values places{3, 2, 1, 7, 7};
+  for (int i = 0; i < 30; ++i) places.push_back(i);
+  for (int i = -1; i >= -30; --i) places.push_back(i);
+  Bench bench;
+  const Array table = bench.random({20, 30}), out = bench.blank({20, 65});
+  bench.run(Gather{out, table, bench.of({1, 65}, places, DType::Int64), 1});
+  const Values all = values_of(table);
+  Values wanted;
+  for (int row = 0; row < 20; ++row) {
+    for (const double place : places) wanted.push_back(all[30 * row + (static_cast<int>(place) + 30) % 30]);
+  }
+  CHECK(values_of(out) == wanted);
+}
+
 TEST_CASE("Scatter keeps its order along long lines, with negative and skipped indices") {
   const ScatterOp op = GENERATE(ScatterOp::Assign, ScatterOp::Add, ScatterOp::Max);
   const Dims index_shape = GENERATE(Dims{1, 300, 1}, Dims{2, 300, 9});
