@@ -41,6 +41,7 @@ def accumulated_and_clipped():
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
     curves.update(learning_rate=[0.1 * 0.9**step for step in range(STEPS)], gradient_norm_before_clipping=[])
     for _ in range(STEPS):
+        loss_of(model).backward()  # Its gradients are thrown away.
         optimizer.zero_grad(set_to_none=False)
         total = 0
         for _ in range(3):

@@ -37,11 +37,31 @@ void Curves::note_scaler_call(const Call& call) {
 void Curves::note_losses(at::TensorList roots) {
   // An optimizer that calls its closure many times, as LBFGS does, tries other weights in all but the first.
   if (Optimizers::Step::current() != nullptr && std::exchange(open_->has_run_closure, true)) return;
+  if (std::exchange(open_->are_gradients_gone, false)) {
+    open_->loss = 0;
+    ++open_->losses_dropped;
+  }
   for (const at::Tensor& root : roots) {
     if (!is_number(root)) continue;
     open_->has_loss = true;
-    read(root, [](Point& point, double loss) { point.loss += loss; });
+    read(root, [dropped = open_->losses_dropped](Point& point, double loss) {
+      if (point.losses_dropped == dropped) point.loss += loss;
+    });
   }
+}
+
+void Curves::note_gradients(std::span<const Handle> parameters) {
+  if (!parameters.empty()) reached_ = {parameters.front(), parameters.back()};
+}
+
+void Curves::note_zero_grad() {
+  open_->are_gradients_gone =
+      open_->has_loss && std::ranges::all_of(reached_, [&](Handle parameter) {
+        const std::optional<ParameterState> state = host_.parameters.state_of(parameter);
+        const Write* write = state && state->gradient ? host_.history().at(*state->gradient) : nullptr;
+        return state &&
+               (!state->gradient || (write != nullptr && write->has(kOverwrites) && write->sources == 0));
+      });
 }
 
 void Curves::note_clipping(const at::Tensor& norm, double limit, WriteId since) {

@@ -26,6 +26,11 @@ class Curves {
   void note_scaler_call(const Call& call);
   /// A step's loss is the sum of the numbers that its calls of backward() have started from.
   void note_losses(at::TensorList roots);
+  /// Of the backward() that has just ended.
+  void note_gradients(std::span<const Handle> parameters);
+  /// A loss whose gradients are thrown away, as those for an adversarial example are, is no part of the
+  /// step's.
+  void note_zero_grad();
   /// Gradients of that norm have been scaled down to the limit, by the writes from `since` on.
   void note_clipping(const at::Tensor& norm, double limit, WriteId since);
   void end_step(const Update& update);
@@ -60,7 +65,9 @@ class Curves {
     double clipped_by = 1;
     bool was_read_unclipped = false;
     std::shared_ptr<const Point> scaled_with;  ///< The one whose backward() it shares.
-    int in_flight = 0;                         ///< Its numbers that have yet to land.
+    int losses_dropped = 0;
+    bool are_gradients_gone = false;
+    int in_flight = 0;  ///< Its numbers that have yet to land.
     bool has_loss = false, has_scale = false, is_unscaled = false, has_run_closure = false;
   };
   struct Series {
@@ -74,6 +81,7 @@ class Curves {
   TorchHost& host_;
   std::shared_ptr<Point> open_ = std::make_shared<Point>(), last_scaled_;
   std::deque<std::shared_ptr<Point>> unrecorded_;
+  std::array<Handle, 2> reached_{};  ///< The first and the last parameter of the last backward().
   std::map<Handle, Series> series_;
   std::int64_t series_made_ = 0, recorded_ = 0;
   std::chrono::steady_clock::time_point recorded_at_;

@@ -57,6 +57,7 @@ void after_backward(TorchHost& host, Tensors returned) {
   std::erase_if(returned, std::not_fn(is_plain));
   const bool has_accumulated = returned.empty();
   host.monitor.after_backward(has_accumulated ? host.parameters.gradients() : returned, has_accumulated);
+  host.curves.note_gradients(parameters);
   host.optimizers.recall_those_in_use();
   host.debugger.emit(GradientsAccumulated{host.graph.backward, parameters});
   if (!host.is_rank) return;
@@ -88,6 +89,7 @@ void note_scaler_step(TorchHost& host, const py::handle& scaler, const py::handl
 
 void note_zero_grad(TorchHost& host) {
   static const Op& op = op_named("zero_grad");
+  host.curves.note_zero_grad();
   host.debugger.emit(GradientsCleared{host.here(&op)});
 }
 
