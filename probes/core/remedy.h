@@ -222,6 +222,10 @@ struct CastOnlyFloats {};
 struct ResizeByNearest {};
 /// Gives a finite value to the infinite constant that the chain leads to.
 struct FillWithFinite {};
+/// Computes with 0 in the place of the NaNs that the program masks out of its result.
+struct FillMaskedValues {};
+/// Takes the loss at the cause as 0 where it is given no elements.
+struct GuardEmptyLoss {};
 struct DropOnlyInTraining {};
 struct ReplaceInferenceMode {};
 /// Takes a collective or a write out of a branch that only some ranks enter.
@@ -254,10 +258,10 @@ using InScript =
     std::variant<SetSamplerEpoch, ShardLoader, VarySeed, SeedWorkers, ListParameters, ClipOptimized,
                  NonReentrant, RebuildScheduler, MoveStepToUpdate, CountBatches, MoveSamples,
                  UnwrapCheckpoint, SpareLoadedWeights, CloneAlias, CastOnlyFloats, ResizeByNearest,
-                 FillWithFinite, DropOnlyInTraining, ReplaceInferenceMode, RunOnEveryRank, DecideTogether,
-                 JoinUnevenLoop, CallWrapper, CallModule, WrapAgain, SumLosses, GatherUnderMask,
-                 ReshapeOperands, DropNoSync, BroadcastWeights, AverageMetric, KeepInLoss, ResizeTokenTable,
-                 SetLabelCount, LoadTrainable>;
+                 FillWithFinite, FillMaskedValues, GuardEmptyLoss, DropOnlyInTraining, ReplaceInferenceMode,
+                 RunOnEveryRank, DecideTogether, JoinUnevenLoop, CallWrapper, CallModule, WrapAgain,
+                 SumLosses, GatherUnderMask, ReshapeOperands, DropNoSync, BroadcastWeights, AverageMetric,
+                 KeepInLoss, ResizeTokenTable, SetLabelCount, LoadTrainable>;
 
 using Any =
     std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,

@@ -244,7 +244,9 @@ void apply(Editor& editor, const change::ReorderStep& /*change*/) {
   const bool cleared = std::any_of(step + 1, backward, [&](const Stmt& line) {
     return !calls_of(line, {"zero_grad"}).empty() && overlap(read_first(line), optimizer);
   });
-  if (!cleared) write_after_backward(editor, "; the update then also applies the gradients of that pass");
+  // With a rival's optimizer about, that pass is the rival's, and its gradients are not meant for this step.
+  if (!cleared && editor.run.inventory().optimizers().size() == 1)
+    write_after_backward(editor, "; the update then also applies the gradients of that pass");
 }
 
 void apply(Editor& editor, const change::MoveAfterBackward& /*change*/) {

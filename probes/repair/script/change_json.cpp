@@ -60,6 +60,8 @@ CULPRIT_BARE_CHANGE(stable_forms, UseStableForm)
 
 CULPRIT_CHANGE(precision, UseFiniteMask, lowest)
 CULPRIT_BARE_CHANGE(precision, FillWithFinite)
+CULPRIT_BARE_CHANGE(precision, FillMaskedValues)
+CULPRIT_BARE_CHANGE(precision, GuardEmptyLoss)
 CULPRIT_BARE_CHANGE(precision, SkipBatchWithoutTargets)
 CULPRIT_CHANGE(precision, ComputeInFloat32, operands)
 CULPRIT_CHANGE(precision, ReplaceFloat16, dtype, method, effect)

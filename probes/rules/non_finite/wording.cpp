@@ -79,10 +79,11 @@ Wording from_sample(const Evidence& evidence, const std::string& value) {
                   .cause_label = first_of({phrase("sample {}", evidence.sample), "a sample"}) + holds};
   if (evidence.offenders > 1)
     wording.note(phrase("{} of {} samples are like it", evidence.offenders, evidence.samples));
-  wording.advise("repair or drop " + sample +
-                 (is_outlier(evidence)
-                      ? ", or scale or clip the data so that it cannot overflow"
-                      : "; if the value means \"missing\", fill it in before the model sees it"));
+  wording.advise(
+      "repair or drop " + sample +
+          (is_outlier(evidence) ? ", or scale or clip the data so that it cannot overflow"
+                                : "; if the value means \"missing\", fill it in before the model sees it"),
+      {change::FillMaskedValues{}});
   return wording;
 }
 
@@ -150,11 +151,14 @@ Wording from_origin(const Fault<Evidence>& fault, const std::string& value) {
     case Origin::Rank:
       return plain(value + " arrived from another rank", "received here",
                    "watch every node, with one shared --dir, to find the rank where it began");
-    case Origin::Literal:
-      return plain(
-          "the program wrote " + value + " into a tensor", value + " is written here",
-          "if it marks a missing value, fill those in before the model or the loss reads them, as with "
-          "nan_to_num, or leave them out with a mask");
+    case Origin::Literal: {
+      Wording wording =
+          plain("the program wrote " + value + " into a tensor", value + " is written here",
+                "if it marks a missing value, fill those in before the model or the loss reads them, as with "
+                "nan_to_num, or leave them out with a mask");
+      wording.remedies.back().changes = {change::FillMaskedValues{}};
+      return wording;
+    }
     case Origin::Unknown: break;
   }
   if (op_at(fault.cause).has(kAllocates)) {

@@ -123,6 +123,7 @@ def filled_at(container: str, made_at: tuple[str, int, int, int] | None) -> Plac
                 if isinstance(node, (ast.expr, ast.stmt)) and filled_by(node) == name:
                     has_keys = all(key in ast.dump(node) for key in keys)
                     end = node.end_col_offset if node.end_lineno == node.lineno else None
-                    order = (not has_keys, file != near_file, node.lineno < near_line, node.lineno)
+                    keeps_no_tensor = bool(re.search(r"attr='(item|tolist)'", ast.dump(node)))
+                    order = (keeps_no_tensor, not has_keys, file != near_file, node.lineno < near_line, node.lineno)
                     candidates.append((order, Place(file, node.lineno, node.col_offset, end or -1)))
     return min(candidates)[1] if candidates else None

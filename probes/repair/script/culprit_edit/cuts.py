@@ -105,7 +105,9 @@ def remove_maker(edit: Edit, maker: ast.Call) -> None:
 def keep_graph(fault: Fault) -> Iterator[Edit]:
     cause = fault.cause.node
     if not makes_tensor(cause) and left_by(cause) is None:
-        return
+        # `.data` is no op, so the cause is the first one that reads it.
+        way = upstream(cause) if isinstance(cause, ast.expr) else []
+        cause = only(node for node in way if isinstance(node, ast.Attribute) and left_by(node))
     makers = [call for call in calls_in(scope_of(cause)) if makes_tensor(call)]
     makers = [call for call in makers if call is cause or cause in upstream(call.args[0])]
     way = [node for maker in makers for node in upstream(maker.args[0])] or upstream(

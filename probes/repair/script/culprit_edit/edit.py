@@ -301,6 +301,7 @@ def code_of(*statements: ast.stmt) -> str:
 
 
 def one_line(code: str) -> str:
-    if "\n" in code or "#" in code:
+    """Code that cannot be written so will not compile."""
+    if "#" in code:
         raise Unfit
-    return code
+    return code.replace("\n", "; ")

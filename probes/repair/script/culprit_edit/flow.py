@@ -263,18 +263,24 @@ def outermost_part(trail: Trail) -> Trail:
     return list(itertools.takewhile(lambda each: not isinstance(each, FUNCTIONS), trail))
 
 
+def attributes_of(made: ast.AST) -> Iterator[tuple[str, list[ast.AST]]]:
+    """Those that the methods of its class set, as ".name", each with its bindings."""
+    for method in (method for each in classes_of(made) for method in each.body):
+        yield from ((key[4:], found) for key, found in bound_in(method).items() if key.startswith("self."))
+
+
 def name_at(made: Iterable[ast.AST], at: ast.AST) -> str | None:
-    """A variable that holds one of these values there."""
-    wanted, owner = set(made), class_of(at)
-    for scope in scopes_around(at):
-        for key in bound_in(scope):
-            if key and wanted & set(values_of_all(bindings(key, at))):
-                return key
-        for method in owner.body if owner and scope is scope_of(at) else ():
-            for key, found in bound_in(method).items():
-                if key.startswith("self.") and wanted & set(values_of_all(found)):
-                    return key
-    return None
+    """A variable that holds one of these values there, or else an attribute of one."""
+    wanted = set(made)
+    keys = dict.fromkeys(key for scope in scopes_around(at) for key in bound_in(scope) if key)
+    variables = {key: values_of_all(bindings(key, at)) for key in keys}
+    attributes = (
+        (key + name, values_of_all(found))
+        for key, owners in variables.items()
+        for owner in owners
+        for name, found in attributes_of(owner)
+    )
+    return next((key for key, held in itertools.chain(variables.items(), attributes) if wanted & set(held)), None)
 
 
 def translate(variable: ast.expr, at: ast.AST) -> str | None:
@@ -286,11 +292,11 @@ def translate(variable: ast.expr, at: ast.AST) -> str | None:
 
 
 def variables_named(name: str, near: ast.AST) -> list[ast.AST]:
-    """The values of whatever is called so, in any function. A watched program's objects are known by such names."""
-    scopes = (node for node in source_of(near).program.nodes() if isinstance(node, (*FUNCTIONS, ast.Module)))
-    return values_of_all(
-        binding for scope in scopes for key in (name, f"self.{name}") for binding in bound_in(scope).get(key, [])
-    )
+    """The values of whatever is called so, in any function. A model that no variable holds is known by its class."""
+    program = source_of(near).program
+    scopes = (node for node in program.nodes() if isinstance(node, (*FUNCTIONS, ast.Module)))
+    found = (each for scope in scopes for key in (name, f"self.{name}") for each in bound_in(scope).get(key, []))
+    return values_of_all(each for each in found if not isinstance(each, ast.ClassDef)) or [*program.calls(name)]
 
 
 def made_at(path: str, near: ast.AST) -> list[ast.AST]:

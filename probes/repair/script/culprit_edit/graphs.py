@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from .bindings import assigned_value, bindings, bound_in
 from .edit import Edit, code_of, nested
 from .fault import Fault, is_layer
-from .flow import class_members, classes_of, values, values_of_all
+from .flow import class_members, classes_of, sources_of, values, values_of_all
 from .operation import Operation
 from .optimizers import make_leaves
 from .source import Unfit, parent, quote, text
 from .syntax import (
     FUNCTIONS,
+    calls_in,
     class_of,
     dependents,
     earlier,
@@ -23,6 +24,7 @@ from .syntax import (
     is_call,
     is_literal,
     is_stored,
+    key_of,
     last_name,
     last_of,
     line_in,
@@ -36,7 +38,7 @@ from .syntax import (
     uses_in,
     writes,
 )
-from .training import backwards_in, loops_running, trained_by, updates_in
+from .training import backwards_in, is_optimizer, loops_running, trained_by, updates_in
 
 # Their results have no graph, whatever they are given.
 PLAIN = ("item", "detach", "size", "numel", "tolist", "numpy", "argmax", "len", "int", "range", "time", "Parameter")
@@ -183,23 +185,39 @@ def detach_carried_state(fault: Fault, may_detach: bool) -> Iterator[Edit]:
     if may_detach:
         yield from detach_variables(loop, backward)
         yield from detach_attributes(fault, loop)
-        yield from [free_the_graph(detach_stale(stale, loop), loop)] if stale else detach_frozen_input(fault, loop)
-    if stale:
+    # A model that the loop runs itself learns from that, and its earlier result is meant to stay as it was.
+    models = {key_of(call.func) for each in stale for call in calls_in(each) if any(map(is_module, values(call.func)))}
+    if stale and (may_detach or models & reads(*feeders(earlier(backward), reads(backward)), backward)):
+        yield free_the_graph(detach_stale(stale, loop), loop)
+    elif stale:
         yield free_the_graph(compute_anew(stale, loop), loop)
+    else:
+        yield from detach_frozen_input(fault, loop)
+
+
+def ancestry(node: ast.AST) -> set[ast.AST]:
+    """The values that it may be computed from, the models that are called among them."""
+    found, waiting = set[ast.AST](), [node]
+    while waiting:
+        parts = (part for part in ast.walk(waiting.pop()) if key_of(part))
+        new = {value for part in parts for value in values(part) if isinstance(value, ast.expr)} - found
+        found |= new
+        waiting += [value for value in new if not is_module(value)]
+    return found
 
 
 def detach_frozen_input(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edit]:
-    """What a model that no optimizer trains has computed before the loop."""
-    if not holds(loop, fault.cause.node):
-        return
-    for key in sorted(reads(fault.cause.node) - writes(loop)):
-        for value in filter(None, map(assigned_value, bindings(key, loop))):
-            if (
-                may_hold_graph(value)
-                and isinstance(value, ast.Call)
-                and any(is_module(each) for each in values(value.func))
-            ):
-                yield Edit(f"detach `{key}`, which is computed once for all steps").append(value, ".detach()")
+    """What a model that no optimizer trains has computed before the loop, such as a target."""
+    given = (Operation(made).argument("params", 0) for made in fault.program.calls() if is_optimizer(made))
+    trained = {made for each in given if each for made in ancestry(each) if is_module(made)}
+    classes = {each for made in trained for each in classes_of(made)}
+    edit = Edit("detach what is computed once for all steps, by a model that no optimizer trains")
+    for part in (part for part in ast.walk(fault.cause.node) if key_of(part)):
+        for value in filter(None, map(assigned_value, sources_of(part, frozenset()))):
+            is_once = loop not in loops_running(value) and class_of(value) not in classes
+            if is_once and may_hold_graph(value) and not is_module(value) and not trained & ancestry(value):
+                edit.append(value, ".detach()")
+    yield edit
 
 
 def is_module(made: ast.AST) -> bool:

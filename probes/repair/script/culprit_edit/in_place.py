@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from .bindings import assigned_value, bindings, local_value
+from .bindings import assigned_value, bindings, fresh_name, local_value
 from .edit import Edit, code_of
 from .fault import Fault, Site, is_alone, is_layer
+from .flow import callees
+from .graphs import may_hold_graph
 from .operation import Operation
 from .source import parent, quote, text
 from .syntax import (
@@ -16,6 +18,7 @@ from .syntax import (
     calls_in,
     dependents,
     earlier,
+    enclosed_text,
     feeders,
     first_of,
     is_call,
@@ -36,7 +39,7 @@ from .syntax import (
     statements_around,
     writes,
 )
-from .training import backwards_in, stepped_by, trained_by
+from .training import backwards_in, trained_by
 
 ALIASING = ("view", "reshape", "contiguous", "detach", "to", "long", "flatten")
 OVERWRITING = ("zero_", "fill_", "copy_", "normal_", "uniform_", "bernoulli_", "fill_diagonal_", "random_")
@@ -108,6 +111,15 @@ def switch_off_inplace(calls: list[ast.Call]) -> Iterator[Edit]:
     yield edit
 
 
+def write_to_a_copy(statement: ast.stmt, name: str) -> Edit:
+    """What the write computes from the tensor has to read the original, which backward will read too."""
+    edit = Edit(f"write to a copy of `{name}`")
+    if isinstance(statement, (ast.Assign, ast.AugAssign)) and name in reads(statement.value):
+        value = fresh_name("value", statement)
+        edit.insert_before(statement, f"{value} = {enclosed_text(statement.value)}").replace(statement.value, value)
+    return edit.insert_before(statement, f"{name} = {name}.clone()")
+
+
 def write_out_of_place(fault: Fault, of_leaf: bool, at: str) -> Iterator[Edit]:
     site = fault.site(at)
     if isinstance(site.node, ast.Call) and not site.is_written_out:
@@ -135,7 +147,7 @@ def write_out_of_place(fault: Fault, of_leaf: bool, at: str) -> Iterator[Edit]:
         edits = list(drop_underscores(site.call)) if is_in_place(site.node) else []
         yield from edits
         if not edits and isinstance(base, ast.Name):
-            yield Edit(f"write to a copy of `{base.id}`").insert_before(statement, f"{base.id} = {base.id}.clone()")
+            yield write_to_a_copy(statement, base.id)
 
 
 def write_without_gradients(fault: Fault) -> Iterator[Edit]:
@@ -181,25 +193,30 @@ def move_after_backward(fault: Fault) -> Iterator[Edit]:
         yield move_behind(line, backward)
 
 
+def reaches(node: ast.AST, keys: set[str], depth: int = 3) -> bool:
+    """Whether it reads one of the variables, itself or in a function that it calls."""
+    inner = (function for call in calls_in(node) if depth for function in callees(call))
+    return bool(reads(node) & keys) or any(reaches(function, keys, depth - 1) for function in inner)
+
+
 def reorder_step(fault: Fault) -> Iterator[Edit]:
+    """A step that has had its own pass stays ahead of the next, whose gradients are not meant for it."""
     update = fault.cause.call
     step, backward = later_backward(update)
     if not any(map(backwards_in, earlier(step))):
         yield move_behind(step, backward)
         return
-    needed = [each for each in feeders(earlier(backward), reads(backward)) if each in earlier(step)]
-    stale = dependents([each for each in needed if not backwards_in(each)], trained_by(update))
-    if stale:
-        rest = [each for each in between(stale[0], step) if each not in stale]
-        is_shared = bool(writes(*stale) & reads(*rest))
-        edit = Edit(
-            f"run {quote(stale[0])} {'again ' * is_shared}after {quote(step)}; "
-            "the second loss then sees the updated weights"
-        )
-        yield edit.insert_after(step, code_of(*stale)) if is_shared else edit.move_after(stale, step)
-    cleared = (key_of(receiver(call)) for each in between(step, backward) for call in calls_in(each, "zero_grad"))
-    if not stale and key_of(stepped_by(update)) not in cleared:
-        yield move_behind(step, backward, "; the update then also applies the gradients of that pass")
+
+    lines = [
+        each for each in feeders(earlier(backward), reads(backward)) if each in earlier(step) and not backwards_in(each)
+    ]
+    first = [each for each in lines if reaches(each, trained_by(update))]
+    first = first or [each for each in lines if isinstance(each, ast.Assign) and may_hold_graph(each.value)]
+    stale = [each for each in lines if each in first or each in dependents(lines, writes(*first))]
+    rest = [each for each in between(first_of(stale), step) if each not in stale]
+    is_shared = bool(writes(*stale) & reads(*rest))
+    edit = Edit(f"run {quote(stale[0])} {'again ' * is_shared}after {quote(step)}, with the updated weights")
+    yield edit.insert_after(step, code_of(*stale)) if is_shared else edit.move_after(stale, step)
 
 
 def clone_alias(fault: Fault) -> Iterator[Edit]:

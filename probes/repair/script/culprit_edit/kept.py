@@ -34,7 +34,7 @@ def graph_parts(kept: ast.expr) -> Iterator[ast.expr]:
     if is_helper and parameters and all(isinstance(each, ast.arg) for each in parameters):
         given = (value for each in parameters if isinstance(each, ast.arg) for value in arguments_for(each))
         yield from (part for value in given if may_hold_graph(value) for part in graph_parts(value))
-    else:
+    elif not is_call(kept, "item", "detach", "tolist"):
         yield kept
 
 

@@ -57,17 +57,24 @@ def set_sampler_epoch(fault: Fault) -> Iterator[Edit]:
     yield set_epoch(Edit("tell the sampler of the epoch before each pass"), fault.cause.node, sampler)
 
 
+def follow_process_group(samplers: list[Operation]) -> Edit:
+    edit = Edit("have the sampler take its rank and the number of ranks from the process group")
+    for sampler in samplers:
+        for name, query in (("num_replicas", "get_world_size"), ("rank", "get_rank")):
+            given = sampler.argument(name)
+            if given and not is_call(given, query):
+                edit.replace(given, edit.spell(f"torch.distributed.{query}()", given))
+    return edit
+
+
 def shard_loader(fault: Fault) -> Iterator[Edit]:
     loader = loader_in(fault.cause.node)
     made = Operation(loaders_behind(loader)[0] if len(loaders_behind(loader)) == 1 else unsharded(loader))
     call, edit = need(made.call), Edit("give each rank its own share of the data, with a DistributedSampler")
     dataset, shuffle, old = need(made.argument("dataset")), made.argument("shuffle"), made.argument("sampler")
     samplers = values(old) if old else []
-    for fixed in (Operation(each) for each in samplers if is_call(each, "DistributedSampler")):
-        edit = Edit("have the sampler take its rank and the number of ranks from the process group")
-        for given in filter(None, map(fixed.argument, ("num_replicas", "rank"))):
-            edit.replace(given, "None")
-        yield edit
+    if fixed := [Operation(each) for each in samplers if is_call(each, "DistributedSampler")]:
+        yield follow_process_group(fixed)
         return
     if made.argument("batch_sampler") or not all(
         is_call(each, "RandomSampler", "SequentialSampler") for each in samplers

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from .bindings import assigned_value, bindings, bound_in, is_visible
 from .edit import Edit, code_of
 from .fault import Fault
-from .flow import classes_of, name_at, outermost_part, parting, trails, values, variables_named
+from .flow import classes_of, name_at, outermost_part, parting, trails, values, values_of_all, variables_named
 from .operation import Operation
-from .source import Unfit, parent, quote, text
+from .source import Unfit, parent, quote, source_of, text
 from .syntax import (
     COMPREHENSIONS,
     FILLING_METHODS,
@@ -26,6 +26,7 @@ from .syntax import (
     feeders,
     is_call,
     is_literal,
+    is_stored,
     key_of,
     last_name,
     last_of,
@@ -106,7 +107,7 @@ def set_optimizer_epsilon(fault: Fault, value: str) -> Iterator[Edit]:
     yield edit
 
 
-def build_after(made: ast.AST, change: ast.AST) -> Edit:
+def build_after(made: ast.AST, change: ast.AST, models: list[ast.expr]) -> Edit:
     """The optimizer, with the lists that it is given and the schedulers that it is given to."""
     _, to_optimizer, to_change = parting(made, change)
     own, place = last_of(outermost_part(to_optimizer)), last_of(outermost_part(to_change))
@@ -118,11 +119,37 @@ def build_after(made: ast.AST, change: ast.AST) -> Edit:
     users = dependents(passed, writes(own))
     moved = [*lists, own, *(each for each in users if isinstance(each, ast.Assign) and calls_in(each))]
     left = [each for each in between(moved[0], place) if each not in moved] if place in block_of(own) else None
+    code = code_of(*moved)
+    # A copy under another name is the model that trains.
+    if len(models) == 1 and is_call(getattr(place, "value", None), "deepcopy") and key_of(models[0]) in reads(place):
+        code = code.replace(f"{text(models[0])}.", f"{only(writes(place))}.")
     if left is not None and not writes(*moved) & reads(*left):
-        return Edit(f"build the optimizer after {quote(place)}").move_after(moved, place)
-    return Edit(f"build the optimizer anew after {quote(place)}; it forgets its state").insert_after(
-        place, code_of(*moved)
-    )
+        return (
+            Edit(f"build the optimizer after {quote(place)}")
+            .insert_after(place, code)
+            .remove(*moved, with_comments=True)
+        )
+    return Edit(f"build the optimizer anew after {quote(place)}; it forgets its state").insert_after(place, code)
+
+
+def later_assignments(made: ast.AST, models: list[ast.expr], parameter: str) -> Iterator[ast.AST]:
+    """Such as `model.head = ...`, after the optimizer was given the parameters of that model."""
+    owners, child = set(values_of_all(models)), code_for(".".join(["_", *parameter.split(".")[1:2]]))[1:]
+    for node in source_of(made).program.nodes():
+        if (
+            isinstance(node, (ast.Attribute, ast.Subscript))
+            and is_stored(node)
+            and child
+            and key_of(node).endswith(child)
+        ):
+            _, to_optimizer, to_change = parting(made, node)
+            if (
+                owners & set(values(node.value))
+                and to_optimizer
+                and to_change
+                and comes_before(to_optimizer[0], to_change[0])
+            ):
+                yield node
 
 
 def holders_of(parameters: list[str], given: set[str], at: ast.AST) -> list[str]:
@@ -186,10 +213,15 @@ def make_leaves(fault: Fault) -> Iterator[Edit]:
 def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
     made = fault.cause.call
     given = need(Operation(made).argument("params", 0) if is_optimizer(made) else None)
-    lists = [given, *values(given)]
-    owners = {text(need(receiver(call))) for each in lists for call in calls_in(each, "parameters", "named_parameters")}
-    for change in fault.nodes(fault.chain):
-        yield build_after(made, change)
+    lists = list(dict.fromkeys([given, *values(given)]))
+    models = [need(receiver(call)) for each in lists for call in calls_in(each, "parameters", "named_parameters")]
+    owners = set(map(text, models))
+    if not parameters:
+        yield from make_leaves(fault)
+        return
+
+    for change in [*fault.nodes(fault.chain), *later_assignments(made, models, parameters[0])][:1]:
+        yield build_after(made, change, models)
         return
     if any(code_for(path).startswith(tuple(owner + sign for owner in owners for sign in ".[")) for path in parameters):
         yield from drop_frozen_filter(given)

@@ -14,9 +14,12 @@ from .operation import Operation
 from .source import parent, quote, text
 from .syntax import (
     ancestors,
+    calls_in,
+    comes_before,
     is_call,
     is_literal,
     key_of,
+    last_name,
     loop_around,
     need,
     number_in,
@@ -24,6 +27,8 @@ from .syntax import (
     qualified,
     receiver,
     scope_of,
+    statement_of,
+    uses_in,
 )
 
 PRODUCTS = ("matmul", "mm", "bmm", "linear", "einsum", "addmm")
@@ -72,9 +77,33 @@ def use_finite_mask(fault: Fault, lowest: float) -> Iterator[Edit]:
     yield with_finite(masks, "mask with -1e4 in place of -Inf; a row that is all masked then weighs every position")
 
 
+def fill_masked_values(fault: Fault) -> Iterator[Edit]:
+    """A mask from isnan() shows that they mean "missing". It cleans the loss, but not its gradient."""
+    for test in fault.program.calls("isnan", "isfinite"):
+        masked = need(Operation(test).operand(0))
+        is_kept = isinstance(statement_of(test), ast.Assign) and key_of(masked)
+        uses = uses_in(scope_of(test), key_of(masked)) if is_kept else []
+        edit = Edit(f"compute with 0 in the place of the NaNs in {quote(masked)}, which the mask leaves out")
+        for use in uses:
+            outer = parent(use)
+            if comes_before(test, use) and (isinstance(outer, ast.BinOp) or last_name(outer).endswith("loss")):
+                edit.append(use, ".nan_to_num()")
+        yield edit
+
+
 def fill_with_finite(fault: Fault) -> Iterator[Edit]:
     statements = [site.statement for site in (*fault.chain, fault.cause) if site.source]
     yield with_finite(masks_in(statements, -1e38), "fill with -1e4 in place of -Inf, so that 0 times it is 0")
+
+
+def guard_empty_loss(fault: Fault) -> Iterator[Edit]:
+    site = fault.cause
+    given = need(site.operation.operand(0) if runs_op_on_its_arguments(site) else None)
+    if not calls_in(given):
+        edit = Edit(f"take {quote(site.call)} as 0 where it has no elements")
+        yield edit.replace(
+            site.call, f"{text(site.call)} if {operand_text(given)}.numel() else {operand_text(given)}.sum()"
+        )
 
 
 def skip_batch_without_targets(fault: Fault) -> Iterator[Edit]:

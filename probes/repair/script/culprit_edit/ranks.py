@@ -12,6 +12,8 @@ from .fault import Fault
 from .flow import callees, trails
 from .source import quote, text
 from .syntax import (
+    between,
+    block_of,
     calls_in,
     earlier,
     feeders,
@@ -89,17 +91,16 @@ def run_on_every_rank(fault: Fault) -> Iterator[Edit]:
     branch = branch_at(fault)
     if not is_for_some_ranks(branch) or not text(branch).startswith("if"):
         return
-    block = later(branch) if exits(branch) and len(branch.body) == 1 else branch.body
-    line = left_out(fault, block)
+    line = left_out(fault, [*branch.body, *later(branch)] if exits(branch) else branch.body)
+    block = block_of(line)
     edit = Edit(f"run {quote(line)} on every rank")
 
     # These hand on, or wait for, what the one rank has done.
-    if (
-        block is branch.body
-        and isinstance(line, ast.Expr)
-        and is_call(line.value, "barrier", "broadcast", "broadcast_object_list")
-    ):
-        yield edit.remove(line, with_comments=True).insert_after(branch, guarded(code_of(line), branch))
+    if is_call(getattr(line, "value", None), "barrier", "broadcast", "broadcast_object_list"):
+        if block is branch.body:
+            yield edit.remove(line, with_comments=True).insert_after(branch, guarded(code_of(line), branch))
+        else:
+            yield edit.insert_before(branch.body[-1], text(line))
         return
     moved, code = [line], code_of(line)
     entered = {each for node in fault.nodes() for trail in trails(node) if line in trail for each in trail}
@@ -108,7 +109,9 @@ def run_on_every_rank(fault: Fault) -> Iterator[Edit]:
         name = fresh_name("result", line)  # What prints or logs it stays where it is.
         moved, code = [], f"{name} = {text(inner)}"
         edit = Edit(f"run {quote(inner)} on every rank").replace(inner, name)
-    inputs = feeders(earlier(line)[len(earlier(block[0])) :], reads(line if moved else need(inner)))
+    inputs = feeders(
+        earlier(line) if block is branch.body else between(branch, line), reads(line if moved else need(inner))
+    )
     if not any(map(is_for_one_rank, (*inputs, *moved))) and not is_evaluation(line):
         code = code_of(*inputs) + "\n" + code if inputs else code
         yield edit.insert_before(branch, guarded(code, branch)).remove(*inputs, *moved, with_comments=True)

@@ -7,11 +7,25 @@ from collections.abc import Iterator
 
 from .bindings import local_value
 from .edit import Edit
-from .fault import Fault
+from .fault import Fault, is_layer
 from .flow import values
 from .operation import Operation
 from .source import quote, source_of, text
-from .syntax import is_call, key_of, need, number_in, operand_text, reads, receiver, scope_of
+from .syntax import (
+    is_call,
+    key_of,
+    need,
+    number_in,
+    only,
+    operand_text,
+    reads,
+    receiver,
+    scope_of,
+    statement_of,
+    writes,
+)
+
+TOKEN_TABLES = (".wte", ".word_embeddings", ".embed_tokens", ".shared")  # As transformers calls them.
 
 
 def resize(given: ast.expr, summary: str, size: int | None, needed: int, is_shared: bool) -> Iterator[Edit]:
@@ -33,6 +47,11 @@ def resize_layer(
     fault: Fault, summary: str, module: str, argument: str, size: int | None, needed: int, is_shared: bool
 ) -> Iterator[Edit]:
     for made in fault.nodes(fault.related[:1]):
+        if module.endswith(TOKEN_TABLES) and not is_layer(made):
+            place = statement_of(made)
+            code = f"{only(writes(place))}.resize_token_embeddings({needed})"
+            yield Edit(f"if the tokens are real, call {code}").insert_after(place, code)
+            return
         yield from resize(need(Operation(made).argument(argument)), summary, size, needed, is_shared)
 
 

@@ -15,6 +15,7 @@ from .operation import Operation
 from .source import quote, text
 from .syntax import (
     PRIMARIES,
+    enclosed_text,
     holds,
     is_call,
     key_of,
@@ -144,9 +145,7 @@ class Rewriter:
             return text(given) if is_negated else operand_text(given)
         if given not in self.named:
             self.named[given] = name = fresh_name("scores" + "_" * len(self.named), given)
-            self.edit.insert_before(
-                statement_of(given), f"{name} = {operand_text(given) if chr(10) in text(given) else text(given)}"
-            )
+            self.edit.insert_before(statement_of(given), f"{name} = {enclosed_text(given)}")
             if not self.is_left_unused(statement_of(given)):
                 self.edit.replace(given, name)
         return self.named[given]

@@ -238,6 +238,11 @@ def operand_text(node: ast.expr) -> str:
     return grouped if grouped != text(node) else f"({grouped})"
 
 
+def enclosed_text(node: ast.expr) -> str:
+    """Its text, such that it can be assigned."""
+    return operand_text(node) if "\n" in text(node) and not isinstance(node, ast.Call) else text(node)
+
+
 def code_for(path: str) -> str:
     """`model[1].state` for "model.1.state"."""
     root, *parts = path.split(".")
