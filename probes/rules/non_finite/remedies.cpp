@@ -19,11 +19,6 @@ bool has_infinite_operand(const Evidence& evidence) {
                              [](const auto& each) { return std::isinf(each.value.value_or(0)); });
 }
 
-bool has_empty_input(const Evidence& evidence) {
-  return !evidence.operands.empty() &&
-         std::ranges::count(evidence.operands[0].shape.value_or(Shape()), 0) > 0;
-}
-
 bool is_all_negative(const Evidence& evidence) {
   if (evidence.operands.empty()) return false;
   const NanTrace::Operand& input = evidence.operands[0];
@@ -172,9 +167,6 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
                               op.domain != Domain::Masked;
   if (cause.pass == "update") {
     advise_on_update(evidence, wording);
-  } else if (op.has(kLoss) && !op.has(kClassLoss) && is_nan(evidence) && has_empty_input(evidence)) {
-    wording.advise("a mean over no elements is 0/0: leave this term out where nothing is selected",
-                   {change::GuardEmptyLoss{}});
   } else if (op.has(kClassLoss) && is_nan(evidence)) {
     if (evidence.sample) {
       wording.advise("give " + evidence.sample_text() +
@@ -196,6 +188,9 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
                                         /*only_if_given=*/op.domain != Domain::Epsilon}};
     if (op.domain != Domain::Masked && has_infinite_operand(evidence))
       changes.emplace_back(change::FillWithFinite{});
+    // An operand without elements has no values to report.
+    if (op.has(kLoss) && is_nan(evidence) && evidence.operands.empty())
+      changes.emplace_back(change::GuardEmptyLoss{});
     std::ranges::move(guards_for(fault), std::back_inserter(changes));
     const std::string advice =
         cause.pass == "backward" ? advice_for_backward(cause) : advice_for_forward(fault);

@@ -50,6 +50,7 @@ def scopes_around(node: ast.AST) -> list[ast.AST]:
     return [scope_of(node), *outer]
 
 
+@cache
 def bindings(key: str, at: ast.AST) -> list[ast.AST]:
     """Those that may reach that place, the nearest first."""
     for outer in ancestors(at):
@@ -57,9 +58,12 @@ def bindings(key: str, at: ast.AST) -> list[ast.AST]:
             if targets := [part for part in ast.walk(loop.target) if key_of(part) == key]:
                 return targets
     own, *enclosing = (bound_in(scope).get(key, []) for scope in scopes_around(at))
+    if not own:
+        return next(filter(None, enclosing), [])
     found: list[ast.AST] = []
+    holders = {outer for binding in own for outer in ancestors(binding)}
     for statement in statements_around(at):
-        for previous in reversed(earlier(statement)):
+        for previous in (each for each in reversed(earlier(statement)) if each in holders):
             found += [binding for binding in own if holds(previous, binding)]
             if key in rebinds(previous):
                 return list(dict.fromkeys(found))
@@ -70,7 +74,7 @@ def bindings(key: str, at: ast.AST) -> list[ast.AST]:
         if isinstance(around, LOOPS):
             found += [binding for binding in own if holds(around, binding)]
     found += [binding for binding in own if isinstance(binding, ast.arg)]
-    return list(dict.fromkeys(found)) if own else next(filter(None, enclosing), [])
+    return list(dict.fromkeys(found))
 
 
 def assigned_value(binding: ast.AST) -> ast.expr | None:

@@ -7,6 +7,7 @@ import importlib
 import json
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, Callable, cast
@@ -64,6 +65,7 @@ def answer(fault: Fault, changes: list[dict[str, Any]], folder: Folder) -> Itera
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    sys.setrecursionlimit(5000)  # A value may be handed through many functions.
     folder = Folder(os.path.dirname(os.path.dirname(__file__)))
     request = json.loads(folder.read("request.json"))
     texts = {path: folder.read(name) for path, name in request["texts"].items()}

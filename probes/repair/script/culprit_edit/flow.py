@@ -26,51 +26,53 @@ from .syntax import (
 
 Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]
 Trail = list[ast.stmt]
-Seen = frozenset[ast.AST]
 
 # These give back what they are given, or something that stands for it.
 KEEPING_METHODS = ("to", "cuda", "cpu", "eval", "train", "half", "float", "bfloat16", "requires_grad_", "apply")
 WRAPPERS = ("DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "compile", "prepare", "tqdm")
-DEEPEST, MOST_TRAILS = 24, 16
+MOST_IMPORTS, MOST_TRAILS = 8, 16
 
 
-def values(node: ast.AST, seen: Seen = frozenset()) -> list[ast.AST]:
+VALUES: dict[ast.AST, list[ast.AST]] = {}
+
+
+def values(node: ast.AST) -> list[ast.AST]:
     """The expressions and definitions that it may stand for. Where the way is lost, that is the last node on it."""
-    if node in seen or len(seen) > DEEPEST:
-        return []
-    seen |= {node}
-    return values_of_all(sources_of(node, seen), seen) or [node]
+    if node not in VALUES:
+        VALUES[node] = []  # A way that comes back here adds nothing.
+        VALUES[node] = values_of_all(sources_of(node)) or [node]
+    return [*VALUES[node]]
 
 
-def values_of_all(nodes: Iterable[ast.AST], seen: Seen = frozenset()) -> list[ast.AST]:
-    return list(dict.fromkeys(value for node in nodes for value in values(node, seen)))
+def values_of_all(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    return list(dict.fromkeys(value for node in nodes for value in values(node)))
 
 
-def sources_of(node: ast.AST, seen: Seen) -> list[ast.AST]:
+def sources_of(node: ast.AST) -> list[ast.AST]:
     """One step back."""
     if isinstance(node, ast.arg):
         return [*arguments_for(node)]
     if isinstance(getattr(node, "ctx", None), ast.Store):
         value = assigned_value(node)
-        return [value] if value else unpacked(node, seen)
+        return [value] if value else unpacked(node)
     if isinstance(node, ast.IfExp):
         return [node.body, node.orelse]
     if isinstance(node, ast.Call):
-        return results_of(node, seen)
-    found = bindings(key_of(node), node) if key_of(node) else []
+        return results_of(node)
+    found = [*bindings(key_of(node), node)] if key_of(node) else []
     if qualified(node) and not found:
         found = imported(node)
     if isinstance(node, ast.Attribute) and not found:
-        found = [each for owner in values(node.value, seen) for each in members(owner, node.attr)]
+        found = [each for owner in values(node.value) for each in members(owner, node.attr)]
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and not found:
-        found = [each for owner in values(node.value, seen) for each in members(owner, str(node.slice.value))]
+        found = [each for owner in values(node.value) for each in members(owner, str(node.slice.value))]
     return found
 
 
 def imported(node: ast.AST) -> list[ast.AST]:
     source = source_of(node)
     module, dot, name = qualified(node).rpartition(".")
-    for _ in range(DEEPEST):  # A package may hand on what it has imported itself.
+    for _ in range(MOST_IMPORTS):  # A package may hand on what it has imported itself.
         home = source.program.module(module if module.strip(".") else module + dot, source) if dot else None
         if home is None or name not in home.imports:
             return bound_in(home.tree).get(name, []) if home else []
@@ -78,25 +80,25 @@ def imported(node: ast.AST) -> list[ast.AST]:
     return []
 
 
-def unpacked(target: ast.AST, seen: Seen) -> list[ast.AST]:
+def unpacked(target: ast.AST) -> list[ast.AST]:
     targets = parent(target)
     whole = assigned_value(targets) if isinstance(targets, ast.Tuple) else None
     if not isinstance(targets, ast.Tuple) or whole is None:
         return []
     rows = [whole.args] if isinstance(whole, ast.Call) and is_call(whole, "prepare") else []
-    rows = rows or [value.elts for value in values(whole, seen) if isinstance(value, (ast.Tuple, ast.List))]
+    rows = rows or [value.elts for value in values(whole) if isinstance(value, (ast.Tuple, ast.List))]
     return [
         item for row in rows if len(row) == len(targets.elts) for item, to in zip(row, targets.elts) if to is target
     ]
 
 
-def results_of(call: ast.Call, seen: Seen) -> list[ast.AST]:
+def results_of(call: ast.Call) -> list[ast.AST]:
     owner = receiver(call)
     if owner is not None and last_name(call) in KEEPING_METHODS:
         return [owner]
     if last_name(call) in WRAPPERS and call.args:
         return [call.args[0]]
-    return [result for function in callees(call, seen) for result in returned_by(function)]
+    return [result for function in callees(call) for result in returned_by(function)]
 
 
 def returned_by(function: ast.AST) -> list[ast.expr]:
@@ -104,13 +106,14 @@ def returned_by(function: ast.AST) -> list[ast.expr]:
     return [each.value for each in returns if each.value and scope_of(each) is function]
 
 
-def callees(call: ast.Call, seen: Seen = frozenset()) -> list[Function]:
+def callees(call: ast.Call) -> list[Function]:
     """The user's functions that it may run for its result. For a module, that is its `forward`."""
-    found = values(call.func, seen)
+    found = values(call.func)
     found += [method for made in found for name in ("forward", "__call__") for method in class_members(made, name)]
     return [each for each in found if isinstance(each, FUNCTIONS)]
 
 
+@cache
 def classes_of(made: ast.AST) -> list[ast.ClassDef]:
     """The user's class of which that is an instance, and then its bases."""
     if isinstance(made, ast.arg):
@@ -128,6 +131,7 @@ def classes_named(node: ast.expr) -> list[ast.ClassDef]:
     return [each for each in found if isinstance(each, ast.ClassDef)]
 
 
+@cache
 def class_members(made: ast.AST, name: str) -> list[ast.AST]:
     for each in classes_of(made):
         methods = [method for method in each.body if isinstance(method, FUNCTIONS)]
@@ -200,7 +204,7 @@ def possible_callers(function: Function) -> list[ast.Call]:
     if not isinstance(owner, ast.ClassDef):
         return program.calls(function.name)
     if function.name in ("forward", "__call__"):
-        return [call for call in program.calls() if key_of(call.func) and not qualified(call.func)]
+        return program.calls_of_objects
     return program.calls(owner.name if function.name == "__init__" else function.name)
 
 
@@ -235,13 +239,19 @@ def arguments_for(parameter: ast.arg) -> Iterator[ast.expr]:
         yield from filter(None, (argument_for(parameter, call) for call in callers(function)))
 
 
-def trails(node: ast.AST, seen: Seen = frozenset()) -> list[Trail]:
+WAYS: dict[ast.AST, list[Trail]] = {}
+
+
+def trails(node: ast.AST) -> list[Trail]:
     """For each way to get there, the statements and functions that are then running, outermost first."""
     own, function = statements_around(node)[::-1], scope_of(node)
-    if not isinstance(function, FUNCTIONS) or function in seen:
+    if not isinstance(function, FUNCTIONS):
         return [own]
-    outer = [trail for call in callers(function) or appliers(function) for trail in trails(call, seen | {function})]
-    return [[*trail, function, *own] for trail in outer[:MOST_TRAILS] or [[]]]
+    if function not in WAYS:
+        WAYS[function] = []  # Recursion is no further way.
+        outer = [trail for call in callers(function) or appliers(function) for trail in trails(call)]
+        WAYS[function] = [[*trail, function] for trail in outer[:MOST_TRAILS] or [[]]]
+    return [[*way, *own] for way in WAYS[function]]
 
 
 def parting(first: ast.AST, second: ast.AST) -> tuple[Trail, Trail, Trail]:

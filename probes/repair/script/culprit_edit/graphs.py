@@ -213,7 +213,7 @@ def detach_frozen_input(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edi
     classes = {each for made in trained for each in classes_of(made)}
     edit = Edit("detach what is computed once for all steps, by a model that no optimizer trains")
     for part in (part for part in ast.walk(fault.cause.node) if key_of(part)):
-        for value in filter(None, map(assigned_value, sources_of(part, frozenset()))):
+        for value in filter(None, map(assigned_value, sources_of(part))):
             is_once = loop not in loops_running(value) and class_of(value) not in classes
             if is_once and may_hold_graph(value) and not is_module(value) and not trained & ancestry(value):
                 edit.append(value, ".detach()")

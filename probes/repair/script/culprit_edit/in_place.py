@@ -212,7 +212,8 @@ def reorder_step(fault: Fault) -> Iterator[Edit]:
     ]
     first = [each for each in lines if reaches(each, trained_by(update))]
     first = first or [each for each in lines if isinstance(each, ast.Assign) and may_hold_graph(each.value)]
-    stale = [each for each in lines if each in first or each in dependents(lines, writes(*first))]
+    following = {each for line in first for each in dependents(lines[lines.index(line) + 1 :], writes(line))}
+    stale = [each for each in lines if each in first or each in following]
     rest = [each for each in between(first_of(stale), step) if each not in stale]
     is_shared = bool(writes(*stale) & reads(*rest))
     edit = Edit(f"run {quote(stale[0])} {'again ' * is_shared}after {quote(step)}, with the updated weights")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from .source import Source, imported_by
-from .syntax import last_name
+from .syntax import is_stored, last_name
 
 MOST_BYTES = 600_000  # The job may be waiting while they are parsed.
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
@@ -79,9 +79,23 @@ class Program:
     def nodes(self) -> Iterator[ast.AST]:
         return (node for source in self.sources for node in source.nodes)
 
+    @cached_property
+    def named_calls(self) -> list[tuple[str, ast.Call]]:
+        return [(last_name(call), call) for source in self.sources for call in source.calls]
+
     def calls(self, *names: str) -> list[ast.Call]:
         """With no names, all of them."""
-        return [call for source in self.sources for call in source.calls if not names or last_name(call) in names]
+        return [call for name, call in self.named_calls if not names or name in names]
+
+    @cached_property
+    def calls_of_objects(self) -> list[ast.Call]:
+        """Of what a variable, a parameter or an attribute holds, as a module is called."""
+        held = {
+            node.arg if isinstance(node, ast.arg) else last_name(node)
+            for node in self.nodes()
+            if isinstance(node, ast.arg) or is_stored(node)
+        }
+        return [call for name, call in self.named_calls if name in held or isinstance(call.func, ast.Subscript)]
 
 
 def modules_named_in(source: Source) -> Iterator[str]:

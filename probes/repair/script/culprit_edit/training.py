@@ -67,7 +67,7 @@ def making_calls(node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> Itera
     if isinstance(node, ast.Call):
         yield node
     elif node not in seen:
-        yield from (call for each in sources_of(node, seen) for call in making_calls(each, seen | {node}))
+        yield from (call for each in sources_of(node) for call in making_calls(each, seen | {node}))
 
 
 def trained_by(step: ast.Call) -> set[str]:
