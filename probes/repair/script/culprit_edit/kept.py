@@ -11,14 +11,7 @@ from .fault import Fault
 from .flow import arguments_for, callers
 from .graphs import may_hold_graph
 from .source import quote
-from .syntax import (
-    FILLING_METHODS,
-    FUNCTIONS,
-    is_call,
-    last_of,
-    need,
-    scope_of,
-)
+from .syntax import FILLING_METHODS, FUNCTIONS, is_call, last_of, need, scope_of
 
 
 def graph_parts(kept: ast.expr) -> Iterator[ast.expr]:
@@ -44,8 +37,9 @@ def detach_kept(fault: Fault) -> Iterator[Edit]:
     if isinstance(statement, ast.Expr):
         kept = last_of(kept.args if is_call(kept, *FILLING_METHODS, "add", "put") else [])
     parts = list(graph_parts(kept))
-    if parts:
-        edit = Edit(f"keep {quote(parts[0])} without its graph")
+    # A number such as mse_loss's can sit in the storage of a whole batch, which only a copy lets go of.
+    for method, what in ((".detach()", ""), (".detach().clone()", "a copy of ")) if parts else ():
+        edit = Edit(f"keep {what}{quote(parts[0])} without its graph")
         for part in parts:
-            edit.append(part, ".detach()")
+            edit.append(part, method)
         yield edit

@@ -11,14 +11,7 @@ from .fault import Fault
 from .flow import class_members, returned_by, values
 from .operation import Operation
 from .source import Unfit, parent, quote, text
-from .syntax import (
-    is_call,
-    key_of,
-    need,
-    only,
-    receiver,
-    statement_of,
-)
+from .syntax import is_call, key_of, need, only, receiver, statement_of
 from .training import backwards_in, epoch_at, loops_running
 
 

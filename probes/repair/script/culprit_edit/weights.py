@@ -11,19 +11,7 @@ from .fault import Fault
 from .flow import outermost_part, parting
 from .operation import Operation
 from .source import quote, text
-from .syntax import (
-    between,
-    first_of,
-    is_call,
-    key_of,
-    last_name,
-    last_of,
-    later,
-    need,
-    receiver,
-    scope_of,
-    writes,
-)
+from .syntax import between, first_of, is_call, key_of, last_name, last_of, later, need, receiver, scope_of, writes
 
 
 def state_at(fault: Fault) -> ast.expr:
