@@ -14,6 +14,8 @@ auto guarded(void (*hook)(TorchHost&, Arguments...)) {
 }
 
 /// The hooks that a steady step does not call.
+void bind_process(HostClass& host_class);
+void bind_failures(HostClass& host_class);
 void bind_sessions(HostClass& host);
 void bind_set_ups(HostClass& host);
 void bind_ranks(HostClass& host);

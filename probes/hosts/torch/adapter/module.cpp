@@ -1,20 +1,11 @@
 // The Python module: what the hooks of culprit_watch call. None of it raises.
-#include <c10/util/ScopeExit.h>
-
 #include "bindings.h"
-#include "probes/core/libraries.h"
 
 namespace culprit::probes::adapter {
 namespace {
 
-using Folders = std::vector<std::u32string>;
 using Tensors = std::vector<at::Tensor>;
 using Parts = std::vector<std::pair<std::string, at::Tensor>>;
-/// An exception and those that it wraps, the first to be raised first.
-using Errors = std::vector<std::pair<std::string, Traceback>>;
-
-/// A child must not copy the adapter while another thread is changing it.
-thread_local std::optional<TorchHost::Lock> fork_lock;
 
 /// `accumulates` is false for autograd.grad().
 void before_backward(TorchHost& host, const Tensors& roots, bool accumulates) {
@@ -63,17 +54,6 @@ void after_backward(TorchHost& host, Tensors returned) {
   if (!host.is_rank) return;
   host.replicas.after_backward(parameters);
   host.waypoints.end_round();
-}
-
-void backward_failed(TorchHost& host, const Tensors& roots, const std::string& message) {
-  host.in_place.explain(message, host.graph.failed_node.value_or(Forward{.site = host.graph.backward}),
-                        roots);
-  host.refusals.note_failed_backward(message, roots);
-  if (!TorchHost::in_backward()) host.replicas.explain(nullptr, message);
-}
-
-void note_group(TorchHost& host, const py::handle& optimizer, const py::handle& group) {
-  host.optimizers.note_group(optimizer, group);
 }
 
 void note_step(TorchHost& host, const py::handle& optimizer) { host.optimizers.note_step(optimizer); }
@@ -143,46 +123,11 @@ void note_batch(TorchHost& host, const Parts& parts, const std::vector<std::int6
   }
 }
 
-void note_mode(TorchHost& host, const py::handle& module, bool training) {
-  host.switched_at[module.ptr()] = host.here(&op_named(training ? "train" : "eval"));
-}
-
 void settle(TorchHost& host) { host.monitor.settle(); }
 
 void note_graph_replay(TorchHost& host) {
   static const Op& replay = op_named("replay");
   if (const CallSite site = host.here(&replay); !site.has(kCompiled)) host.last_graph_replay = site;
-}
-
-void release(TorchHost& host, const at::Tensor& tensor) { host.parameters.release(tensor); }
-
-/// With a `key`, the finding waits for the job to fail of that error.
-void explain(TorchHost& host, const Errors& errors, const std::string& key) {
-  const bool had_error = host.debugger.has_found_error;
-  host.pending_error = key;
-  const auto restore = c10::make_scope_exit([&] {
-    host.pending_error.clear();
-    if (!key.empty()) host.debugger.has_found_error = had_error;
-  });
-  for (const auto& [message, traceback] : errors) {
-    if (host.refusals.explain_death(message, traceback)) return;
-  }
-}
-
-void explain_if_last(TorchHost& host, const Errors& errors, const std::string& key) {
-  if (!host.refusals.has_moved_on()) explain(host, errors, key);
-}
-
-void note_compiled_call(TorchHost& host, const py::handle& place) {
-  host.compiled_call = host.sites.line_at(place.cast<std::optional<Place>>());
-}
-
-std::vector<std::tuple<std::string, std::string_view>> set_up_calls(const TorchHost& /*host*/) {
-  std::vector<std::tuple<std::string, std::string_view>> calls;
-  for (const Library& library : libraries()) {
-    for (const auto& [what, function] : library.calls) calls.emplace_back(name_of(what), function);
-  }
-  return calls;
 }
 
 }  // namespace
@@ -191,23 +136,13 @@ std::vector<std::tuple<std::string, std::string_view>> set_up_calls(const TorchH
 PYBIND11_MODULE(culprit_adapter, module) {
   using namespace culprit::probes::adapter;
   HostClass host_class(module, "Host", py::module_local());
+  bind_process(host_class);
   bind_sessions(host_class);
+  bind_failures(host_class);
   bind_set_ups(host_class);
   bind_ranks(host_class);
-  host_class
-      .def(py::init([](py::object records, py::object names, Folders framework, Folders libraries,
-                       const py::type& module_class, bool saves_repros) {
-        return new TorchHost(
-            {std::move(records), std::move(names)},
-            {std::move(framework), std::move(libraries), reinterpret_cast<PyTypeObject*>(module_class.ptr())},
-            saves_repros);
-      }))
-      .def("observe", &TorchHost::observe)
-      .def("rules", [](const TorchHost& host) { return host.debugger.checked(); })
-      .def("before_backward", guarded(before_backward))
+  host_class.def("before_backward", guarded(before_backward))
       .def("after_backward", guarded(after_backward))
-      .def("backward_failed", guarded(backward_failed))
-      .def("note_group", guarded(note_group))
       .def("note_step", guarded(note_step))
       .def("note_scaler_step", guarded(note_scaler_step))
       .def("note_zero_grad", guarded(note_zero_grad))
@@ -216,23 +151,8 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_schedule_step", guarded(note_schedule_step))
       .def("note_batch", guarded(note_batch))
       .def("makings_in", makings_in)
-      .def("set_up_calls", set_up_calls)
-      .def("explain", guarded(explain))
-      .def("explain_if_last", guarded(explain_if_last))
-      .def("note_compiled_call", guarded(note_compiled_call))
-      .def("has_found_error", [](const TorchHost& host) { return host.debugger.has_found_error; })
       .def("note_end_of_data", [](TorchHost& host) { host.has_run_out_of_data = true; })
       .def("note_graph_replay", guarded(note_graph_replay))
-      .def("note_mode", guarded(note_mode))
-      .def("release", guarded(release))
       .def("settle", guarded(settle))
-      .def("pause", [](TorchHost& host, int change) { host.pauses += change; })
-      .def("before_fork",
-           [](TorchHost& host) {
-             if (!TorchHost::Lock::is_held()) fork_lock.emplace(host);
-           })
-      .def("after_fork", [](TorchHost& host, bool in_child) {
-        if (in_child && fork_lock) host.after_fork();
-        fork_lock.reset();
-      });
+      .def("pause", [](TorchHost& host, int change) { host.pauses += change; });
 }

@@ -1,13 +1,7 @@
 #include "torch_host.h"
 
-#include <any>
-
-#include "probes/rules/registry.h"
-
 namespace culprit::probes::adapter {
 namespace {
-
-constexpr std::int64_t kHistoryLength = 1 << 16;
 
 thread_local bool holds_lock = false;
 
@@ -28,18 +22,6 @@ bool is_device_error(const std::exception& error) {
                              [&](auto words) { return message.find(words) != std::string_view::npos; });
 }
 
-TorchHost::TorchHost(Program program, Sites sites, bool saves_repros)
-    : saves_repros(saves_repros),
-      program(std::move(program)),
-      sites(std::move(sites)),
-      debugger(*this, all_rules(), kHistoryLength) {
-  tape.copies_all = saves_repros;
-  library_folders_ = this->program.ask<std::vector<std::string>>("places.library_folders");
-  open_journal();
-}
-
-void TorchHost::open_journal() { journal.open(culprit_python_layout(), library_folders_); }
-
 TorchHost::Lock::Lock(TorchHost& host) : host_(host) {
   if (!host.mutex_.try_lock()) {
     const WithoutGil without_gil;
@@ -54,23 +36,6 @@ TorchHost::Lock::~Lock() {
 }
 
 bool TorchHost::Lock::is_held() { return holds_lock; }
-
-void TorchHost::after_fork() {
-  // Freeing pinned memory calls the device, which ends a forked child. So every tensor that we hold gets a
-  // second owner that lasts for good.
-  static auto& inherited = *new std::vector<std::any>;
-  inherited.emplace_back(std::tuple(batches, taints, sinks, readback, tape, monitor, repro));
-  readback = {};
-  monitor.start_afresh();
-  curves.start_afresh();
-
-  open_journal();
-  if (!std::exchange(is_rank, false)) return;
-  // These are left as they are, since a process group must not end in a child.
-  new (&waypoints) Waypoints(*this);
-  new (&collectives) Collectives(*this);
-  new (&replicas) Replicas(*this);
-}
 
 void TorchHost::lose_device() {
   has_lost_device_ = true;

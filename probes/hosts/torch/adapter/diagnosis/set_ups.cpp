@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "bindings.h"
+#include "probes/core/libraries.h"
 
 namespace culprit::probes::adapter {
 namespace {
@@ -72,10 +73,32 @@ void note_workers(TorchHost& host, std::int64_t number, const py::handle& listed
   if (const DataPass* pass = host.batches.pass(number)) host.debugger.emit(WorkersStarted{*pass, streams});
 }
 
+void note_group(TorchHost& host, const py::handle& optimizer, const py::handle& group) {
+  host.optimizers.note_group(optimizer, group);
+}
+
+void note_mode(TorchHost& host, const py::handle& module, bool training) {
+  host.switched_at[module.ptr()] = host.here(&op_named(training ? "train" : "eval"));
+}
+
+void release(TorchHost& host, const at::Tensor& tensor) { host.parameters.release(tensor); }
+
+std::vector<std::tuple<std::string, std::string_view>> set_up_calls(const TorchHost& /*host*/) {
+  std::vector<std::tuple<std::string, std::string_view>> calls;
+  for (const Library& library : libraries()) {
+    for (const auto& [what, function] : library.calls) calls.emplace_back(name_of(what), function);
+  }
+  return calls;
+}
+
 }  // namespace
 
 void bind_set_ups(HostClass& host) {
   host.def("note_schedule", guarded(note_schedule))
+      .def("note_group", guarded(note_group))
+      .def("note_mode", guarded(note_mode))
+      .def("release", guarded(release))
+      .def("set_up_calls", set_up_calls)
       .def("note_load", guarded(note_load))
       .def("note_seed", guarded(note_seed))
       .def("note_pass", guarded(note_pass))
