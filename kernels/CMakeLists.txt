@@ -8,6 +8,8 @@ add_library(culprit_kernels STATIC ${sources})
 # Nothing reads errno or floating-point traps, and keeping them would stop loops from vectorising.
 # NaN and infinities behave as they should.
 target_compile_options(culprit_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast)
+# Elementwise loops are a few instructions long, and take twice the time where they cross a cache line.
+set_source_files_properties(cpu/blocks.cpp cpu/map.cpp PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 target_include_directories(culprit_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 target_link_libraries(culprit_kernels PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX ${ONEDNN_LIBRARY})
 
