@@ -16,6 +16,7 @@ def test_results_are_bit_identical():
     assert (outcome.status, outcome.out, outcome.report["status"]) == (0, plain, "clean")
     assert outcome.report["steps_completed"] == 5
     assert [name for name, probe in outcome.report["probes"].items() if not probe["ran"]] in ([], ["cupti"])
+    assert "not checked" not in outcome.err
 
 
 def test_another_failure_is_not_clean_nor_blamed_on_an_op_that_was_caught():
