@@ -1,5 +1,6 @@
 #include "origin.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/core/Reduction.h>
 
 #include "torch_host.h"
@@ -7,20 +8,13 @@
 namespace culprit::probes::adapter {
 namespace {
 
-/// As at::is_expandable_to, whose header takes seconds to compile.
-bool broadcasts_to(c10::IntArrayRef shape, c10::IntArrayRef target) {
-  return shape.size() <= target.size() &&
-         std::equal(shape.rbegin(), shape.rend(), target.rbegin(),
-                    [](std::int64_t size, std::int64_t wanted) { return size == wanted || size == 1; });
-}
-
 constexpr std::size_t kMostOperands = 4;
 
 NanTrace::Operand summarize(const at::Tensor& operand, const at::Tensor& result, std::int64_t flat) {
   const auto [low, high] = operand.aminmax();
   NanTrace::Operand summary{
       operand.sizes().vec(), dtype_name(operand.scalar_type()), {}, low.item<double>(), high.item<double>()};
-  if (broadcasts_to(operand.sizes(), result.sizes()))
+  if (at::is_expandable_to(operand.sizes(), result.sizes()))
     summary.value = element_at(operand.expand(result.sizes()), flat);
   return summary;
 }
