@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from .bindings import assigned_value, bindings, fresh_name, local_value
 from .edit import Edit, code_of
 from .fault import Fault, Site, is_alone, is_layer
-from .flow import callees
+from .flow import callees, values
 from .graphs import may_hold_graph
 from .operation import Operation
 from .source import parent, quote, text
@@ -167,6 +167,10 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
     is_result = any(key.rpartition(".")[2] in names for key in writes(fault.symptom.statement))
     if isinstance(saver, ast.expr) and (is_result or not named) and "." not in tensor:
         yield Edit(f"go on with a copy of {quote(saver)}, which backward reads").append(saver, ".clone()")
+    if (
+        not named and "." in tensor
+    ):  # A buffer or a weight goes by another name there, and a copy of any operand is harmless.
+        named = [each for each in operands if key_of(each) and all(number_in(value) is None for value in values(each))]
     if named and not isinstance(saver, ast.AugAssign):
         edit = Edit(f"give `{fault.symptom.op}` a copy of {quote(named[0])}")
         for operand in named:

@@ -10,6 +10,7 @@ from .edit import Edit
 from .fault import Fault
 from .flow import arguments_for, callers
 from .graphs import may_hold_graph
+from .operation import Operation
 from .source import quote
 from .syntax import FILLING_METHODS, FUNCTIONS, is_call, last_of, need, scope_of
 
@@ -19,6 +20,9 @@ def graph_parts(kept: ast.expr) -> Iterator[ast.expr]:
     if isinstance(kept, (ast.Tuple, ast.List, ast.Dict)):
         for item in kept.values if isinstance(kept, ast.Dict) else kept.elts:
             yield from graph_parts(item) if may_hold_graph(item) else ()
+        return
+    if is_call(kept, "split", "chunk", "unbind", "tensor_split"):
+        yield from graph_parts(need(Operation(kept).operand(0)))
         return
     names = [part for part in ast.walk(kept) if isinstance(part, ast.Name) and may_hold_graph(part)]
     parameters = [each for name in names for each in bindings(name.id, name)]

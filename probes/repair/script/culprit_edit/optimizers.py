@@ -152,18 +152,22 @@ def later_assignments(made: ast.AST, models: list[ast.expr], parameter: str) -> 
                 yield node
 
 
-def holders_of(parameters: list[str], given: set[str], at: ast.AST) -> list[str]:
+def holders_of(parameters: list[str], given: set[str], at: ast.AST, known: dict[str, str]) -> list[str]:
     """Code for the largest modules that hold the parameters and nothing that the optimizer has, or else for these."""
     found = []
     for path in parameters:
         root, *parts = path.split(".")
         # The model may have another name here, such as `self`.
-        root = name_at(variables_named(root, at), at) or (
-            root
-            if root in bound_in(scope_of(at)) or is_visible(root, at)
-            else only(key.partition(".")[0] for key in given if "." in key)
+        root = (
+            known.get(root)
+            or name_at(variables_named(root, at), at)
+            or (
+                root
+                if root in bound_in(scope_of(at)) or is_visible(root, at)
+                else only(key.partition(".")[0] for key in given if "." in key)
+            )
         )
-        prefixes = [code_for(".".join([root, *parts[:count]])) for count in range(len(parts) + 1)]
+        prefixes = [root + code_for(".".join(["", *parts[:count]])) for count in range(len(parts) + 1)]
         shares = [any((key + ".").startswith((prefix + ".", prefix + "[")) for key in given) for prefix in prefixes]
         is_inside = any(prefix in given for prefix in prefixes)
         holder = prefixes[-1] if is_inside else prefixes[shares.index(False)]
@@ -223,9 +227,11 @@ def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
     for change in [*fault.nodes(fault.chain), *later_assignments(made, models, parameters[0])][:1]:
         yield build_after(made, change, models)
         return
-    if any(code_for(path).startswith(tuple(owner + sign for owner in owners for sign in ".[")) for path in parameters):
+    root = parameters[0].partition(".")[0]
+    own = [text(each) for each in models if text(each) == root or set(values(each)) & set(variables_named(root, made))]
+    if own:  # The optimizer knows their model, perhaps under another name.
         yield from drop_frozen_filter(given)
-    holders = holders_of(parameters, owners, made)
+    holders = holders_of(parameters, owners, made, {root: own[0]} if own else {})
     if not holders or len(holders) > MOST_LISTED:
         return
     edit, more = Edit("if they should learn, give the parameters to the optimizer"), ", ".join(holders)

@@ -62,8 +62,8 @@ def branch_at(fault: Fault) -> ast.If:
     """Where the ranks part. A site may also be the `continue` in it, or what only some ranks reach."""
     nodes = list(fault.nodes([fault.cause, *fault.chain]))
     branches = [node for node in nodes if isinstance(node, ast.If)]
-    branches += [each for node in nodes for each in statements_around(node) if isinstance(each, ast.If)]
-    return first_of(branches)
+    around = [each for node in nodes for each in statements_around(node) if isinstance(each, ast.If)]
+    return first_of([*branches, *filter(is_for_some_ranks, around), *around])
 
 
 def left_out(fault: Fault, block: list[ast.stmt]) -> ast.stmt:

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from .bindings import is_visible
+from .bindings import bindings, is_visible
 from .edit import Edit
 from .fault import Fault, is_alone
 from .flow import callers, name_at, parting, translate, values
@@ -175,11 +175,20 @@ def count_batches(fault: Fault, argument: str) -> Iterator[Edit]:
 def rebuild_scheduler(fault: Fault) -> Iterator[Edit]:
     made, renewal = first_of(fault.nodes(fault.chain)), fault.cause.statement
     first = statement_of(made)
-    if not (isinstance(first, ast.Assign) and isinstance(renewal, ast.Assign) and scope_of(first) is scope_of(renewal)):
+    if not (isinstance(first, ast.Assign) and isinstance(renewal, ast.Assign) and key_of(renewal.targets[0])):
         return
-    old, new = need(Operation(made).argument("optimizer", 0)), key_of(renewal.targets[0])
-    if holds(first.value, old) and new:
-        code = text(first)[: span(old)[0] - span(first)[0]] + new + text(first)[span(old)[1] - span(first)[0] :]
-        yield Edit(
-            f"make {quote(first.targets[0])} again, for the new optimizer; it starts from its beginning"
-        ).insert_after(renewal, code)
+    if scope_of(first) is not scope_of(renewal) and not key_of(first.targets[0]).startswith("self."):
+        return
+    old = need(Operation(made).argument("optimizer", 0))
+    names = (part for part in ast.walk(first.value) if isinstance(part, ast.Name) and not holds(old, part))
+    renamed: dict[ast.expr, str] = {
+        name: need(translate(name, renewal))
+        for name in names
+        if name.id != "self" and any(scope_of(each) is scope_of(first) for each in bindings(name.id, name))
+    }
+    renamed[old] = key_of(renewal.targets[0])
+    code, start = text(first), span(first)[0]
+    for node in sorted(renamed, key=span, reverse=True):
+        code = code[: span(node)[0] - start] + renamed[node] + code[span(node)[1] - start :]
+    edit = Edit(f"make {quote(first.targets[0])} again, for the new optimizer; it starts from its beginning")
+    yield edit.insert_after(renewal, code)
