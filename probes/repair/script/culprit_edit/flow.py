@@ -273,24 +273,33 @@ def outermost_part(trail: Trail) -> Trail:
     return list(itertools.takewhile(lambda each: not isinstance(each, FUNCTIONS), trail))
 
 
+def making_calls(node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> Iterator[ast.Call]:
+    """The nearest that give its value, be they constructors or helpers."""
+    if isinstance(node, ast.Call):
+        yield node
+    elif node not in seen:
+        yield from (call for each in sources_of(node) for call in making_calls(each, seen | {node}))
+
+
 def attributes_of(made: ast.AST) -> Iterator[tuple[str, list[ast.AST]]]:
     """Those that the methods of its class set, as ".name", each with its bindings."""
     for method in (method for each in classes_of(made) for method in each.body):
         yield from ((key[4:], found) for key, found in bound_in(method).items() if key.startswith("self."))
 
 
-def name_at(made: Iterable[ast.AST], at: ast.AST) -> str | None:
-    """A variable that holds one of these values there, or else an attribute of one."""
-    wanted = set(made)
+def name_at(made: Iterable[ast.AST], at: ast.AST, like: Iterable[ast.AST] = ()) -> str | None:
+    """A variable that holds one of these values there, or else an attribute of one.
+
+    A helper gives the same value for each model that it makes, so one from the same call as `like` comes first.
+    """
+    wanted, calls = set(made), {call for each in like for call in making_calls(each)}
     keys = dict.fromkeys(key for scope in scopes_around(at) for key in bound_in(scope) if key)
-    variables = {key: values_of_all(bindings(key, at)) for key in keys}
-    attributes = (
-        (key + name, values_of_all(found))
-        for key, owners in variables.items()
-        for owner in owners
-        for name, found in attributes_of(owner)
-    )
-    return next((key for key, held in itertools.chain(variables.items(), attributes) if wanted & set(held)), None)
+    held = {key: bindings(key, at) for key in keys}
+    for key in keys:
+        held |= {key + name: found for owner in values_of_all(held[key]) for name, found in attributes_of(owner)}
+    names = [key for key, found in held.items() if wanted & set(values_of_all(found))]
+    same = (key for key in names if calls & {call for each in held[key] for call in making_calls(each)})
+    return next(itertools.chain(same, names), None)
 
 
 def translate(variable: ast.expr, at: ast.AST) -> str | None:
@@ -298,21 +307,27 @@ def translate(variable: ast.expr, at: ast.AST) -> str | None:
     is_same = key_of(variable) and set(bindings(key_of(variable), variable)) & set(bindings(key_of(variable), at))
     if is_same or (key_of(variable) and scope_of(variable) is scope_of(at) and not isinstance(variable, ast.Name)):
         return key_of(variable)
-    return name_at(values(variable), at)
+    return name_at(values(variable), at, like=[variable])
 
 
-def variables_named(name: str, near: ast.AST) -> list[ast.AST]:
-    """The values of whatever is called so, in any function. A model that no variable holds is known by its class."""
+def bindings_named(name: str, near: ast.AST) -> list[ast.AST]:
+    """Of whatever is called so, in any function. A model that no variable holds is known by its class."""
     program = source_of(near).program
     scopes = (node for node in program.nodes() if isinstance(node, (*FUNCTIONS, ast.Module)))
     found = (each for scope in scopes for key in (name, f"self.{name}") for each in bound_in(scope).get(key, []))
-    return values_of_all(each for each in found if not isinstance(each, ast.ClassDef)) or [*program.calls(name)]
+    return [each for each in found if not isinstance(each, ast.ClassDef)] or [*program.calls(name)]
+
+
+def local_name(name: str, at: ast.AST) -> str | None:
+    """What the object that a finding calls so is called there."""
+    found = bindings_named(name, at)
+    return name_at(values_of_all(found), at, like=found)
 
 
 def made_at(path: str, near: ast.AST) -> list[ast.AST]:
     """What may have made the module of a path such as "model.blocks.0.norm"."""
     root, *parts = path.split(".")
-    found = variables_named(root, near)
+    found = values_of_all(bindings_named(root, near))
     for part in parts:
         inner = values_of_all(each for owner in found for each in members(owner, part))
         found = inner or (found if part in ("module", "_orig_mod") else [])

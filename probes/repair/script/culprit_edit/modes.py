@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from .bindings import is_visible
 from .edit import Edit, code_of
 from .fault import Fault
-from .flow import Trail, name_at, parting, trails, translate, values, variables_named
+from .flow import Trail, bindings_named, name_at, parting, trails, translate, values, values_of_all
 from .source import quote, text
 from .syntax import (
     FUNCTIONS,
@@ -37,12 +37,13 @@ from .training import all_backwards, backwards_in, loops_of
 def model_at(fault: Fault, place: ast.stmt) -> str | None:
     """Code for the model in which the symptom's layer runs."""
     root = fault.symptom.module.partition(".")[0]
-    made = variables_named(root, place) if root else []
+    named = bindings_named(root, place) if root else []
+    made = values_of_all(named)
     calls = [node for node in fault.nodes([fault.cause, fault.symptom]) if isinstance(node, ast.Call)]
     written = [receiver(call) if is_call(call, "eval") else call.func for call in calls]
     # Several models may be of one class, and the finding's own lines show which of them is meant.
     own = [value for each in written if each for value in values(each) if value in made]
-    if name := name_at(own or made, place):
+    if name := name_at(own or made, place, like=named):
         return name
     return next(filter(None, (translate(each, place) for each in written if each and not qualified(each))), None)
 

@@ -9,7 +9,17 @@ from collections.abc import Iterator
 from .bindings import assigned_value, bindings, bound_in, is_visible
 from .edit import Edit, code_of
 from .fault import Fault
-from .flow import classes_of, name_at, outermost_part, parting, trails, values, values_of_all, variables_named
+from .flow import (
+    bindings_named,
+    classes_of,
+    local_name,
+    making_calls,
+    outermost_part,
+    parting,
+    trails,
+    values,
+    values_of_all,
+)
 from .operation import Operation
 from .source import Unfit, parent, quote, source_of, text
 from .syntax import (
@@ -160,7 +170,7 @@ def holders_of(parameters: list[str], given: set[str], at: ast.AST, known: dict[
         # The model may have another name here, such as `self`.
         root = (
             known.get(root)
-            or name_at(variables_named(root, at), at)
+            or local_name(root, at)
             or (
                 root
                 if root in bound_in(scope_of(at)) or is_visible(root, at)
@@ -228,7 +238,8 @@ def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
         yield build_after(made, change, models)
         return
     root = parameters[0].partition(".")[0]
-    own = [text(each) for each in models if text(each) == root or set(values(each)) & set(variables_named(root, made))]
+    calls = {call for each in bindings_named(root, made) for call in making_calls(each)}
+    own = [text(each) for each in models if text(each) == root or calls & set(making_calls(each))]
     if own:  # The optimizer knows their model, perhaps under another name.
         yield from drop_frozen_filter(given)
     holders = holders_of(parameters, owners, made, {root: own[0]} if own else {})

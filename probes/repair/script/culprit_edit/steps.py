@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from .bindings import bindings
 from .edit import Edit, code_of, is_plain_guard, nested
 from .fault import Fault
-from .flow import name_at, parting, translate, values, variables_named
+from .flow import local_name, name_at, parting, translate, values
 from .operation import Operation
 from .source import parent, quote, text
 from .syntax import (
@@ -64,7 +64,7 @@ def insert_after_step(fault: Fault, summary: str, optimizer: str, method: str) -
 
 def call_step(fault: Fault, optimizer: str) -> Iterator[Edit]:
     backward = fault.symptom.statement
-    name = need(name_at([fault.cause.node], backward) or name_at(variables_named(optimizer, backward), backward))
+    name = need(name_at([fault.cause.node], backward) or local_name(optimizer, backward))
     loop = loop_around(backward) or scope_of(backward)
     edit = Edit(f"call {name}.step() in each step")
     for part in ast.walk(loop):

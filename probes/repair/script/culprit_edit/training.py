@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from .bindings import bindings
-from .flow import name_at, sources_of, trails, translate, values
+from .flow import making_calls, name_at, trails, translate, values
 from .operation import Operation
 from .source import source_of, text
 from .syntax import LOOPS, calls_in, is_call, key_of, last_name, need, qualified, receiver, scope_of
@@ -60,14 +60,6 @@ def backwards_in(node: ast.AST) -> list[ast.Call]:
 
 def all_backwards(near: ast.AST) -> list[ast.Call]:
     return source_of(near).program.calls("backward")
-
-
-def making_calls(node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> Iterator[ast.Call]:
-    """The nearest that give its value, be they constructors or helpers."""
-    if isinstance(node, ast.Call):
-        yield node
-    elif node not in seen:
-        yield from (call for each in sources_of(node) for call in making_calls(each, seen | {node}))
 
 
 def trained_by(step: ast.Call) -> set[str]:
