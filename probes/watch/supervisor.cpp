@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <future>
 #include <set>
 #include <utility>
 
@@ -97,13 +98,14 @@ class Supervisor {
     }
     if (child) {
       wait_for(*child, monitor);
+      show_edited();
       take_news(monitor.finish());
       record_exit(*child);
     }
     filter_.reset();
     take(reader_.read_rest());
     Report report = report_on(records_, launch_.filename(), monitor.logs(), monitor.last_stall());
-    propose_edits(report.findings);
+    propose_script_fixes(python_, report.findings, nullptr, options_.command);
     return report;
   }
 
@@ -153,7 +155,7 @@ class Supervisor {
   void follow_records(Child& child, bool is_stalled) {
     record_asserts();
     if (take(reader_.read_new())) merged_ = merge_findings(records_);
-    has_error_ |= show_findings();
+    follow_findings();
     if (has_error_ && (options_.stop_at_error || (options_.stop_if_stuck && is_stalled)) && !stopped_at_) {
       options_.on_info("stopping the program at its first error");
       stopped_at_ = unix_time();
@@ -233,8 +235,7 @@ class Supervisor {
     }
   }
 
-  /// True if one of the new findings is a reason to stop.
-  bool show_findings() {
+  std::vector<Finding> new_findings() {
     std::vector<Finding> fresh;
     for (const auto& [finding, time, provisional, incomplete] : merged_) {
       if (provisional || (incomplete && unix_time() - time < kSecondsForOthersToSpeak)) continue;
@@ -245,16 +246,26 @@ class Supervisor {
       if (shown_.emplace(finding.fingerprint, finding.cause.line, finding.severity).second)
         fresh.push_back(finding);
     }
-    propose_edits(fresh);
-    bool stop = false;
-    for (const Finding& finding : fresh)
-      stop |= options_.on_finding(finding) && finding.severity == Severity::Error;
-    return stop;
+    return fresh;
   }
 
-  void propose_edits(std::span<Finding> findings) const {
-    if (!findings.empty() && !python_.empty())
-      propose_script_fixes(python_, findings, nullptr, options_.command);
+  /// Their edits are found on another thread, since the job needs us meanwhile for its journals and its
+  /// output.
+  void follow_findings() {
+    if (editing_.valid() && editing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+    show_edited();
+    std::vector<Finding> fresh = new_findings();
+    if (fresh.empty()) return;
+    editing_ = std::async(std::launch::async, [this, fresh = std::move(fresh), python = python_]() mutable {
+      propose_script_fixes(python, fresh, nullptr, options_.command);
+      return std::move(fresh);
+    });
+  }
+
+  void show_edited() {
+    if (!editing_.valid()) return;
+    for (const Finding& finding : editing_.get())
+      has_error_ |= options_.on_finding(finding) && finding.severity == Severity::Error;
   }
 
   void record_asserts() {
@@ -304,6 +315,7 @@ class Supervisor {
   double last_look_ = 0, command_seen_ = unix_time(), torch_seen_ = command_seen_,
          torch_busy_ = command_seen_;
   std::optional<double> stopped_at_;
+  std::future<std::vector<Finding>> editing_;
 };
 
 }  // namespace

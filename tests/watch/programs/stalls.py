@@ -15,7 +15,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def ready():
-    print("ready", flush=True)
+    os.write(1, b"ready\n")  # In one write, since the processes share the pipe.
 
 
 def save_slowly():

@@ -28,7 +28,7 @@ def resize_token_table(fault: Fault) -> Iterator[Edit]:
 
 
 def set_label_count(fault: Fault, needed: int) -> Iterator[Edit]:
-    made, summary = Operation(fault.cause.call), f"give the model {needed} labels"
+    made, summary = Operation(fault.cause.call), f"build the model with num_labels={needed}"
     config = made.argument("config") or (made.operand(0) if made.name != "from_pretrained" else None)
     settings = Operation(only(values(config))) if config else made
     given = settings.argument("num_labels")
@@ -42,7 +42,7 @@ def set_label_count(fault: Fault, needed: int) -> Iterator[Edit]:
 
 
 def load_trainable(fault: Fault) -> Iterator[Edit]:
-    edit = Edit("have the adapters learn")
+    edit = Edit("have the adapters learn, with is_trainable=True or inference_mode=False")
     for call in fault.program.calls():
         operation = Operation(call)
         if is_call(call, "from_pretrained") and "Peft" in last_name(receiver(call)):
