@@ -25,7 +25,7 @@ struct Rewritten {
   bool operator==(const Rewritten&) const = default;
 };
 
-struct Fix {
+struct Fix {  // NOLINT(bugprone-exception-escape): a null Json throws nothing.
   std::string description;
   Json patch;                   ///< JSON Patch for the config; null for a script, and for mere advice.
   bool verified = false;        ///< True only after a rerun showed the fault gone and no new one.
