@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/matrix.h"
+#include "kernels/cpu/vector.h"
 
 namespace culprit::kernels::cpu {
 
@@ -15,8 +16,9 @@ class Lookahead {
     const Matrix<T> runs = matrix.across == 1 ? matrix : matrix.transposed();
     if (runs.across != 1 || runs.rows <= 0 || runs.columns <= 0) return;
     constexpr Index kBytes = sizeof(T);
-    regions_[count_++] = {reinterpret_cast<const char*>(runs.data), runs.rows, runs.columns * kBytes,
-                          runs.down * kBytes};
+    const Index joined = runs.down == runs.columns ? runs.rows : 1;
+    regions_[count_++] = {reinterpret_cast<const char*>(runs.data), runs.rows / joined,
+                          joined * runs.columns * kBytes, runs.down * kBytes};
   }
 
   void fetch() {
@@ -44,5 +46,19 @@ class Lookahead {
   int count_ = 0;
   Index lines_per_tile_;
 };
+
+/// As Lanes::each, for a loop along `arrays` that computes too much to keep memory busy by itself. It fetches
+/// what lies a page further on in each, which need not exist.
+template <class F, class... T>
+void each_fetching(Index count, F f, const T*... arrays) {
+  constexpr Index kStretch = 64, kLine = 16, kAhead = 1024;
+  Index first = 0;
+  for (; first + kStretch <= count; first += kStretch) {
+    for (Index i = first + kAhead; i < first + kAhead + kStretch; i += kLine)
+      (__builtin_prefetch(arrays + i, 0, 2), ...);
+    Lanes().each(kStretch, [&](Index i) { f(first + i); });
+  }
+  Lanes().each(count - first, [&](Index i) { f(first + i); });
+}
 
 }  // namespace culprit::kernels::cpu
