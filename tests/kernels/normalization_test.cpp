@@ -58,6 +58,23 @@ TEST_CASE("BatchNorm normalises by the biased variance and tracks the unbiased o
   expect_close(values_of(norm.running_var), {5});
 }
 
+TEST_CASE("BatchNorm loses no digits to an outlier, wherever it lies") {
+  constexpr int kRows = 30000;
+  const int outlier = GENERATE(0, kRows / 3, kRows / 2);
+  Values values(kRows, 0.1);
+  values[outlier] = 1000.1;
+  Bench bench;
+  const BatchNorm norm{.out = bench.blank({kRows, 1}),
+                       .mean = bench.blank({1}),
+                       .inverse_std = bench.blank({1}),
+                       .in = bench.of({kRows, 1}, values),
+                       .running_var = bench.of({1}, {0}),
+                       .momentum = 0.5};
+  bench.run(norm);
+  expect_close(values_of(norm.mean), {0.1 + 1e3 / kRows}, 1e-5);
+  expect_close(values_of(norm.running_var), {0.5 * 1e6 / kRows}, 1e-5);
+}
+
 TEST_CASE("BatchNorm agrees with the reference, in training and out of it") {
   const Dims shape = GENERATE(Dims{4, 3, 5}, Dims{5, 21, 15, 9}, Dims{9, 1100}, Dims{5, 16, 23, 19},
                               Dims{7, 88, 9, 9}, Dims{3, 8});

@@ -1,0 +1,149 @@
+// Batch norm in two passes over memory each way, where the portable kernel takes three: one for both sums of
+// each channel, and one for the result.
+#include "kernels/portable/batch_norm.h"
+
+#include "kernels/cpu/device.h"
+
+namespace culprit::kernels::cpu {
+namespace {
+
+using portable::ceil_div;
+using portable::Cell;
+
+/// A channels-last image as lines of several pixels, long enough for a loop of vectors, in bands that threads
+/// share. The bands depend on the shape alone, and so does the order of each sum.
+class PixelLines : public portable::Staging {
+ public:
+  PixelLines(Backend& backend, const Array& image)
+      : Staging(backend),
+        channels_(image.shape[1]),
+        size_(image.numel()),
+        pitch_(channels_ * (channels_ < kShortest ? ceil_div(kShortest, kLanes * channels_) * kLanes : 1)),
+        band_(pitch_ * std::clamp<Index>(size_ / pitch_ / 16, 32, 256)),
+        bands_(ceil_div(size_, band_)) {}
+
+  /// A value for each channel, repeated so that a term may index it by Cell::column.
+  const float* by_column(const float* values) {
+    if (pitch_ == channels_) return values;
+    auto* line = scratch<float>(pitch_);
+    for (Index first = 0; first < pitch_; first += channels_) std::copy_n(values, channels_, line + first);
+    return line;
+  }
+
+  /// Sums each of the two terms over each channel.
+  template <class First, class Second>
+  std::vector<double> sums(First first, Second second) {
+    const Index pitch = pitch_;
+    auto* partials = scratch<float>(2 * bands_ * pitch);
+    parallel_for(bands_, band_, [&](Index begin, Index end) {
+      for (Index band = begin; band < end; ++band) {
+        float* totals = partials + 2 * band * pitch;
+        std::fill_n(totals, 2 * pitch, 0.F);
+        each_cell(band, [=](Cell cell) {
+          const float one = first(cell), other = second(cell);
+          totals[cell.column] += one;
+          totals[pitch + cell.column] += other;
+        });
+      }
+    });
+    std::vector<double> totals(2 * channels_);
+    vectorized([partials, pitch, channels = channels_, lines = 2 * bands_, to = totals.data()](auto) {
+      for (Index line = 0; line < lines; ++line) {
+        for (Index first = line * pitch; first < (line + 1) * pitch; first += channels)
+          Lanes().each(channels, [&](Index c) { to[line % 2 * channels + c] += partials[first + c]; });
+      }
+    });
+    return totals;
+  }
+
+  /// Starts with the bands that sums() read last, which the cache still holds.
+  template <class Term>
+  void map(const Array& image, Term term) {
+    auto* out = write<float>(with_last(image, 1));
+    parallel_for(bands_, band_, [&](Index begin, Index end) {
+      for (Index band = end - 1; band >= begin; --band)
+        each_cell(band, [=](Cell cell) { out[cell.element] = term(cell); });
+    });
+    finish();
+  }
+
+ private:
+  static constexpr Index kShortest = 256, kLanes = 16;
+
+  template <class F>
+  void each_cell(Index band, F f) const {
+    vectorized([f, pitch = pitch_, begin = band * band_, end = std::min((band + 1) * band_, size_)](auto) {
+      for (Index first = begin; first < end; first += pitch)
+        Lanes().each(std::min(pitch, end - first), [&](Index i) { f(Cell{first + i, 0, i}); });
+    });
+  }
+
+  Index channels_, size_, pitch_, band_, bands_;
+};
+
+/// Out of training there is one pass anyway.
+bool has_two_sums(const Array& in, bool training) {
+  return training && in.dtype == DType::Float32 && in.numel() > 0;
+}
+
+/// Sums the distances from one of the pixels, and their squares. That loses digits if the pixel is an
+/// outlier, and the result is then false, with no running statistic changed.
+bool normalize_in_two_passes(Device& device, const BatchNorm& kernel) {
+  constexpr double kFurthest = 6;  // In standard deviations.
+  const Index channels = kernel.in.shape[1], rows = kernel.in.numel() / channels;
+  PixelLines lines(device.backend(), kernel.in);
+  const auto* in = lines.read<float>(with_last(kernel.in, 1));
+  const float* origin =
+      lines.by_column(in + rows / 3 * channels);  // Seldom a corner, which padding sets apart.
+  const auto distance = [=](Cell cell) { return in[cell.element] - origin[cell.column]; };
+  const std::vector<double> sums = lines.sums(distance, portable::CenteredSquare<float>{in, origin});
+
+  auto *mean = lines.write<float>(kernel.mean), *spread = lines.write<float>(kernel.inverse_std);
+  for (Index c = 0; c < channels; ++c) {
+    const double offset = sums[c] / rows, variance = sums[channels + c] / rows - offset * offset;
+    if (!std::isfinite(variance) || offset * offset > kFurthest * kFurthest * (variance + kernel.eps))
+      return false;
+    mean[c] = static_cast<float>(origin[c] + offset);
+    spread[c] = static_cast<float>(std::max(variance, 0.));
+  }
+  auto* scale = lines.scratch<float>(channels);
+  device.for_each(channels, 32,
+                  portable::ChannelStatistics<float>{mean, spread, scale, kernel.weight, kernel.running_mean,
+                                                     kernel.running_var, static_cast<float>(kernel.momentum),
+                                                     static_cast<float>(kernel.eps),
+                                                     static_cast<float>(rows / (rows - 1.)), true});
+  lines.map(kernel.out,
+            portable::BatchNormTerm<float>{in, lines.by_column(mean), lines.by_column(scale),
+                                           lines.by_column(lines.read_or<float>(kernel.bias, channels, 0))});
+  return true;
+}
+
+}  // namespace
+
+void run(Device& device, const BatchNorm& kernel) {
+  if (!has_two_sums(kernel.in, kernel.training) || !normalize_in_two_passes(device, kernel))
+    portable::run(device, kernel);
+}
+
+void run(Device& device, const BatchNormBackward& kernel) {
+  if (!has_two_sums(kernel.in, kernel.training)) return portable::run(device, kernel);
+  const Index channels = kernel.in.shape[1], rows = kernel.in.numel() / channels;
+  PixelLines lines(device.backend(), kernel.in);
+  const auto *g = lines.read<float>(with_last(kernel.grad_out, 1)),
+             *in = lines.read<float>(with_last(kernel.in, 1));
+  const float* mean = lines.by_column(lines.read<float>(kernel.mean));
+  const std::vector<double> sums =
+      lines.sums(portable::Elements<float>{g}, portable::CenteredProduct<float>{in, g, mean});
+  auto *offset = lines.scratch<float>(3 * channels), *slope = offset + channels, *scale = slope + channels;
+  std::ranges::copy(sums, offset);
+  device.for_each(channels, 32,
+                  portable::ChannelGradients<float>{
+                      offset, slope, scale, kernel.grad_weight, kernel.grad_bias, kernel.weight,
+                      lines.read<float>(kernel.inverse_std), static_cast<float>(rows)});
+  if (!kernel.grad_in) return;
+  lines.map(kernel.grad_in,
+            portable::BatchNormBackwardTerm<float>{g, in, mean, lines.by_column(offset),
+                                                   lines.by_column(slope), lines.by_column(scale)});
+}
+
+}  // namespace culprit::kernels::cpu
