@@ -14,9 +14,10 @@ using portable::ceil_div;
 // A block of `b` stays in the second-level cache while bands of `a` and of the result pass.
 constexpr Index kDepth = 256;
 constexpr Index kBlockBytes = 160 * 1024;
+constexpr Index kWideBlockBytes = 256 * 1024;  // Where `a` is packed again for each block.
 constexpr Index kBand = 48;
 constexpr Index kMostColumns = 512;
-static_assert(kBlockBytes / sizeof(float) + kBand * (kDepth + kMostColumns) <= kGemmScratch);
+static_assert(kWideBlockBytes / sizeof(float) + kBand * (kDepth + kMostColumns) <= kGemmScratch);
 
 /// The size of equal pieces of `total`, a multiple of `unit` and at most about `limit`.
 Index even_piece(Index total, Index limit, Index unit) {
@@ -33,15 +34,26 @@ bool has_plain_rows(const Matrix<T>& matrix) {
   return !matrix.data || matrix.across == 1 || matrix.columns == 1;
 }
 
+/// A small result summed over a long axis, as the gradient of a narrow layer's weight is. Each element of the
+/// factors is used too few times to pay for a copy, so they are read where they lie, a short stretch at a
+/// time.
+template <class T>
+bool is_long_sum(const Gemm<T>& gemm) {
+  const Index m = gemm.out.rows, n = gemm.out.columns;
+  return gemm.a.down == 1 && gemm.b.across == 1 && std::max(gemm.a.across, gemm.b.down) < 256 &&
+         m * n < 48 * (m + n) && gemm.a.columns > kDepth;
+}
+
 template <class T>
 bool needs_packed_a(const Gemm<T>& gemm) {
-  return !has_plain_rows(gemm.a) && !is_small(gemm.a) && gemm.out.columns > panel_width<T>();
+  return !has_plain_rows(gemm.a) && !is_small(gemm.a) && gemm.out.columns > panel_width<T>() &&
+         !is_long_sum(gemm);
 }
 
 template <class T>
 bool needs_packed_b(const Gemm<T>& gemm) {
   const bool readable = gemm.b.across == 1 && gemm.b.columns == padded_width<T>(gemm.b.columns);
-  return !readable || !(is_small(gemm.b) || gemm.out.rows <= 6);
+  return !readable || !(is_small(gemm.b) || gemm.out.rows <= 6 || is_long_sum(gemm));
 }
 
 template <class T>
@@ -67,6 +79,13 @@ Index pace_of(const Gemm<T>& gemm) {
   return gemm.a.columns / 10 + 1;
 }
 
+/// The cache lines of both factors, spread over the tiles.
+template <class T>
+Index lines_per_tile(const Gemm<T>& gemm) {
+  const Index m = gemm.out.rows, n = gemm.out.columns;
+  return ceil_div((m + n) * gemm.a.columns * sizeof(T), 64 * ceil_div(m, 6) * ceil_div(n, panel_width<T>()));
+}
+
 /// One pass over the rows of a product whose `b` fits the cache.
 template <class T>
 void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookahead* later, T* memory) {
@@ -75,6 +94,10 @@ void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookah
   for (Index top = 0; top < gemm.out.rows; top += band) {
     const Gemm<T> part = gemm.block(top, band, 0, gemm.out.columns);
     PanelProduct<T> product{part.out, part.a, b, part.addend, part.alpha, part.beta, later};
+    product.far_out = !stage_out && part.out.rows * part.out.columns > 4096;
+    // The processor fetches rows by itself if they follow each other, and many columns hide the wait.
+    product.far_a = !pack_a && part.a.across == 1 && part.a.down > part.a.columns &&
+                    part.out.columns <= 128 && part.out.rows > 8 * kBand;
     Lookahead next_a(pace_of(gemm));
     if (pack_a && top + band < gemm.out.rows) {
       next_a.add(gemm.a.block(top + band, band, 0, gemm.a.columns));
@@ -100,10 +123,11 @@ void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookah
 
 template <class T>
 void multiply_blocks(const Gemm<T>& gemm, T* memory) {
-  const Index k = gemm.a.columns, depth = even_piece(k, kDepth, 16), unit = panel_width<T>();
-  const Index most = std::min<Index>(kBlockBytes / sizeof(T) / depth, kMostColumns) / unit * unit;
-  const Index width = even_piece(gemm.out.columns, most, unit);
-  const bool pack_a = needs_packed_a(gemm), pack_b = needs_packed_b(gemm);
+  const bool pack_a = needs_packed_a(gemm), pack_b = needs_packed_b(gemm), long_sum = is_long_sum(gemm);
+  const Index k = gemm.a.columns, depth = even_piece(k, long_sum ? kDepth / 4 : kDepth, 16);
+  const Index unit = panel_width<T>(), elements = (pack_a ? kWideBlockBytes : kBlockBytes) / sizeof(T);
+  const Index width =
+      even_piece(gemm.out.columns, std::min(elements / depth, kMostColumns) / unit * unit, unit);
   for (Index left = 0; left < gemm.out.columns; left += width) {
     const Gemm<T> strip = gemm.block(0, gemm.out.rows, left, width);
     for (Index first = 0; first < k; first += depth) {
@@ -114,8 +138,9 @@ void multiply_blocks(const Gemm<T>& gemm, T* memory) {
       const Panels<T> b = pack_b ? pack(part.b, memory) : panels_in_place(part.b.data, part.b.down);
       // With many rows to go, the next block would be evicted again before its turn.
       const bool deeper = first + depth < k, is_last = !deeper && left + width >= gemm.out.columns;
-      Lookahead next_b(pace_of(part));
-      if (!is_last && pack_b && gemm.out.rows <= 4 * kBand) {
+      Lookahead next_b(long_sum ? lines_per_tile(part) : pace_of(part));
+      if (deeper && long_sum) next_b.add(gemm.a.block(0, gemm.a.rows, first + depth, depth));
+      if (!is_last && (long_sum || (pack_b && gemm.out.rows <= 4 * kBand))) {
         next_b.add(deeper ? gemm.b.block(first + depth, depth, left, width)
                           : gemm.b.block(0, depth, left + width, width));
       }

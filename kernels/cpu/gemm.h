@@ -4,7 +4,7 @@
 
 namespace culprit::kernels::cpu {
 
-inline constexpr Index kGemmScratch = 80 * 1024;
+inline constexpr Index kGemmScratch = 100 * 1024;
 
 /// out = alpha * a @ b + beta * addend, for any strides. No size is 0, and `addend` is optional.
 template <class T>

@@ -67,14 +67,29 @@ void multiply_tile(const PanelProduct<T>& product, Index top, Index left, const 
              beta);
 }
 
+/// Starts to fetch a cache line from each of kRows rows, which need not exist.
+template <int kRows, class T>
+[[gnu::always_inline]] inline void fetch_column(const T* first, Index down) {
+  for (int r = 0; r < kRows; ++r) __builtin_prefetch(first + r * down, 0, 2);
+}
+
 /// kRows rows of the result. Those of `a` stay in the first-level cache while the panels stream by.
 template <int kFloats, int kRows, class T>
 void multiply_rows(const PanelProduct<T>& product, Index top) {
   constexpr int kLanes = lanes_of<T>(kFloats), kVectors = vectors_per_panel(kFloats);
+  constexpr Index kLine = 64 / sizeof(T);
   const T* b = product.b.data;
+  Index fetched = 0;
   for (Index left = 0; left < product.out.columns; left += kVectors * kLanes, b += product.b.next) {
     const Index width = std::min<Index>(kVectors * kLanes, product.out.columns - left);
     if (product.lookahead) product.lookahead->fetch();
+    if (product.far_a) {
+      // The next rows arrive in step with these rows' tiles.
+      for (; fetched * product.out.columns < (left + width) * product.a.columns; fetched += kLine)
+        fetch_column<kRows>(product.a.data + (top + kRows) * product.a.down + fetched, product.a.down);
+    }
+    for (Index column = left; product.far_out && column < left + width; column += kLine)
+      fetch_column<kRows>(product.out.data + (top + kRows) * product.out.down + column, product.out.down);
     if (width > (kVectors - 1) * kLanes) {
       multiply_tile<kLanes, kRows, kVectors>(product, top, left, b, width);
     } else if (width <= kLanes) {

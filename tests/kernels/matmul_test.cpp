@@ -20,6 +20,7 @@ TEST_CASE("MatMul agrees with the reference for odd sizes and transposed factors
                                                         {64, 48, 20},
                                                         {25, 70, 530},
                                                         {150, 19, 3},
+                                                        {20, 32, 300},
                                                         {3, 4, 0}}));
   CAPTURE(m, n, k);
   expect_agreement([m = m, n = n, k = k](Bench& bench) {
