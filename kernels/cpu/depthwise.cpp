@@ -1,7 +1,8 @@
-// A tap's gradient is the sum of grad_out * in over a rectangle. The padding is never read, so a NaN cannot
-// spread through it.
+// All three passes slide one row of a filter along a run of pixels that stays in registers, for a vector of
+// channels at a time. The padding is never read, so a NaN cannot spread through it.
 #include "kernels/cpu/depthwise.h"
 
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/vector.h"
 #include "kernels/portable/staging.h"
@@ -11,110 +12,305 @@ namespace {
 
 using portable::ceil_div;
 
-constexpr int kChannelUnit = 8;
+constexpr int kRun = 8, kMostTaps = 7;
 
-/// One axis, along which input = output * stride + tap - padding.
-struct ConvAxis {
-  /// The outputs for which a tap lies within the input.
-  struct Reach {
-    Index first, last;
-  };
+/// Which tap of a filter's row joins a pixel of a run with one of the other image, its source. The run is of
+/// outputs, or with kBackwards of inputs, and then starts where tap 0 of some output lies.
+template <int kTapCount, int kStep, bool kBackwards>
+struct Slide {
+  static constexpr int kTaps = kTapCount, kLead = (kTaps - 1) / kStep;
 
-  ConvAxis(const ConvArrays& arrays, const ConvGeometry& geometry, int axis)
-      : inputs(arrays.in.shape[2 + axis]),
-        outputs(arrays.out.shape[2 + axis]),
-        stride(geometry.stride[axis]),
-        padding(geometry.padding[axis]) {
-    const auto first_to_read = [&](Index input, Index tap) {
-      return std::min(ceil_div(std::max<Index>(input + padding - tap, 0), stride), outputs);
-    };
-    for (Index tap = 0; tap < arrays.weight.shape[2 + axis]; ++tap)
-      taps.push_back({first_to_read(0, tap), first_to_read(inputs, tap)});
+  static constexpr int sources(int run) {
+    return kBackwards ? kLead + (run - 1) / kStep + 1 : (run - 1) * kStep + kTaps;
   }
-
-  Index input_of(Index output, Index tap) const { return output * stride + tap - padding; }
-
-  Index inputs, outputs, stride, padding;
-  std::vector<Reach> taps;
+  static constexpr int tap(int pixel, int source) {
+    return kBackwards ? pixel - (source - kLead) * kStep : source - pixel * kStep;
+  }
+  static Index first_run(Index padding) { return kBackwards ? -(padding % kStep) : 0; }
+  static Index first_source(Index pixel, Index padding) {
+    return kBackwards ? (pixel + padding) / kStep - kLead : pixel * kStep - padding;
+  }
 };
 
-/// Rows of one sample's output that stay in the cache for all the taps. All arrays have their channels last.
-struct OutputBand {
-  const ConvAxis &down, &across;
-  Index channels, top, bottom;
-  const float *grad_out, *in;
-  float* sums;
+/// Dense and channels-last.
+struct Pixels {
+  explicit Pixels(const Array& array)
+      : data(static_cast<float*>(array.data)),
+        channels(array.shape[1]),
+        height(array.shape[2]),
+        width(array.shape[3]) {}
 
-  /// For kVectors of the channels from `first` on, which are summed in registers.
-  template <int kLanes, int kVectors>
-  void add_to_tap(Index row_tap, Index column_tap, Index first) const {
+  /// A bit for each of the `count` columns from `first` on that exists.
+  std::uint32_t present(Index first, int count) const {
+    const auto below = [&](Index column) { return (1U << std::clamp<Index>(column - first, 0, count)) - 1; };
+    return below(width) & ~below(0);
+  }
+  /// Rows are counted through the whole batch.
+  Index offset(Index row, Index column) const { return (row * width + column) * channels; }
+  Matrix<float> rows(Index first, Index last) const {
+    return {data + offset(first, 0), 1, offset(last - first, 0)};
+  }
+
+  float* data;
+  Index channels, height, width;
+};
+
+/// Filters as [vectors of channels, rows, columns, lanes]. The last vector may overlap the one before it.
+struct Filters {
+  Index vectors() const { return ceil_div(channels, lanes); }
+  Index vector_size() const { return rows * columns * lanes; }
+  Index channel(Index vector) const { return std::min(vector * lanes, channels - lanes); }
+
+  /// Calls f(the taps of one vector here, the same in `weight`).
+  template <class F>
+  void each_part(const Array& weight, F f) const {
+    // Without spare columns the rows join up.
+    const Index parts = columns == weight.shape[3] ? 1 : rows, taps = rows / parts * weight.shape[3];
+    for (Index vector = 0; vector < vectors(); ++vector) {
+      float* stored = static_cast<float*>(weight.data) + channel(vector) * weight.strides[0];
+      for (Index part = 0; part < parts; ++part) {
+        f(Matrix<float>{data + vector * vector_size() + part * columns * lanes, taps, lanes, lanes},
+          Matrix<float>{stored + part * taps, taps, lanes, 1, weight.strides[0]});
+      }
+    }
+  }
+
+  Index channels, lanes, rows, columns;
+  float* data = nullptr;
+};
+
+/// The rows of the source that one row of runs meets, and the filter's row for each.
+struct SourceRows {
+  Index first, count;
+  Index first_tap, tap_step;
+};
+
+/// The work on one row of runs, for some of the channels.
+struct RowOfRuns {
+  Pixels runs, source;
+  Filters filters;
+  const float* bias;
+  Index padding;
+  Index row, first_vector, last_vector;
+  SourceRows rows;
+  Lookahead* next;
+
+  /// Calls f(pixel, tap, source's values) for each product of a run with the row of sources at `offset`.
+  template <class Slide, int kPixels, int kLanes, class F>
+  void each_product(Index offset, std::uint32_t present, F f) const {
+    unrolled<Slide::sources(kPixels)>([&](int n) {
+      if (__builtin_expect(present >> n & 1, 1)) {
+        const auto values = VectorOf<float, kLanes>::at(source.data + offset);
+        unrolled<kPixels>([&](int pixel) {
+          const int tap = Slide::tap(pixel, n);
+          if (tap >= 0 && tap < Slide::kTaps) f(pixel, tap, values);
+        });
+      }
+      offset += source.channels;
+    });
+  }
+
+  template <class Slide, int kLanes>
+  void convolve() const {
     using Vector = VectorOf<float, kLanes>;
-    const auto [left, right] = across.taps[column_tap];
-    const Index last = std::min(bottom, down.taps[row_tap].last);
-    typename Vector::Type totals[kVectors] = {};
-    for (Index row = std::max(top, down.taps[row_tap].first); row < last; ++row) {
-      const float* g = grad_out + row * across.outputs * channels + first;
-      const float* x = in + down.input_of(row, row_tap) * across.inputs * channels + first;
-      for (Index column = left; column < right; ++column) {
-        unrolled<kVectors>([&](int v) {
-          totals[v] += Vector::at(g + column * channels + v * kLanes) *
-                       Vector::at(x + across.input_of(column, column_tap) * channels + v * kLanes);
+    for (Index left = Slide::first_run(padding); left < runs.width; left += kRun) {
+      const Index column = Slide::first_source(left, padding);
+      const std::uint32_t present = source.present(column, Slide::sources(kRun)),
+                          wanted = runs.present(left, kRun);
+      for (Index vector = first_vector; vector < last_vector; ++vector) {
+        next->fetch();
+        const Index channel = filters.channel(vector);
+        typename Vector::Type sums[kRun], taps[Slide::kTaps];
+        unrolled<kRun>([&](int pixel) { sums[pixel] = Vector::at(bias + channel); });
+        for (Index n = 0; n < rows.count; ++n) {
+          const float* filter = filter_row(vector, n);
+          unrolled<Slide::kTaps>([&](int tap) { taps[tap] = Vector::at(filter + tap * kLanes); });
+          each_product<Slide, kRun, kLanes>(
+              source.offset(rows.first + n, column) + channel, present,
+              [&](int pixel, int tap, const auto& values) { sums[pixel] += values * taps[tap]; });
+        }
+        const Index offset = runs.offset(row, left) + channel;
+        unrolled<kRun>([&](int pixel) {
+          if (__builtin_expect(wanted >> pixel & 1, 1))
+            Vector::at(runs.data + (offset + pixel * runs.channels)) = sums[pixel];
         });
       }
     }
-    float* sum = sums + (row_tap * std::ssize(across.taps) + column_tap) * channels + first;
-    unrolled<kVectors>([&](int v) { Vector::at(sum + v * kLanes) += totals[v]; });
   }
 
-  /// Takes the channels from `first` on, in ever narrower pieces.
-  template <int kLanes, int kVectors>
-  void add_to_sums(Index first) const {
-    for (; first + kLanes * kVectors <= channels; first += kLanes * kVectors) {
-      for (Index row_tap = 0; row_tap < std::ssize(down.taps); ++row_tap) {
-        for (Index column_tap = 0; column_tap < std::ssize(across.taps); ++column_tap)
-          add_to_tap<kLanes, kVectors>(row_tap, column_tap, first);
+  /// Adds to the filters' gradients from the `first_tap`-th column on, in ever shorter runs from `left` on.
+  template <class Slide, int kLanes, int kPixels = kRun>
+  void add_to_filters(Index first_tap, Index left = 0) const {
+    using Vector = VectorOf<float, kLanes>;
+    for (; left + kPixels <= runs.width; left += kPixels) {
+      const Index column = Slide::first_source(left, padding) + first_tap;
+      const std::uint32_t present = source.present(column, Slide::sources(kPixels));
+      for (Index vector = first_vector; vector < last_vector; ++vector) {
+        next->fetch();
+        const Index channel = filters.channel(vector);
+        const float* run = runs.data + runs.offset(row, left) + channel;
+        typename Vector::Type grads[kPixels], sums[Slide::kTaps];
+        unrolled<kPixels>([&](int pixel) { grads[pixel] = Vector::at(run + pixel * runs.channels); });
+        for (Index n = 0; n < rows.count; ++n) {
+          unrolled<Slide::kTaps>([&](int tap) { sums[tap] = typename Vector::Type{}; });
+          each_product<Slide, kPixels, kLanes>(
+              source.offset(rows.first + n, column) + channel, present,
+              [&](int pixel, int tap, const auto& values) { sums[tap] += values * grads[pixel]; });
+          float* filter = filter_row(vector, n) + first_tap * kLanes;
+          unrolled<Slide::kTaps>([&](int tap) { Vector::at(filter + tap * kLanes) += sums[tap]; });
+        }
       }
     }
-    if constexpr (kVectors > 1) {
-      add_to_sums<kLanes, kVectors / 2>(first);
-    } else if constexpr (kLanes > kChannelUnit) {
-      add_to_sums<kLanes / 2, 1>(first);
+    if constexpr (kPixels > 1) add_to_filters<Slide, kLanes, kPixels / 2>(first_tap, left);
+  }
+
+  float* filter_row(Index vector, Index n) const {
+    return filters.data + vector * filters.vector_size() +
+           (rows.first_tap + n * rows.tap_step) * filters.columns * filters.lanes;
+  }
+};
+
+template <int kTaps, int kStep>
+void run_row(const RowOfRuns& work, ConvPass pass) {
+  using Forwards = Slide<kTaps, kStep, false>;
+  if (pass == ConvPass::Forward) {
+    vectorized([work]<int kFloats>(Width<kFloats>) { work.convolve<Forwards, kFloats>(); });
+  } else if (pass == ConvPass::BackwardData) {
+    vectorized([work]<int kFloats>(Width<kFloats>) { work.convolve<Slide<kTaps, kStep, true>, kFloats>(); });
+  } else {
+    for (Index tap = 0; tap < work.filters.columns; tap += kTaps)
+      vectorized([work, tap]<int kFloats>(Width<kFloats>) { work.add_to_filters<Forwards, kFloats>(tap); });
+  }
+}
+
+template <int kTaps>
+void run_row(const RowOfRuns& work, ConvPass pass, Index stride) {
+  stride == 1 ? run_row<kTaps, 1>(work, pass) : run_row<kTaps, 2>(work, pass);
+}
+
+/// The columns that the loops take for a filter's: 3, 5 or a multiple of 7.
+Index columns_for(Index taps) {
+  return taps <= 3 ? 3 : taps <= 5 ? 5 : ceil_div(taps, kMostTaps) * kMostTaps;
+}
+
+class DepthwisePass {
+ public:
+  DepthwisePass(ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry)
+      : pass_(pass),
+        geometry_(geometry),
+        samples_(arrays.in.shape[0]),
+        runs_(pass == ConvPass::BackwardData ? arrays.in : arrays.out),
+        source_(pass == ConvPass::BackwardData ? arrays.out : arrays.in),
+        band_(std::min(ceil_div(kBandPixels, runs_.width), runs_.height)),
+        bands_(ceil_div(runs_.height, band_)) {}
+
+  Index shares(const Filters& filters) const {
+    return threads_for(samples_ * bands_,
+                       band_ * runs_.width * filters.vectors() * filters.rows * filters.columns);
+  }
+
+  void run(Index share, Index shares, const Filters& filters, const float* bias) const {
+    // So many vectors of channels at a time that their filters stay in the first-level cache.
+    const Index vectors = filters.vectors();
+    const Index piece = ceil_div(vectors, ceil_div(vectors * filters.vector_size(), kCachedFloats));
+    const Index tasks = samples_ * bands_;
+    for (Index task = tasks * share / shares; task < tasks * (share + 1) / shares; ++task) {
+      Lookahead next = task + 1 < tasks ? lookahead(task + 1, vectors) : Lookahead(0);
+      for (Index first = 0; first < vectors; first += piece) {
+        for (Index row = first_row(task); row < first_row(task + 1); ++row) {
+          const RowOfRuns work{.runs = runs_,
+                               .source = source_,
+                               .filters = filters,
+                               .bias = bias,
+                               .padding = geometry_.padding[1],
+                               .row = row,
+                               .first_vector = first,
+                               .last_vector = std::min(first + piece, vectors),
+                               .rows = source_rows(row, filters.rows),
+                               .next = &next};
+          const auto run_with = filters.columns == 3   ? run_row<3>
+                                : filters.columns == 5 ? run_row<5>
+                                                       : run_row<7>;
+          run_with(work, pass_, geometry_.stride[1]);
+        }
+      }
     }
   }
+
+ private:
+  static constexpr Index kBandPixels = 64, kCachedFloats = 3072;
+
+  Index first_row(Index task) const { return task / bands_ * runs_.height + task % bands_ * band_; }
+
+  SourceRows source_rows(Index row, Index taps) const {
+    const Index top = row / runs_.height * source_.height, stride = geometry_.stride[0];
+    row %= runs_.height;
+    if (pass_ != ConvPass::BackwardData) {
+      const Index start = row * stride - geometry_.padding[0], first = std::max<Index>(start, 0);
+      return {top + first, std::min(start + taps, source_.height) - first, first - start, 1};
+    }
+    const Index reach = row + geometry_.padding[0];
+    const Index first = ceil_div(std::max<Index>(reach - taps + 1, 0), stride);
+    return {top + first, std::min(reach / stride + 1, source_.height) - first, reach - first * stride,
+            -stride};
+  }
+
+  /// The processor sees no stream in runs that step through the channels, so a task's rows are fetched during
+  /// the one before.
+  Lookahead lookahead(Index task, Index vectors) const {
+    const Index first = first_row(task), last = first_row(task + 1);
+    const auto source_row = [&](Index row) {
+      return std::min(row * source_.height / runs_.height + geometry_.padding[0], samples_ * source_.height);
+    };
+    const Matrix<float> runs = runs_.rows(first, last),
+                        source = source_.rows(source_row(first), source_row(last));
+    Lookahead next(
+        ceil_div(runs.columns + source.columns, 16 * band_ * ceil_div(runs_.width, kRun) * vectors));
+    next.add(runs);
+    next.add(source);
+    return next;
+  }
+
+  ConvPass pass_;
+  const ConvGeometry& geometry_;
+  Index samples_;
+  Pixels runs_, source_;
+  Index band_, bands_;
 };
 
 }  // namespace
 
 bool try_depthwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
   const Index channels = geometry.groups;
-  if (pass != ConvPass::BackwardWeights || geometry.dilation != Dims{1, 1}) return false;
+  if (geometry.dilation != Dims{1, 1} || geometry.stride[1] > 2 || channels < vector_width()) return false;
   if (arrays.in.shape[1] != channels || arrays.out.shape[1] != channels) return false;
-  if (channels % kChannelUnit != 0 || arrays.weight.shape[3] <= 3) return false;
+  const bool for_weights = pass == ConvPass::BackwardWeights;
+  Filters filters{channels, vector_width(), arrays.weight.shape[2], columns_for(arrays.weight.shape[3])};
+  // A spare column's gradient is thrown away, but a spare tap of 0 would make a NaN of an infinity.
+  if (!for_weights && (filters.columns != arrays.weight.shape[3] || filters.columns > kMostTaps))
+    return false;
 
-  constexpr Index kBandPixels = 32;
-  const ConvAxis down(arrays, geometry, 0), across(arrays, geometry, 1);
-  const Index rows = ceil_div(kBandPixels, across.outputs), bands = ceil_div(down.outputs, rows);
-  const Index tasks = arrays.in.shape[0] * bands;
-  const Index shares = threads_for(tasks, kBandPixels * arrays.weight.numel() / kChannelUnit);
   portable::Staging staging(backend);
-  const Array sums =
-      staging.scratch(DType::Float32, {shares, arrays.weight.shape[2], arrays.weight.shape[3], channels});
-  backend.launch(Fill{sums, 0});
+  const DepthwisePass work(pass, arrays, geometry);
+  const Index shares = work.shares(filters), size = filters.vectors() * filters.vector_size();
+  const Array copies = staging.scratch(DType::Float32, {for_weights ? shares : 1, size});
+  filters.data = static_cast<float*>(copies.data);
+  if (!for_weights) {
+    filters.each_part(arrays.weight, [](auto packed, auto stored) { copy_matrix<float>(packed, stored); });
+    const auto* bias = staging.read_or<float>(arrays.bias, channels, 0);
+    each_share(shares, [&](Index share) { work.run(share, shares, filters, bias); });
+    return true;
+  }
   each_share(shares, [&](Index share) {
-    const auto part = [](const Array& array, Index n) { return static_cast<float*>(slice(array, n).data); };
-    for (Index task = tasks * share / shares; task < tasks * (share + 1) / shares; ++task) {
-      const OutputBand band{.down = down,
-                            .across = across,
-                            .channels = channels,
-                            .top = task % bands * rows,
-                            .bottom = (task % bands + 1) * rows,
-                            .grad_out = part(arrays.out, task / bands),
-                            .in = part(arrays.in, task / bands),
-                            .sums = part(sums, share)};
-      vectorized([band]<int kFloats>(Width<kFloats>) { band.add_to_sums<kFloats, 8>(0); });
-    }
+    Filters own = filters;
+    own.data += share * size;
+    std::fill_n(own.data, size, 0.F);
+    work.run(share, shares, own, nullptr);
   });
-  backend.launch(Reduce{ReduceOp::Sum, with_last(arrays.weight, 0), sums});
+  const Array total = slice(copies, 0);
+  for (Index share = 1; share < shares; ++share)
+    backend.launch(Map{MapOp::Add, total, total, slice(copies, share)});
+  filters.each_part(arrays.weight, [](auto packed, auto stored) { copy_matrix<float>(stored, packed); });
   return true;
 }
 

@@ -4,8 +4,8 @@
 
 namespace culprit::kernels::cpu {
 
-/// Computes the weight's gradient of a 2-D convolution in which each channel has one filter of its own, wider
-/// than 3. oneDNN has fast code only for narrower ones. Returns false for any other convolution or pass.
+/// Computes a 2-D convolution in which each channel has one filter of its own, 3, 5 or 7 wide, with a stride
+/// of 1 or 2 along the rows; and the weight's gradient for any width. Returns false for any other.
 bool try_depthwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry);
 
 }  // namespace culprit::kernels::cpu

@@ -4,8 +4,9 @@
 
 namespace culprit::kernels::cpu {
 
-/// Computes a 2-D convolution whose windows neither overlap nor reach into padding, such as a 1x1 one or a
-/// patch embedding, as one matrix product. Returns false for any other, and where that would not pay.
+/// Computes a 2-D convolution as a matrix product of the filters with the patches that they cover. Returns
+/// false where that would not pay, and where a NaN or an infinity has met the zeros that stand for the
+/// padding.
 bool try_patchwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry);
 
 }  // namespace culprit::kernels::cpu

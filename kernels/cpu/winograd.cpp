@@ -1,13 +1,13 @@
 // After Lavin and Gray, "Fast algorithms for convolutional neural networks" (2016). A thread takes a block
 // of tiles at a time through all three stages, so that their points never leave its cache: transform the
 // inputs, multiply the channels at each of the 36 points, and transform back. Deep layers have more
-// filters than tiles, so there a thread takes a panel of filters at a time instead.
+// filters than tiles, so there a thread takes a block of filters at a time instead.
 #include "kernels/cpu/winograd.h"
 
+#include "kernels/cpu/finite.h"
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/winograd_tiles.h"
-#include "kernels/portable/math.h"
 #include "kernels/portable/staging.h"
 
 namespace culprit::kernels::cpu {
@@ -146,17 +146,14 @@ struct TileBlock {
   }
 };
 
-bool all_finite(const float* values, Index count) {
-  return portable::sum(Lanes(), count, [&](Index i) { return int{!portable::math::is_finite(values[i])}; }) ==
-         0;
-}
-
 /// Calls work(share, block, input points, output points) for every block, with one share for each thread.
 template <class Work>
 void each_block(portable::Staging& staging, Index shares, const Tiling& tiling, Points in, Points out,
                 Work work) {
   constexpr Index kCachedFloats = 48 * 1024;
-  const Index most = std::max<Index>(kCachedFloats / (in.tile_pitch + out.tile_pitch) / 6 * 6, 24);
+  // Filters that no cache near the core can hold are read again for each block, so there blocks are longer.
+  const Index least = in.channels * out.channels > 8192 ? 96 : 24;
+  const Index most = std::max<Index>(kCachedFloats / (in.tile_pitch + out.tile_pitch) / 6 * 6, least);
   const Index size = most * (in.tile_pitch + out.tile_pitch);
   float* memory = staging.scratch<float>(shares * size);
   each_share(shares, [&](Index share) {
@@ -183,43 +180,74 @@ struct FilterPoints {
   Index inputs, pitch, point_pitch;
 };
 
-/// Between a weight [outputs, inputs, 3, 3] and its points, in either direction.
+/// Between a weight [outputs, inputs, 3, 3] and its points, in either direction. The taps pass through a
+/// piece [inputs, 9, outputs] that stays in the first-level cache.
 template <class Transform>
 void transform_filters(const Array& weight, const FilterPoints& points, bool flipped) {
-  constexpr Index kPiece = 64;
+  constexpr Index kInputs = 8, kOutputs = 64;
   constexpr bool kToPoints = Transform::kOut == kSide;
-  const Matrix<float> first_input{static_cast<float*>(weight.data), 9, weight.shape[0], weight.strides[3],
-                                  weight.strides[0]};
-  parallel_for(points.inputs, 64 * points.pitch, [&](Index first, Index last) {
-    alignas(64) float taps[9 * kPiece] = {};
-    for (Index i = first; i < last; ++i) {
-      for (Index left = 0; left < points.pitch; left += kPiece) {
-        Matrix<float> stored = first_input.block(0, 9, left, kPiece);
-        stored.data += i * weight.strides[1];
-        const Matrix<float> piece{taps, 9, stored.columns, kPiece};
-        if (kToPoints) copy_matrix<float>(piece, stored);
+  // Where the taps of one input run on into the next one's, a piece is a single transposition.
+  const Index joined = weight.strides[1] == 9 * weight.strides[3] ? kInputs : 1;
+  const auto copy_piece = [&](float* taps, Index top, Index inputs, Index left, Index outputs) {
+    for (Index i = 0; i < inputs; i += joined) {
+      const Matrix<float> stored{
+          static_cast<float*>(weight.data) + (top + i) * weight.strides[1] + left * weight.strides[0],
+          9 * std::min(joined, inputs - i), outputs, weight.strides[3], weight.strides[0]};
+      const Matrix<float> piece{taps + 9 * i * kOutputs, stored.rows, outputs, kOutputs};
+      kToPoints ? copy_matrix<float>(piece, stored) : copy_matrix<float>(stored, piece);
+    }
+  };
+  parallel_for(ceil_div(points.inputs, kInputs), 64 * kInputs * points.pitch, [&](Index first, Index last) {
+    alignas(64) float memory[kInputs * 9 * kOutputs];
+    float* taps = memory;
+    if (points.pitch != weight.shape[0]) std::ranges::fill(memory, 0.F);
+    for (Index top = first * kInputs; top < last * kInputs; top += kInputs) {
+      for (Index left = 0; left < points.pitch; left += kOutputs) {
+        const Index inputs = std::min(kInputs, points.inputs - top);
+        const Index outputs = std::min(kOutputs, weight.shape[0] - left);
+        if (kToPoints) copy_piece(taps, top, inputs, left, outputs);
         vectorized([=]<int kFloats>(Width<kFloats>) {
           using Vector = VectorOf<float, kFloats>;
-          for (Index c = 0; c < piece.columns; c += kFloats) {
-            const auto place = [&](int side, int row, int column) {
-              const int n = row * side + column;
-              return c + (side == kSide ? points.at(n).data + i * points.pitch + left
-                                        : piece.data + (flipped ? 8 - n : n) * kPiece);
-            };
-            transform<Transform, kFloats>(
-                [&](int row, int column, auto& value) {
-                  value = Vector::at(place(Transform::kIn, row, column));
-                },
-                [&](int row, int column, const auto& value) {
-                  Vector::at(place(Transform::kOut, row, column)) = value;
-                });
+          for (Index i = 0; i < inputs; ++i) {
+            for (Index c = 0; c < outputs; c += kFloats) {
+              const auto place = [&](int side, int row, int column) {
+                const int n = row * side + column;
+                return c + (side == kSide ? points.at(n).data + (top + i) * points.pitch + left
+                                          : taps + (9 * i + (flipped ? 8 - n : n)) * kOutputs);
+              };
+              transform<Transform, kFloats>(
+                  [&](int row, int column, auto& value) {
+                    value = Vector::at(place(Transform::kIn, row, column));
+                  },
+                  [&](int row, int column, const auto& value) {
+                    Vector::at(place(Transform::kOut, row, column)) = value;
+                  });
+            }
           }
         });
-        if (!kToPoints) copy_matrix<float>(stored, piece);
+        if (!kToPoints) copy_piece(taps, top, inputs, left, outputs);
       }
     }
   });
 }
+
+/// Some inputs by some outputs of a weight, with room for their points.
+struct FilterBlock {
+  /// Fetches the block's taps, which lie in many short runs, during `products` tiles of a matrix product.
+  Lookahead lookahead(Index products) const {
+    Lookahead next(ceil_div(weight.numel(), 16 * products));
+    const Array runs = coalesced(permuted(weight, memory_order(weight)));
+    if (runs.rank() == 2) {
+      next.add(Matrix<float>{static_cast<float*>(runs.data), runs.shape[0], runs.shape[1], runs.strides[0],
+                             runs.strides[1]});
+    }
+    return next;
+  }
+
+  Index top, left;  ///< The first input and the first output.
+  Array weight;
+  FilterPoints points;
+};
 
 /// One pass, under the names of a forward one. `weight` is [out's channels, in's channels, 3, 3].
 class WinogradPass {
@@ -246,13 +274,13 @@ class WinogradPass {
     const auto finish = [&](Index share, const TileBlock& block, const Points& y) {
       block.to_image(out_, y, bias_, static_cast<float*>(slice(probes, share).data));
     };
-    has_few_tiles() ? convolve_by_panels(finish) : convolve_by_blocks(finish);
-    return all_finite(static_cast<float*>(probes.data), probes.numel());
+    has_few_tiles() ? convolve_by_filters(finish) : convolve_by_blocks(finish);
+    return all_finite(probes);
   }
 
   bool sum_weight_gradient() {
-    has_few_tiles() ? sum_by_panels() : sum_by_blocks();
-    return all_finite(static_cast<float*>(weight_.data), weight_.numel());
+    has_few_tiles() ? sum_by_filters() : sum_by_blocks();
+    return all_finite(weight_);
   }
 
  private:
@@ -327,48 +355,75 @@ class WinogradPass {
     });
   }
 
-  /// Calls work(first output channel, the panel's part of the weight, room for its points).
+  /// Calls work(block, the next one) for blocks of the weight whose points stay in the cache. A thread takes
+  /// whole panels of outputs, and all their inputs in order.
   template <class Work>
-  void each_panel(Work work) {
-    const Index width = panel_width<float>(), size = FilterPoints(x_.channels, width).size();
+  void each_filter_block(Work work) {
+    constexpr Index kInputs = 128, kOutputs = 64;
+    const Index size = FilterPoints(kInputs, kOutputs).size(), down = ceil_div(x_.channels, kInputs);
+    const Index panel = panel_width<float>(), panels = ceil_div(y_.channels, panel);
     float* memory = staging_.scratch<float>(shares_ * size);
     each_share(shares_, [&](Index share) {
-      for (Index left = share * width; left < y_.channels; left += shares_ * width) {
-        const Array part = narrowed(weight_, 0, left, std::min(width, y_.channels - left));
-        FilterPoints filters(x_.channels, part.shape[0]);
-        filters.data = memory + share * size;
-        work(left, part, filters);
-      }
+      const Index begin = panels * share / shares_ * panel;
+      const Index end = std::min(panels * (share + 1) / shares_ * panel, y_.channels);
+      const auto block = [&](Index n) {
+        const Index top = n % down * kInputs, left = begin + n / down * kOutputs;
+        const Index inputs = std::min(kInputs, x_.channels - top), outputs = std::min(kOutputs, end - left);
+        FilterPoints points(inputs, outputs);
+        points.data = memory + share * size;
+        return FilterBlock{top, left, narrowed(narrowed(weight_, 0, left, outputs), 1, top, inputs), points};
+      };
+      const Index blocks = ceil_div(end - begin, kOutputs) * down;
+      for (Index n = 0; n < blocks; ++n) work(block(n), block(std::min(n + 1, blocks - 1)));
     });
   }
 
+  /// How many tiles a block's matrix products have, if each has so many rows.
+  static Index products_in(const FilterBlock& block, Index rows) {
+    return kPoints * ceil_div(rows, 6) * ceil_div(block.points.pitch, panel_width<float>());
+  }
+
   template <class Finish>
-  void convolve_by_panels(Finish finish) {
+  void convolve_by_filters(Finish finish) {
     hold_all_tiles();
     share_tiles([&](Index, const TileBlock& block) { transform_inputs(block, x_.from(block.first)); });
-    each_panel([&](Index left, const Array& part, const FilterPoints& filters) {
-      transform_filters<Taps>(part, filters, flipped_);
+    const Index tiles = tiling_.count;
+    each_filter_block([&](const FilterBlock& block, const FilterBlock& following) {
+      const FilterPoints& filters = block.points;
+      transform_filters<Taps>(block.weight, filters, flipped_);
+      Lookahead next = following.lookahead(products_in(block, tiles));
       for (int point = 0; point < kPoints; ++point) {
-        multiply<float>({y_.at(point, tiling_.count, y_.pitch).block(0, tiling_.count, left, filters.pitch),
-                         x_.at(point, tiling_.count, x_.channels),
-                         panels_in_place(filters.at(point).data, filters.pitch)});
+        const Matrix<float> y = y_.at(point, tiles, y_.pitch).block(0, tiles, block.left, filters.pitch);
+        multiply<float>({.out = y,
+                         .a = x_.at(point, tiles, x_.channels).block(0, tiles, block.top, filters.inputs),
+                         .b = panels_in_place(filters.at(point).data, filters.pitch),
+                         .addend = block.top == 0 ? Matrix<float>{} : y,
+                         .lookahead = &next,
+                         .far_a = true,
+                         .far_out = true});
       }
     });
     share_tiles([&](Index share, const TileBlock& block) { finish(share, block, y_.from(block.first)); });
   }
 
-  void sum_by_panels() {
+  void sum_by_filters() {
     hold_all_tiles();
     share_tiles([&](Index, const TileBlock& block) {
       transform_inputs(block, x_.from(block.first));
       block.to_points<OutputsBack>(y_.from(block.first), out_, 0, 0);
     });
-    each_panel([&](Index left, const Array& part, const FilterPoints& filters) {
+    const Index tiles = tiling_.count;
+    each_filter_block([&](const FilterBlock& block, const FilterBlock& /*following*/) {
+      const FilterPoints& filters = block.points;
+      Lookahead next = block.lookahead(products_in(block, filters.inputs));
       for (int point = 0; point < kPoints; ++point) {
-        multiply<float>({filters.at(point), x_.at(point, tiling_.count, x_.channels).transposed(),
-                         panels_in_place(y_.data + point * y_.pitch + left, y_.tile_pitch)});
+        multiply<float>(
+            {.out = filters.at(point),
+             .a = x_.at(point, tiles, x_.channels).block(0, tiles, block.top, filters.inputs).transposed(),
+             .b = panels_in_place(y_.data + point * y_.pitch + block.left, y_.tile_pitch),
+             .lookahead = &next});
       }
-      transform_filters<TapsBack>(part, filters, false);
+      transform_filters<TapsBack>(block.weight, filters, false);
     });
   }
 

@@ -59,6 +59,13 @@ TEST_CASE("fast convolutions agree with the reference") {
       {{2, 120, 9, 11}, {120, 1, 5, 5}, {2, 120, 9, 11}, {{1, 1}, {2, 2}, {1, 1}, 120}},
       {{3, 24, 10, 9}, {24, 1, 5, 4}, {3, 24, 5, 2}, {{2, 3}, {2, 0}, {1, 1}, 24}},
       {{2, 8, 2, 3}, {8, 1, 7, 7}, {2, 8, 2, 5}, {{1, 1}, {3, 4}, {1, 1}, 8}},
+      {{2, 19, 9, 15}, {19, 1, 3, 3}, {2, 19, 5, 8}, {{2, 2}, {1, 1}, {1, 1}, 19}},
+      {{2, 17, 5, 40}, {17, 1, 2, 5}, {2, 17, 2, 21}, {{3, 2}, {1, 3}, {1, 1}, 17}},
+      {{3, 70, 8, 18}, {70, 1, 7, 7}, {3, 70, 4, 6}, {{2, 2}, {3, 0}, {1, 1}, 70}},
+      {{2, 16, 3, 3}, {16, 1, 3, 3}, {2, 16, 9, 9}, {{1, 1}, {4, 4}, {1, 1}, 16}},
+      {{2, 16, 4, 12}, {16, 1, 2, 9}, {2, 16, 3, 12}, {{1, 1}, {0, 4}, {1, 1}, 16}},
+      {{2, 16, 7, 6}, {130, 16, 3, 3}, {2, 130, 4, 3}, {{2, 2}, {1, 1}, {1, 1}}},
+      {{2, 17, 2, 3}, {128, 17, 1, 2}, {2, 128, 4, 8}, {{1, 1}, {1, 3}, {1, 1}}},
       {{2, 3, 9, 11}, {65, 3, 4, 2}, {2, 65, 2, 4}, {{4, 3}, {0, 0}, {1, 1}}},
       {{2, 5, 6, 8}, {64, 5, 2, 2}, {2, 64, 3, 4}, {{2, 2}, {0, 0}, {1, 1}}},
       {{2, 3, 11}, {5, 3, 4}, {2, 5, 11}, {{1}, {1}, {1}}},
@@ -81,6 +88,9 @@ TEST_CASE("large convolutions are accurate, and a NaN or an infinity reaches onl
       {{4, 13, 13, 15}, {21, 13, 3, 3}, {4, 21, 11, 19}, {{1, 1}, {0, 3}, {1, 1}}},
       {{16, 40, 4, 4}, {75, 40, 3, 3}, {16, 75, 4, 4}, {{1, 1}, {1, 1}, {1, 1}}},
       {{3, 16, 16, 16}, {16, 1, 5, 5}, {3, 16, 16, 16}, {{1, 1}, {2, 2}, {1, 1}, 16}},
+      {{3, 16, 9, 7}, {16, 1, 3, 3}, {3, 16, 5, 4}, {{2, 2}, {1, 1}, {1, 1}, 16}},
+      {{7, 136, 4, 4}, {70, 136, 3, 3}, {7, 70, 4, 4}, {{1, 1}, {1, 1}, {1, 1}}},
+      {{2, 16, 8, 8}, {128, 16, 3, 3}, {2, 128, 4, 4}, {{2, 2}, {1, 1}, {1, 1}}},
   }));
   const bool spoiled = GENERATE(false, true);
   expect_agreement(
@@ -93,6 +103,27 @@ TEST_CASE("large convolutions are accurate, and a NaN or an infinity reaches onl
         return conv.on(bench);
       },
       5e-4);
+}
+
+TEST_CASE("a convolution whose patches fill several matrices gives each sample what it gives it alone") {
+  Bench bench(DType::Float32, Strides::ChannelsLast);
+  const ConvRun whole(bench, {{3, 16, 60, 60}, {128, 16, 5, 5}, {3, 128, 30, 30}, {{2, 2}, {2, 2}, {1, 1}}});
+  const std::vector<Array> results = whole.on(bench);
+  const Array total = bench.blank(whole.forward.weight.shape);
+  bench.run(Fill{total, 0});
+  for (int sample = 0; sample < 3; ++sample) {
+    const auto own = [&](const Array& images) { return narrowed(images, 0, sample, 1); };
+    ConvRun alone(bench, {own(results[1]).shape, total.shape, own(results[0]).shape, whole.forward.geometry});
+    alone.forward.in = alone.weights.in = own(whole.forward.in);
+    alone.forward.weight = alone.data.weight = whole.forward.weight;
+    alone.forward.bias = whole.forward.bias;
+    alone.data.grad_out = alone.weights.grad_out = own(whole.data.grad_out);
+    const std::vector<Array> parts = alone.on(bench);
+    for (const int image : {0, 1})
+      expect_close(values_of(own(results[image])), values_of(parts[image]), 5e-4);
+    bench.run(Map{MapOp::Add, total, total, parts[2]});
+  }
+  expect_close(values_of(results[2]), values_of(total), 5e-4);
 }
 
 TEST_CASE("MaxPool takes NaN, or else the first of equals") {
