@@ -19,6 +19,7 @@ sys.path.insert(0, str(EDITOR))
 
 from culprit_edit.command import function_for, offers_for  # noqa: E402
 from culprit_edit.fault import Fault  # noqa: E402
+from culprit_edit.program import Program  # noqa: E402
 
 IMPORTS = "  import torch\n  import torch.nn.functional as F\n  from torch import nn\n"
 
@@ -63,7 +64,7 @@ class Case:
     def offers(self, folder, save=str.encode, has_columns=True):
         for name, text in self.files("-").items():
             (folder / name).write_bytes(save(text))
-        fault = Fault(self.finding(folder, has_columns), ["python", str(folder / "train.py")], {})
+        fault = fault_in(self.finding(folder, has_columns), ["python", str(folder / "train.py")])
         return [
             {Path(source.path).name: data for source, data in files.items()}
             for _, files in offers_for(fault, self.change)
@@ -72,6 +73,10 @@ class Case:
     def wanted(self, save=str.encode):
         edited = {name: save(text) for name, text in self.files("+").items() if text != self.files("-")[name]}
         return [edited] if edited else []
+
+
+def fault_in(finding, command):
+    return Fault(finding, lambda files: Program(files, command, {}))
 
 
 def site_of(marked, folder, has_columns):
@@ -118,7 +123,7 @@ def test_a_file_that_has_changed_gets_no_edit_but_a_masked_line_does(tmp_path):
     line = finding["cause"]["source"]
     for source, has_edit in [("*" * 3 + line[3:], True), ("y" + line[1:], False), (line + " ", False)]:
         finding["cause"]["source"] = source
-        assert bool(list(offers_for(Fault(finding, [], {}), case.change))) == has_edit
+        assert bool(list(offers_for(fault_in(finding, []), case.change))) == has_edit
 
 
 def test_an_installed_file_is_never_edited(tmp_path):

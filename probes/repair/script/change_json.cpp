@@ -22,7 +22,7 @@ namespace {
 #define CULPRIT_BARE_CHANGE(file, Type) \
   Json named_change(const change::Type&) { return {{"change", #file "." #Type}, {"fields", Json::object()}}; }
 
-// The file of culprit_edit that makes each change, and its fields.
+// The file of culprit_edit that makes each change, and the fields that it needs.
 CULPRIT_CHANGE(calls, SetArgument, summary, at, name, value, place, only_if_given)
 CULPRIT_CHANGE(calls, SetArgumentOfAll, summary, callees, names, value)
 CULPRIT_CHANGE(calls, WrapOperand, summary, at, operand, pattern, outside_layer)
@@ -73,7 +73,7 @@ CULPRIT_CHANGE(optimizers, SetOptimizerEpsilon, value)
 CULPRIT_CHANGE(optimizers, AddToOptimizer, parameters)
 CULPRIT_BARE_CHANGE(optimizers, RegisterLayers)
 
-CULPRIT_CHANGE(steps, InsertAfterStep, summary, optimizer, method)
+CULPRIT_CHANGE(steps, InsertAfterStep, summary, method)
 CULPRIT_CHANGE(steps, CallStep, optimizer)
 CULPRIT_CHANGE(steps, MoveBeforeSymptom, summary)
 CULPRIT_BARE_CHANGE(steps, UnscaleFirst)
@@ -81,8 +81,8 @@ CULPRIT_BARE_CHANGE(steps, ClipGradients)
 CULPRIT_BARE_CHANGE(steps, ListParameters)
 CULPRIT_BARE_CHANGE(steps, ClipOptimized)
 
-CULPRIT_CHANGE(schedules, StepEachEpoch, scheduler)
-CULPRIT_CHANGE(schedules, StepEachUpdate, scheduler)
+CULPRIT_BARE_CHANGE(schedules, StepEachEpoch)
+CULPRIT_BARE_CHANGE(schedules, StepEachUpdate)
 CULPRIT_BARE_CHANGE(schedules, MoveStepToUpdate)
 CULPRIT_CHANGE(schedules, CountBatches, argument)
 CULPRIT_BARE_CHANGE(schedules, RebuildScheduler)

@@ -10,10 +10,12 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, Callable, cast
 
 from .edit import Edit
 from .fault import Fault
+from .program import Program
 from .source import Source, Unfit
 
 Offer = tuple[str, dict[Source, bytes]]
@@ -69,8 +71,9 @@ def main() -> None:
     folder = Folder(os.path.dirname(os.path.dirname(__file__)))
     request = json.loads(folder.read("request.json"))
     texts = {path: folder.read(name) for path, name in request["texts"].items()}
+    program_of = cache(lambda files: Program(files, request["command"], texts))
     reply = []
     for finding in request["findings"]:
-        fault = Fault(finding, request["command"], texts)
+        fault = Fault(finding, program_of)
         reply.append([list(answer(fault, changes, folder)) for changes in finding["remedies"]])
     folder.write(json.dumps(reply).encode(), "reply.json")

@@ -36,10 +36,12 @@ from .syntax import (
     turns_gradients_off,
     writes,
 )
-from .training import is_optimizer, loops_of
+from .training import all_optimizers, loops_of, owners_in, parameters_given
 
 LEAVING_METHODS = ("detach", "detach_", "item", "numpy", "tolist")
 MAKERS = ("tensor", "Tensor", "as_tensor", "FloatTensor", "from_numpy", "Variable", "Parameter")
+MISSPELLINGS = ("requires_grad_", "require_grad", "required_grad", "requires_grads")
+ENABLERS = ("gradient_checkpointing_enable", "prepare_model_for_kbit_training")  # Of checkpointing.
 
 
 def left_by(node: ast.AST) -> ast.expr | None:
@@ -169,15 +171,11 @@ def feeds(region: ast.stmt, backward: ast.AST) -> bool:
 def unfreeze(fault: Fault) -> Iterator[Edit]:
     """Only where the code shows which part was meant to learn."""
     for target in (node for node in fault.program.nodes() if isinstance(node, ast.Attribute) and is_stored(node)):
-        if target.attr in ("requires_grad_", "require_grad", "required_grad", "requires_grads") and is_literal(
-            assigned_value(target), True
-        ):
-            yield Edit(f"set requires_grad, and not {target.attr}").replace(
-                target, f"{text(target.value)}.requires_grad"
-            )
-    made = only(filter(is_optimizer, fault.program.calls()))
-    given = need(Operation(made).argument("params", 0))
-    owners = [need(receiver(call)) for value in values(given) for call in calls_in(value, "parameters")]
+        if target.attr in MISSPELLINGS and is_literal(assigned_value(target), True):
+            edit = Edit(f"set requires_grad, and not {target.attr}")
+            yield edit.replace(target, f"{text(target.value)}.requires_grad")
+    made = only(all_optimizers(fault.program))
+    owners = owners_in(values(need(parameters_given(made))))
     parts = [text(owner) for owner in owners if not isinstance(owner, ast.Name)]
     replaced = (key for each in earlier(statement_of(made)) if isinstance(each, ast.Assign) for key in writes(each))
     parts = parts or [key for key in replaced if key.startswith(tuple(f"{text(owner)}." for owner in owners))]
@@ -192,9 +190,7 @@ def non_reentrant(fault: Fault) -> Iterator[Edit]:
         operation = Operation(call)
         if qualified(call.func).startswith("torch.utils.checkpoint.checkpoint"):
             edit.set_argument(operation, "use_reentrant", "False")
-        elif is_call(call, "gradient_checkpointing_enable", "prepare_model_for_kbit_training") or operation.argument(
-            "gradient_checkpointing"
-        ):
+        elif is_call(call, *ENABLERS) or operation.argument("gradient_checkpointing"):
             edit.set_argument(operation, "gradient_checkpointing_kwargs", setting)
     yield edit
 

@@ -12,6 +12,7 @@ from .source import Source, Span, Unfit, grouped_span, imported_by, parent, sour
 from .syntax import PRIMARIES, block_of, calls_in, comes_before, earlier, later, need, qualified
 
 IMPORTS = (ast.Import, ast.ImportFrom)
+IDEMPOTENT = (".clamp", ".clone(", ".detach(", ".float(")  # A second call of these would cure nothing.
 LEVEL = "\0"  # One level of indentation, in code that is yet to be placed. No source can hold this character.
 
 
@@ -58,6 +59,8 @@ class Edit:
 
     def append(self, node: ast.expr, method: str) -> Edit:
         """`method` is such as ".detach()" or " + 1"."""
+        if method.startswith(IDEMPOTENT) and isinstance(node, ast.Call) and text(node).endswith(method):
+            return self
         is_whole = isinstance(node, PRIMARIES) or (isinstance(node, ast.Constant) and method.startswith(" "))
         if not is_whole and grouped_span(node) == span(node):
             return self.surround(node, "(", ")" + method)
@@ -220,9 +223,13 @@ def needs_parentheses(code: str, node: ast.AST) -> bool:
     return is_operand and not is_whole
 
 
+def is_elif(branch: ast.If) -> bool:
+    return text(branch).startswith("elif")
+
+
 def is_plain_guard(node: ast.AST | None) -> bool:
     """An `if` with no other arm."""
-    return isinstance(node, ast.If) and not node.orelse and text(node).startswith("if")
+    return isinstance(node, ast.If) and not node.orelse and not is_elif(node)
 
 
 def lines_span(node: ast.stmt | ast.expr | ast.keyword) -> Span:

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Callable
 
 from .flow import made_at, values
 from .operation import Operation
@@ -132,9 +132,10 @@ def is_alone(node: ast.AST) -> bool:
 
 
 class Fault:
-    def __init__(self, finding: dict[str, Any], command: list[str], texts: dict[str, bytes]) -> None:
+    def __init__(self, finding: dict[str, Any], program_of: Callable[[tuple[str, ...]], Program]) -> None:
+        """`program_of` is given the finding's files."""
         sites = [finding["cause"], finding["symptom"], *finding["chain"], *finding["related"]]
-        self.program = Program([site["file"] for site in sites if "file" in site], command, texts)
+        self.program = program_of(tuple(dict.fromkeys(site["file"] for site in sites if "file" in site)))
         self.sites = [Site(self.program, site) for site in sites]
         self.cause, self.symptom, *rest = self.sites
         self.chain, self.related = rest[: len(finding["chain"])], rest[len(finding["chain"]) :]

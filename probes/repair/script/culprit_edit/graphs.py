@@ -38,7 +38,7 @@ from .syntax import (
     uses_in,
     writes,
 )
-from .training import backwards_in, is_optimizer, loops_running, trained_by, updates_in
+from .training import all_optimizers, backwards_in, loops_running, parameters_given, trained_by, updates_in
 
 # Their results have no graph, whatever they are given.
 PLAIN = ("item", "detach", "size", "numel", "tolist", "numpy", "argmax", "len", "int", "range", "time", "Parameter")
@@ -208,7 +208,7 @@ def ancestry(node: ast.AST) -> set[ast.AST]:
 
 def detach_frozen_input(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edit]:
     """What a model that no optimizer trains has computed before the loop, such as a target."""
-    given = (Operation(made).argument("params", 0) for made in fault.program.calls() if is_optimizer(made))
+    given = map(parameters_given, all_optimizers(fault.program))
     trained = {made for each in given if each for made in ancestry(each) if is_module(made)}
     classes = {each for made in trained for each in classes_of(made)}
     edit = Edit("detach what is computed once for all steps, by a model that no optimizer trains")

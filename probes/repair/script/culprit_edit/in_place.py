@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from .bindings import assigned_value, bindings, fresh_name, local_value
 from .edit import Edit, code_of
 from .fault import Fault, Site, is_alone, is_layer
-from .flow import callees, values
+from .flow import callees, values, values_of_all
 from .graphs import may_hold_graph
 from .operation import Operation
 from .source import parent, quote, text
@@ -21,6 +21,7 @@ from .syntax import (
     enclosed_text,
     feeders,
     first_of,
+    holds,
     is_call,
     is_literal,
     is_stored,
@@ -39,7 +40,7 @@ from .syntax import (
     statements_around,
     writes,
 )
-from .training import backwards_in, trained_by
+from .training import backwards_in, reads_gradient, trained_by
 
 ALIASING = ("view", "reshape", "contiguous", "detach", "to", "long", "flatten")
 OVERWRITING = ("zero_", "fill_", "copy_", "normal_", "uniform_", "bernoulli_", "fill_diagonal_", "random_")
@@ -66,19 +67,15 @@ def is_temporary(target: ast.expr) -> bool:
     if not isinstance(base, ast.Name):
         return not key_of(base)
     found = bindings(base.id, statement)
-    is_own = all(
-        scope_of(each) is scope_of(target) and not isinstance(statement_around(each), ast.For) for each in found
-    )
-    is_read_later = any(base.id in reads(*later(each)) for each in statements_around(target)) or loop_around(target)
-    return is_own and bool(
-        is_read_later
-        or not isinstance(statement, (ast.Expr, ast.AugAssign, ast.Assign))
-        or writes(statement) - {base.id}
-    )
-
-
-def statement_around(binding: ast.AST) -> ast.stmt | None:
-    return next(iter(statements_around(binding)), None)
+    is_looped_over = any(isinstance(next(iter(statements_around(each)), None), ast.For) for each in found)
+    if is_looped_over or any(scope_of(each) is not scope_of(target) for each in found):
+        return False
+    # A variable that is never read again, such as `row` in `row = x[0]; row *= 2`, is a way to write to another.
+    loop = loop_around(target)
+    is_carried = loop is not None and not all(holds(loop, each) for each in found)
+    is_read_later = is_carried or any(base.id in reads(*later(each)) for each in statements_around(target))
+    is_used_here = not isinstance(statement, (ast.Expr, ast.AugAssign, ast.Assign)) or writes(statement) - {base.id}
+    return is_read_later or bool(is_used_here)
 
 
 def drop_underscores(call: ast.Call) -> Iterator[Edit]:
@@ -111,10 +108,14 @@ def switch_off_inplace(calls: list[ast.Call]) -> Iterator[Edit]:
     yield edit
 
 
-def write_to_a_copy(statement: ast.stmt, name: str) -> Edit:
+def write_to_a_copy(target: ast.expr, name: str) -> Edit:
     """What the write computes from the tensor has to read the original, which backward will read too."""
-    edit = Edit(f"write to a copy of `{name}`")
-    if isinstance(statement, (ast.Assign, ast.AugAssign)) and name in reads(statement.value):
+    edit, statement = Edit(f"write to a copy of `{name}`"), statement_of(target)
+    if (
+        isinstance(statement, (ast.Assign, ast.AugAssign))
+        and not holds(statement.value, target)
+        and name in reads(statement.value)
+    ):
         value = fresh_name("value", statement)
         edit.insert_before(statement, f"{value} = {enclosed_text(statement.value)}").replace(statement.value, value)
     return edit.insert_before(statement, f"{name} = {name}.clone()")
@@ -123,17 +124,18 @@ def write_to_a_copy(statement: ast.stmt, name: str) -> Edit:
 def write_out_of_place(fault: Fault, of_leaf: bool, at: str) -> Iterator[Edit]:
     site = fault.site(at)
     if isinstance(site.node, ast.Call) and not site.is_written_out:
+        # Hooks are put on many layers at once, and so is their cure.
+        layers = (site.layers() if at == "cause" else []) or filter(is_layer, fault.program.calls())
+        # A layer whose result is dropped somewhere has no effect there unless it writes in place.
+        needed = values_of_all(call.func for call in fault.program.calls_of_objects if is_alone(call))
         if not is_alone(site.node):
-            # Hooks are put on many layers at once, and so is their cure.
-            layers = site.layers() if at == "cause" else []
-            yield from switch_off_inplace(layers or list(filter(is_layer, fault.program.calls())))
+            yield from switch_off_inplace([layer for layer in layers if layer not in needed])
         return
     if isinstance(site.node, ast.Call) and site.operation.argument("inplace"):
         yield from switch_off_inplace([site.node])
         return
     target, statement = need(written_at(site)), site.statement
-    is_update = any(last_name(part) == "grad" for part in ast.walk(statement))
-    if any(map(is_without_gradients, statements_around(target))) or (of_leaf and is_update):
+    if any(map(is_without_gradients, statements_around(target))) or (of_leaf and reads_gradient(statement)):
         return
     base = base_of(target)
     if isinstance(statement, ast.AugAssign) and statement.target is base:
@@ -147,7 +149,7 @@ def write_out_of_place(fault: Fault, of_leaf: bool, at: str) -> Iterator[Edit]:
         edits = list(drop_underscores(site.call)) if is_in_place(site.node) else []
         yield from edits
         if not edits and isinstance(base, ast.Name):
-            yield write_to_a_copy(statement, base.id)
+            yield write_to_a_copy(target, base.id)
 
 
 def write_without_gradients(fault: Fault) -> Iterator[Edit]:
@@ -167,9 +169,8 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
     is_result = any(key.rpartition(".")[2] in names for key in writes(fault.symptom.statement))
     if isinstance(saver, ast.expr) and (is_result or not named) and "." not in tensor:
         yield Edit(f"go on with a copy of {quote(saver)}, which backward reads").append(saver, ".clone()")
-    if (
-        not named and "." in tensor
-    ):  # A buffer or a weight goes by another name there, and a copy of any operand is harmless.
+    if not named and "." in tensor:
+        # A buffer or a weight goes by another name there, and a copy of any operand is harmless.
         named = [each for each in operands if key_of(each) and all(number_in(value) is None for value in values(each))]
     if named and not isinstance(saver, ast.AugAssign):
         edit = Edit(f"give `{fault.symptom.op}` a copy of {quote(named[0])}")
@@ -184,8 +185,8 @@ def later_backward(node: ast.AST) -> tuple[ast.stmt, ast.stmt]:
     return first_of(pairs)
 
 
-def move_behind(line: ast.stmt, backward: ast.stmt, remark: str = "") -> Edit:
-    return Edit(f"move {quote(line)} after {quote(backward)}{remark}").move_after([line], backward)
+def move_behind(line: ast.stmt, backward: ast.stmt) -> Edit:
+    return Edit(f"move {quote(line)} after {quote(backward)}").move_after([line], backward)
 
 
 def move_after_backward(fault: Fault) -> Iterator[Edit]:

@@ -11,7 +11,7 @@ from .fault import Fault
 from .flow import class_members, returned_by, values
 from .operation import Operation
 from .source import Unfit, parent, quote, text
-from .syntax import is_call, key_of, need, only, receiver, statement_of
+from .syntax import first_of, is_call, key_of, need, only, receiver, statement_of
 from .training import backwards_in, epoch_at, loops_running
 
 
@@ -107,8 +107,10 @@ def drop_last_batch(fault: Fault, size: int) -> Iterator[Edit]:
 def column_of(tensor: ast.expr) -> tuple[ast.For, int, int]:
     """The loop whose batches it is taken from, its place in a batch, and the number of places."""
     for value in values(tensor):
+        seen = {value}
         while (inner := receiver(value) or (value.value if isinstance(value, ast.Subscript) else None)) is not None:
-            value = values(inner)[0]
+            # In a loop, `y = y.long()` is among its own sources.
+            seen.add(value := first_of(each for each in values(inner) if each not in seen))
         columns = parent(value)
         loop = statement_of(value)
         if isinstance(columns, ast.Tuple) and isinstance(loop, ast.For):

@@ -52,7 +52,7 @@ from .syntax import (
     statements_around,
     writes,
 )
-from .training import is_optimizer, optimizers_of
+from .training import all_optimizers, is_optimizer, optimizers_of, owners_in, parameters_given, reads_gradient
 
 MOST_LISTED = 8
 
@@ -61,15 +61,14 @@ def optimizers_at(fault: Fault) -> list[ast.Call]:
     """Those that the cause steps or makes, or else the program's only one."""
     call = fault.cause.call
     found = [call] if is_optimizer(call) else optimizers_of(call) if is_call(call, "step") else []
-    everywhere = list(filter(is_optimizer, fault.program.calls()))
+    everywhere = all_optimizers(fault.program)
     return found or (everywhere if len(everywhere) == 1 else [])
 
 
 def rates_of(fault: Fault, optimizer: ast.Call) -> Iterator[ast.expr]:
     """Every learning rate that is written down for it: its own, its groups' and a scheduler's peak."""
-    made = Operation(optimizer)
-    rates = [made.argument("lr")]
-    for given in values(need(made.argument("params", 0))):
+    rates = [Operation(optimizer).argument("lr")]
+    for given in values(need(parameters_given(optimizer))):
         groups = (part for part in ast.walk(given) if isinstance(part, ast.Dict))
         rates += [value for group in groups for key, value in zip(group.keys, group.values) if is_literal(key, "lr")]
     for scheduler in map(Operation, fault.program.calls("OneCycleLR", "CyclicLR")):
@@ -80,13 +79,15 @@ def rates_of(fault: Fault, optimizer: ast.Call) -> Iterator[ast.expr]:
 
 def manual_rates(update: ast.stmt) -> Iterator[ast.expr]:
     """The factors of an update that is written by hand: `lr` in `p -= lr * p.grad`."""
-
-    def has_gradient(node: ast.AST) -> bool:
-        return any(last_name(part) == "grad" for part in ast.walk(node))
-
-    for product in (Operation(part) for part in ast.walk(update) if has_gradient(part)):
+    for product in (Operation(part) for part in ast.walk(update) if reads_gradient(part)):
         factors = product.operands if product.name == "mul" else filter(None, [product.argument("alpha")])
-        yield from (factor for factor in factors if not has_gradient(factor))
+        yield from (factor for factor in factors if not reads_gradient(factor))
+
+
+def constants_behind(rate: ast.expr, current: float | None) -> list[ast.AST]:
+    """Empty if it may be computed. A helper may make other optimizers too, with rates of their own."""
+    found = [each for each in values(rate) if current and number_in(each) == current] or values(rate)
+    return [] if None in map(number_in, found) else found
 
 
 def divide_learning_rate(fault: Fault, divisor: float, current: float | None) -> Iterator[Edit]:
@@ -95,17 +96,14 @@ def divide_learning_rate(fault: Fault, divisor: float, current: float | None) ->
         settings = Operation(fault.cause.node).argument("learning_rate")
         rates = [settings] if settings else [rate for made in optimizers_at(fault) for rate in rates_of(fault, made)]
     edit = Edit(f"divide the learning rate by {divisor:g}; training then takes smaller steps")
-    for rate in rates:
-        found = values(rate)
-        # A helper may make other optimizers too, with rates of their own.
-        constants = {
-            value: number_in(value)
-            for value in [each for each in found if current and number_in(each) == current] or found
-        }
-        if None in constants.values():
+    constants = [constants_behind(rate, current) for rate in rates]
+    for rate, found in zip(rates, constants):
+        # A rate that is computed may come from another's constant, as `lr * 0.1` does.
+        if all(constants) or found == [rate]:
+            for constant in found:
+                edit.replace(constant, f"{need(number_in(constant)) / divisor:g}")
+        else:
             edit.append(rate, f" / {divisor:g}")
-        for constant, number in constants.items() if None not in constants.values() else ():
-            edit.replace(constant, f"{need(number) / divisor:g}")
     yield edit
 
 
@@ -145,20 +143,11 @@ def build_after(made: ast.AST, change: ast.AST, models: list[ast.expr]) -> Edit:
 def later_assignments(made: ast.AST, models: list[ast.expr], parameter: str) -> Iterator[ast.AST]:
     """Such as `model.head = ...`, after the optimizer was given the parameters of that model."""
     owners, child = set(values_of_all(models)), code_for(".".join(["_", *parameter.split(".")[1:2]]))[1:]
-    for node in source_of(made).program.nodes():
-        if (
-            isinstance(node, (ast.Attribute, ast.Subscript))
-            and is_stored(node)
-            and child
-            and key_of(node).endswith(child)
-        ):
+    targets = (node for node in source_of(made).program.nodes() if isinstance(node, (ast.Attribute, ast.Subscript)))
+    for node in targets if child else ():
+        if is_stored(node) and key_of(node).endswith(child) and owners & set(values(node.value)):
             _, to_optimizer, to_change = parting(made, node)
-            if (
-                owners & set(values(node.value))
-                and to_optimizer
-                and to_change
-                and comes_before(to_optimizer[0], to_change[0])
-            ):
+            if to_optimizer and to_change and comes_before(to_optimizer[0], to_change[0]):
                 yield node
 
 
@@ -168,15 +157,10 @@ def holders_of(parameters: list[str], given: set[str], at: ast.AST, known: dict[
     for path in parameters:
         root, *parts = path.split(".")
         # The model may have another name here, such as `self`.
-        root = (
-            known.get(root)
-            or local_name(root, at)
-            or (
-                root
-                if root in bound_in(scope_of(at)) or is_visible(root, at)
-                else only(key.partition(".")[0] for key in given if "." in key)
-            )
-        )
+        name = known.get(root) or local_name(root, at)
+        if not name and root not in bound_in(scope_of(at)) and not is_visible(root, at):
+            name = only(key.partition(".")[0] for key in given if "." in key)
+        root = name or root
         prefixes = [root + code_for(".".join(["", *parts[:count]])) for count in range(len(parts) + 1)]
         shares = [any((key + ".").startswith((prefix + ".", prefix + "[")) for key in given) for prefix in prefixes]
         is_inside = any(prefix in given for prefix in prefixes)
@@ -226,9 +210,9 @@ def make_leaves(fault: Fault) -> Iterator[Edit]:
 
 def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
     made = fault.cause.call
-    given = need(Operation(made).argument("params", 0) if is_optimizer(made) else None)
+    given = need(parameters_given(made) if is_optimizer(made) else None)
     lists = list(dict.fromkeys([given, *values(given)]))
-    models = [need(receiver(call)) for each in lists for call in calls_in(each, "parameters", "named_parameters")]
+    models = owners_in(lists)
     owners = set(map(text, models))
     if not parameters:
         yield from make_leaves(fault)
@@ -263,6 +247,17 @@ def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
         yield edit.replace(given, f"[*{operand_text(given)}, {more}]")
 
 
+def filled_by(statement: ast.stmt) -> ast.expr | None:
+    """`layers` in `layers.append(x)`, `layers[key] = x` and `layers += [x]`."""
+    value = getattr(statement, "value", None)
+    if is_call(value, *FILLING_METHODS):
+        return receiver(value)
+    target = statement.targets[0] if isinstance(statement, ast.Assign) else getattr(statement, "target", None)
+    if isinstance(target, ast.Subscript):
+        return target.value
+    return target if isinstance(statement, ast.AugAssign) else None
+
+
 def container_of(layer: ast.AST) -> ast.expr:
     """The list or dict that the layer is put into, where it is written."""
     statement = statement_of(layer)
@@ -271,18 +266,7 @@ def container_of(layer: ast.AST) -> ast.expr:
         return written[-1]
     names = writes(statement) if isinstance(statement, ast.Assign) and key_of(statement.targets[0]) else set()
     for filling in [statement, *dependents(later(statement), names)]:
-        value, target = (
-            getattr(filling, "value", None),
-            getattr(filling, "targets", [getattr(filling, "target", None)])[0],
-        )
-        holder = (
-            receiver(value)
-            if is_call(value, *FILLING_METHODS)
-            else target.value
-            if isinstance(target, ast.Subscript)
-            else None
-        )
-        holder = holder or (target if isinstance(filling, ast.AugAssign) else None)
+        value, holder = getattr(filling, "value", None), filled_by(filling)
         if holder is not None:
             return only(filter(None, map(assigned_value, bindings(key_of(holder), filling))))
         if filling is not statement and isinstance(value, (ast.List, ast.Tuple, ast.Dict)):
@@ -294,9 +278,8 @@ def register_layers(fault: Fault) -> Iterator[Edit]:
     # A layer's parameters may be made inside a block of the user's, whose constructor is what the list holds.
     for trail in trails(fault.cause.node):
         for statement in reversed(trail):
-            for call in (
-                [fault.cause.call] if statement is fault.cause.statement else filter(classes_of, calls_in(statement))
-            ):
+            is_cause = statement is fault.cause.statement
+            for call in [fault.cause.call] if is_cause else filter(classes_of, calls_in(statement)):
                 with contextlib.suppress(Unfit):
                     yield register(container_of(call), is_parameter=bool(calls_in(statement_of(call), "Parameter")))
                     return

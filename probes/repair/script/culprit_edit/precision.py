@@ -32,7 +32,7 @@ from .syntax import (
 )
 
 PRODUCTS = ("matmul", "mm", "bmm", "linear", "einsum", "addmm")
-SPELLINGS = {"float16": ("torch.float16", "torch.half"), "bfloat16": ("torch.bfloat16",)}
+FLOAT16 = ("torch.float16", "torch.half")
 
 
 def constant_in(node: ast.AST) -> float | None:
@@ -147,7 +147,7 @@ def replace_float16(fault: Fault, dtype: str, method: str, effect: str) -> Itera
     """Rewrites every spelling of it."""
     edit, is_full = Edit(f"use {dtype} in place of float16, {effect}"), dtype == "float32"
     for node in fault.program.nodes():
-        if qualified(node) in SPELLINGS["float16"] and not (is_full and autocast_around(node)):
+        if qualified(node) in FLOAT16 and not (is_full and autocast_around(node)):
             edit.replace(node, edit.spell(f"torch.{dtype}", node))
         elif isinstance(node, ast.keyword) and node.arg == "fp16" and is_literal(node.value, True):
             edit.replace(node, "fp16=False" if is_full else "bf16=True")
@@ -157,16 +157,16 @@ def replace_float16(fault: Fault, dtype: str, method: str, effect: str) -> Itera
                 edit.replace(node.value, f'"{wider[str(node.value.value)][is_full]}"')
     for call in fault.program.calls("half"):
         edit.rename(call, method)
-    for operation in map(Operation, fault.program.calls("autocast") if is_full else ()):
-        edit.set_argument(operation, "enabled", "False")
-    for operation in map(Operation, fault.program.calls("autocast") if not is_full else ()):
-        if not operation.argument("dtype", 1):
+    for operation in map(Operation, fault.program.calls("autocast")):
+        if is_full:
+            edit.set_argument(operation, "enabled", "False")
+        elif not operation.argument("dtype", 1):
             edit.set_argument(operation, "dtype", edit.spell(f"torch.{dtype}", need(operation.call)))
     yield edit
 
 
 def is_narrow_type(node: ast.AST) -> bool:
-    return any(qualified(value) in (*SPELLINGS["float16"], *SPELLINGS["bfloat16"]) for value in values(node))
+    return any(qualified(value) in (*FLOAT16, "torch.bfloat16") for value in values(node))
 
 
 def undo_cast(edit: Edit, call: ast.Call) -> None:

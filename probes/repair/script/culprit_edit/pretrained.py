@@ -9,11 +9,23 @@ from .fault import Fault
 from .flow import name_at, parting, translate, values
 from .operation import Operation
 from .sizes import resize
-from .syntax import comes_before, first_of, is_call, last_name, later, need, number_in, only, receiver, scope_of
+from .syntax import (
+    comes_before,
+    first_of,
+    is_call,
+    last_name,
+    last_of,
+    later,
+    need,
+    number_in,
+    only,
+    receiver,
+    scope_of,
+)
 
 
 def resize_token_table(fault: Fault) -> Iterator[Edit]:
-    adding = only(fault.program.calls("add_tokens", "add_special_tokens")[-1:])
+    adding = last_of(fault.program.calls("add_tokens", "add_special_tokens"))
     made = [*fault.nodes(fault.related)][:1] or [fault.cause.node]
     _, to_adding, to_model = parting(adding, made[0])
     if not to_adding or not to_model or scope_of(to_adding[0]) is not scope_of(to_model[0]):

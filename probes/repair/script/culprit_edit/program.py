@@ -25,7 +25,7 @@ def import_root(path: str) -> str:
 
 
 class Program:
-    def __init__(self, files: list[str], command: list[str], texts: dict[str, bytes]) -> None:
+    def __init__(self, files: tuple[str, ...], command: list[str], texts: dict[str, bytes]) -> None:
         """`texts` stand in for files on the disk."""
         self.command, self.texts = command, texts
         self.parsed: dict[str, Source | None] = {}

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from .bindings import fresh_name
-from .edit import Edit, code_of, nested
+from .edit import Edit, code_of, is_elif, nested
 from .fault import Fault
 from .flow import callees, trails
 from .source import quote, text
@@ -89,7 +89,7 @@ def is_evaluation(line: ast.stmt) -> bool:
 
 def run_on_every_rank(fault: Fault) -> Iterator[Edit]:
     branch = branch_at(fault)
-    if not is_for_some_ranks(branch) or not text(branch).startswith("if"):
+    if not is_for_some_ranks(branch) or is_elif(branch):
         return
     line = left_out(fault, [*branch.body, *later(branch)] if exits(branch) else branch.body)
     block = block_of(line)
@@ -117,13 +117,10 @@ def run_on_every_rank(fault: Fault) -> Iterator[Edit]:
         yield edit.insert_before(branch, guarded(code, branch)).remove(*inputs, *moved, with_comments=True)
 
 
-def gathering(name: str) -> str:
-    """As objects, which need no tensor on the backend's device. The value and a parenthesis have to follow."""
-    return f"{name} = [None] * {DIST}.get_world_size()\n{DIST}.all_gather_object({name}, "
-
-
-def gather(edit: Edit, name: str, value: str, place: ast.stmt) -> Edit:
-    return edit.insert_before(place, f"{edit.spell(gathering(name), place)}{value})")
+def gathering(edit: Edit, name: str, value: str, place: ast.stmt) -> str:
+    """Code that lists each rank's value. As objects, they need no tensor on the backend's device."""
+    size, gather = (edit.spell(f"{DIST}.{function}", place) for function in ("get_world_size", "all_gather_object"))
+    return f"{name} = [None] * {size}()\n{gather}({name}, {value})"
 
 
 def share_exit(outer: ast.If) -> Iterator[Edit]:
@@ -134,7 +131,7 @@ def share_exit(outer: ast.If) -> Iterator[Edit]:
         flag, name = fresh_name("leaves", outer), fresh_name("votes", outer)
         edit = Edit(f"have all ranks `{text(leaving)}` when one decides to")
         edit.insert_before(outer, f"{flag} = False").replace(leaving, f"{flag} = True")
-        code = edit.spell(gathering(name), outer) + f"{flag})\n" + nested(f"if any({name}):", text(leaving))
+        code = gathering(edit, name, flag, outer) + "\n" + nested(f"if any({name}):", text(leaving))
         yield edit.insert_after(outer, code)
 
 
@@ -144,22 +141,20 @@ def decide_together(fault: Fault) -> Iterator[Edit]:
     if around and (around[-1] is not branch or not exits(branch)):
         yield from share_exit(around[-1])
         return
-    if is_for_some_ranks(branch) or not text(branch).startswith("if"):
+    if is_for_some_ranks(branch) or is_elif(branch):
         return
     name = fresh_name("votes", branch)
     works = any(calls_in(each, "backward", "step") for each in branch.body)
     if works or exits(branch) or any(calls_in(each, "backward", "step") for each in branch.orelse):
-        edit = Edit(
-            f"take this branch on all ranks if {quote(branch.test)} holds on {'all' if works else 'any'} of them"
-        )
-        yield gather(edit, name, f"bool({text(branch.test)})", branch).replace(
-            branch.test, f"{'all' if works else 'any'}({name})"
-        )
+        vote = "all" if works else "any"
+        edit = Edit(f"take this branch on all ranks if {quote(branch.test)} holds on {vote} of them")
+        edit.insert_before(branch, gathering(edit, name, f"bool({text(branch.test)})", branch))
+        yield edit.replace(branch.test, f"{vote}({name})")
 
 
 def average_metric(fault: Fault) -> Iterator[Edit]:
     metric = need(fault.cause.operation.argument("metrics", 1) if is_call(fault.cause.node, "step") else None)
     name, edit = fresh_name("metrics", metric), Edit(f"give the scheduler the mean of {quote(metric)} over the ranks")
-    yield gather(edit, name, f"float({text(metric)})", fault.cause.statement).replace(
-        metric, f"sum({name}) / len({name})"
-    )
+    place = fault.cause.statement
+    edit.insert_before(place, gathering(edit, name, f"float({text(metric)})", place))
+    yield edit.replace(metric, f"sum({name}) / len({name})")

@@ -22,7 +22,6 @@ from .syntax import (
     later,
     need,
     only,
-    operand_text,
     reads,
     receiver,
     scope_of,
@@ -58,6 +57,8 @@ def set_interval(made: ast.AST, interval: str) -> Iterator[Edit]:
     edit = Edit(f"have Lightning step the scheduler after each {interval}")
     for config in (part for part in ast.walk(function) if isinstance(part, ast.Dict)):
         entries = {key.value: value for key, value in zip(config.keys, config.values) if isinstance(key, ast.Constant)}
+        if "scheduler" in entries and made not in values(entries["scheduler"]):
+            continue
         if "interval" in entries:
             yield edit.replace(entries["interval"], f'"{interval}"')
         elif "scheduler" in entries:
@@ -101,7 +102,7 @@ def is_stepped_by_some_ranks(fault: Fault) -> bool:
     )
 
 
-def step_each_epoch(fault: Fault, scheduler: str) -> Iterator[Edit]:
+def step_each_epoch(fault: Fault) -> Iterator[Edit]:
     made = fault.cause.call
     yield from set_interval(made, "epoch")
     trail, loops = loops_of_schedule(fault)
@@ -121,7 +122,8 @@ def step_each_epoch(fault: Fault, scheduler: str) -> Iterator[Edit]:
     edit = Edit("")
     call = f"{scheduler_at(edit, made, place)}.step({metric})"
     edit.description = f"call {call} once after each epoch"
-    yield edit.insert_after(place, call).remove(*[fault.symptom.statement] if is_stepped else [])
+    edit.insert_after(place, call)
+    yield edit.remove(fault.symptom.statement) if is_stepped else edit
 
 
 def step_after(update: ast.Call, made: ast.AST) -> Edit:
@@ -132,7 +134,7 @@ def step_after(update: ast.Call, made: ast.AST) -> Edit:
     return edit.insert_after(place, f"{scheduler_at(edit, made, place)}.step()")
 
 
-def step_each_update(fault: Fault, scheduler: str) -> Iterator[Edit]:
+def step_each_update(fault: Fault) -> Iterator[Edit]:
     if (
         is_update(fault.symptom.call)
         and not is_call(fault.cause.call, "ReduceLROnPlateau")
@@ -157,7 +159,7 @@ def rounds_of(loop: ast.For | ast.While, at: ast.AST) -> str:
         source = source.args[0]
     if isinstance(source, ast.Call) and is_call(source, "range") and len(source.args) == 1:
         count = source.args[0]
-        return operand_text(count).strip("()") if isinstance(count, ast.Constant) else need(translate(count, at))
+        return text(count) if isinstance(count, ast.Constant) else need(translate(count, at))
     return f"len({need(translate(source, at))})"
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from .bindings import bound_in, fresh_name
+from .bindings import fresh_name
 from .edit import Edit, nested
 from .fault import Fault
-from .flow import Trail, classes_of, trails, values
+from .flow import Trail, attributes_of, classes_of, trails, values, values_of_all
 from .operation import Operation
 from .source import quote, source_of, text
 from .syntax import (
@@ -83,10 +83,9 @@ def vary_seed(fault: Fault) -> Iterator[Edit]:
 
 def generators_of(made: ast.AST, path: str, depth: int = 3) -> Iterator[tuple[str, ast.Call]]:
     """Those that an object of the user's holds, itself or through others such as a transform."""
-    methods = (method for each in classes_of(made) for method in each.body if isinstance(method, FUNCTIONS))
-    for key, found in (item for method in methods for item in bound_in(method).items() if item[0].startswith("self.")):
-        for value in (value for binding in found for value in values(binding)):
-            inner = path + key.removeprefix("self")
+    for attribute, found in attributes_of(made):
+        for value in values_of_all(found):
+            inner = path + attribute
             if calls := [call for call in calls_in(value, *GENERATORS) if not classes_of(value)]:
                 yield inner, calls[0]
             elif depth:
@@ -103,10 +102,8 @@ def seed_workers(fault: Fault) -> Iterator[Edit]:
         or any(source_of(each) is not fault.cause.source for each in generators.values())
     ):
         return
-    edit, name = (
-        Edit("give each worker a generator of its own, with a new seed in each epoch"),
-        fresh_name("seed_worker", fault.cause.node),
-    )
+    edit = Edit("give each worker a generator of its own, with a new seed in each epoch")
+    name = fresh_name("seed_worker", fault.cause.node)
     top = [each for each in ancestors(fault.cause.node) if isinstance(each, ast.stmt)][-1]
     lines = [edit.spell("info = torch.utils.data.get_worker_info()", top)]
     lines += [

@@ -31,7 +31,7 @@ TOKEN_TABLES = (".wte", ".word_embeddings", ".embed_tokens", ".shared")  # As tr
 def resize(given: ast.expr, summary: str, size: int | None, needed: int, is_shared: bool) -> Iterator[Edit]:
     """A count that is computed keeps its formula, since other data would give another."""
     found = values(given)
-    constants = [value for value in found if number_in(value) == size]
+    constants = [value for value in found if size is not None and number_in(value) == size]
     if constants and is_shared and constants != [given]:
         edit = Edit(f"{summary}, by changing {quote(given)} where it is set")
         for constant in constants:

@@ -10,7 +10,6 @@ from .bindings import bindings
 from .edit import Edit, code_of, is_plain_guard, nested
 from .fault import Fault
 from .flow import local_name, name_at, parting, translate, values
-from .operation import Operation
 from .source import parent, quote, text
 from .syntax import (
     FUNCTIONS,
@@ -34,7 +33,7 @@ from .syntax import (
     statements_around,
     writes,
 )
-from .training import backwards_in, is_update, optimizers_of, scaler_of, stepped_by, updates_in
+from .training import backwards_in, is_update, optimizers_of, parameters_given, scaler_of, stepped_by, updates_in
 
 CLIPS = ("clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
 
@@ -51,7 +50,7 @@ def first_backward_for(step: ast.Call) -> ast.stmt | None:
     return first
 
 
-def insert_after_step(fault: Fault, summary: str, optimizer: str, method: str) -> Iterator[Edit]:
+def insert_after_step(fault: Fault, summary: str, method: str) -> Iterator[Edit]:
     step = need(fault.symptom.call if is_call(fault.symptom.call, "step") else None)
     call = f"{text(need(stepped_by(step)))}.{method}"
     # Clearing late also drops what other losses have added since the step, as a GAN's generator does.
@@ -169,7 +168,7 @@ def unscale_first(fault: Fault) -> Iterator[Edit]:
 
 def parameters_of(step: ast.Call) -> str:
     """Code for those that the step updates, to be run beside it."""
-    given = [Operation(made).argument("params", 0) for made in optimizers_of(step)]
+    given = map(parameters_given, optimizers_of(step))
     owners = {translate(need(receiver(each)), step) if is_call(each, "parameters") else None for each in given}
     if len(owners) == 1 and None not in owners:
         return f"{owners.pop()}.parameters()"

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from .bindings import bindings
 from .flow import making_calls, name_at, trails, translate, values
 from .operation import Operation
+from .program import Program
 from .source import source_of, text
 from .syntax import LOOPS, calls_in, is_call, key_of, last_name, need, qualified, receiver, scope_of
 
@@ -18,6 +19,25 @@ OPTIMIZER = re.compile(r"SGD|ASGD|\w*Adam\w*|RMSprop|Rprop|Adagrad|Adadelta|Adaf
 
 def is_optimizer(made: ast.AST) -> bool:
     return isinstance(made, ast.Call) and bool(OPTIMIZER.fullmatch(last_name(made)))
+
+
+def all_optimizers(program: Program) -> list[ast.Call]:
+    return list(filter(is_optimizer, program.calls()))
+
+
+def parameters_given(made: ast.AST) -> ast.expr | None:
+    """To the constructor of an optimizer."""
+    return Operation(made, is_layer=True).argument("params", 0)
+
+
+def owners_in(listings: Iterable[ast.AST]) -> list[ast.expr]:
+    """`model` in `model.parameters()`."""
+    calls = (call for each in listings for call in calls_in(each, "parameters", "named_parameters"))
+    return [*filter(None, map(receiver, calls))]
+
+
+def reads_gradient(node: ast.AST) -> bool:
+    return any(last_name(part) == "grad" for part in ast.walk(node))
 
 
 def stepped_by(call: ast.Call) -> ast.expr | None:
@@ -65,12 +85,8 @@ def all_backwards(near: ast.AST) -> list[ast.Call]:
 def trained_by(step: ast.Call) -> set[str]:
     """The variables whose parameters the step updates, as they are called there."""
     owners: list[ast.expr] = []
-    for call in making_calls(need(stepped_by(step))):
-        given = Operation(call, is_layer=True).argument("params", 0)
-        lists = [given, *values(given)] if given else []
-        listed = (receiver(each) for value in lists for each in calls_in(value, "parameters", "named_parameters"))
-        named = (part for part in ast.walk(lists[0]) if isinstance(part, ast.Name)) if lists else ()
-        owners += [*filter(None, listed)] or named
+    for given in filter(None, map(parameters_given, making_calls(need(stepped_by(step))))):
+        owners += owners_in([given, *values(given)]) or [part for part in ast.walk(given) if isinstance(part, ast.Name)]
     return {translate(owner, step) or key_of(owner) for owner in owners} - {"", "self"}
 
 

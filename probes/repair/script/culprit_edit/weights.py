@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import json
 from collections.abc import Iterator
 
 from .bindings import fresh_name
@@ -14,21 +15,26 @@ from .source import quote, text
 from .syntax import between, first_of, is_call, key_of, last_name, last_of, later, need, receiver, scope_of, writes
 
 
+def literal(key: str) -> str:
+    """A checkpoint's keys may hold any character."""
+    return json.dumps(key, ensure_ascii=False)
+
+
 def state_at(fault: Fault) -> ast.expr:
     return need(fault.cause.operation.argument("state_dict"))
 
 
 def rename_keys(fault: Fault, strip: str, add: str) -> Iterator[Edit]:
     state = state_at(fault)
-    key = (f'"{add}" + ' if add else "") + (f'key.removeprefix("{strip}")' if strip else "key")
-    if not set(add + strip) & set('"\\'):
-        edit = Edit(f"rename the keys of {quote(state)}")
-        yield edit.surround(state, f"{{{key}: value for key, value in ", "").append(state, ".items()}")
+    key = (f"{literal(add)} + " if add else "") + (f"key.removeprefix({literal(strip)})" if strip else "key")
+    edit = Edit(f"rename the keys of {quote(state)}")
+    yield edit.surround(state, f"{{{key}: value for key, value in ", "").append(state, ".items()}")
 
 
 def unwrap_checkpoint(fault: Fault, key: str) -> Iterator[Edit]:
     state = state_at(fault)
-    yield Edit(f'load the entry "{key}" of {quote(state)}, which holds the weights').append(state, f'["{key}"]')
+    edit = Edit(f"load the entry {literal(key)} of {quote(state)}, which holds the weights")
+    yield edit.append(state, f"[{literal(key)}]")
 
 
 def skip_loaded(initialising: ast.stmt, loaded: str) -> Iterator[Edit]:
