@@ -25,8 +25,10 @@ class FixEither : public Command {
     const auto dashes = std::ranges::find(words, "--");
     if (std::any_of(words.begin(), dashes, [](const auto& word) { return word == "--help" || word == "-h"; }))
       return *this;
+    const auto is_script = [](const std::string& word) { return word.ends_with(".py"); };
+    if (dashes == words.end()) return std::ranges::any_of(words, is_script) ? *script_ : *config_;
     const bool is_one_config = words.end() - dashes == 2 && words.back().ends_with(".json");
-    return dashes == words.end() || is_one_config ? *config_ : *script_;
+    return is_one_config ? *config_ : *script_;
   }
 
   /// Only --help comes to this form.

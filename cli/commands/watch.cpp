@@ -1,4 +1,5 @@
 #include "cli/run/watch_flags.h"
+#include "probes/rerun/reruns.h"
 
 namespace culprit::cli {
 namespace {
@@ -15,7 +16,9 @@ class Watch : public Command {
 
   int run() override {
     Reporter reporter(flags_.report, {});
-    return reporter.report({probes::watch::supervise(flags_.watch_options(reporter))});
+    probes::watch::WatchOptions watching = flags_.watch_options(reporter);
+    watching.find_edits = !probes::rerun::is_inside_rerun();  // Only its records are read.
+    return reporter.report({probes::watch::supervise(watching)});
   }
 
   WatchFlags flags_;

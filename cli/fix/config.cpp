@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "base/input_error.h"
 #include "base/write_file.h"
 #include "cli/console/log.h"
 #include "cli/fix/fix.h"
@@ -42,8 +41,6 @@ class FixConfig : public Command {
   }
 
   int run() override {
-    if (file_.ends_with(".py"))
-      throw InputError(file_ + " is no config", "for a script, run `culprit fix -- python " + file_ + "`");
     known_ = KnownFindings(known_options_);
     options_.is_known = known_.test_for(file_);
     return with_config(file_, [&](const engine::Config& config) {

@@ -9,7 +9,6 @@
 #include "cli/fix/fix.h"
 #include "cli/report/text_diff.h"
 #include "cli/run/watch_flags.h"
-#include "probes/core/secrets.h"
 #include "probes/rerun/script_verifier.h"
 
 namespace culprit::cli {
@@ -74,7 +73,7 @@ class FixScript : public Command {
     return {.on_info =
                 [this](const std::string& text) {
                   bar_.clear();
-                  log_info(probes::mask_secrets(text));
+                  log_info(text);
                 },
             .on_step =
                 [this](std::int64_t step, std::int64_t steps) {
@@ -95,7 +94,7 @@ class FixScript : public Command {
 
   int offer(const Finding& cured, const Report& report, const Reporter& reporter, int status) const {
     const probes::Fix& fix = cured.fixes.front();
-    log_info("the best verified fix: " + probes::mask_secrets(fix.description));
+    log_info("the best verified fix: " + fix.description);
     show_diff(flags_.report.takes_stdout() ? Stream::Err : Stream::Out,
               [&](int context) { return unified_diff(fix, context); });
     if (!write_ || is_interrupted()) {

@@ -10,8 +10,6 @@
 namespace culprit::probes {
 namespace {
 
-bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
-
 class Verifier {
  public:
   Verifier(const Finding& finding, const Report& unedited, const Trials& trials)

@@ -16,8 +16,6 @@ namespace {
 /// Below this a loss is mostly rounding, so differences are measured against it instead.
 constexpr double kSmallLoss = 1e-3;
 
-bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
-
 /// A loss-regression is a fact about two runs, so the baseline's own says nothing about this one.
 bool can_excuse(const Finding& old) { return old.rule != kLossRegression; }
 

@@ -16,6 +16,8 @@ struct TextEdit {
   int line = 0;  ///< The first line removed, or the one that the added lines go before. From 1.
   std::string removed, added;
   std::string file;  ///< Empty for a config.
+
+  bool operator==(const TextEdit&) const = default;
 };
 
 /// The exact bytes of a script's file: on the disk, and with a fix in force.
@@ -45,6 +47,8 @@ struct Finding : Incident {
   std::optional<bool> in_baseline;  ///< Unset unless the report was compared with a baseline.
   std::string ignored_because;      ///< The user's reason, in Report::ignored.
 };
+
+inline bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
 
 /// The evidence that any rule's finding may have.
 struct SharedEvidence : LibraryEvidence {

@@ -45,6 +45,7 @@ struct Report {
   std::map<std::string, std::map<std::string, Curve>> curves;  ///< By phase, then variable.
   std::map<std::string, Curve> gradient_norms;                 ///< By phase, if asked for.
   std::set<std::string> learning;  ///< The parameters that were seen to learn, if asked for. Not in the JSON.
+  std::string interpreter;         ///< The Python of a job that was just watched. Not in the JSON.
   std::vector<Undecided> undecided;
   std::optional<Failure> failure;             ///< Set when the status is Error.
   std::vector<Finding> ignored;               ///< Silenced by the user, and so not among the findings.

@@ -21,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kPollMilliseconds = 50;
+constexpr const char* kSeedsVariable = "CULPRIT_RERUN_SEEDS";
 
 /// A rerun's folders. Only `shared` is the same inside the sandbox and outside.
 class Stage {
@@ -130,12 +131,14 @@ void require_isolation(Isolation isolation) {
   for (pollfd events{child.descriptor(), POLLIN}; !child.attend();) poll(&events, 1, -1);
 }
 
+bool is_inside_rerun() { return std::getenv(kSeedsVariable) != nullptr; }
+
 Report run_again(const watch::WatchOptions& first, Isolation isolation, const Rerun& rerun) {
   check_interrupt();
   const Stage stage(isolation);
   Environment changes = without_trackers(isolation, stage.shared);
   changes["CULPRIT_WATCH_LEARNING"] = "1";
-  changes["CULPRIT_RERUN_SEEDS"] = rerun.seeds.dump();
+  changes[kSeedsVariable] = rerun.seeds.dump();
   if (rerun.fix != nullptr) {
     changes["CULPRIT_RERUN_EDITS"] = stage.edits;
     for (const auto& [file, rewritten] : rerun.fix->files) {

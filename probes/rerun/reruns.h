@@ -19,6 +19,9 @@ struct Rerun {
 /// Throws InputError, with the reason, if reruns cannot be isolated like that on this machine.
 void require_isolation(Isolation isolation);
 
+/// Whether this process was started by run_again().
+bool is_inside_rerun();
+
 /// Throws Interrupted if the user ends it. The help of a failure is the last line that the program printed.
 Report run_again(const watch::WatchOptions& first, Isolation isolation, const Rerun& rerun);
 

@@ -56,8 +56,12 @@ Child::Child(const std::vector<std::string>& command, const Environment& changes
   try {
     if (signals_ >= 0) pid_ = spawn(command, changes, {{STDERR_FILENO, error_output}}, old_mask_, prepare);
     const int error = errno;
-    if (pid_ < 0)
-      throw InputError(fmt::format("cannot run {}: {}", mask_secrets(command).front(), std::strerror(error)));
+    if (pid_ < 0) {
+      const std::string program = mask_secrets(command).front();
+      throw InputError(
+          fmt::format("cannot run {}: {}", program, std::strerror(error)),
+          program.ends_with(".py") ? "name the interpreter too: `-- python " + program + "`" : "");
+    }
   } catch (const InputError&) {
     release_signals();
     throw;

@@ -10,8 +10,9 @@ namespace {
 /// A suite of tests may train thousands of models.
 constexpr std::size_t kMostPhases = 16;
 
-Json points_of(const Record& record) {
-  return record.kind == "curves" ? record.fields.value("points", Json::array()) : Json::array();
+const Json& points_of(const Record& record) {
+  static const Json kNoPoints = Json::array();
+  return record.kind == "curves" && record.fields.contains("points") ? record.fields["points"] : kNoPoints;
 }
 
 std::optional<std::int64_t> count_in(const Json& object, const char* key) {
@@ -48,7 +49,7 @@ void add_curves(Records records, Report& report) {
   const std::int64_t rank = leading_rank(records);
   std::map<std::tuple<std::string, std::int64_t, std::int64_t>, std::string> phases;
   for (const Record& record : records) {
-    if (record.kind != "curves" || count_in(record.fields, "rank").value_or(0) != rank) continue;
+    if (count_in(record.fields, "rank").value_or(0) != rank) continue;
     for (const Json& point : points_of(record)) {
       const std::optional<std::int64_t> series = count_in(point, "series"), step = count_in(point, "step");
       if (!series || !step) continue;

@@ -99,8 +99,9 @@ void JobMonitor::publish(double now, News& news) {
         followed.journal.rank() ? followed.journal.snapshot(followed.trouble_at) : std::nullopt;
     if (!snapshot) continue;
     RankLog& log = snapshot->log;
-    std::tie(log.started, log.updated, log.has_ended) =
-        std::tuple(followed.started, followed.last_seen, followed.has_ended);
+    log.started = followed.started;
+    log.updated = followed.last_seen;
+    log.has_ended = followed.has_ended;
     if (snapshot->last_used != nullptr)
       snapshot->last_used->is_awaited = is_stalled_ && followed.is_in_collective;
     news.has_lost_logs |= !publish_log(launch_, pid, log, snapshot->details) && followed.has_ended;
@@ -112,7 +113,11 @@ void JobMonitor::publish(double now, News& news) {
 
 void JobMonitor::compare(double now, bool is_last, News& news) {
   // Were every node to read all logs all the time, a large job would swamp its file system.
-  has_rank_zero_ || is_last ? logs_.read_folder(launch_.parent_path()) : logs_.read_launch(launch_);
+  if (has_rank_zero_ || is_last) {
+    logs_.read_folder(launch_.parent_path());
+  } else {
+    logs_.read_launch(launch_);
+  }
   for (Compared& compared : logs_.compare()) {
     double& since = suspected_since_.try_emplace(compared.key, now).first->second;
     if (since == HUGE_VAL || (!is_last && now - since < kSecondsToSettle)) continue;

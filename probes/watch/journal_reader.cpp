@@ -5,8 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <filesystem>
 #include <thread>
+
+#include "probes/watch/records.h"
 
 namespace culprit::probes::watch {
 namespace {
@@ -62,11 +63,10 @@ void add_replica(const Journal::Replica& replica, const ReplicaFacts& facts,
 
 std::optional<JournalReader> JournalReader::of(pid_t pid) {
   const std::string wanted = fmt::format("/memfd:{}{} ", Journal::kName, pid);
-  std::error_code error, gone;
-  for (std::filesystem::directory_iterator entry(fmt::format("/proc/{}/fd", pid), error), end;
-       !error && entry != end; entry.increment(error)) {
-    if (!read_symlink(entry->path(), gone).string().starts_with(wanted)) continue;
-    const int file = open(entry->path().c_str(), O_RDONLY | O_CLOEXEC);
+  for (const std::filesystem::path& descriptor : entries_of(fmt::format("/proc/{}/fd", pid))) {
+    std::error_code gone;
+    if (!read_symlink(descriptor, gone).string().starts_with(wanted)) continue;
+    const int file = open(descriptor.c_str(), O_RDONLY | O_CLOEXEC);
     if (file < 0) continue;
     const bool is_whole = lseek(file, 0, SEEK_END) == sizeof(Journal);
     void* memory = is_whole ? mmap(nullptr, sizeof(Journal), PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;

@@ -49,11 +49,11 @@ bool is_mismatch_after(const Record& unreduced, const Record& record) {
 }
 
 /// An error that a process caught, or handed to its parent, is a finding only if the job then failed of it.
-bool has_proved_fatal(const Record& lead, Records records) {
-  const Json key = key_of(lead);
+bool has_proved_fatal(const Record& pending, Records records) {
+  const Json key = key_of(pending);
   return std::ranges::any_of(records, [&](const Record& record) {
-    if (key == "unreduced") return is_mismatch_after(lead, record);
-    if (record.launch != lead.launch) return false;
+    if (key == "unreduced") return is_mismatch_after(pending, record);
+    if (record.launch != pending.launch) return false;
     if (key == "caught") return record.kind == "exit" && record.fields.value("status", 0) != 0;
     const Json errors = record.kind == "fatal" ? record.fields.value("errors", Json()) : Json();
     return errors.is_array() && std::find(errors.begin(), errors.end(), key) != errors.end();

@@ -1,5 +1,7 @@
 #include "probes/watch/python_check.h"
 
+#include <fmt/core.h>
+
 #include <cstdlib>
 
 #include "base/temporary_folder.h"
@@ -12,11 +14,11 @@ namespace {
 
 constexpr int kStatusIfTooOld = 90, kStatusWithoutTorch = 91, kStatusIfTorchFails = 92, kLineOfFault = 8;
 constexpr std::string_view kFaultyProgram = R"(import sys
-if sys.version_info < (3, 9): sys.exit(90)
+if sys.version_info < (3, 9): sys.exit({})
 import importlib.util, traceback
-if importlib.util.find_spec("torch") is None: sys.exit(91)
+if importlib.util.find_spec("torch") is None: sys.exit({})
 try: import torch
-except Exception: traceback.print_exc(); sys.exit(92)
+except Exception: traceback.print_exc(); sys.exit({})
 result = torch.ones(2, requires_grad=True).sigmoid()
 result *= 2
 try: result.sum().backward()
@@ -47,10 +49,11 @@ PythonCheck check_python(const std::string& python, const std::function<void(con
 
   const TemporaryFolder scratch;
   const std::filesystem::path program = scratch.folder() / "known_fault.py";
-  write_file(program, kFaultyProgram);
+  write_file(program, fmt::format(kFaultyProgram, kStatusIfTooOld, kStatusWithoutTorch, kStatusIfTorchFails));
   setenv("CULPRIT_WATCH_RETRY", "1", 1);
   const Report report = supervise({.command = {python, program},
                                    .hang_after = kSecondsBeforeStall,
+                                   .find_edits = false,
                                    .on_finding = [](const Finding&) { return false; },
                                    .on_info = on_info,
                                    .on_warning = [](const std::string&) {}});

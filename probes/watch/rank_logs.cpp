@@ -11,13 +11,18 @@ namespace {
 
 constexpr std::string_view kPrefix = "rank-", kExtension = ".log";
 
-template <class Part>
-std::optional<Part> read_line(const std::filesystem::path& file, int number) {
+/// Empty unless it is there whole.
+std::string read_line(const std::filesystem::path& file, int number) {
   std::ifstream stream(file, std::ios::binary);
   std::string line;
   for (int i = 0; i <= number; ++i) std::getline(stream, line);
+  return stream.good() ? line : "";
+}
+
+template <class Part>
+std::optional<Part> parse_part(const std::string& line) {
   Part part;
-  return stream.good() && read_evidence(parse_record(line), part) ? std::optional(std::move(part))
+  return !line.empty() && read_evidence(parse_record(line), part) ? std::optional(std::move(part))
                                                                   : std::nullopt;
 }
 
@@ -37,16 +42,22 @@ bool Compared::is_among(Records records) const {
 void RankLogs::read_launch(const std::filesystem::path& launch) {
   for (const std::filesystem::path& file : entries_of(launch)) {
     if (!file.filename().string().starts_with(kPrefix) || file.extension() != kExtension) continue;
-    const auto known = places_.find(file);
-    if (known != places_.end() && logs_[known->second].has_ended) continue;
-    std::optional<RankLog> log = read_line<RankLog>(file, 0);
+    const auto known = files_.find(file);
+    if (known != files_.end() && logs_[known->second.index].has_ended) continue;
+    // By its text, since a network file system may give an old size and time.
+    const std::string line = read_line(file, 0);
+    const std::size_t hash = std::hash<std::string>()(line);
+    if (known != files_.end() && known->second.hash == hash) continue;
+    std::optional<RankLog> log = parse_part<RankLog>(line);
     if (!log) continue;
     log->details = [file, details = std::make_shared<std::optional<RankDetails>>()]() -> const RankDetails& {
-      if (!*details) *details = read_line<RankDetails>(file, 1).value_or(RankDetails());
+      if (!*details) *details = parse_part<RankDetails>(read_line(file, 1)).value_or(RankDetails());
       return **details;
     };
-    if (known == places_.end()) logs_.emplace_back();
-    logs_[places_.emplace(file, logs_.size() - 1).first->second] = std::move(*log);
+    const std::size_t index = known != files_.end() ? known->second.index : logs_.size();
+    if (index == logs_.size()) logs_.emplace_back();
+    logs_[index] = std::move(*log);
+    files_[file] = {index, hash};
   }
 }
 
@@ -79,6 +90,15 @@ std::vector<std::int64_t> RankLogs::missing_ranks() const {
   }
   for (const RankLog& log : logs_) missing.erase(log.rank);
   return {missing.begin(), missing.end()};
+}
+
+std::string RankLogs::why_not_compared() const {
+  if (const std::vector<std::int64_t> missing = missing_ranks(); !missing.empty())
+    return "there is no log of " + ranks_text(missing) + "; give all nodes one --dir";
+  std::size_t logged = 0, compared = 0;
+  for (const RankLog& log : logs_) logged += log.groups.size();
+  for (const Group& group : groups_among(logs_)) compared += group.size();
+  return compared < logged ? "two jobs used one address and port at once; give each its own port" : "";
 }
 
 }  // namespace culprit::probes::watch

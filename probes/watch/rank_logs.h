@@ -24,7 +24,7 @@ struct Compared {
 
 class RankLogs {
  public:
-  /// Reads those of a launch again, unless they have ended.
+  /// Reads those of a launch again, unless they have ended or are unchanged.
   void read_launch(const std::filesystem::path& launch);
   /// The same for every launch of a watch folder.
   void read_folder(const std::filesystem::path& folder);
@@ -32,11 +32,19 @@ class RankLogs {
   bool is_empty() const { return logs_.empty(); }
   /// What the rules find by comparing them, at most once for each rule and job.
   std::vector<Compared> compare() const;
+  /// What keeps some ranks out of that comparison. Empty if nothing does.
+  std::string why_not_compared() const;
+
+ private:
+  struct File {
+    std::size_t index;  ///< Among the logs.
+    std::size_t hash;   ///< Of its first line.
+  };
+
   /// The ranks that these share a group with, and of which there is no log.
   std::vector<std::int64_t> missing_ranks() const;
 
- private:
-  std::map<std::filesystem::path, std::size_t> places_;
+  std::map<std::filesystem::path, File> files_;
   std::vector<RankLog> logs_;
 };
 

@@ -27,6 +27,22 @@ Record damage_to(const fs::path& launch, const std::string& reason) {
 
 }  // namespace
 
+const Record* last_of(Records records, std::string_view kind, std::string_view probe) {
+  const Record* found = nullptr;
+  for (const Record& record : records) {
+    if (record.kind == kind && (probe.empty() || record.probe == probe)) found = &record;
+  }
+  return found;
+}
+
+std::string reason_in(const Record& record) {
+  return record.fields.value("reason", "no reason was recorded");
+}
+
+std::vector<std::string> command_in(const Record& launch) {
+  return launch.fields.value("command", std::vector<std::string>());
+}
+
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;

@@ -25,6 +25,11 @@ inline constexpr std::string_view kRemoteOrigin = "lead";
 
 using Records = std::span<const Record>;
 
+/// The last record of a kind, and of a probe unless that is empty. Null if there is none.
+const Record* last_of(Records records, std::string_view kind, std::string_view probe = {});
+std::string reason_in(const Record& record);
+std::vector<std::string> command_in(const Record& launch);
+
 double unix_time();
 
 /// Folders come and go on a shared file system, so one that cannot be listed is empty.

@@ -62,8 +62,11 @@ Whereabouts whereabouts_of(pid_t pid, const JournalReader& journal) {
 
 void publish_stall(const std::filesystem::path& launch, const Stall& stall) {
   std::error_code error;
-  if (stall.empty()) return void(remove(launch / kFile, error));
-  replace_lines(launch / kFile, {Json{{"time", unix_time()}, {"processes", write_evidence(stall)}}});
+  if (stall.empty()) {
+    remove(launch / kFile, error);
+  } else {
+    replace_lines(launch / kFile, {Json{{"time", unix_time()}, {"processes", write_evidence(stall)}}});
+  }
 }
 
 Stall read_stall(const std::filesystem::path& folder, double since) {

@@ -7,20 +7,18 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <future>
 #include <set>
 #include <utility>
 
 #include "base/input_error.h"
 #include "base/temporary_folder.h"
 #include "probes/core/secrets.h"
-#include "probes/repair/script/propose.h"
 #include "probes/watch/assert_filter.h"
 #include "probes/watch/backlog.h"
 #include "probes/watch/child.h"
 #include "probes/watch/hook.h"
 #include "probes/watch/job_monitor.h"
-#include "probes/watch/merge.h"
+#include "probes/watch/live_findings.h"
 #include "probes/watch/private_umask.h"
 #include "probes/watch/verdict.h"
 
@@ -31,7 +29,6 @@ namespace fs = std::filesystem;
 
 /// The records may be on a network file system, which tells of no changes.
 constexpr int kPollMilliseconds = 50;
-constexpr double kSecondsForOthersToSpeak = 2;
 constexpr double kSecondsToEndPolitely = 5;
 /// How long to wait for what the command left running. Without PyTorch it may be a daemon, or about to train.
 constexpr double kSecondsForAnyLeftover = 3, kSecondsToImportTorch = 12, kSecondsForIdleTorch = 30;
@@ -57,6 +54,13 @@ std::string describe_process(pid_t pid) {
 bool may_import_torch(pid_t pid, const Process& process) {
   const auto names_python = [](const std::string& word) { return word.find("python") != word.npos; };
   return process.busy || std::ranges::any_of(command_of(pid), names_python);
+}
+
+/// The same for the remote origins that a DataLoader's workers, which are new in each epoch, record again.
+std::string identity_of(const Record& origin) {
+  const auto field = [&](const char* key) { return origin.fields.value(key, Json()); };
+  const int line = origin.incident ? origin.incident->cause.line : 0;
+  return Json{origin.launch, field("rank"), field("key"), field("test"), line}.dump();
 }
 
 std::string host_name() {
@@ -94,18 +98,19 @@ class Supervisor {
       child.emplace(keeping_hook(options_.command, hook_), changes,
                     filter_ ? filter_->input() : STDERR_FILENO, redirect);
     } catch (const InputError& error) {
-      note("unstarted", {{"reason", error.what()}});
+      note("unstarted", {{"reason", error.what()}, {"help", error.help}});
     }
     if (child) {
       wait_for(*child, monitor);
-      show_edited();
+      findings_.show_pending();
       take_news(monitor.finish());
       record_exit(*child);
     }
     filter_.reset();
     take(reader_.read_rest());
     Report report = report_on(records_, launch_.filename(), monitor.logs(), monitor.last_stall());
-    propose_script_fixes(python_, report.findings, nullptr, options_.command);
+    findings_.add_edits(report.findings);
+    report.interpreter = findings_.interpreter();
     return report;
   }
 
@@ -154,9 +159,10 @@ class Supervisor {
 
   void follow_records(Child& child, bool is_stalled) {
     record_asserts();
-    if (take(reader_.read_new())) merged_ = merge_findings(records_);
-    follow_findings();
-    if (has_error_ && (options_.stop_at_error || (options_.stop_if_stuck && is_stalled)) && !stopped_at_) {
+    if (take(reader_.read_new())) findings_.merge(records_);
+    findings_.show_new();
+    if (findings_.has_error() && (options_.stop_at_error || (options_.stop_if_stuck && is_stalled)) &&
+        !stopped_at_) {
       options_.on_info("stopping the program at its first error");
       stopped_at_ = unix_time();
       child.signal_all(SIGTERM);
@@ -210,21 +216,17 @@ class Supervisor {
   bool take(const std::vector<Record>& fresh) {
     for (const Record& record : fresh) {
       if (record.launch == launch_.filename()) announce(record);
-      // A DataLoader's workers are new in each epoch, and tell the same story again.
-      const Json story = {record.launch, record.fields.value("rank", Json()),
-                          record.fields.value("key", Json()), record.fields.value("test", Json()),
-                          record.incident ? record.incident->cause.line : 0};
-      if (record.kind != kRemoteOrigin || told_.insert(story.dump()).second) records_.push_back(record);
+      if (record.kind != kRemoteOrigin || told_.insert(identity_of(record)).second)
+        records_.push_back(record);
     }
     return !fresh.empty();
   }
 
   void announce(const Record& record) {
     if (options_.on_record) options_.on_record(record);
+    findings_.note(record);
     const std::string reason = record.fields.value("reason", "");
-    if (record.kind == "attached") {
-      python_ = record.fields.value("executable", python_);
-    } else if (record.kind == "building") {
+    if (record.kind == "building") {
       options_.on_info(fmt::format("compiling the adapter for PyTorch {}, which is needed only once",
                                    record.fields.value("torch", "")));
     } else if (record.kind == "unattached" && told_.insert(reason).second) {
@@ -233,39 +235,6 @@ class Supervisor {
     } else if (record.kind == "trouble" && told_.insert(reason).second) {
       options_.on_warning("a check failed to run: " + reason);
     }
-  }
-
-  std::vector<Finding> new_findings() {
-    std::vector<Finding> fresh;
-    for (const auto& [finding, time, provisional, incomplete] : merged_) {
-      if (provisional || (incomplete && unix_time() - time < kSecondsForOthersToSpeak)) continue;
-      const auto explains = [&, &finding = finding](const Merged& other) {
-        return is_explained_by(finding, other.finding);
-      };
-      if (std::ranges::any_of(merged_, explains)) continue;
-      if (shown_.emplace(finding.fingerprint, finding.cause.line, finding.severity).second)
-        fresh.push_back(finding);
-    }
-    return fresh;
-  }
-
-  /// Their edits are found on another thread, since the job needs us meanwhile for its journals and its
-  /// output.
-  void follow_findings() {
-    if (editing_.valid() && editing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
-    show_edited();
-    std::vector<Finding> fresh = new_findings();
-    if (fresh.empty()) return;
-    editing_ = std::async(std::launch::async, [this, fresh = std::move(fresh), python = python_]() mutable {
-      propose_script_fixes(python, fresh, nullptr, options_.command);
-      return std::move(fresh);
-    });
-  }
-
-  void show_edited() {
-    if (!editing_.valid()) return;
-    for (const Finding& finding : editing_.get())
-      has_error_ |= options_.on_finding(finding) && finding.severity == Severity::Error;
   }
 
   void record_asserts() {
@@ -306,16 +275,13 @@ class Supervisor {
   Backlog backlog_;
   std::optional<AssertFilter> filter_;
   std::vector<Record> records_;
-  std::vector<Merged> merged_;
-  std::set<std::tuple<std::string, int, Severity>> shown_;
+  LiveFindings findings_{options_};
   std::set<std::string> told_;
-  std::string python_;  ///< The job's own, which can parse its sources.
   std::int64_t recorded_threads_ = 0;
-  bool saw_unhooked_ = false, has_error_ = false;
+  bool saw_unhooked_ = false;
   double last_look_ = 0, command_seen_ = unix_time(), torch_seen_ = command_seen_,
          torch_busy_ = command_seen_;
   std::optional<double> stopped_at_;
-  std::future<std::vector<Finding>> editing_;
 };
 
 }  // namespace

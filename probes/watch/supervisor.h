@@ -20,6 +20,7 @@ struct WatchOptions {
   bool keep_off_stdout = false;  ///< The program's standard output goes to standard error.
   bool fold_asserts = false;     ///< Needs the program's standard error to pass through us.
   bool sync_every_launch = false;
+  bool find_edits = true;  ///< If not, findings have only advice.
 
   /// Called once for each finding while the program runs. False if it is no reason to stop.
   std::function<bool(const Finding&)> on_finding;

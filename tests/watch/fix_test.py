@@ -68,6 +68,29 @@ def test_write_mends_the_same_fault_in_a_second_place_and_keeps_line_ends(projec
     assert project.script.read_bytes() == mended.replace("\n", "\r\n").encode()
 
 
+def test_the_same_line_in_a_second_place_is_mended_too(project):
+    again = "if not leaf.was_written:\n    x = Leaf()\n    x += 1  # shift\n    hidden = x\n"
+    assert project.fix(FAULT + again, "--write") == 0
+    assert project.script.read_text() == (FAULT + again).replace("x += 1", "x = x + 1")
+
+
+def test_the_editor_runs_once_and_a_script_needs_no_dashes(project, tmp_path):
+    """The job names a wrapper as its interpreter, which counts the runs of the editor."""
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\necho run >> {tmp_path}/editor.log\nexec {PYTHON} "$@"\n')
+    python.chmod(0o755)
+    project.script.write_text(f"import sys\nsys.executable = '{python}'\n{FAULT}time.sleep(0.3)\n")
+    words = [EXECUTABLE, "fix", "--isolate", "none", PYTHON, "train.py"]
+    done = subprocess.run(words, cwd=project.folder, env=project.env, capture_output=True, text=True, check=False)
+    assert "+x = x + 1" in done.stdout, done.stderr
+    assert (tmp_path / "editor.log").read_text() == "run\n"
+
+
+def test_a_script_without_its_interpreter_is_told_so(project):
+    assert project.fix(FAULT, command=("train.py",)) == 2
+    assert "`-- python train.py`" in project.err
+
+
 @needs_namespaces
 def test_reruns_change_no_file_and_reach_no_tracker(project, tmp_path):
     (tmp_path / "old.ckpt").write_text("old")

@@ -1,30 +1,9 @@
-"""Every program in library_cases/. Python starts once, and forks for each."""
-
-import json
+"""Every program in library_cases/."""
 
 import pytest
-from cases import verdicts
-from watching import HERE, PYTHON, watch
+from case_folders import suite_for
 
-NAMES = [name for path in sorted((HERE / "library_cases").glob("*.py")) for name in verdicts.names_in(path)]
-
-
-@pytest.fixture(scope="module")
-def outcome():
-    done = watch("--", PYTHON, "-m", "library_cases", env={"HF_HUB_OFFLINE": "1", "CULPRIT_TEST_DEVICE": "cpu"})
-    assert done.report["environment"]["exit_status"] == 0, done.err
-    return done
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_case(outcome, name):
-    problems = verdicts.problems(json.loads(outcome.out)[name], outcome.findings)
-    assert not problems, "\n".join(problems)
-
-
-def test_nothing_else_is_reported(outcome):
-    assert verdicts.strays(json.loads(outcome.out), outcome.findings) == []
-    assert "failed to run" not in outcome.err
+outcome, test_case, test_nothing_else_is_reported = suite_for("library_cases", HF_HUB_OFFLINE="1")
 
 
 @pytest.mark.parametrize(

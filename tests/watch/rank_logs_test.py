@@ -66,6 +66,16 @@ def test_an_earlier_job_on_the_same_port_is_not_compared_with_a_later(tmp_path):
     assert rules(tmp_path) == []
 
 
+def test_two_jobs_at_once_on_one_port_are_reported_as_not_compared(tmp_path):
+    first, second = Launch(tmp_path / "a"), Launch(tmp_path / "b")
+    for rank in (0, 1):
+        write_log(first, rank, 4)
+    assert merge(tmp_path).report["probes"]["collective-mismatch"]["ran"]
+    for rank in (0, 1):
+        write_log(second, rank, 9, started=1)
+    assert "two jobs" in merge(tmp_path).report["probes"]["collective-mismatch"]["reason"]
+
+
 def test_checksums_are_compared_only_at_one_moment_and_beyond_rounding(tmp_path):
     launch = Launch(tmp_path / "a")
 

@@ -1,34 +1,15 @@
 """Jobs of several ranks: every program in rank_cases/, and the picture of a job that has stalled."""
 
-import json
 import signal
 import subprocess
 import time
 
-import pytest
-from cases import verdicts
-from watching import EXECUTABLE, HERE, PYTHON, Running, marked_line, merge, watch
+from case_folders import suite_for
+from watching import EXECUTABLE, PYTHON, Running, marked_line, merge, watch
 
-NAMES = [name for path in sorted((HERE / "rank_cases").glob("*.py")) for name in verdicts.names_in(path)]
 STALLS = "programs/stalls.py"
 
-
-@pytest.fixture(scope="module")
-def outcome():
-    done = watch("--", PYTHON, "-m", "rank_cases", env={"CULPRIT_TEST_DEVICE": "cpu"})
-    assert done.report["environment"]["exit_status"] == 0, done.err
-    return done
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_case(outcome, name):
-    problems = verdicts.problems(json.loads(outcome.out)[name], outcome.findings)
-    assert not problems, "\n".join(problems)
-
-
-def test_nothing_else_is_reported(outcome):
-    assert verdicts.strays(json.loads(outcome.out), outcome.findings) == []
-    assert "failed to run" not in outcome.err
+outcome, test_case, test_nothing_else_is_reported = suite_for("rank_cases")
 
 
 def test_the_page_sets_the_ranks_side_by_side(outcome, tmp_path):

@@ -122,6 +122,7 @@ void propose_script_fixes(const std::string& python, std::span<Finding> findings
         std::erase_if(fixes, [](const Fix& fix) { return fix.files.empty(); });
         return fixes;
       });
+      findings[i].remedies.clear();
     }
   } catch (const std::exception&) {
     // The findings keep the advice that they came with.
