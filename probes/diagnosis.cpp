@@ -45,9 +45,10 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   Report report = unstarted_report(config.file.string(), Status::Clean);
   report.environment.update(describe_environment(backend, options.seed.value_or(config.seed)));
   const engine::Scoped interruptible(interrupt_flag, options.interrupt);
-  const Rerun rerun = [&](const engine::Config& other, const DiagnosisOptions& its_options) {
+  const Diagnose rerun = [&](const engine::Config& other, const DiagnosisOptions& its_options) {
     return diagnose(other, backend, its_options);
   };
+  std::unique_ptr<TemporaryRepro> repro;
   try {
     if (!options.repro_folder.empty()) require_repro_folder(options.repro_folder);
     Session session(config, backend, options, report, [&](engine::Run& run, std::span<Finding> findings) {
@@ -57,6 +58,8 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
       report.probes[std::string(rule)] = status_of(rule, options, session.host().debugger);
     session.run_to_end();
     if (!options.repro_folder.empty()) save_repro(session.host().replayer, rerun, options, report);
+    if (options.verify_fixes && !options.shapes_only && is_worth_a_repro(report))
+      repro = make_temporary_repro(session.host().replayer, rerun, options, report);
   } catch (const TrapError& trap) {
     Sites sites(config);
     const auto in_config = [&](const engine::ConfigSite& site) { return sites.describe(sites(site)); };
@@ -69,7 +72,8 @@ Report diagnose(const engine::Config& config, kernels::Backend& backend, const D
   }
   report.probes["cupti"] = cupti_status(backend);
   refresh_status(report);
-  if (options.verify_fixes && report.status == Status::Findings) verify_fixes(config, rerun, options, report);
+  if (options.verify_fixes && report.status == Status::Findings)
+    verify_fixes(config, rerun, options, report, repro.get());
   // Reruns end quietly when they are interrupted, and leave fixes unproved or a repro unsaved.
   if (is_interrupted() && report.status == Status::Findings) report.status = Status::Interrupted;
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();

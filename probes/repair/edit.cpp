@@ -68,6 +68,11 @@ Edit& Edit::rename(const Operation& call, std::string name) {
                  std::move(name));
 }
 
+Edit& Edit::replace_method(const Operation& call, std::string code) {
+  const Span whole(*call.expr);
+  return replace({whole.snippet, source_.grouped(*call.input()).end, whole.end}, std::move(code));
+}
+
 Edit& Edit::set_argument(const Operation& call, std::string_view keyword, const std::string& value,
                          std::optional<std::size_t> place) {
   if (const Expr* given = call.argument(keyword, place)) return replace(*given, value);
@@ -89,13 +94,13 @@ Edit& Edit::remove_argument(const Expr& argument) {
   return replace({span.snippet, mark + 1, static_cast<int>(text.find_first_not_of(", ", span.end))}, "");
 }
 
-std::string Edit::lead_of(Span span) const {
+std::string Edit::text_before(Span span) const {
   const std::string before = source_.text({span.snippet, 0, span.begin});
   return before.substr(before.rfind('\n') + 1);
 }
 
 bool Edit::begins_line(const Stmt& statement) const {
-  return lead_of(statement).find_first_not_of(kSpaces) == std::string::npos;
+  return text_before(statement).find_first_not_of(kSpaces) == std::string::npos;
 }
 
 std::optional<Span> Edit::line_end(const Stmt& statement) const {
@@ -110,13 +115,17 @@ std::optional<Span> Edit::line_end(const Stmt& statement) const {
 Edit& Edit::insert_before(const Stmt& statement, std::string_view code) {
   const Span start = Span(statement).start();
   if (!begins_line(statement)) return replace(start, fmt::format("{}; ", code));
-  return replace(start, indented(fmt::format("{}\n", code), lead_of(statement)));
+  return replace(start, indented(fmt::format("{}\n", code), text_before(statement)));
 }
 
 Edit& Edit::insert_after(const Stmt& statement, std::string_view code) {
   const std::optional<Span> end = line_end(statement);
   if (!begins_line(statement) || !end) return replace(Span(statement).finish(), fmt::format("; {}", code));
-  return replace(*end, indented(fmt::format("\n{}", code), lead_of(statement)));
+  return replace(*end, indented(fmt::format("\n{}", code), text_before(statement)));
+}
+
+Edit& Edit::add_first_line(const Snippet& block, std::string_view code) {
+  return block.block.empty() ? add_line(block, code) : insert_before(block.block.front(), code);
 }
 
 Edit& Edit::add_line(const Snippet& block, std::string_view code) {
@@ -134,7 +143,7 @@ Edit& Edit::remove(const Stmt& statement) {
   const std::optional<Span> end = line_end(statement);
   if (alone || !begins_line(statement) || !end) return replace(statement, "pass");
   // With the line break before it, so that lines can still be added after it.
-  const int begin = Span(statement).begin - static_cast<int>(lead_of(statement).size());
+  const int begin = Span(statement).begin - static_cast<int>(text_before(statement).size());
   return replace({end->snippet, std::max(begin - 1, 0), end->end}, "");
 }
 
@@ -142,12 +151,12 @@ Edit& Edit::wrap(const Stmt& statement, std::string_view header) {
   // No block can open after the colon of `if x: y`, so there the whole statement goes under the header.
   auto around = source_.statements_around(statement);
   const auto follows_colon = [&](const Stmt& inner) {
-    return Span(inner).begin - lead_of(inner).size() <= Span(*around[around.size() - 2]).begin ||
-           lead_of(inner).find("else:") != std::string::npos || source_.text(inner).starts_with("elif");
+    return Span(inner).begin - text_before(inner).size() <= Span(*around[around.size() - 2]).begin ||
+           text_before(inner).find("else:") != std::string::npos || source_.text(inner).starts_with("elif");
   };
   while (around.size() > 1 && follows_colon(*around.back())) around.pop_back();
   const Stmt& whole = *around.back();
-  const std::string indent = indent_of(lead_of(whole)), step = indent.starts_with('\t') ? "\t" : "    ";
+  const std::string indent = indent_of(text_before(whole)), step = indent.starts_with('\t') ? "\t" : "    ";
   return replace(whole, fmt::format("{}{}\n{}{}{}", begins_line(whole) ? "" : '\n' + indent, header, indent,
                                     step, indented(source_.text(whole), step)));
 }

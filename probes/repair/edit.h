@@ -15,6 +15,8 @@ class Edit {
   /// Leaves `inner` in the place of `outer`.
   Edit& unwrap(const Expr& outer, const Expr& inner);
   Edit& rename(const Operation& call, std::string name);
+  /// Puts such as ".flatten(1)" in the place of a method's call, and keeps what that is called on.
+  Edit& replace_method(const Operation& call, std::string code);
   /// Replaces the argument if it is given, by keyword or at `place`, and otherwise adds the keyword.
   Edit& set_argument(const Operation& call, std::string_view keyword, const std::string& value,
                      std::optional<std::size_t> place = {});
@@ -24,6 +26,7 @@ class Edit {
   /// `code` may be several lines where the statement begins a line.
   Edit& insert_before(const Stmt& statement, std::string_view code);
   Edit& insert_after(const Stmt& statement, std::string_view code);
+  Edit& add_first_line(const Snippet& block, std::string_view code);
   Edit& add_line(const Snippet& block, std::string_view code);
   Edit& remove(const Stmt& statement);
   /// Puts it under a header such as "with torch.no_grad():".
@@ -38,7 +41,7 @@ class Edit {
 
  private:
   /// What comes before `span` on its line.
-  std::string lead_of(Span span) const;
+  std::string text_before(Span span) const;
   bool begins_line(const Stmt& statement) const;
   /// The end of the statement's last line, unless another statement follows it there.
   std::optional<Span> line_end(const Stmt& statement) const;

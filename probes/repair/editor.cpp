@@ -108,6 +108,11 @@ std::string code_for(std::string_view path) {
   return code;
 }
 
+std::string unscaling_for(const Source& source, const Operation& step) {
+  if (!step.is({"step"}) || step.operands.size() != 2) return {};
+  return fmt::format("{}.unscale_({})", source.text(*step.operands[0]), source.text(*step.operands[1]));
+}
+
 const Stmt* without_grad(const Source& source, const Stmt& statement) {
   for (const Stmt* outer : source.statements_around(statement)) {
     const auto* scope = as<ast::With>(outer);

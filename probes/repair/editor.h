@@ -79,7 +79,9 @@ class Editor {
 std::string root_of(std::string_view path);
 /// Code that names a module or a tensor: `model[1].state` for "model.1.state".
 std::string code_for(std::string_view path);
-/// Whether the statement is inside `with torch.no_grad():` or its like, and that statement if so.
+/// `scaler.unscale_(optimizer)` for `scaler.step(optimizer)`. Empty for any other call.
+std::string unscaling_for(const Source& source, const Operation& step);
+/// The `with torch.no_grad():` or its like that holds the statement, or null.
 const Stmt* without_grad(const Source& source, const Stmt& statement);
 
 void apply(Editor& editor, const change::SetArgument& change);

@@ -10,10 +10,7 @@ std::vector<Fix> list_fixes(std::span<const Remedy> remedies,
   for (std::size_t remedy = 0; remedy < remedies.size(); ++remedy) {
     const std::size_t before = fixes.size();
     for (Fix& fix : edits_for(remedy)) {
-      const auto is_same = [&](const Fix& other) {
-        return other.patch == fix.patch && other.files == fix.files;
-      };
-      if (std::ranges::none_of(fixes, is_same)) fixes.push_back(std::move(fix));
+      if (std::ranges::count(fixes, fix.edits, &Fix::edits) == 0) fixes.push_back(std::move(fix));
     }
     if (fixes.size() == before && !remedies[remedy].advice.empty())
       advice.push_back({remedies[remedy].advice});

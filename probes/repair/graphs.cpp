@@ -165,7 +165,11 @@ void apply(Editor& editor, const change::DetachCarriedState& change) {
   for (const auto& [name, value] : carried) {
     const std::string code = name + " = " + detached(name, value);
     // What is made before the loop is freed by the first backward, so it must be cut before that.
-    stale.contains(name) ? edit.insert_before(step.block.front(), code) : edit.add_line(step, code);
+    if (stale.contains(name)) {
+      edit.add_first_line(step, code);
+    } else {
+      edit.add_line(step, code);
+    }
   }
   free_the_graph(editor, edit);
 }
@@ -215,15 +219,13 @@ void apply(Editor& editor, const change::KeepGraph& /*change*/) {
     const Expr* value = editor.source.origin(inner);
     for (const Expr* item :
          find_all(*value, [](const Expr& part) { return Operation(&part).is({"item"}); })) {
-      edit.replace(
-          {Span(*item).snippet, editor.source.grouped(*Operation(item).input()).end, Span(*item).end}, "");
+      edit.replace_method(Operation(item), "");
     }
     const Span whole(*cut), kept(*inner);
     const bool is_list = as<ast::List>(value) != nullptr || as<ast::Comprehension>(value) != nullptr;
-    edit.replace({whole.snippet, whole.begin, kept.begin}, is_list              ? "torch.stack("
-                                                           : is_primary(*inner) ? ""
-                                                                                : "(")
-        .replace({whole.snippet, kept.end, whole.end}, is_list || !is_primary(*inner) ? ")" : "");
+    const std::string opening = is_list ? "torch.stack(" : is_primary(*inner) ? "" : "(";
+    edit.replace({whole.snippet, whole.begin, kept.begin}, opening)
+        .replace({whole.snippet, kept.end, whole.end}, opening.empty() ? "" : ")");
   } else if (call.call == nullptr || call.is({"detach", "detach_", "item", "float"})) {
     edit.unwrap(*cut, *inner);
   }

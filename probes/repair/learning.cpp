@@ -11,8 +11,7 @@ namespace culprit::probes {
 namespace {
 
 constexpr std::size_t kFewestLosses = 16;
-/// Of a loss's first value: what it must come down by to count as falling, and to count as not standing
-/// still.
+/// Shares of a loss's first value. It falls clearly by more than the one, and stands still below the other.
 constexpr double kClearFall = 0.25, kLeastFall = 0.02;
 
 /// An edit may renumber a Sequential, or move a model into a wrapper or another variable.
@@ -40,10 +39,16 @@ struct Trend {
   bool falls_by(double share) const { return first - last > share * std::abs(first); }
 };
 
-std::optional<Trend> trend_of(const Report& report, const std::string& phase) {
+const Curve* loss_in(const Report& report, const std::string& phase) {
   const auto curves = report.curves.find(phase);
-  if (curves == report.curves.end() || !curves->second.contains("loss")) return std::nullopt;
-  std::vector<double> losses = curves->second.at("loss").values;
+  return curves != report.curves.end() && curves->second.contains("loss") ? &curves->second.at("loss")
+                                                                          : nullptr;
+}
+
+std::optional<Trend> trend_of(const Report& report, const std::string& phase) {
+  const Curve* curve = loss_in(report, phase);
+  if (curve == nullptr) return std::nullopt;
+  std::vector<double> losses = curve->values;
   std::erase_if(losses, [](double loss) { return !std::isfinite(loss); });
   if (losses.size() < kFewestLosses) return std::nullopt;
   const std::ptrdiff_t quarter = std::ssize(losses) / 4;
@@ -63,6 +68,21 @@ std::string lost_learning(const Report& before, const Report& after) {
     if (is->last > std::midpoint(was->first, was->last)) return "the loss no longer falls";
   }
   return {};
+}
+
+bool has_same_losses(const Report& before, const Report& after) {
+  std::size_t compared = 0;
+  for (const auto& [phase, curves] : before.curves) {
+    const Curve *was = loss_in(before, phase), *is = loss_in(after, phase);
+    if (was == nullptr || is == nullptr) continue;
+    for (std::size_t i = 0; i < was->values.size(); ++i) {
+      const std::int64_t step = static_cast<std::int64_t>(i) * was->stride, place = step / is->stride;
+      if (step % is->stride != 0 || !std::isfinite(was->values[i])) continue;
+      if (place >= std::ssize(is->values) || is->values[place] != was->values[i]) return false;
+      ++compared;
+    }
+  }
+  return compared >= kFewestLosses;
 }
 
 }  // namespace culprit::probes

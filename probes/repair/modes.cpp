@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "engine/run/run.h"
-#include "probes/hosts/engine/phases.h"
+#include "probes/hosts/engine/config_code.h"
 #include "probes/repair/editor.h"
 
 namespace culprit::probes::repair {
@@ -48,13 +48,11 @@ bool calls_train(const Snippet& snippet) {
 void apply(Editor& editor, const change::FreezeInsteadOfEval& /*change*/) {
   const Operation call = mode_switch(editor);
   if (call.expr == nullptr) return;
-  const Span whole(*call.expr);
   editor
       .offer(fmt::format("freeze {} with requires_grad_(False) in place of eval(); its weights then stop "
                          "learning, and its dropout is on",
                          editor.quote(*call.input())))
-      .replace({whole.snippet, editor.source.grouped(*call.input()).end, whole.end},
-               ".requires_grad_(False)");
+      .replace_method(call, ".requires_grad_(False)");
 }
 
 void apply(Editor& editor, const change::CallTrain& /*change*/) {
@@ -99,8 +97,7 @@ void apply(Editor& editor, const change::CallEval& /*change*/) {
     const Snippet& before = editor.source.phase_block(i, "before");
     if (trains(editor.source.config(), phases[i]) && !calls_train(before) &&
         !calls_train(editor.source.phase_block(i, "step"))) {
-      before.block.empty() ? edit.add_line(before, model + ".train()")
-                           : edit.insert_before(before.block.front(), model + ".train()");
+      edit.add_first_line(before, model + ".train()");
     }
   }
 }

@@ -40,12 +40,15 @@ std::vector<const Stmt*> steps_of(const Source& source, const std::string& optim
   return steps;
 }
 
+Exprs groups_in(const Expr& parameters) {
+  return find_all(parameters, [](const Expr& part) { return as<ast::Dict>(&part); });
+}
+
 /// Every learning rate that is written down for it: its own, its groups' and a scheduler's peak.
 Exprs rates_of(const Editor& editor, const Optimizer& optimizer) {
   Exprs rates;
   if (const Expr* own = optimizer.made.argument("lr")) rates.push_back(own);
-  for (const Expr* group :
-       find_all(*optimizer.made.call.expr, [](const Expr& part) { return as<ast::Dict>(&part); })) {
+  for (const Expr* group : groups_in(*optimizer.made.call.expr)) {
     for (const auto& [key, value] : as<ast::Dict>(group)->items) {
       if (is_one_of(editor.source.text(*key), {"'lr'", "\"lr\""})) rates.push_back(value.get());
     }
@@ -58,11 +61,18 @@ Exprs rates_of(const Editor& editor, const Optimizer& optimizer) {
   return rates;
 }
 
-void divide(const Source& source, Edit& edit, const Expr& rate, double divisor) {
-  const Exprs constants = source.constants_behind(rate);
-  if (constants.empty()) edit.append(rate, fmt::format(" / {}", divisor));
-  for (const Expr* constant : constants)
-    edit.replace(*constant, fmt::format("{:g}", *number_in(constant) / divisor));
+/// Where they are set, unless one is computed. It may come from another's constant, as `lr * 0.1` does.
+void divide(const Source& source, Edit& edit, const Exprs& rates, double divisor) {
+  const auto is_computed = [&](const Expr* rate) { return source.constants_behind(*rate).empty(); };
+  const bool keeps_constants = std::ranges::any_of(rates, is_computed);
+  for (const Expr* rate : rates) {
+    if (keeps_constants && !number_in(rate)) {
+      edit.append(*rate, fmt::format(" / {}", divisor));
+      continue;
+    }
+    for (const Expr* constant : source.constants_behind(*rate))
+      edit.replace(*constant, fmt::format("{:g}", *number_in(constant) / divisor));
+  }
 }
 
 /// The factors of an update that is written by hand: `lr` in `p -= lr * p.grad`.
@@ -104,28 +114,27 @@ void apply(Editor& editor, const change::DivideLearningRate& change) {
   const auto& [divisor, current] = change;
   Edit& edit =
       editor.offer(fmt::format("divide the learning rate by {}; training then takes smaller steps", divisor));
-  const Exprs manual = manual_rates(editor);
-  for (const Expr* rate : manual) divide(editor.source, edit, *rate, divisor);
-  if (!manual.empty() || !current) return;
-  for (const Optimizer& optimizer : optimizers_at(editor)) {
-    const Exprs rates = rates_of(editor, optimizer);
-    if (rates.empty()) optimizer.made.set(edit, "lr", fmt::format("{:g}", *current / divisor));
-    for (const Expr* rate : rates) divide(editor.source, edit, *rate, divisor);
+  Exprs rates = manual_rates(editor);
+  if (rates.empty() && current) {
+    for (const Optimizer& optimizer : optimizers_at(editor)) {
+      const Exprs own = rates_of(editor, optimizer);
+      if (own.empty()) optimizer.made.set(edit, "lr", fmt::format("{:g}", *current / divisor));
+      rates.insert(rates.end(), own.begin(), own.end());
+    }
   }
+  divide(editor.source, edit, rates, divisor);
 }
 
 void apply(Editor& editor, const change::ClipGradients& /*change*/) {
   Edit& edit =
       editor.offer("clip the gradients to a norm of 1 before each step; this changes the large updates");
   for (const Optimizer& optimizer : optimizers_at(editor)) {
-    const std::string name = code_for(optimizer.name);
     const Expr* given = optimizer.made.argument("params");
-    if (given == nullptr || !find_all(*given, [](const Expr& part) { return as<ast::Dict>(&part); }).empty())
-      continue;
+    if (given == nullptr || !groups_in(*given).empty()) continue;
     for (const Stmt* step : steps_of(editor.source, optimizer.name)) {
-      const Operation call(calls_of(*step, {"step"}).front());
-      if (call.operands.size() > 1)
-        edit.insert_before(*step, fmt::format("{}.unscale_({})", editor.source.text(*call.input()), name));
+      const std::string unscaling =
+          unscaling_for(editor.source, Operation(calls_of(*step, {"step"}).front()));
+      if (!unscaling.empty()) edit.insert_before(*step, unscaling);
       edit.insert_before(*step, fmt::format("nn.utils.clip_grad_norm_({}, 1.0)", editor.source.text(*given)));
     }
   }
@@ -154,10 +163,8 @@ void apply(Editor& editor, const change::CallStep& change) {
 }
 
 void apply(Editor& editor, const change::UnscaleFirst& /*change*/) {
-  const Operation step(editor.at_symptom.expr);
-  if (editor.at_cause.statement == nullptr || !step.is({"step"}) || step.operands.size() != 2) return;
-  const std::string call = fmt::format("{}.unscale_({})", editor.source.text(*step.operands[0]),
-                                       editor.source.text(*step.operands[1]));
+  const std::string call = unscaling_for(editor.source, Operation(editor.at_symptom.expr));
+  if (editor.at_cause.statement == nullptr || call.empty()) return;
   editor.offer("call {} before clipping", call).insert_before(*editor.at_cause.statement, call);
 }
 
@@ -184,7 +191,7 @@ void apply(Editor& editor, const change::AddToOptimizer& change) {
     const Expr* given = optimizer.made.argument("params");
     if (given == nullptr) continue;
     const std::string old = editor.source.text(*given);
-    const bool groups = !find_all(*given, [](const Expr& part) { return as<ast::Dict>(&part); }).empty();
+    const bool groups = !groups_in(*given).empty();
     const bool is_list = as<ast::List>(given) != nullptr || Operation(given).is({"list", "add"});
     editor.offer(fmt::format("if they should learn, give the parameters to {}", optimizer.name))
         .replace(*given, (is_list ? old : "list(" + old + ")") + " + " +

@@ -4,17 +4,22 @@
 #include "probes/repair/editor.h"
 #include "probes/repair/fix_list.h"
 #include "probes/repair/repair.h"
+#include "probes/report/text_edits.h"
 
 namespace culprit::probes {
 namespace {
 
 /// Some layouts cannot take some edits, such as a loop moved behind a semicolon.
-bool leaves_a_config(const engine::Config& config, const Json& patch) {
+std::optional<Fix> fix_of(const engine::Config& config, const repair::Proposal& proposal) {
+  Fix fix{proposal.description, proposal.edit.patch()};
+  if (fix.patch.empty()) return std::nullopt;
   try {
-    engine::parse_config(engine::apply_patch_to_text(config, patch), config.file);
-    return true;
+    const std::string text = engine::apply_patch_to_text(config, fix.patch);
+    engine::parse_config(text, config.file);
+    fix.edits = edits_between(config.text, text);
+    return fix;
   } catch (const InputError&) {
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -25,10 +30,8 @@ void propose_for(engine::Run& run, const repair::Source& source, Finding& findin
       std::visit([&](const auto& each) { repair::apply(editor, each); }, change);
     }
     std::vector<Fix> patches;
-    for (const auto& [description, edit] : editor.take_proposals()) {
-      Json patch = edit.patch();
-      if (!patch.empty() && leaves_a_config(run.config(), patch))
-        patches.push_back({description, std::move(patch)});
+    for (const repair::Proposal& proposal : editor.take_proposals()) {
+      if (std::optional<Fix> fix = fix_of(run.config(), proposal)) patches.push_back(std::move(*fix));
     }
     return patches;
   });

@@ -1,3 +1,5 @@
+#include "probes/repair/repro.h"
+
 #include <algorithm>
 
 #include "base/input_error.h"
@@ -6,7 +8,6 @@
 #include "engine/data/safetensors.h"
 #include "engine/run/excerpt.h"
 #include "probes/hosts/engine/replayer.h"
-#include "probes/repair/repair.h"
 
 namespace culprit::probes {
 namespace {
@@ -71,7 +72,7 @@ Excerpt record(Replayer& replayer, std::int64_t first, const Report& report) {
   const auto steps_held = [&] {
     return run.cursor().steps_completed + (run.cursor().stage == Run::Stage::Step ? 1 : 0);
   };
-  while (finding.severity == Severity::Error && steps_held() < report.steps_completed) {
+  while (is_error(finding) && steps_held() < report.steps_completed) {
     run.advance();
     excerpt.add_tick(run);
   }
@@ -110,7 +111,7 @@ void write_repro(Run& run, const Excerpt& excerpt, const fs::path& folder) {
   write_file(folder / kConfig, engine::apply_patch_to_text(config, patch));
 }
 
-bool is_same_fault(const Finding& original, const Finding& again) {
+bool is_repeated_by(const Finding& original, const Finding& again) {
   const auto facts = [](const Finding& finding) {
     const auto& [rule, cause, symptom, chain, evidence] = static_cast<const Incident&>(finding);
     Json known = {
@@ -125,7 +126,7 @@ bool is_same_fault(const Finding& original, const Finding& again) {
 
 bool shows(const Report& report, const Finding& finding) {
   return std::ranges::any_of(report.findings,
-                             [&](const Finding& found) { return is_same_fault(finding, found); });
+                             [&](const Finding& found) { return is_repeated_by(finding, found); });
 }
 
 /// The ticks to start from, latest first. A graph that is carried between steps cannot be saved, nor can what
@@ -144,17 +145,15 @@ std::vector<std::int64_t> starts_for(const Finding& finding, std::int64_t first)
   return starts;
 }
 
-/// Returns the report of the repro's own run, if one shows the first finding and none that the original
-/// lacks.
-std::optional<Report> search(Replayer& replayer, const Rerun& rerun, const DiagnosisOptions& options,
-                             const Report& original, const Files& files) {
+/// Returns the report of the repro's own run, if one shows the first finding and no rule that is new.
+std::optional<Report> search(Replayer& replayer, const Diagnose& diagnose, const DiagnosisOptions& options,
+                             const Report& original, const Files& files,
+                             std::span<const std::int64_t> starts) {
   const Finding& finding = original.findings.front();
-  DiagnosisOptions plain = options.for_rerun();
-  plain.epochs = plain.steps = plain.seed = std::nullopt;
-  for (const std::int64_t start : starts_for(finding, replayer.first_tick())) {
+  for (const std::int64_t start : starts) {
     files.clear();
     write_repro(replayer.run, record(replayer, start, original), files.folder());
-    Report report = rerun(engine::load_config(files.folder() / kConfig), plain);
+    Report report = run_repro(engine::load_config(files.folder() / kConfig), diagnose, options);
     if (report.status == Status::Interrupted) break;
     const auto is_known = [&](const Finding& found) {
       return std::ranges::count(original.findings, found.rule, &Finding::rule) > 0;
@@ -177,12 +176,14 @@ void require_repro_folder(const fs::path& folder) {
   require_writable(nearest / ".repro");
 }
 
-void save_repro(Replayer& replayer, const Rerun& rerun, const DiagnosisOptions& options, Report& report) {
+void save_repro(Replayer& replayer, const Diagnose& diagnose, const DiagnosisOptions& options,
+                Report& report) {
   if (report.findings.empty()) return;
   std::string obstacle = "none showed this finding again";
   try {
     Files files(options.repro_folder, replayer.run.config());
-    if (const std::optional<Report> again = search(replayer, rerun, options, report, files)) {
+    const std::vector<std::int64_t> starts = starts_for(report.findings.front(), replayer.first_tick());
+    if (const std::optional<Report> again = search(replayer, diagnose, options, report, files, starts)) {
       files.keep();
       for (Finding& finding : report.findings) {
         if (!shows(*again, finding)) continue;
@@ -196,6 +197,29 @@ void save_repro(Replayer& replayer, const Rerun& rerun, const DiagnosisOptions& 
     obstacle = error.what();
   }
   report.findings.front().notes.push_back("no repro was saved: " + obstacle);
+}
+
+std::unique_ptr<TemporaryRepro> make_temporary_repro(Replayer& replayer, const Diagnose& diagnose,
+                                                     const DiagnosisOptions& options, const Report& report) {
+  const Finding& finding = report.findings.front();
+  const std::int64_t start = std::min(finding.cause.tick, finding.symptom.tick);
+  if (start < replayer.first_tick()) return nullptr;
+  try {
+    auto repro = std::make_unique<TemporaryRepro>();
+    Files files(repro->files.folder(), replayer.run.config());
+    if (!search(replayer, diagnose, options, report, files, {&start, 1})) return nullptr;
+    files.keep();
+    repro->config = engine::load_config(files.folder() / kConfig);
+    return repro;
+  } catch (const std::runtime_error&) {
+    return nullptr;  // It would only have saved time.
+  }
+}
+
+Report run_repro(const engine::Config& repro, const Diagnose& diagnose, const DiagnosisOptions& options) {
+  DiagnosisOptions plain = options.for_rerun();
+  plain.epochs = plain.steps = plain.seed = std::nullopt;
+  return diagnose(repro, plain);
 }
 
 }  // namespace culprit::probes

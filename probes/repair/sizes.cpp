@@ -55,7 +55,7 @@ void apply(Editor& editor, const change::ResizeLayer& change) {
         *constant)
         .replace(*constant, needed);
   }
-  in_the_call();
+  if (change.is_shared) in_the_call();
 }
 
 void apply(Editor& editor, const change::InferSize& change) {
@@ -68,9 +68,7 @@ void apply(Editor& editor, const change::InferSize& change) {
     editor.offer("take the size of the batch from the tensor")
         .replace(*call.operands[1], infers ? source.operand(*base_of(call.input())) + ".size(0)" : "-1");
   } else if (call.operands.size() == 3) {
-    const Span whole(*call.expr);
-    editor.offer("flatten each sample, whatever its size")
-        .replace({whole.snippet, source.grouped(*call.input()).end, whole.end}, ".flatten(1)");
+    editor.offer("flatten each sample, whatever its size").replace_method(call, ".flatten(1)");
   }
 }
 

@@ -10,12 +10,10 @@ void apply(Editor& editor, const change::MoveBeforeSymptom& change) {
   if (moved == nullptr || next == nullptr || moved == next || Span(*moved).snippet != Span(*next).snippet)
     return;
   // Gradients that a GradScaler has yet to unscale are not ready for it.
-  const Operation step(editor.at_symptom.expr);
+  const std::string unscaling = unscaling_for(editor.source, Operation(editor.at_symptom.expr));
   Edit& edit = editor.offer(change.summary).remove(*moved);
-  if (step.is({"step"}) && step.operands.size() == 2 && editor.source.calls_of({"unscale_"}).empty()) {
-    edit.insert_before(*next, fmt::format("{}.unscale_({})", editor.source.text(*step.operands[0]),
-                                          editor.source.text(*step.operands[1])));
-  }
+  if (!unscaling.empty() && editor.source.calls_of({"unscale_"}).empty())
+    edit.insert_before(*next, unscaling);
   edit.insert_before(*next, editor.source.text(*moved));
 }
 

@@ -1,11 +1,10 @@
 #include "probes/repair/verify.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "base/interrupt.h"
 #include "probes/repair/learning.h"
+#include "probes/report/text_edits.h"
 
 namespace culprit::probes {
 namespace {
@@ -24,19 +23,28 @@ class Verifier {
     if (trials_.on_verdict) trials_.on_verdict(objection);
 
     if (left == nullptr || !is_complete(after.status)) return std::nullopt;
-    const bool follows = left->rule == finding_.rule || left->rule == "invalid-op";
-    if (!follows || left->fixes.empty() || !has_edit(left->fixes.front())) return std::nullopt;
-    Fix longer = trials_.join(fix, left->fixes.front());
-    longer.description = fix.description + "; and " + left->fixes.front().description;
+    if (left->rule != finding_.rule && left->rule != "invalid-op") return std::nullopt;
+    std::optional<Fix> longer = trials_.extend(fix, *left);
+    if (!longer || std::ranges::count(finding_.fixes, longer->edits, &Fix::edits) > 0) return std::nullopt;
+    const bool is_repeat = fix.description.find(longer->description) != std::string::npos;
+    if (is_repeat && had_no_effect(fix, *left)) return std::nullopt;
+    longer->description = fix.description + "; and " + longer->description;
     return longer;
   }
 
  private:
+  /// Whether the fault is where it was and comes no later. The same code may stand in a second place too.
+  bool had_no_effect(const Fix& fix, const Finding& left) const {
+    const auto time_of = [](const Site& site) { return std::tie(site.epoch, site.step); };
+    return left.fingerprint == finding_.fingerprint && time_of(left.symptom) <= time_of(finding_.symptom) &&
+           line_after(fix.edits, finding_.cause) == left.cause.line &&
+           line_after(fix.edits, finding_.symptom) == left.symptom.line;
+  }
+
   std::string objection_to(const Report& after, const Finding* left) const {
     if (left != nullptr)
       return is_same_fault(finding_, *left) ? "the finding is still there" : "it draws " + left->rule;
-    if (after.failure)
-      return after.failure->message + (after.failure->help.empty() ? "" : ": ") + after.failure->help;
+    if (after.failure) return text_of(*after.failure);
     if (!is_complete(after.status)) return "it was interrupted";
     // Another error of the unedited run ends this one too, and must not end it before the fault is due.
     if (std::ranges::any_of(after.findings, is_error) && after.steps_completed < before_.steps_completed)
@@ -67,6 +75,12 @@ class Verifier {
 
 bool has_edit(const Fix& fix) { return !fix.patch.is_null() || !fix.files.empty(); }
 
+bool is_growth(const Finding& finding) { return finding.evidence.contains("growth"); }
+
+std::string text_of(const Failure& failure) {
+  return failure.help.empty() ? failure.message : failure.message + ": " + failure.help;
+}
+
 bool is_same_fault(const Finding& before, const Finding& after) {
   const auto ops = [](const Finding& finding) {
     return std::tie(finding.rule, finding.cause.module, finding.cause.op, finding.symptom.module,
@@ -76,24 +90,22 @@ bool is_same_fault(const Finding& before, const Finding& after) {
 }
 
 std::int64_t steps_to_verify(std::span<const Finding> findings, std::int64_t step, bool may_come_later) {
-  const bool grew = std::ranges::any_of(
-      findings, [](const Finding& finding) { return finding.evidence.contains("growth"); });
-  return grew ? 20 * step + 1000 : (may_come_later ? 2 : 1) * step + 200;
+  if (std::ranges::any_of(findings, is_growth)) return 20 * step + 1000;
+  return (may_come_later ? 2 : 1) * step + 200;
 }
 
-void verify(Finding& finding, const Report& unedited, const Trials& trials) {
+bool verify(Finding& finding, const Report& unedited, const Trials& trials) {
   const Verifier verifier(finding, unedited, trials);
   const auto is_cured = [&] { return std::ranges::any_of(finding.fixes, &Fix::verified); };
   std::vector<Fix> unfinished;
   for (Fix& fix : finding.fixes) {
-    if (!has_edit(fix) || (trials.are_costly && is_cured())) continue;
+    if (!has_edit(fix) || (trials.stop_at_first_cure && is_cured())) continue;
     if (auto longer = verifier.try_out(fix)) unfinished.push_back(std::move(*longer));
     if (!fix.verified && !is_interrupted()) fix.description += " (a rerun did not bear this out)";
   }
   int extensions = 0;
   for (Fix& fix : unfinished) {
     if (is_cured()) break;
-    if (!trials.are_costly) extensions = 0;
     while (extensions++ < kMostExtensions) {
       auto longer = verifier.try_out(fix);
       if (!longer) break;
@@ -102,6 +114,7 @@ void verify(Finding& finding, const Report& unedited, const Trials& trials) {
     if (fix.verified) finding.fixes.push_back(std::move(fix));
   }
   std::stable_partition(finding.fixes.begin(), finding.fixes.end(), std::mem_fn(&Fix::verified));
+  return is_cured();
 }
 
 }  // namespace culprit::probes

@@ -7,8 +7,8 @@ namespace culprit::probes {
 /// Silences the findings that match each field that is set.
 struct Ignore {
   std::string rule;
-  std::string place;  ///< Of the cause: a JSON Pointer or one above it, or the end of a path, with or without
-                      ///< `:LINE`.
+  /// Of the cause: a JSON Pointer or one above it, or the end of a path, with or without `:LINE`.
+  std::string place;
   std::string fingerprint;
   std::string reason;
 

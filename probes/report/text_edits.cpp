@@ -29,4 +29,15 @@ std::vector<TextEdit> edits_between(std::string_view before, std::string_view af
   return edits;
 }
 
+std::optional<int> line_after(std::span<const TextEdit> edits, const Site& site) {
+  const auto count = [](std::string_view text) { return static_cast<int>(lines_with_ends(text).size()); };
+  int line = site.line;
+  for (const TextEdit& edit : edits) {
+    if (edit.line > site.line || (!edit.file.empty() && edit.file != site.file)) continue;
+    if (site.line < edit.line + count(edit.removed)) return std::nullopt;
+    line += count(edit.added) - count(edit.removed);
+  }
+  return line;
+}
+
 }  // namespace culprit::probes

@@ -15,17 +15,14 @@ constexpr double kSecondsOfGrace = 30;
 
 std::string why_not_shown(const Report& control, Isolation isolation) {
   if (!control.failure) return "Seed it, and see that it does not resume from what its first run saved";
-  const auto& [message, help, site] = *control.failure;
-  return fmt::format("In that rerun {}{}{}{}", message, help.empty() ? "" : ": ", help,
+  return fmt::format("In that rerun {}{}", text_of(*control.failure),
                      isolation == Isolation::All ? ". If it needs the network, add --isolate files" : "");
 }
 
 }  // namespace
 
 void ScriptVerifier::note(const watch::Record& record) {
-  if (record.kind == "attached") {
-    python_ = record.fields.value("executable", python_);
-  } else if (record.kind == "seeded") {
+  if (record.kind == "seeded") {
     seeds_.emplace(record.fields.value("process", ""), record.fields.value("seed", Json()));
   } else if (record.kind == "progress") {
     steps_ = std::max(steps_, record.fields.value("steps", std::int64_t{0}));
@@ -36,7 +33,7 @@ void ScriptVerifier::note(const watch::Record& record) {
 
 /// A warning may come long after the step that it tells of.
 std::int64_t ScriptVerifier::step_of(const Finding& finding) const {
-  if (finding.severity == Severity::Error && finding.symptom.step) return *finding.symptom.step;
+  if (is_error(finding) && finding.symptom.step) return *finding.symptom.step;
   const auto reported = reported_by_.find(finding.rule);
   return reported != reported_by_.end() ? reported->second : steps_;
 }
@@ -51,7 +48,7 @@ Report ScriptVerifier::run(const Rerun& rerun, const std::string& purpose) {
   return run_again(watching_, isolation_, rerun);
 }
 
-void ScriptVerifier::verify_finding(Finding& finding, const Report& first) {
+bool ScriptVerifier::verify_finding(Finding& finding, const Report& first) {
   Rerun rerun{.steps = steps_for(finding, step_of(finding), false),
               .seeds = seeds_,
               .patience = 2 * first.seconds + kSecondsOfGrace};
@@ -63,9 +60,9 @@ void ScriptVerifier::verify_finding(Finding& finding, const Report& first) {
   Report control = run(rerun, fmt::format("as it is, for up to {} steps", rerun.steps));
   const auto again = std::ranges::find(control.findings, finding.fingerprint, &Finding::fingerprint);
   if (again == control.findings.end()) {
-    return progress_.on_info(
-        fmt::format("the unedited program did not show {} again, so no edit can be proved. {}", finding.rule,
-                    why_not_shown(control, isolation_)));
+    progress_.on_info(fmt::format("the unedited program did not show {} again, so no edit can be proved. {}",
+                                  finding.rule, why_not_shown(control, isolation_)));
+    return false;
   }
   if (again->symptom.step != finding.symptom.step)
     rerun.steps = steps_for(finding, std::max(step_of(finding), step_of(*again)), true);
@@ -77,18 +74,18 @@ void ScriptVerifier::verify_finding(Finding& finding, const Report& first) {
 
   const auto run_trial = [&](const Fix& fix) {
     rerun.fix = &fix;
-    Report report = run(rerun, fix.description);
-    propose_script_fixes(python_, report.findings, &fix, watching_.command);
-    return report;
+    return run(rerun, fix.description);
+  };
+  const auto extend = [&](const Fix& applied, Finding left) -> std::optional<Fix> {
+    propose_script_fixes(first.interpreter, {&left, 1}, &applied, watching_.command);
+    if (left.fixes.empty() || !has_edit(left.fixes.front())) return std::nullopt;
+    return left.fixes.front();
   };
   const auto tell = [&](const std::string& objection) {
     progress_.on_info(objection.empty() ? "  verified" : "  not verified: " + objection);
   };
-  verify(finding, control,
-         {.run = run_trial,
-          .join = [](const Fix& /*first*/, const Fix& both) { return both; },
-          .on_verdict = tell,
-          .are_costly = true});
+  return verify(finding, control,
+                {.run = run_trial, .extend = extend, .on_verdict = tell, .stop_at_first_cure = true});
 }
 
 const Finding* ScriptVerifier::verify_first(Report& report,
@@ -101,8 +98,7 @@ const Finding* ScriptVerifier::verify_first(Report& report,
     most_reruns_ += 1 + edits + kMostExtensions;
   }
   for (Finding* finding : candidates) {
-    verify_finding(*finding, report);
-    if (finding->fixes.front().verified) return finding;
+    if (verify_finding(*finding, report)) return finding;
   }
   return nullptr;
 }

@@ -24,7 +24,7 @@ class ScriptVerifier {
   const Finding* verify_first(Report& report, const std::function<bool(const Finding&)>& wanted);
 
  private:
-  void verify_finding(Finding& finding, const Report& first);
+  bool verify_finding(Finding& finding, const Report& first);
   std::int64_t step_of(const Finding& finding) const;
   std::int64_t steps_for(const Finding& finding, std::int64_t step, bool may_come_later) const;
   Report run(const Rerun& rerun, const std::string& purpose);
@@ -33,7 +33,6 @@ class ScriptVerifier {
   Isolation isolation_;
   Progress progress_;
 
-  std::string python_;
   Json seeds_ = Json::object();
   std::int64_t steps_ = 0;
   std::map<std::string, std::int64_t> reported_by_;  ///< For each rule, a step that its findings came before.

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "probes/hosts/engine/fault_traces.h"
 #include "probes/hosts/engine/range_trail.h"
 #include "probes/hosts/engine/samples.h"
-#include "probes/hosts/engine/traces.h"
 
 namespace culprit::probes {
 namespace {

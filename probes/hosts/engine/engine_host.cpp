@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "probes/core/rule.h"
-#include "probes/hosts/engine/phases.h"
-#include "probes/hosts/engine/traces.h"
+#include "probes/hosts/engine/config_code.h"
+#include "probes/hosts/engine/fault_traces.h"
 #include "probes/rules/registry.h"
 
 namespace culprit::probes {

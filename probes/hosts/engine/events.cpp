@@ -24,9 +24,11 @@ TensorInfo info_of(const Tensor& tensor) {
 }
 
 void add_infos(const Value& value, std::vector<TensorInfo>& infos) {
-  if (value.is_tensor()) return infos.push_back(info_of(value.tensor()));
-  if (value.object() == nullptr) return;
-  engine::for_each_tensor(value, [&](const Tensor& tensor) { infos.push_back(info_of(tensor)); });
+  if (value.is_tensor()) {
+    infos.push_back(info_of(value.tensor()));
+  } else if (value.object() != nullptr) {
+    engine::for_each_tensor(value, [&](const Tensor& tensor) { infos.push_back(info_of(tensor)); });
+  }
 }
 
 std::optional<double> scalar_in(const Op& op, std::span<const Value> arguments) {
@@ -82,13 +84,14 @@ void EngineHost::announce_set_up() {
   for (const engine::WeightsConfig& weights : run.config().weights) {
     auto* module = run.interpreter().find(weights.object)->object<engine::Module>();
     if (module == nullptr) continue;
-    debugger.emit(WeightsLoaded{sites({.where = &weights.where}), [&] {
-                                  WeightsLoaded::Keys keys;
-                                  for (const auto& [name, tensor] : module->named_parameters())
-                                    keys.loaded.push_back({name, shape_of(tensor.shape()), remember(tensor)});
-                                  keys.given = std::ssize(keys.loaded);
-                                  return keys;
-                                }});
+    const auto all_keys = [&] {
+      WeightsLoaded::Keys keys;
+      for (const auto& [name, tensor] : module->named_parameters())
+        keys.loaded.push_back({name, shape_of(tensor.shape()), remember(tensor)});
+      keys.given = std::ssize(keys.loaded);
+      return keys;
+    };
+    debugger.emit(WeightsLoaded{sites({.where = &weights.where}), all_keys});
   }
 }
 
@@ -249,24 +252,24 @@ void EngineHost::on_schedule_step(engine::Schedule& schedule) {
 }
 
 void EngineHost::on_load(engine::Module& module, engine::Dict& state) {
-  debugger.emit(
-      WeightsLoaded{here(), [&] {
-                      WeightsLoaded::Keys keys{.given = std::ssize(state.entries())};
-                      for (const auto& [name, tensor] : module.named_parameters()) {
-                        const Value* given = state.find(name);
-                        const bool is_own = given != nullptr && given->tensor()->storage == tensor->storage;
-                        (given != nullptr ? keys.loaded : keys.missing)
-                            .push_back({name, shape_of(tensor.shape()), remember(tensor), is_own});
-                      }
-                      std::set<std::string> own;
-                      for (const auto& [name, tensor] : module.state_dict()) own.insert(name);
-                      for (const auto& [key, value] : state.entries()) {
-                        if (!own.contains(*key.text()))
-                          keys.unexpected.push_back(
-                              {*key.text(), value.is_tensor() ? shape_of(value.tensor().shape()) : Shape()});
-                      }
-                      return keys;
-                    }});
+  const auto match_keys = [&] {
+    WeightsLoaded::Keys keys{.given = std::ssize(state.entries())};
+    for (const auto& [name, tensor] : module.named_parameters()) {
+      const Value* given = state.find(name);
+      const bool is_own = given != nullptr && given->tensor()->storage == tensor->storage;
+      (given != nullptr ? keys.loaded : keys.missing)
+          .push_back({name, shape_of(tensor.shape()), remember(tensor), is_own});
+    }
+    std::set<std::string> own;
+    for (const auto& [name, tensor] : module.state_dict()) own.insert(name);
+    for (const auto& [key, value] : state.entries()) {
+      if (own.contains(*key.text())) continue;
+      keys.unexpected.push_back(
+          {*key.text(), value.is_tensor() ? shape_of(value.tensor().shape()) : Shape()});
+    }
+    return keys;
+  };
+  debugger.emit(WeightsLoaded{here(), match_keys});
 }
 
 void EngineHost::on_step_skipped(engine::Optimizer& optimizer, double /*loss_scale*/) {

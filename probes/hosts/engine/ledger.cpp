@@ -16,7 +16,7 @@ void Ledger::conclude(const Verdict& verdict) {
   Finding finding = describe(verdict.incident());
   if (!causes_.emplace(finding.rule, finding.severity, finding.cause.pointer, finding.cause.column).second)
     return;
-  has_new_error_ |= finding.severity == Severity::Error && !(is_known_ && is_known_(finding));
+  has_new_error_ |= is_error(finding) && !(is_known_ && is_known_(finding));
   findings_.push_back(std::move(finding));
 }
 

@@ -3,8 +3,8 @@
 
 #include "engine/autograd/node.h"
 #include "engine/values/containers.h"
+#include "probes/hosts/engine/config_code.h"
 #include "probes/hosts/engine/engine_host.h"
-#include "probes/hosts/engine/phases.h"
 
 namespace culprit::probes {
 namespace {

@@ -1,7 +1,7 @@
 #include "probes/hosts/engine/nan_monitor.h"
 
+#include "probes/hosts/engine/fault_traces.h"
 #include "probes/hosts/engine/measure.h"
-#include "probes/hosts/engine/traces.h"
 
 namespace culprit::probes {
 

@@ -3,13 +3,13 @@
 
 #include "probes/core/wording.h"
 #include "probes/hosts/engine/ancestry.h"
+#include "probes/hosts/engine/config_code.h"
+#include "probes/hosts/engine/fault_traces.h"
 #include "probes/hosts/engine/non_finite_trail.h"
-#include "probes/hosts/engine/phases.h"
 #include "probes/hosts/engine/range_trail.h"
 #include "probes/hosts/engine/sample_search.h"
 #include "probes/hosts/engine/samples.h"
 #include "probes/hosts/engine/sink_finder.h"
-#include "probes/hosts/engine/traces.h"
 
 namespace culprit::probes {
 namespace {
@@ -18,8 +18,8 @@ using namespace engine;
 
 constexpr std::size_t kTraceBudget = std::size_t{2} << 30;
 
-std::vector<NanTrace::Operand> describe_operands(const KernelWrite& birth) {
-  const bool elementwise = is_elementwise(birth.launch->kernel);
+std::vector<NanTrace::Operand> describe_operands(const KernelWrite& write) {
+  const bool elementwise = is_elementwise(write.launch->kernel);
   std::vector<NanTrace::Operand> operands;
   const auto describe = [&](const Operand& operand) {
     double low = HUGE_VAL, high = -HUGE_VAL;
@@ -29,20 +29,20 @@ std::vector<NanTrace::Operand> describe_operands(const KernelWrite& birth) {
     });
     operands.push_back(
         {shape_of(operand.array.shape), std::string(name_of(operand.array.dtype)), {}, low, high});
-    if (elementwise) operands.back().value = operand.broadcast_at(birth.position).value();
+    if (elementwise) operands.back().value = operand.broadcast_at(write.position).value();
   };
-  if (const auto* map = std::get_if<kernels::Map>(&birth.launch->kernel)) {
+  if (const auto* map = std::get_if<kernels::Map>(&write.launch->kernel)) {
     if (map->op == kernels::MapOp::Where) return operands;  // It computes nothing from them.
     for (const kernels::Operand* operand : {&map->a, &map->b, &map->c}) {
       if (operand->array) {
-        describe(*birth.launch->operand_for(operand->array));
+        describe(*write.launch->operand_for(operand->array));
       } else if (operand->scalar != 0) {
         operands.push_back({.value = operand->scalar});
       }
     }
     return operands;
   }
-  for (const Operand& operand : birth.launch->operands) {
+  for (const Operand& operand : write.launch->operands) {
     if (operand.reads && kernels::is_floating(operand.array.dtype)) describe(operand);
   }
   return operands;
@@ -87,9 +87,9 @@ class Replay {
     found_.born = trail_.first.value();
     add_path();
     if (trail_.is_born) {
-      const KernelWrite& birth = trail_.steps.back().write;
-      born_in(birth);
-      if (is_overflow(trace_, trail_)) found_.overflow = ancestry_of(host_, *birth.launch);
+      const KernelWrite& write = trail_.steps.back().write;
+      blame_op(write);
+      if (is_overflow(trace_, trail_)) found_.overflow = ancestry_of(host_, *write.launch);
     } else if (trail_.first.content->column) {
       found_.origin = NanTrace::Origin::Sample;
       found_.datum = datum_at(host_, trail_.first);
@@ -128,12 +128,12 @@ class Replay {
     }
   }
 
-  void born_in(const KernelWrite& birth) {
-    const engine::ConfigSite& site = birth.launch->site;
+  void blame_op(const KernelWrite& write) {
+    const engine::ConfigSite& site = write.launch->site;
     found_.origin = NanTrace::Origin::Op;
     found_.cause = host_.sites(site);
-    found_.operands = describe_operands(birth);
-    found_.dtype = name_of(birth.output->array.dtype);
+    found_.operands = describe_operands(write);
+    found_.dtype = name_of(write.output->array.dtype);
     if (site.when.tick != hit_->site.when.tick || site.pass == engine::Pass::Update) return;
     found_.spoiling_sample = [&host = host_, when = site.when] {
       const std::optional<std::int64_t> sample = find_spoiling_sample(host.replayer, host.masks, when);
@@ -153,7 +153,7 @@ class Replay {
                                       [](const auto& step) { return std::isnan(step.value); });
     if (std::isnan(trail_.first.value()) || spoiler == trail_.steps.rend()) return;
     found_.born = spoiler->value;
-    born_in(spoiler->write);
+    blame_op(spoiler->write);
   }
 
   EngineHost& host_;

@@ -24,11 +24,14 @@ struct DiagnosisOptions {
   std::optional<std::uint64_t> seed;
   bool gradient_norms = false;  ///< Costs a pass over the gradients, so only when a report plots them.
   bool verify_fixes = false;
+  bool stop_at_first_cure = false;     ///< Of a finding that is not known, with `verify_fixes`.
   bool is_trial = false;               ///< Of a fix. Like a run with `verify_fixes`, it notes what learns.
   std::filesystem::path repro_folder;  ///< Empty for no repro.
 
   /// Whether the user has ignored or baselined it, so that the run should go on past it. May be empty.
   std::function<bool(const Finding&)> is_known;
+  /// Asked between epochs, with the report so far. If it says so, the run ends there. May be empty.
+  std::function<bool(const Report&)> has_run_enough;
 
   std::function<void(const Progress&)> on_step;
   std::function<void(std::string_view)> on_print;  ///< A line that the config printed.
@@ -43,5 +46,8 @@ struct DiagnosisOptions {
     return options;
   }
 };
+
+/// Diagnoses another config on the same device.
+using Diagnose = std::function<Report(const engine::Config&, const DiagnosisOptions&)>;
 
 }  // namespace culprit::probes

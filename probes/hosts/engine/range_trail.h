@@ -7,9 +7,9 @@ namespace culprit::probes {
 
 /// The path of a value that an assert refused, back to where it left the range.
 struct RangeTrail {
-  std::optional<engine::ConfigSite>
-      maker;                     ///< The op that took it out of range. Unset if it came so with the data.
-  std::optional<Element> datum;  ///< The value in a batch that it was computed from.
+  /// The op that took it out of range. Unset if it came so with the data.
+  std::optional<engine::ConfigSite> maker;
+  std::optional<Element> datum;              ///< The value in a batch that it was computed from.
   std::optional<Element> non_finite;         ///< Set instead, if it is a non-finite value or a cast of one.
   std::vector<engine::ConfigSite> carriers;  ///< The ops between, latest first.
 };

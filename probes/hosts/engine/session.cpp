@@ -3,8 +3,8 @@
 #include "base/input_error.h"
 #include "base/interrupt.h"
 #include "engine/run/excerpt.h"
+#include "probes/hosts/engine/config_code.h"
 #include "probes/hosts/engine/label_scan.h"
-#include "probes/hosts/engine/phases.h"
 
 namespace culprit::probes {
 
@@ -51,9 +51,14 @@ void Session::run_to_end() {
   collect_findings();
 }
 
+bool Session::is_at_limit() const {
+  if (options_.steps && report_.steps_completed >= *options_.steps) return true;
+  const bool starts_epoch = run_.cursor().stage == Run::Stage::Before && run_.cursor().moment.phase == 0;
+  return starts_epoch && options_.has_run_enough && options_.has_run_enough(report_);
+}
+
 void Session::run_ticks() {
   if (nan_monitor_) nan_monitor_->check_start();
-  const auto is_at_limit = [&] { return options_.steps && report_.steps_completed >= *options_.steps; };
   while (!host_.ledger.has_new_error() && !run_.finished() && !is_at_limit()) {
     if (is_interrupted()) {
       report_.status = Status::Interrupted;

@@ -22,6 +22,7 @@ class Session : private engine::Observer {
 
  private:
   void attach_observers();
+  bool is_at_limit() const;
   void run_ticks();
   /// False if an error cut it short.
   bool run_tick();

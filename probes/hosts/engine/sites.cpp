@@ -1,7 +1,7 @@
 #include "probes/hosts/engine/sites.h"
 
 #include "base/utf8.h"
-#include "probes/hosts/engine/phases.h"
+#include "probes/hosts/engine/config_code.h"
 
 namespace culprit::probes {
 namespace {

@@ -2,6 +2,7 @@
 #include "engine/data/safetensors.h"
 #include "probes/repair/learning.h"
 #include "probes/repair/repair.h"
+#include "probes/repair/verify.h"
 #include "tests/probes/repair/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
@@ -87,6 +88,79 @@ TEST_CASE("a patch is not verified if it silences the rule by ending the learnin
   CHECK(verifies(squashed, loss, "loss = criterion(model(x), y)"));
   CHECK_FALSE(verifies(squashed, loss, "model[0].requires_grad_(False); loss = criterion(model(x), y)"));
   CHECK_FALSE(verifies(squashed, loss, "loss = 0 * criterion(model(x), y)"));
+}
+
+/// Sample 1,200 is flat, and comes in step 300 of an epoch of 320.
+Json late_fault(const Json& lines) {
+  Json entry = Json::parse(R"json({"config": {"epochs": 5, "data": {"train": {"batch_size": 4, "columns": {
+    "x": {"generate": "torch.randn(1280, 6).index_fill(0, torch.tensor([1200]), 0.0)"},
+    "y": {"generate": "torch.arange(1280) % 4"}}}}}})json");
+  entry["loss"] = lines;
+  entry["loss"].push_back("loss = criterion(model(x), y)");
+  return config_of(entry);
+}
+
+/// Of the run and all its trials, which must end in a verified fix of the whole run.
+std::int64_t steps_to_fix(const Json& late) {
+  std::int64_t steps = 0;
+  const engine::Config config = parse(late);
+  const Report report = diagnose(
+      config, {.verify_fixes = true, .stop_at_first_cure = true, .on_step = [&](const auto&) { ++steps; }});
+  INFO(summary(report));
+  const Fix& best = report.findings.at(0).fixes.at(0);
+  REQUIRE(best.verified);
+  CHECK(summary(diagnose(patched(config, best))).empty());
+  return steps;
+}
+
+TEST_CASE(
+    "a late fault costs one trial from the start, which ends with an epoch if its losses are the same") {
+  const std::string scale = "x = x / x.std(1, keepdim=True)";
+  CHECK(steps_to_fix(late_fault({scale})) == Approx(300 + 640).margin(10));
+  // The edits for the first place alone fail on a repro.
+  CHECK(steps_to_fix(late_fault({scale, "x = x / x.abs().amax(1, keepdim=True)"})) ==
+        Approx(300 + 640).margin(10));
+}
+
+TEST_CASE("an edit that had no effect is not made again, but one for the same code elsewhere is") {
+  const auto trials_if_left_in = [](int line) {
+    probes::Finding finding{{.rule = "rule", .cause = {.line = 5}, .symptom = {.line = 5}}};
+    const Fix insertion{"insert", Json::array(), false, {{.line = 2, .added = "new\n"}}};
+    finding.fixes = {insertion};
+    Report after{.status = probes::Status::Findings, .findings = {finding}};
+    after.findings[0].cause.line = after.findings[0].symptom.line = line;
+    int trials = 0;
+    const auto run = [&](const Fix& /*fix*/) {
+      ++trials;
+      return after;
+    };
+    const auto extend = [&](Fix applied, const probes::Finding& /*left*/) {
+      applied.description = insertion.description;
+      applied.edits.push_back({.line = 20, .added = "new\n"});
+      return std::optional(applied);
+    };
+    CHECK_FALSE(probes::verify(finding, {.findings = {finding}}, {run, extend}));
+    return trials;
+  };
+  CHECK(trials_if_left_in(6) == 1);
+  CHECK(trials_if_left_in(9) == 1 + probes::kMostExtensions);
+}
+
+TEST_CASE("a variable that is only a view is not given a new tensor") {
+  const Json entry = Json::parse(R"json({"loss": [
+    "h = model(x).sigmoid()", "first = h[:, 0]", "first *= 2", "loss = criterion(h, y)"]})json");
+  CHECK_THAT(summary(diagnose(parse(config_of(entry)))),
+             has_text("inplace-conflict") && !has_text("first = first"));
+}
+
+TEST_CASE("a rate that is computed from another is divided once") {
+  Json entry = cases_in("non_finite")["rate in a constant"];
+  entry["config"]["objects"]["optimizer"] =
+      "SGD([{'params': [model.weight]}, {'params': [model.bias], 'lr': rate * 2}], rate)";
+  const Report report = diagnose(parse(config_of(entry)));
+  const Json& patch = report.findings.at(0).fixes.at(0).patch;
+  CHECK(patch.size() == 1);
+  CHECK_THAT(patch.dump(), has_text("(rate * 2) / 10}], rate / 10)"));
 }
 
 TEST_CASE("learning is not lost to a new name, nor by a loss that starts low") {

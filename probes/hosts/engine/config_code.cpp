@@ -1,4 +1,4 @@
-#include "probes/hosts/engine/phases.h"
+#include "probes/hosts/engine/config_code.h"
 
 #include <algorithm>
 

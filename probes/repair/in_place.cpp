@@ -23,6 +23,21 @@ const Expr* written(const Editor& editor) {
   return subscripts.empty() ? nullptr : subscripts.front();
 }
 
+/// Whether the variable is only a way to write to another, as `row` is in `row = x[0]; row *= 2`.
+bool is_only_a_view(const Source& source, const Expr& variable) {
+  const Expr* viewed = base_of(source.origin(&variable));
+  if (as<ast::Name>(viewed) == nullptr || last_name(viewed) == last_name(&variable)) return false;
+  const Stmt* write = source.statements_around(variable).back();
+  if (const auto* assignment = as<ast::Assign>(write);
+      assignment && Span(*assignment->value).contains(variable))
+    return false;
+  const auto is_later_use = [&](const Expr& expr) {
+    return Span(expr).snippet == Span(*write).snippet && Span(expr).begin >= Span(*write).end &&
+           last_name(&expr) == last_name(&variable);
+  };
+  return as<ast::Return>(write) == nullptr && source.find_all(is_later_use).empty();
+}
+
 /// Whether a new tensor can stand in for the written one. An update of lasting state must reach that state.
 bool is_temporary(const Editor& editor, const Expr* target) {
   const Expr* base = base_of(target);
@@ -32,7 +47,7 @@ bool is_temporary(const Editor& editor, const Expr* target) {
   const bool is_looped_over = std::ranges::any_of(around, [&](const Stmt* outer) {
     return as<ast::For>(outer) != nullptr && mentions(*as<ast::For>(outer)->target, last_name(base));
   });
-  return !is_object && !is_looped_over;
+  return !is_object && !is_looped_over && !is_only_a_view(editor.source, *base);
 }
 
 void spell_out_update(Editor& editor, const ast::AugmentedAssign& update) {
