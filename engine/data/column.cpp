@@ -37,9 +37,9 @@ HostArray pick_safetensor(const ColumnConfig& column, const SharedBytes& content
   return arrays.at(choose_key(column, keys));
 }
 
-HostArray read_array(const ColumnConfig& column, const SharedBytes& content) {
+std::unique_ptr<Column> read_array(const ColumnConfig& column, const SharedBytes& content) {
   const std::string file = column.file, extension = extension_of(column.file);
-  if (extension == ".safetensors") return pick_safetensor(column, content);
+  if (extension == ".safetensors") return column_of(pick_safetensor(column, content));
   if (extension == ".npz") return read_npz(column.file, choose_key(column, list_npz(column.file)));
   if (extension != ".npy" && !looks_like_idx(content.view)) {
     throw InputError(fmt::format("{} is in no format that a column can have", file),
@@ -64,7 +64,7 @@ std::unique_ptr<Column> open_file(const ColumnConfig& column) {
     throw InputError(fmt::format("{} is a Git LFS pointer, not the data", file), "run `git lfs pull`");
   }
   if (is_table(column.file)) return read_table(file, content.view, column.key).column;
-  return column_of(read_array(column, content));
+  return read_array(column, content);
 }
 
 /// Images come first, since they decide which samples the other folders supply.

@@ -78,18 +78,18 @@ bool looks_like_idx(std::string_view content) {
   return content.starts_with("\x1F\x8B") || !type_of(content).empty();
 }
 
-HostArray read_idx(const std::filesystem::path& file) {
+std::unique_ptr<Column> read_idx(const std::filesystem::path& file) {
   const SharedBytes content = map_file(file);
   Stream stream(file);
   const StoredArray stored = read_idx_header(file, stream);
   if (stream.is_plain())
-    return stored.decode({content.view.substr(4 + 4 * stored.shape.size()), content.owner});
+    return stored.open({content.view.substr(4 + 4 * stored.shape.size()), content.owner});
 
   // Asking for one byte more reaches the checksum, and shows up a header that promises too little.
   const std::shared_ptr<char[]> room = allocate_for(file.string(), stored.bytes + 1);
   const std::size_t found = stream.read(room.get(), stored.bytes + 1);
   if (found > stored.bytes) stream.refuse("is longer than its header says");
-  return stored.decode({{room.get(), found}, room});
+  return stored.open({{room.get(), found}, room});
 }
 
 }  // namespace culprit::engine

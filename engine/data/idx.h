@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "engine/data/host_array.h"
+#include "engine/data/column.h"
 
 namespace culprit::engine {
 
@@ -11,6 +11,6 @@ namespace culprit::engine {
 bool looks_like_idx(std::string_view content);
 
 /// Throws InputError.
-HostArray read_idx(const std::filesystem::path& file);
+std::unique_ptr<Column> read_idx(const std::filesystem::path& file);
 
 }  // namespace culprit::engine

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <exception>
 #include <map>
 
 #include "base/input_error.h"
@@ -12,6 +13,7 @@
 #include "engine/data/image.h"
 #include "engine/data/resample.h"
 #include "engine/data/text.h"
+#include "kernels/cpu/parallel.h"
 
 namespace culprit::engine {
 namespace {
@@ -120,7 +122,7 @@ void pair_with(const Listing& samples, Listing& listing) {
   }
 }
 
-/// Images or masks, decoded batch by batch.
+/// Images or masks, decoded batch by batch on all threads.
 class ImageColumn : public Column {
  public:
   ImageColumn(Listing listing, FolderConfig options)
@@ -140,18 +142,21 @@ class ImageColumn : public Column {
   }
 
   void read(std::span<const std::int64_t> samples, std::byte* out) const override {
-    const auto append = [&](const auto& values) {
-      out = std::ranges::copy(std::as_bytes(std::span(values)), out).out;
-    };
-    for (const std::int64_t sample : samples) {
-      check_interrupt();
-      const Image image = decode(sample);
-      if (!options_.resize) check_size(sample, image);
-      if (is_mask()) {
-        append(resample_indices(image, height_, width_));
-      } else {
-        append(resample_colors(image, options_.channels, height_, width_));
+    const std::size_t size = shape().product() / listing_.files.size() * kernels::size_of(dtype());
+    const std::atomic<bool>* const interrupt = interrupt_flag;  // Other threads have none.
+    std::vector<std::exception_ptr> errors(samples.size());
+    const auto read_share = [&](std::int64_t next, std::int64_t last) {
+      try {
+        for (; next < last && (interrupt == nullptr || !*interrupt); ++next)
+          read_sample(samples[next], out + next * size);
+      } catch (...) {
+        errors[next] = std::current_exception();
       }
+    };
+    kernels::cpu::parallel_for(std::ssize(samples), static_cast<std::int64_t>(size), read_share);
+    check_interrupt();
+    for (const std::exception_ptr& error : errors) {
+      if (error) std::rethrow_exception(error);
     }
   }
 
@@ -162,6 +167,16 @@ class ImageColumn : public Column {
  private:
   bool is_mask() const { return options_.content == Content::Masks; }
   std::string path_of(std::int64_t sample) const { return listing_.folder / listing_.files.at(sample); }
+
+  void read_sample(std::int64_t sample, std::byte* out) const {
+    const Image image = decode(sample);
+    if (!options_.resize) check_size(sample, image);
+    if (is_mask()) {
+      resample_indices(image, height_, width_, reinterpret_cast<std::int64_t*>(out));
+    } else {
+      resample_colors(image, options_.channels, height_, width_, reinterpret_cast<float*>(out));
+    }
+  }
 
   Image decode(std::int64_t sample) const {
     const std::string file = path_of(sample);

@@ -23,11 +23,12 @@ std::optional<double> read_plain(std::string_view text) {
 }
 
 std::size_t count_digits(std::string_view text) {
-  return std::min(text.find_first_not_of("0123456789"), text.size());
+  return std::ranges::find_if(text, [](char c) { return c < '0' || c > '9'; }) - text.begin();
 }
 
 /// The length of the thousands separator that starts `text`, if three digits follow it.
 std::size_t group_mark_length(std::string_view text, char group_mark) {
+  if (text.size() < 4) return 0;
   std::size_t length = text.starts_with(group_mark) ? 1 : 0;
   for (const std::string_view mark : kNeutralGroupMarks) {
     if (text.starts_with(mark)) length = mark.size();
@@ -52,20 +53,24 @@ std::optional<double> read_unsigned(std::string_view text, char decimal_mark, ch
   return read_plain(plain += text);
 }
 
+/// A missing value or a truth value.
+std::optional<double> read_word(std::string_view cell) {
+  const std::string word = lower_case(cell);
+  if (std::ranges::find(kMissing, word) != std::end(kMissing))
+    return std::numeric_limits<double>::quiet_NaN();
+  if (word == "true" || word == "false") return word == "true";
+  return std::nullopt;
+}
+
 }  // namespace
 
 NumberReadings read_number(std::string_view cell) {
   // Most cells are plain. Only one with three digits after its point needs the long way.
   const std::size_t point = cell.find('.');
-  if (const auto value = read_plain(cell);
-      value && (point == cell.npos || count_digits(cell.substr(point + 1)) != 3)) {
-    return {value, point == cell.npos ? value : std::nullopt};
-  }
-  const std::string word = lower_case(cell);
-  if (std::ranges::find(kMissing, word) != std::end(kMissing)) {
-    return {std::numeric_limits<double>::quiet_NaN(), std::numeric_limits<double>::quiet_NaN()};
-  }
-  if (word == "true" || word == "false") return {word == "true", word == "true"};
+  const std::optional<double> plain = read_plain(cell);
+  if (plain && point == cell.npos) return {plain, plain};
+  if (plain && count_digits(cell.substr(point + 1)) != 3) return {plain, std::nullopt};
+  if (const auto word = plain ? std::nullopt : read_word(cell)) return {word, word};
 
   const bool is_negative = cell.starts_with('-') || cell.starts_with(kTypographicMinus);
   if (is_negative || cell.starts_with('+'))
@@ -75,7 +80,7 @@ NumberReadings read_number(std::string_view cell) {
     const std::optional<double> value = read_unsigned(cell, decimal_mark, group_mark);
     return value && is_negative ? -*value : value;
   };
-  return {read('.', ','), read(',', '.')};
+  return {plain ? plain : read('.', ','), read(',', '.')};
 }
 
 }  // namespace culprit::engine

@@ -101,9 +101,9 @@ StoredArray read_npy_header(const std::string& name, std::string_view& rest) try
 
 }  // namespace
 
-HostArray read_npy(const std::string& name, SharedBytes file) {
+std::unique_ptr<Column> read_npy(const std::string& name, SharedBytes file) {
   const StoredArray stored = read_npy_header(name, file.view);
-  return stored.decode(file);
+  return stored.open(file);
 }
 
 std::vector<std::string> list_npz(const std::filesystem::path& file) {
@@ -114,7 +114,7 @@ std::vector<std::string> list_npz(const std::filesystem::path& file) {
   return keys;
 }
 
-HostArray read_npz(const std::filesystem::path& file, const std::string& key) {
+std::unique_ptr<Column> read_npz(const std::filesystem::path& file, const std::string& key) {
   ZipArchive archive(file);
   const auto members = archive.members();
   // As in NumPy, a member named `x` comes before `x.npy`.

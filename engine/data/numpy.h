@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "base/mapped_file.h"
-#include "engine/data/host_array.h"
+#include "engine/data/column.h"
 
 namespace culprit::engine {
 
-HostArray read_npy(const std::string& name, SharedBytes file);
+std::unique_ptr<Column> read_npy(const std::string& name, SharedBytes file);
 
 std::vector<std::string> list_npz(const std::filesystem::path& file);
-HostArray read_npz(const std::filesystem::path& file, const std::string& key);
+std::unique_ptr<Column> read_npz(const std::filesystem::path& file, const std::string& key);
 
 }  // namespace culprit::engine

@@ -15,7 +15,10 @@ namespace {
 
 constexpr std::string_view kBlanks[] = {" ", "\t", "\u00A0"};
 
+bool is_visible_ascii(char c) { return c > ' ' && c <= '~'; }
+
 std::string_view trim(std::string_view text) {
+  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back()))) return text;
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view blank : kBlanks) {

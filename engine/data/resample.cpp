@@ -1,8 +1,11 @@
 #include "engine/data/resample.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
+#include <span>
+#include <vector>
 
 namespace culprit::engine {
 namespace {
@@ -40,7 +43,10 @@ std::vector<std::size_t> nearest_sources(int from, int to) {
   return sources;
 }
 
-void blend_rows(const Image& image, const Taps& taps, std::vector<float>& row) {
+/// One vector register. The lanes beyond an image's channels hold its next values, and are not used.
+using Color = std::array<float, 4>;
+
+void blend_rows(const Image& image, const Taps& taps, std::span<float> row) {
   std::ranges::fill(row, 0.0F);
   const std::uint16_t* source = &image.values[taps.first * row.size()];
   for (const float weight : taps.weights) {
@@ -49,41 +55,48 @@ void blend_rows(const Image& image, const Taps& taps, std::vector<float>& row) {
   }
 }
 
-}  // namespace
-
-std::vector<float> resample_colors(const Image& image, int channels, int height, int width) {
-  const std::vector<Taps> down = triangle_filter(image.height, height),
-                          across = triangle_filter(image.width, width);
-  const std::size_t plane = std::size_t{1} * height * width;
-  std::vector<float> sample(channels * plane), row(std::size_t{1} * image.width * image.channels);
-  for (std::size_t y = 0; y < height; ++y) {
-    blend_rows(image, down[y], row);
-    for (std::size_t x = 0; x < width; ++x) {
-      float color[3] = {};
-      const float* source = &row[across[x].first * image.channels];
-      for (const float weight : across[x].weights) {
-        for (int c = 0; c < image.channels; ++c) color[c] += weight * *source++;
-      }
-      if (channels < image.channels) color[0] = 0.299F * color[0] + 0.587F * color[1] + 0.114F * color[2];
-      for (int c = 0; c < channels; ++c) {
-        // Rounding must not pass 1, which binary cross-entropy would assert on.
-        sample[c * plane + y * width + x] =
-            std::min(color[image.channels == 1 ? 0 : c] / static_cast<float>(image.white), 1.0F);
-      }
-    }
+Color blend_pixels(const float* row, std::size_t channels, const Taps& taps) {
+  Color color{};
+  const float* source = row + taps.first * channels;
+  for (const float weight : taps.weights) {
+    for (std::size_t c = 0; c < color.size(); ++c) color[c] += weight * source[c];
+    source += channels;
   }
-  return sample;
+  return color;
 }
 
-std::vector<std::int64_t> resample_indices(const Image& image, int height, int width) {
-  const std::vector<std::size_t> columns = nearest_sources(image.width, width);
-  std::vector<std::int64_t> sample;
-  sample.reserve(std::size_t{1} * height * width);
-  for (const std::size_t y : nearest_sources(image.height, height)) {
-    for (const std::size_t x : columns)
-      sample.push_back(image.values[(y * image.width + x) * image.channels]);
+float gray_of(const Color& color) { return 0.299F * color[0] + 0.587F * color[1] + 0.114F * color[2]; }
+
+}  // namespace
+
+void resample_colors(const Image& image, int channels, int height, int width, float* out) {
+  const std::vector<Taps> down = triangle_filter(image.height, height),
+                          across = triangle_filter(image.width, width);
+  const std::size_t row_size = std::size_t{1} * image.width * image.channels;
+  const auto white = static_cast<float>(image.white);
+  std::vector<float> row(row_size + Color().size());
+  std::vector<Color> colors(width);
+  for (std::size_t y = 0; y < height; ++y) {
+    blend_rows(image, down[y], {row.data(), row_size});
+    for (std::size_t x = 0; x < width; ++x) colors[x] = blend_pixels(row.data(), image.channels, across[x]);
+    if (channels < image.channels) {
+      for (Color& color : colors) color[0] = gray_of(color);
+    }
+    for (std::size_t c = 0; c < channels; ++c) {
+      const std::size_t lane = image.channels == 1 ? 0 : c;
+      float* const line = out + (c * height + y) * width;
+      // Rounding must not pass 1, which binary cross-entropy would assert on.
+      for (std::size_t x = 0; x < width; ++x) line[x] = std::min(colors[x][lane] / white, 1.0F);
+    }
   }
-  return sample;
+}
+
+void resample_indices(const Image& image, int height, int width, std::int64_t* out) {
+  const std::vector<std::size_t> columns = nearest_sources(image.width, width);
+  for (const std::size_t y : nearest_sources(image.height, height)) {
+    const std::uint16_t* const row = &image.values[y * image.width * image.channels];
+    for (const std::size_t x : columns) *out++ = row[x * image.channels];
+  }
 }
 
 }  // namespace culprit::engine

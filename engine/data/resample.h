@@ -2,16 +2,15 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "engine/data/image.h"
 
 namespace culprit::engine {
 
-/// [channels, height, width] in 0..1. Bilinear, and averaging when it shrinks.
-std::vector<float> resample_colors(const Image& image, int channels, int height, int width);
+/// Writes [channels, height, width] in 0..1. Bilinear, and averaging when it shrinks.
+void resample_colors(const Image& image, int channels, int height, int width, float* out);
 
-/// [height, width] from the first channel, by nearest neighbour, so that no new class appears.
-std::vector<std::int64_t> resample_indices(const Image& image, int height, int width);
+/// Writes [height, width] from the first channel, by nearest neighbour, so that no new class appears.
+void resample_indices(const Image& image, int height, int width, std::int64_t* out);
 
 }  // namespace culprit::engine

@@ -73,13 +73,37 @@ bool transpose(const StoredArray& array, const char* in, char* out) {
   return true;
 }
 
+bool is_transposed(const StoredArray& array) { return array.column_major && array.shape.size() > 1; }
+
 bool is_ready(const StoredArray& array, std::string_view values) {
   if (array.type->name != kernels::name_of(array.type->dtype)) return false;
   if (array.type->dtype == DType::Bool &&
       std::ranges::any_of(values, [](unsigned char byte) { return byte > 1; }))
     return false;
-  return (!array.big_endian || array.type->size == 1) && (!array.column_major || array.shape.size() < 2);
+  return (!array.big_endian || array.type->size == 1) && !is_transposed(array);
 }
+
+class ConvertingColumn : public Column {
+ public:
+  ConvertingColumn(StoredArray array, SharedBytes values)
+      : array_(std::move(array)), values_(std::move(values)) {}
+
+  DType dtype() const override { return array_.type->dtype; }
+  kernels::Dims shape() const override { return array_.shape; }
+
+  void read(std::span<const std::int64_t> samples, std::byte* out) const override {
+    const std::int64_t count = array_.shape.product() / array_.shape[0];
+    for (const std::int64_t sample : samples) {
+      array_.type->convert(values_.view.data() + sample * count * array_.type->size, 1, count,
+                           array_.big_endian, reinterpret_cast<char*>(out));
+      out += count * kernels::size_of(dtype());
+    }
+  }
+
+ private:
+  StoredArray array_;
+  SharedBytes values_;
+};
 
 }  // namespace
 
@@ -122,13 +146,21 @@ HostArray StoredArray::decode(const SharedBytes& values) const {
   if (bytes == 0 || is_ready(*this, values.view)) return array;
 
   const std::shared_ptr<char[]> copy = allocate_for(name, array.bytes());
-  const bool fits = column_major && shape.size() > 1
+  const bool fits = is_transposed(*this)
                         ? transpose(*this, values.view.data(), copy.get())
                         : type->convert(values.view.data(), 1, shape.product(), big_endian, copy.get());
   if (!fits) throw InputError(fmt::format("{} holds a uint64 value too large for int64", name));
   array.data = reinterpret_cast<const std::byte*>(copy.get());
   array.owner = copy;
   return array;
+}
+
+std::unique_ptr<Column> StoredArray::open(const SharedBytes& values) const {
+  require_bytes(values.view.size());
+  // A uint64 may not fit, which should not wait for its batch.
+  if (is_ready(*this, values.view) || is_transposed(*this) || type->name == "uint64")
+    return column_of(decode(values));
+  return std::make_unique<ConvertingColumn>(*this, values);
 }
 
 }  // namespace culprit::engine

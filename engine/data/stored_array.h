@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/mapped_file.h"
-#include "engine/data/host_array.h"
+#include "engine/data/column.h"
 
 namespace culprit::engine {
 
@@ -25,6 +25,9 @@ struct StoredArray {
 
   /// Uses the bytes in place where it can. Integer types that the engine lacks become int64.
   HostArray decode(const SharedBytes& values) const;
+
+  /// The same values, converted batch by batch where that can be, so that they take no memory.
+  std::unique_ptr<Column> open(const SharedBytes& values) const;
 
   struct Type;
   std::string name;

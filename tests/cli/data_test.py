@@ -33,6 +33,25 @@ def test_a_stray_class_in_a_mask_is_named_by_its_file():
     assert "masks/b.png" in run_standard_loop("Conv2d(3, 3, 1)", {"images": "images"}, {"masks": "masks"})
 
 
+def test_the_first_bad_image_of_a_batch_is_named_whichever_thread_reads_it():
+    Path("images").mkdir()
+    for number in range(8):
+        Path(f"images/{number}.jpg").write_bytes(
+            b"no picture" if number in (3, 4) else (FORMATS / "rgb.jpg").read_bytes()
+        )
+    data = {"train": {"columns": {"x": {"images": "images", "resize": [64, 64]}}, "batch_size": 8}}
+    said = culprit("run", write_config("m.json", ["pass"], data=data), "--threads", "2", status=2).stdout
+    assert "images/3.jpg cannot be decoded" in said
+
+
+def test_narrow_tokens_are_widened_in_the_order_of_a_shuffle():
+    tokens = np.arange(60000, 60060).reshape(20, 3)
+    np.save("narrow.npy", tokens.astype(">u2"))
+    np.save("wide.npy", tokens)
+    data = {"train": {"columns": {"x": "narrow.npy", "y": "wide.npy"}, "batch_size": 8, "shuffle": True}}
+    culprit("run", write_config("m.json", ["assert x.dtype == y.dtype and (x == y).all()"], data=data))
+
+
 def test_a_float64_array_gets_pytorchs_error_and_the_cast():
     model = "Sequential(Flatten(), Linear(12, 2))"
     said = run_standard_loop(model, str(FORMATS / "big_endian.npy"), f"{FORMATS}/semicolons.csv#label")

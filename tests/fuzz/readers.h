@@ -43,17 +43,20 @@ inline bool accepts(std::string_view extension, std::string_view bytes) try {
   } else if (extension == "csv") {
     touch(*read_table("file", bytes, bytes.size() % 2 == 0 ? "age:income" : "label").column);
   } else if (extension == "npy") {
-    touch(*column_of(read_npy("file", {bytes})));
+    touch(*read_npy("file", {bytes}));
   } else if (extension == "safetensors") {
     for (const auto& [key, array] : read_safetensors("file", {bytes})) touch(*column_of(array));
   } else if (extension == "npz") {
     const auto file = scratch.write("file", bytes);
-    for (const std::string& key : list_npz(file)) touch(*column_of(read_npz(file, key)));
+    for (const std::string& key : list_npz(file)) touch(*read_npz(file, key));
   } else if (extension == "idx" || extension == "gz") {
-    touch(*column_of(read_idx(scratch.write("file", bytes))));
+    touch(*read_idx(scratch.write("file", bytes)));
   } else {
-    resample_colors(decode_image("file", bytes, Pixels::Colors), 3, 5, 9);
-    resample_indices(decode_image("file", bytes, Pixels::Indices), 5, 9);
+    constexpr std::size_t kHeight = 5, kWidth = 9;
+    std::vector<float> colors(3 * kHeight * kWidth);
+    std::vector<std::int64_t> indices(kHeight * kWidth);
+    resample_colors(decode_image("file", bytes, Pixels::Colors), 3, kHeight, kWidth, colors.data());
+    resample_indices(decode_image("file", bytes, Pixels::Indices), kHeight, kWidth, indices.data());
   }
   return true;
 } catch (const InputError&) {
