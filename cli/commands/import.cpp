@@ -42,10 +42,11 @@ class Import : public Command {
          "culprit import 'transformers:AutoModel.from_pretrained(\"gpt2\")' --input 2,64:int64 --output "
          "gpt2"},
         {{"MODEL", &model_, "MODULE:CALL or FILE.py:CALL"},
-         {"--input SHAPE", &inputs_, "One for each argument of forward: 2,3,224,224 or labels=8:int64"},
-         {"--output DIR", &output_, "The folder for config.json and model.safetensors"},
+         {"--input SHAPE", &inputs_,
+          "Required. One for each argument of forward: 2,3,224,224 or labels=8:int64"},
+         {"--output DIR", &output_, "Required. The folder for config.json and model.safetensors"},
          {"--weights FILE", &weights_, "A checkpoint from torch.save, or a safetensors file"},
-         {"--python PATH", &python_, "The interpreter that can build the model. Default: python3"},
+         {"--python PATH", &python_, "The interpreter that can build the model (default: python3)"},
          {"--force", &force_, "Replace the files of an earlier import"}}};
   }
 

@@ -1,11 +1,13 @@
 """Small models, written in the styles that `culprit import` meets."""
 
 import math
+import random
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 
 class Residual(nn.Module):
@@ -181,6 +183,26 @@ class DependsOnValues(nn.Module):
         result = state * earlier + self.average
         result[:, 0] = -((-2) ** state.dim())
         return result
+
+
+class HasHiddenEffects(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cell = Cell()
+        self.encoder = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        self.encoder.dropout1.p = 0.5
+        self.history: list[Tensor] = []
+
+    def train(self, mode: bool = True) -> Any:
+        super().train(mode)
+
+    def forward(self, x: Tensor) -> Any:
+        if self.training and random.random() < 2:
+            x = checkpoint(self.cell, x, state=x, use_reentrant=False)
+        with torch.autocast("cpu", enabled=False):
+            x = self.encoder(x)
+        self.history.append(x)
+        return x, x[:, :0]
 
 
 class Reverse(torch.autograd.Function):

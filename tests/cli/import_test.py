@@ -107,6 +107,14 @@ def test_lost_branches_are_listed_and_asserted(torch_python):
     assert "had the count 3" in stopped.stdout + stopped.stderr
 
 
+def test_what_eval_mode_does_not_show_is_kept_or_listed(torch_python):
+    said = import_model(torch_python, "nn.DataParallel(HasHiddenEffects())", "2,3,4").stdout
+    assert "matches PyTorch's" in said
+    assert "    x = self.cell(x, state=x)" in imported_modules()["HasHiddenEffects"]["forward"]
+    for effect in ("draws on `random`", "enters torch.autocast", "HasHiddenEffects.history", "rates within encoder"):
+        assert effect in said
+
+
 def test_all_missing_ops_are_listed_at_once(torch_python):
     said = import_model(torch_python, "BeyondTheEngine()", "2,3,6,6", status=1).stdout
     listed = {line.split(": ")[-1] for line in said.splitlines() if line.startswith("  out/config.json:")}

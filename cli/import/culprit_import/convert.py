@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from .calls import Calls
+from .effects import noting_effects
 from .forwards import Remarks
 from .inputs import Inputs, tensors_in
 from .loading import build_model, load_weights, switch_off_caches, write_safetensors
@@ -30,23 +31,29 @@ def state_of(model: nn.Module, structure: Structure) -> dict[str, torch.Tensor]:
     return state | structure.extra_state
 
 
+def shape_checks(output: Any) -> list[str]:
+    return [
+        f"assert tuple({path}.shape) == {spell_value(tuple(expected.shape))}, 'an output has another shape'"
+        for path, expected in tensors_in(output, "output").items()
+    ]
+
+
+def values_in(output: Any) -> dict[str, torch.Tensor]:
+    return {path: tensor for path, tensor in tensors_in(output, "output").items() if tensor.numel() > 0}
+
+
 def write_check(folder: Path, config: dict[str, Any], inputs: Inputs, outputs: dict[bool, Any]) -> None:
     """Dropout draws other numbers in the engine, so train mode is compared by its shapes alone."""
     tensors = {f"input{index}": value for index, value in enumerate(inputs.tensors)}
     call = "output = " + inputs.spell_call([f"{name}[0].clone()" for name in tensors])
-    step = ["model.eval()", call]
-    for index, (path, expected) in enumerate(tensors_in(outputs[False], "output").items()):
+    step = ["model.eval()", call, *shape_checks(outputs[False])]
+    for index, (path, expected) in enumerate(values_in(outputs[False]).items()):
         tensors[name := f"expected{index}"] = expected
         step += [
-            f"assert tuple({path}.shape) == {spell_value(tuple(expected.shape))}, 'an output has another shape'",
             f"ours, theirs = [torch.nan_to_num(t.double(), 1e30, 2e30, -2e30) for t in ({path}, {name}[0])]",
             "print(float((ours - theirs).abs().max()), float((theirs.abs() * (theirs.abs() < 1e30)).max()))",
         ]
-    step += ["model.train()", call]
-    for path, expected in tensors_in(outputs[True], "output").items():
-        step.append(
-            f"assert tuple({path}.shape) == {spell_value(tuple(expected.shape))}, 'an output has another shape'"
-        )
+    step += ["model.train()", call, *shape_checks(outputs[True])]
     write_safetensors(folder / "check.safetensors", {name: value[None] for name, value in tensors.items()})
     check = {
         "objects": {"model": config["objects"]["model"]},
@@ -65,13 +72,12 @@ def convert(request: Request, folder: Path) -> dict[str, Any]:
     inputs = Inputs(model, request)
     if request.weights:
         load_weights(model, request.weights)
-    calls = Calls(model)
-    with calls.recording():
+    calls, remarks = Calls(model), Remarks()
+    with calls.recording(), noting_effects(model, remarks.not_kept):
         outputs = {training: inputs.run(training) for training in (True, False)}
-    if not tensors_in(outputs[False], ""):
+    if not values_in(outputs[False]):
         raise Refusal("the model's forward returns no tensor")
 
-    remarks = Remarks()
     try:
         structure = Structure(calls, remarks)
     except Untraceable as error:

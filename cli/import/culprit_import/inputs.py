@@ -75,7 +75,8 @@ class Inputs:
         args, kwargs = [tensor for name, tensor in given if not name], {name: t for name, t in given if name}
         try:
             with torch.set_grad_enabled(training):
-                return self.model.train(training)(*args, **kwargs, **self.flags)
+                self.model.train(training)  # A `train` of the user's may return nothing.
+                return self.model(*args, **kwargs, **self.flags)
         except Exception as error:
             mode = "train" if training else "eval"
             raise Refusal(

@@ -62,6 +62,12 @@ def _defaults(layer: nn.Module) -> dict[str, Any]:
     }
 
 
+def has_mixed_dropout(layer: nn.Module) -> bool:
+    """PyTorch builds a layer with one rate throughout, and eval mode would not show that some were changed."""
+    rates = {inner.p for inner in layer.modules() if isinstance(inner, nn.Dropout)}
+    return len(rates | {inner.dropout for inner in layer.modules() if isinstance(inner, nn.MultiheadAttention)}) > 1
+
+
 def _summary(layer: nn.Module) -> Any:
     modules = [(name, type(module)) for name, module in layer.named_modules()]
     return modules, {key: value.shape for key, value in layer.state_dict().items()}

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from .spelling import NAMESPACES, Untraceable, is_name, numbered, spell_function, spell_path, spell_value
+from .spelling import NAMESPACES, is_name, numbered, spell_function, spell_path, spell_value
 from .tracer import AUGMENTED, check, unpack
 
 ATOM, SIGN, COMPARISON = 10, 7, 1
@@ -93,9 +93,7 @@ class LineWriter:
         return Code(text, SIGN if text.startswith("-") else ATOM)
 
     def _spell_inner(self, value: Any) -> str:
-        if not isinstance(value, fx.Node):
-            raise Untraceable(f"a config cannot hold a {type(value).__name__}")
-        return self._code[value].text
+        return self._code[value].text if isinstance(value, fx.Node) else spell_value(value)
 
     def _spell_index(self, index: Any) -> str:
         if isinstance(index, tuple) and len(index) > 1:

@@ -43,6 +43,12 @@ def import_source(source: str) -> ModuleType:
     return module
 
 
+def unwrapped(model: nn.Module) -> nn.Module:
+    """What `DataParallel` and `torch.compile` were given."""
+    inner = model.module if isinstance(model, nn.DataParallel) else model._modules.get("_orig_mod")
+    return model if inner is None else unwrapped(inner)
+
+
 def build_model(request: Request) -> nn.Module:
     torch.manual_seed(0)
     try:
@@ -57,8 +63,7 @@ def build_model(request: Request) -> nn.Module:
         raise Refusal(f"cannot build {request.source}:{request.call}: {describe(error)}") from error
     if not isinstance(model, nn.Module):
         raise Refusal(f"`{request.call}` gives a {type(model).__name__}, not a torch.nn.Module")
-    unwrapped: nn.Module = model.module if isinstance(model, nn.DataParallel) else model
-    return unwrapped.cpu()
+    return unwrapped(model).cpu()
 
 
 def switch_off_caches(model: nn.Module) -> None:

@@ -11,7 +11,7 @@ from torch import nn
 
 from .calls import Calls
 from .forwards import Forward, Remarks, trace_forward
-from .layers import constructor_arguments
+from .layers import constructor_arguments, has_mixed_dropout
 from .lines import RESERVED
 from .spelling import is_name, is_plain_container, numbered, spell_path, spell_value
 
@@ -138,14 +138,17 @@ class Structure:
         self.model = str(root)
 
     def _build(self, module: nn.Module, prefix: str) -> Build:
+        path = prefix.rstrip(".") or "the model"
         if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
-            self.remarks.not_kept.append(f"the hooks on {prefix.rstrip('.') or 'the model'} were left out")
+            self.remarks.not_kept.append(f"the hooks on {path} were left out")
         if is_plain_container(module):
             kind, form = container_form(module)
             return Build(kind, self._members(module, prefix), form)
         arguments = constructor_arguments(module)
         if arguments is None:
             return self._own_type(module, prefix, [])
+        if has_mixed_dropout(module):
+            self.remarks.not_kept.append(f"the dropout rates within {path} differ, and the config has one for all")
         parts: dict[str, Build | Leaf] = {}
         for name, (value, default) in arguments.items():
             is_required = default is inspect.Parameter.empty

@@ -31,6 +31,7 @@ FACTORIES = ("arange", "as_tensor", "empty", "eye", "full", "linspace", "ones", 
              "randperm", "tensor", "zeros")  # fmt: skip
 OPAQUE = [getattr(nn.utils.rnn, name) for name in ("pack_padded_sequence", "pad_packed_sequence", "pad_sequence")]
 OPAQUE += [function for name, function in vars(math).items() if callable(function) and not name.startswith("_")]
+CHECKPOINT_OPTIONS = {"preserve_rng_state", *inspect.signature(torch.utils.checkpoint.checkpoint).parameters}
 AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor")
 
 
@@ -41,6 +42,11 @@ def check(_condition: Any, _message: str) -> None:
 def unpack(values: Any, _count: int) -> Any:
     """Stands in the graph for the right side of `a, b = values`. Its users pick the items."""
     return values
+
+
+def without_checkpoint(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keywords that are not the checkpoint's own are the function's."""
+    return function(*args, **{name: value for name, value in kwargs.items() if name not in CHECKPOINT_OPTIONS})
 
 
 def user_frames() -> Iterator[FrameType]:
@@ -303,7 +309,7 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
             id(function): recorded(function, False) for function in (*OPAQUE, finfo, len, int, float, min, max)
         }
         stand_ins[id(range)] = lambda *bounds: range(*map(self.fix, bounds))
-        stand_ins[id(torch.utils.checkpoint.checkpoint)] = lambda function, *args, **_options: function(*args)
+        stand_ins[id(torch.utils.checkpoint.checkpoint)] = without_checkpoint
 
         def is_instance(value: Any, kinds: Any) -> bool:
             plain: dict[int, Any] = {id(stand_ins[id(kind)]): kind for kind in (int, float, range)}
