@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(pugixml REQUIRED)
 find_package(spdlog REQUIRED)
+find_package(ZLIB REQUIRED)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
@@ -9,7 +10,7 @@ list(REMOVE_ITEM sources main.cpp)
 add_library(culprit_cli STATIC ${sources})
 target_link_libraries(culprit_cli
   PUBLIC culprit_probes
-  PRIVATE CLI11::CLI11 pugixml::pugixml spdlog::spdlog PkgConfig::utf8proc)
+  PRIVATE CLI11::CLI11 pugixml::pugixml spdlog::spdlog PkgConfig::utf8proc ZLIB::ZLIB)
 
 file(GLOB pages CONFIGURE_DEPENDS ../docs/rules/*.md)
 culprit_embed(culprit_cli commands/starter.json report/report.css ${pages})

@@ -1,3 +1,4 @@
+#include "cli/export/heading.h"
 #include "cli/export/script.h"
 #include "cli/output/output_file.h"
 #include "cli/run/run_configs.h"
@@ -10,13 +11,15 @@ class Export : public Command {
     return {"export",
             "Write a config as a stand-alone PyTorch script",
             {"culprit export model.json > train.py", "culprit export model.json --output train.py"},
-            {{"CONFIG", &config_, "The config"}, {"--output PATH", &output_, "Default: standard output"}}};
+            {{"CONFIG", &config_, "The config"},
+             {"--output PATH", &output_, "Where to write it (default: standard output)"}}};
   }
 
   int run() override {
-    check_output(output_, kExportedScript);
-    return with_config(config_, [this](const engine::Config& config) {
-      write_output(output_, kExportedScript, pytorch_script(config));
+    const OutputKind kind{"an unedited exported script", is_unedited_export};
+    check_output(output_, kind);
+    return with_config(config_, [&](const engine::Config& config) {
+      write_output(output_, kind, pytorch_script(config));
       return kExitClean;
     });
   }

@@ -9,6 +9,7 @@
 
 #include "base/input_error.h"
 #include "cli/export/columns.h"
+#include "cli/export/heading.h"
 #include "cli/export/names.h"
 #include "cli/export/python_text.h"
 #include "engine/lang/library.h"
@@ -82,9 +83,7 @@ class ScriptWriter {
       line(0, fmt::format("load_model({}, {})", weights.object.text(), path_literal(weights.file)));
     write_data();
     write_loop();
-    return fmt::format("# The training run of {}, written by `culprit export`.\n{}\n\n{}{}",
-                       string_literal(config_.file.filename().string()), imports(), support_for(code_),
-                       code_);
+    return with_heading(config_.file.filename(), imports() + "\n\n" + support_for(code_) + code_);
   }
 
  private:

@@ -56,11 +56,6 @@ bool is_trace(std::string_view content) {
   return content.starts_with(R"({"otherData":{"launches_left_out":)");
 }
 
-bool is_exported_script(std::string_view content) {
-  return content.starts_with("# The training run of ") &&
-         content.substr(0, content.find('\n')).ends_with(", written by `culprit export`.");
-}
-
 bool is_imported_config(std::string_view content) {
   const Json document = outline_with("weights", content);
   return document.contains("modules") && has_at(document, "/weights/model", "model.safetensors");
@@ -82,7 +77,6 @@ const OutputKind kSarifReport{"a SARIF report", is_sarif_report};
 const OutputKind kJunitReport{"a JUnit report", is_junit_report};
 const OutputKind kHtmlReport{"an HTML report", is_html_report};
 const OutputKind kTrace{"a trace", is_trace};
-const OutputKind kExportedScript{"an exported script", is_exported_script};
 const OutputKind kImportedConfig{"an imported config", is_imported_config};
 const OutputKind kImportedWeights{"a file of imported weights", is_imported_weights};
 

@@ -13,8 +13,8 @@ struct OutputKind {
   bool (*recognises)(std::string_view content);
 };
 
-extern const OutputKind kJsonReport, kSarifReport, kJunitReport, kHtmlReport, kTrace, kExportedScript,
-    kImportedConfig, kImportedWeights;
+extern const OutputKind kJsonReport, kSarifReport, kJunitReport, kHtmlReport, kTrace, kImportedConfig,
+    kImportedWeights;
 
 /// Whether the path names a file, and that is not empty.
 bool has_content(const std::filesystem::path& file);

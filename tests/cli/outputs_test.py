@@ -47,6 +47,16 @@ def test_an_output_replaces_only_an_empty_file_or_its_own_kind(kind):
         assert Path("mine").read_text() == text
 
 
+def test_an_export_that_was_edited_is_kept():
+    script = Path("train.py")
+    script.write_text('# The training run of "m.json", written by `culprit export`.\nimport torch\n')
+    culprit("export", "m.json", "--output", script)
+    edited = script.read_text().replace("lr=0.1", "lr=0.2")
+    script.write_text(edited)
+    assert "not an unedited exported script" in culprit("export", "m.json", "--output", script, status=2).stderr
+    assert script.read_text() == edited
+
+
 def test_a_report_on_several_configs_is_still_one_after_jq():
     culprit("run", "m.json", write_config("b.json"), "--json", "report.json")
     Path("report.json").write_text(json.dumps(read_report(), sort_keys=True))
