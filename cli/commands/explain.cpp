@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <iostream>
-#include <sstream>
+#include <array>
+#include <cstdio>
 
 #include "base/input_error.h"
 #include "cli/command.h"
@@ -24,9 +24,11 @@ std::string read_input() {
   constexpr int kPatienceMs = 1000;
   if (pollfd input{STDIN_FILENO, POLLIN}; poll(&input, 1, kPatienceMs) == 0)
     log_info("reading the error from standard input, until that ends");
-  std::ostringstream text;
-  text << std::cin.rdbuf();
-  return text.str();
+  std::string text;
+  std::array<char, 1 << 16> piece{};
+  while (const std::size_t size = std::fread(piece.data(), 1, piece.size(), stdin))
+    text.append(piece.data(), size);
+  return text;
 }
 
 std::vector<std::string> rule_names() {

@@ -52,8 +52,10 @@ bool KnownFindings::is_ignored(const Finding& finding) const {
 
 FindingTest KnownFindings::test_for(const std::string& subject) const {
   const Report* old = baseline_of(subject);
-  return [this, excuses = old != nullptr ? probes::Excuses(*old) : probes::Excuses()](
-             const Finding& finding) { return is_ignored(finding) || excuses.cover(finding); };
+  if (old == nullptr) return [this](const Finding& finding) { return is_ignored(finding); };
+  return [this, excuses = probes::Excuses(*old)](const Finding& finding) {
+    return is_ignored(finding) || excuses.cover(finding);
+  };
 }
 
 void KnownFindings::apply(Report& report, std::optional<double> loss_tolerance) const {

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <utf8proc.h>
 
+#include <algorithm>
+
 namespace culprit::cli {
 namespace {
 
@@ -21,6 +23,9 @@ std::string escape(utf8proc_int32_t code) {
   if (code == '\r') return "\\r";
   return code < 0x100 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
 }
+
+/// Shown as it is, in one column, whatever stands beside it.
+bool is_plain(char byte) { return byte >= ' ' && byte <= '~' && byte != '#'; }
 
 /// Calls `take(shown, width)` for each character.
 void for_each_character(std::string_view text, auto take) {
@@ -42,6 +47,7 @@ void for_each_character(std::string_view text, auto take) {
 }  // namespace
 
 std::string printable(std::string_view text) {
+  if (std::ranges::all_of(text, is_plain)) return std::string(text);
   std::string result;
   for_each_character(text, [&](std::string_view shown, int) { result += shown; });
   return result;
@@ -54,6 +60,7 @@ std::vector<std::string> printable_characters(std::string_view text) {
 }
 
 int display_width(std::string_view text) {
+  if (std::ranges::all_of(text, is_plain)) return static_cast<int>(text.size());
   int total = 0;
   for_each_character(text, [&](std::string_view, int width) { total += width; });
   return total;

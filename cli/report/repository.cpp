@@ -1,5 +1,7 @@
 #include "cli/report/repository.h"
 
+#include <map>
+
 #include "cli/console/console.h"
 
 namespace culprit::cli {
@@ -15,6 +17,17 @@ fs::path checkout_around(fs::path folder) {
   return {};
 }
 
+fs::path path_from_root(const fs::path& file) {
+  fs::path full = resolved_path(file);
+  const fs::path here = resolved_path(".");
+  for (const fs::path& root : {checkout_around(here), checkout_around(full.parent_path()),
+                               resolved_path(environment_variable("GITHUB_WORKSPACE")), here}) {
+    fs::path relative = full.lexically_relative(root);
+    if (!relative.empty() && *relative.begin() != "..") return relative;
+  }
+  return full;
+}
+
 }  // namespace
 
 fs::path resolved_path(const fs::path& path) {
@@ -24,14 +37,11 @@ fs::path resolved_path(const fs::path& path) {
 }
 
 fs::path repository_path(const fs::path& file) {
-  fs::path full = resolved_path(file);
-  const fs::path here = resolved_path(".");
-  for (const fs::path& root : {checkout_around(here), checkout_around(full.parent_path()),
-                               resolved_path(environment_variable("GITHUB_WORKSPACE")), here}) {
-    fs::path relative = full.lexically_relative(root);
-    if (!relative.empty() && *relative.begin() != "..") return relative;
-  }
-  return full;
+  // Each answer takes dozens of system calls, and a report names a few files many times.
+  static std::map<std::string, fs::path> known;
+  const auto [entry, is_new] = known.try_emplace(file);
+  if (is_new) entry->second = path_from_root(file);
+  return entry->second;
 }
 
 }  // namespace culprit::cli

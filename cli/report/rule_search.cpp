@@ -1,7 +1,7 @@
 #include "cli/report/rule_search.h"
 
 #include <algorithm>
-#include <cctype>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -13,7 +13,11 @@ using Ranking = std::multimap<std::size_t, RuleMatch>;
 
 constexpr std::size_t kNowhere = std::string_view::npos;
 
-bool is_letter(char character) { return std::isalpha(static_cast<unsigned char>(character)) != 0; }
+char lowered(char character) {
+  return character >= 'A' && character <= 'Z' ? static_cast<char>(character - 'A' + 'a') : character;
+}
+
+bool is_letter(char character) { return lowered(character) >= 'a' && lowered(character) <= 'z'; }
 
 bool is_message(std::string_view symptom) { return symptom.starts_with('`'); }
 
@@ -21,7 +25,7 @@ bool is_message(std::string_view symptom) { return symptom.starts_with('`'); }
 std::string letters_of(std::string_view text) {
   std::string letters;
   for (const char character : text) {
-    if (is_letter(character)) letters += static_cast<char>(std::tolower(character));
+    if (is_letter(character)) letters += lowered(character);
   }
   return letters;
 }
@@ -32,7 +36,11 @@ std::size_t find_message(std::string_view letters, std::string_view message) {
   const std::size_t gap = message.find("...");
   const std::string head = letters_of(message.substr(0, gap));
   const std::string_view tail = gap == kNowhere ? "" : message.substr(gap + 3);
-  for (std::size_t at = letters.find(head); at != kNowhere; at = letters.find(head, at + 1)) {
+  // A log may have many megabytes, and find() stops at every letter that the message starts with.
+  const std::boyer_moore_horspool_searcher searcher(head.begin(), head.end());
+  for (const auto* found = std::search(letters.begin(), letters.end(), searcher); found != letters.end();
+       found = std::search(found + 1, letters.end(), searcher)) {
+    const std::size_t at = found - letters.begin();
     if (tail.empty() ||
         find_message(letters.substr(at + head.size(), kLongestGap + tail.size()), tail) != kNowhere)
       return at;

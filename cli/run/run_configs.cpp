@@ -74,6 +74,24 @@ void add_edits(const engine::Config& config, Report& report) {
   }
 }
 
+/// Each site holds its whole line, so the report on a config of one line would grow with its square.
+void limit_long_lines(Report& report) {
+  constexpr std::size_t kLongLine = 1000, kMostQuoted = 50;
+  std::size_t quoted = 0;
+  const auto limit = [&](probes::Site& site) {
+    if (site.source.size() > kLongLine && ++quoted > kMostQuoted) site.source = std::string();
+  };
+  for (auto* findings : {&report.findings, &report.ignored}) {
+    for (Finding& finding : *findings) {
+      limit(finding.cause);
+      limit(finding.symptom);
+      std::ranges::for_each(finding.chain, limit);
+      std::ranges::for_each(finding.related, limit);
+    }
+  }
+  std::ranges::for_each(report.undecided, limit, &probes::Undecided::site);
+}
+
 Report run_file(const std::string& file, const OpenBackend& backend, const RunFlags& options) {
   if (catch_interrupts()) return probes::unstarted_report(file, Status::Interrupted);
   Report report;
@@ -156,6 +174,7 @@ Report run_config(const engine::Config& config, kernels::Backend& backend, const
   report_fallbacks(backend, report);
   probes::apply_ignores(ignores, report);
   add_edits(config, report);
+  limit_long_lines(report);
   return report;
 }
 

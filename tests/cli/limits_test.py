@@ -139,6 +139,16 @@ def test_cost_follows_size(keys):
     assert seconds(12_000) < 30 * seconds(1000) + 0.2
 
 
+def test_report_on_a_config_of_one_line_follows_its_size():
+    def report_size(n):
+        config = Path(write_config("a.json", [f"if len(x) > 9: a = {i}" for i in range(n)] + BROKEN_STEP))
+        config.write_text(json.dumps(json.loads(config.read_text())))
+        assert "^^^^^^^^ overwritten here" in culprit("check", config, "--json", "report.json", status=1).stdout
+        return Path("report.json").stat().st_size
+
+    assert report_size(1000) < 12 * report_size(100)
+
+
 def undecided(step, **more):
     done = culprit("check", write_config("a.json", step, **more), "--json", "report.json")
     entries = read_report().get("undecided", [])
