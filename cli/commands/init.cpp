@@ -20,7 +20,7 @@ class Init : public Command {
             {"culprit init", "culprit init models/classifier.json"},
             {{.name = "PATH",
               .target = &file_,
-              .help = "Default: model.json; - is standard output",
+              .help = "Where to write it (default: model.json; - is standard output)",
               .optional = true}}};
   }
 

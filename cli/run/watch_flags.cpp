@@ -24,7 +24,7 @@ std::vector<Option> WatchFlags::options() {
        .target = &hang_after,
        .help = "With no progress for this long, tell where each process is (default: 120)",
        .least = 1},
-      {"--save-repro DIR", &repro_folder, "Keep the failing batch and operands as safetensors"},
+      {"--save-repro DIR", &repro_folder, "Save a script that repeats the failing step, with its tensors"},
       {"--dir DIR", &folder, "Keep the records here, for `culprit report DIR` to merge"},
       {"--sync WHEN", &sync, "Which CUDA launches to wait for (default: asserts)", {"asserts", "all"}},
       {"--fold-asserts WHEN",
