@@ -91,7 +91,7 @@ class FixConfig : public Command {
 
   std::string file_;
   bool write_ = false;
-  RunFlags options_{.verify_fixes = true};
+  RunFlags options_{.verify_fixes = true, .stop_at_first_cure = true};
   KnownOptions known_options_;
   KnownFindings known_;
   DeviceOptions device_;

@@ -9,9 +9,7 @@
 #include "cli/console/progress.h"
 #include "cli/console/signals.h"
 #include "cli/report/printable.h"
-#include "cli/report/text_diff.h"
 #include "cli/run/device.h"
-#include "engine/config/edit.h"
 #include "probes/report/masking.h"
 
 namespace culprit::cli {
@@ -63,15 +61,6 @@ std::vector<probes::Ignore> ignores_of(const engine::Config& config) {
     ignores.push_back({rule, pointer, fingerprint, reason});
   }
   return ignores;
-}
-
-void add_edits(const engine::Config& config, Report& report) {
-  for (Finding& finding : report.findings) {
-    for (probes::Fix& fix : finding.fixes) {
-      if (!fix.patch.is_null())
-        fix.edits = edits_between(config.text, engine::apply_patch_to_text(config, fix.patch));
-    }
-  }
 }
 
 /// Each site holds its whole line, so the report on a config of one line would grow with its square.
@@ -164,6 +153,7 @@ Report run_config(const engine::Config& config, kernels::Backend& backend, const
                         .seed = options.seed,
                         .gradient_norms = options.gradient_norms,
                         .verify_fixes = options.verify_fixes,
+                        .stop_at_first_cure = options.stop_at_first_cure,
                         .repro_folder = options.repro_folder,
                         .is_known = is_known,
                         .on_step = [&](const probes::Progress& progress) { bar.update(progress); },
@@ -173,7 +163,6 @@ Report run_config(const engine::Config& config, kernels::Backend& backend, const
   bar.clear();
   report_fallbacks(backend, report);
   probes::apply_ignores(ignores, report);
-  add_edits(config, report);
   limit_long_lines(report);
   return report;
 }

@@ -10,6 +10,7 @@ struct RunFlags {
   std::string probes = "all";
   std::optional<std::int64_t> epochs, steps, seed;
   bool verify_fixes = false;
+  bool stop_at_first_cure = false;
   std::string repro_folder;
   bool shapes_only = false;
   bool gradient_norms = false;
@@ -23,7 +24,7 @@ struct RunFlags {
 
 using OpenBackend = std::function<kernels::Backend&()>;
 
-/// Shows progress, ends early on Ctrl-C, applies the config's `ignore` list and turns patches into edits.
+/// Shows progress, ends early on Ctrl-C, and applies the config's `ignore` list.
 Report run_config(const engine::Config& config, kernels::Backend& backend, const RunFlags& options);
 
 /// Diagnoses and reports each config, and gives the exit status.
