@@ -3,23 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <numeric>
 
 #include "cli/report/printable.h"
+#include "cli/report/repository.h"
 
 namespace culprit::cli {
-namespace {
-
-/// Python gives absolute paths, whose start says nothing to someone who is in that folder.
-std::string from_here(const std::string& file) {
-  if (!file.starts_with('/')) return file;
-  std::error_code ignored;
-  const std::string here = std::filesystem::current_path(ignored).string() + '/';
-  return here.size() > 1 && file.starts_with(here) ? file.substr(here.size()) : file;
-}
-
-}  // namespace
 
 Excerpt excerpt_of(const probes::Site& site, int width) {
   const std::vector<std::string_view> lines = lines_of(site.source);
@@ -44,7 +33,7 @@ Excerpt excerpt_of(const probes::Site& site, int width) {
 }
 
 std::string place_of(const probes::Site& site) {
-  const std::string file = from_here(site.file);
+  const std::string file = path_from_here(site.file);
   if (site.line <= 0) return file + (file.empty() || site.pointer.empty() ? "" : " at ") + site.pointer;
   if (file.starts_with("Cell In["))  // As IPython's tracebacks have it.
     return fmt::format("{}, line {}", file, site.line);

@@ -36,6 +36,13 @@ fs::path resolved_path(const fs::path& path) {
   return path.empty() || error ? path : resolved;
 }
 
+std::string path_from_here(const std::string& file) {
+  if (!file.starts_with('/')) return file;
+  std::error_code ignored;
+  const fs::path relative = fs::path(file).lexically_relative(fs::current_path(ignored));
+  return relative.empty() || *relative.begin() == ".." ? file : relative.string();
+}
+
 fs::path repository_path(const fs::path& file) {
   // Each answer takes dozens of system calls, and a report names a few files many times.
   static std::map<std::string, fs::path> known;

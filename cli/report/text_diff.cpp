@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <filesystem>
-
 #include "cli/report/printable.h"
+#include "cli/report/repository.h"
 
 namespace culprit::cli {
 namespace {
@@ -60,12 +59,9 @@ std::string unified_diff(const std::string& file, std::string_view before,
 std::string unified_diff(const probes::Fix& fix, int context) {
   std::string diff;
   for (const auto& [path, text] : fix.files) {
-    std::error_code error;
-    const auto relative =
-        std::filesystem::path(path).lexically_relative(std::filesystem::current_path(error));
-    std::string name = printable(relative.empty() || *relative.begin() == ".." ? path : relative.string());
+    std::string name = printable(path_from_here(path));
     if (name.find(' ') != name.npos) name += '\t';  // Or `patch` would end the name at the space.
-    diff += unified_diff(name, text.before, edits_between(text.before, text.after), context);
+    diff += unified_diff(name, text.before, probes::edits_between(text.before, text.after), context);
   }
   return diff;
 }

@@ -7,8 +7,6 @@ namespace culprit::cli {
 /// The unchanged lines that a diff shows around an edit.
 inline constexpr int kUsualContext = 3;
 
-using probes::edits_between;
-
 /// The edits of `before` as `patch -p0` takes them.
 std::string unified_diff(const std::string& file, std::string_view before,
                          std::span<const probes::TextEdit> edits, int context = kUsualContext);

@@ -93,6 +93,13 @@ def test_junit_has_a_case_for_each_config(fail_on, warned):
     assert read_sarif()["invocations"][0]["executionSuccessful"] is False
 
 
+def test_text_names_a_file_from_the_working_folder_if_it_is_under_that():
+    config = Path(write_config("models/a.json", BROKEN_STEP)).resolve()
+    assert "--> models/a.json:" in culprit("check", config, status=1).stdout
+    Path("model").mkdir()
+    assert f"--> {config}:" in culprit("check", config, status=1, cwd="model").stdout
+
+
 def test_a_saved_report_renders_the_same_without_its_config():
     first = culprit("run", write_config("m.json", BROKEN_STEP), "--verify-fixes", *FORMATS, status=1)
     written = {name: Path(name).read_text() for name in FORMATS[1::2]}

@@ -77,7 +77,7 @@ TEST_CASE("a diff joins near edits, and keeps far ones apart") {
   const std::string before = "1\n2\n3\n4\n5\n6\n7\n8\n9\n10\n11\n12";
   const std::string after = "0\n1\n3\n4\n5\n6\n7\n8\n9\n10\n11\nx";
   CHECK(
-      unified_diff("f", before, edits_between(before, after)) ==
+      unified_diff("f", before, culprit::probes::edits_between(before, after)) ==
       "--- f\n+++ f\n@@ -1,5 +1,5 @@\n+0\n 1\n-2\n 3\n 4\n 5\n"
       "@@ -9,4 +9,4 @@\n 9\n 10\n 11\n-12\n\\ No newline at end of file\n+x\n\\ No newline at end of file\n");
 }
