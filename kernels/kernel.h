@@ -26,10 +26,10 @@ namespace culprit::kernels {
 
 using Kernel =
     std::variant<Copy, Fill, Arange, Map, ScanNonFinite, CheckRange, Reduce, ArgReduce, Cumulate, Sort,
-                 Random, Dropout, Gather, Scatter, Nonzero, SearchSorted, MatMul, Conv, ConvBackwardData,
-                 ConvBackwardWeights, MaxPool, MaxPoolBackward, AvgPool, Resample, Softmax, SoftmaxBackward,
-                 CrossEntropy, CrossEntropyBackward, BatchNorm, BatchNormBackward, LayerNorm,
-                 LayerNormBackward, GroupNorm, GroupNormBackward, Rnn, RnnBackward, SgdUpdate, AdamUpdate,
-                 RmspropUpdate, AdadeltaUpdate, AdagradUpdate>;
+                 Random, Dropout, Gather, Scatter, SumRows, Nonzero, SearchSorted, MatMul, Conv,
+                 ConvBackwardData, ConvBackwardWeights, MaxPool, MaxPoolBackward, AvgPool, Resample,
+                 GridSample, GridSampleBackward, Softmax, SoftmaxBackward, CrossEntropy, CrossEntropyBackward,
+                 BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward, GroupNorm, GroupNormBackward,
+                 Rnn, RnnBackward, SgdUpdate, AdamUpdate, RmspropUpdate, AdadeltaUpdate, AdagradUpdate>;
 
 }  // namespace culprit::kernels

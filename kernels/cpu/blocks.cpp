@@ -1,5 +1,9 @@
 #include "kernels/cpu/blocks.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "kernels/cpu/vector.h"
 
 namespace culprit::kernels::cpu {
@@ -19,6 +23,12 @@ struct Runs {
       for (Index run = 0; run < count; ++run)
         Lanes().each(length, [&](Index i) { f(run * pitch + i * step, run * length + i); });
     };
+    if (length < 8 && length < count) {  // A loop's overhead would outweigh so short a run.
+      for (Index i = 0; i < length; ++i) {
+        for (Index run = 0; run < count; ++run) f(run * pitch + i * stride, run * length + i);
+      }
+      return;
+    }
     if (stride == 1) return each_with(std::integral_constant<Index, 1>{});
     if (stride == 0) return each_with(std::integral_constant<Index, 0>{});
     each_with(stride);
@@ -26,16 +36,37 @@ struct Runs {
 };
 
 template <class T, class Stored>
-void read_runs(const Runs& runs, T* values) {
-  vectorized_for<T>([=](auto) {
+void read_runs(const Runs& given, T* values) {
+  vectorized_for<T>([&given, values](auto) {
+    const Runs runs = given;
     runs.each(
         [&](Index offset, Index i) { values[i] = cast<T>(static_cast<const Stored*>(runs.data)[offset]); });
   });
 }
 
+#ifdef __x86_64__
+/// Every processor with AVX2 has this instruction, which the compiler does not find.
+[[gnu::target("avx2,f16c")]] void round_to_halves(portable::Float16* halves, const float* values,
+                                                  Index count) {
+  Index i = 0;
+  for (; i + 8 <= count; i += 8) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(halves + i),
+                     _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
+  }
+  for (; i < count; ++i) halves[i] = cast<portable::Float16>(values[i]);
+}
+#endif
+
 template <class T, class Stored>
-void write_runs(const Runs& runs, const T* values) {
-  vectorized_for<T>([=](auto) {
+void write_runs(const Runs& given, const T* values) {
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<T, float> && std::is_same_v<Stored, portable::Float16>) {
+    if (given.count == 1 && given.stride == 1 && vector_width() >= 8)
+      return round_to_halves(static_cast<Stored*>(given.data), values, given.length);
+  }
+#endif
+  vectorized_for<T>([&given, values](auto) {
+    const Runs runs = given;
     runs.each(
         [&](Index offset, Index i) { static_cast<Stored*>(runs.data)[offset] = cast<Stored>(values[i]); });
   });
@@ -61,8 +92,9 @@ void each_run(const Array& array, Index first, Index count, Value* values,
   const int last = array.rank() - 1;
   const Index width = array.shape[last];
   while (count > 0) {
-    const auto [position, offset] = Position(array, first);
-    Runs runs{static_cast<std::byte*>(array.data) + offset * size_of(array.dtype), 1, 0,
+    const Position start(array, first);
+    const Index* position = start.along;
+    Runs runs{static_cast<std::byte*>(array.data) + start.offset * size_of(array.dtype), 1, 0,
               std::min(count, width - position[last]), array.strides[last]};
     if (last > 0 && runs.length == width) {
       runs.count = std::min(count / width, array.shape[last - 1] - position[last - 1]);

@@ -63,21 +63,27 @@ void run(Device& /*device*/, const Copy& kernel) {
 
 void run(Device& /*device*/, const Fill& kernel) {
   const Array ordered = permuted(kernel.out, memory_order(kernel.out));
-  if (portable::bits_as<Index>(kernel.value) == 0 && is_contiguous(ordered)) {
+  const bool is_mask = ordered.dtype == DType::Bool;
+  const double wanted = is_mask ? kernel.value != 0 : kernel.value;
+  if ((is_mask || portable::bits_as<Index>(wanted) == 0) && is_contiguous(ordered)) {
     const std::size_t bytes = size_of(ordered.dtype);
     return parallel_for(ordered.numel(), 1, [&](Index first, Index last) {
-      std::memset(static_cast<std::byte*>(ordered.data) + first * bytes, 0, (last - first) * bytes);
+      std::memset(static_cast<std::byte*>(ordered.data) + first * bytes, static_cast<int>(wanted),
+                  (last - first) * bytes);
     });
   }
-  portable::with_number_type(
-      kernel.out.dtype == DType::Bool ? DType::Float64 : kernel.out.dtype, [&]<class T>(T) {
-        const Blocks<T> out(ordered);
-        parallel_for(kernel.out.numel(), 1, [&](Index begin, Index end) {
-          T values[kBlock];
-          std::fill_n(values, std::min(kBlock, end - begin), portable::cast<T>(kernel.value));
-          each_block(begin, end, [&](Index first, Index n) { out.write(first, n, values); });
-        });
+  portable::with_number_type(ordered.dtype, [&]<class T>(T) {
+    const Blocks<T> out(ordered);
+    const T value = portable::cast<T>(wanted);
+    parallel_for(kernel.out.numel(), 1, [&](Index begin, Index end) {
+      T buffer[kBlock];
+      each_block(begin, end, [&](Index first, Index n) {
+        T* values = out.place(first, buffer);
+        vectorized_for<T>([=](auto) { std::fill_n(values, n, value); });
+        out.write(first, n, values);
       });
+    });
+  });
 }
 
 void run(Device& /*device*/, const Arange& kernel) {

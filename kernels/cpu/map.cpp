@@ -12,7 +12,8 @@ void compute(const Block<T>& block) {
     if (compute_by_shortcut(block)) return;
   }
   portable::with_formula(block.op, block.alpha, block.beta, [&](auto formula) {
-    vectorized_for<T>([block, formula](auto) {
+    vectorized_for<T>([&given = block, formula](auto) {
+      const Block<T> block = given;  // Which no store can alias.
       Lanes().each(block.count, [&](Index i) {
         block.out[i] = portable::evaluate<T>(formula, [&](int n) { return block.operands[n][i]; });
       });

@@ -6,34 +6,63 @@
 namespace culprit::kernels::cpu {
 namespace {
 
-/// Takes Any and All along the rows of a mask, which need not be widened for that.
-bool test_mask_rows(Backend& backend, const Reduce& reduce) {
-  const bool all = reduce.op == ReduceOp::All;
-  if (reduce.in.dtype != DType::Bool || (!all && reduce.op != ReduceOp::Any)) return false;
+/// Takes Any, All and CountNonzero along the rows of a mask, which need not be widened for that.
+bool count_mask_rows(Backend& backend, const Reduce& reduce) {
+  using enum ReduceOp;
+  const ReduceOp op = reduce.op;
+  if (reduce.in.dtype != DType::Bool || (op != All && op != Any && op != CountNonzero)) return false;
   const portable::FoldPlan plan(reduce);
-  if (plan.inner != 1 || plan.length < 32) return false;
+  if (plan.inner != 1 || reduce.divisor != 1) return false;
   portable::Staging staging(backend);
   const auto* mask = static_cast<const std::uint8_t*>(staging.input(plan.in, DType::Bool).data);
   const portable::View out(plan.out);
-  parallel_for(plan.outer, plan.length / 8, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row) {
-      const std::uint8_t* line = mask + row * plan.length;
-      std::uint8_t exceptions = 0;
-      for (Index i = 0; i < plan.length; ++i) exceptions |= (line[i] != 0) != all;
-      out.set(row, Index{(exceptions != 0) != all});
-    }
+  parallel_for(plan.outer, plan.length / 8, [&](Index begin, Index end) {
+    vectorized([&](auto) {
+      for (Index row = begin; row < end; ++row) {
+        Index total = 0;
+        each_block(row * plan.length, (row + 1) * plan.length, [&](Index first, Index count) {
+          total += portable::sum(Lanes(), count, [&](Index i) { return std::int16_t{mask[first + i] != 0}; });
+        });
+        out.set(row, op == CountNonzero ? total : Index{op == All ? total == plan.length : total > 0});
+      }
+    });
   });
+  return true;
+}
+
+bool sums_floats(const Reduce& reduce) {
+  return reduce.op == ReduceOp::Sum && reduce.in.dtype == DType::Float32 &&
+         reduce.out.dtype == DType::Float32;
+}
+
+/// Takes the sums of floats over axes on both sides of one that is kept, as in the gradient of a bias for
+/// each channel. The outer one goes first, which saves copying the input into another order.
+bool add_outer_axis_first(Backend& backend, const Reduce& reduce) {
+  if (!sums_floats(reduce) || reduce.in.numel() < 4 * kBlock) return false;
+  const Dims order = memory_order(reduce.in);
+  const Array in = permuted(reduce.in, order), out = permuted(reduce.out, order);
+  const auto next_axis = [&](int axis, bool folded) {
+    while (axis < in.rank() && (in.shape[axis] == 1 || (out.shape[axis] == 1) != folded)) ++axis;
+    return axis;
+  };
+  const int outer = next_axis(0, true), kept = next_axis(outer, false);
+  if (next_axis(kept, true) == in.rank() || !is_contiguous(in)) return false;
+  Dims shape = in.shape;
+  std::fill(shape.begin() + outer, shape.begin() + kept, 1);
+  portable::Staging staging(backend);
+  const Array partial = staging.scratch(DType::Float32, shape);
+  backend.launch(Reduce{ReduceOp::Sum, partial, in});
+  backend.launch(Reduce{ReduceOp::Sum, out, partial, reduce.divisor});
   return true;
 }
 
 /// Takes the sums of a few rows of floats, as in the gradient of a repeat. They need no second stage.
 bool add_few_rows(Backend& backend, const Reduce& reduce) {
-  const bool of_floats = reduce.in.dtype == DType::Float32 && reduce.out.dtype == DType::Float32;
-  if (reduce.op != ReduceOp::Sum || !of_floats || reduce.divisor != 1) return false;
-  if (reduce.in.numel() == 0 || reduce.in.numel() > 16 * reduce.out.numel()) return false;
+  if (!sums_floats(reduce) || reduce.divisor != 1) return false;
+  if (reduce.in.numel() == 0 || reduce.in.numel() > 64 * reduce.out.numel()) return false;
   const portable::FoldPlan plan(reduce);
   const Index rows = plan.length, width = plan.inner;
-  if (width < 8) return false;
+  if (width < (rows > 16 ? 128 : 8)) return false;
   portable::Staging staging(backend);
   const float* in = staging.read<float>(plan.in);
   float* out = staging.write<float>(plan.out);
@@ -54,7 +83,10 @@ bool add_few_rows(Backend& backend, const Reduce& reduce) {
 }  // namespace
 
 void run(Device& device, const Reduce& kernel) {
-  if (test_mask_rows(device.backend(), kernel) || add_few_rows(device.backend(), kernel)) return;
+  Backend& backend = device.backend();
+  if (count_mask_rows(backend, kernel) || add_outer_axis_first(backend, kernel) ||
+      add_few_rows(backend, kernel))
+    return;
   portable::run(device, kernel);
 }
 

@@ -90,6 +90,12 @@ CULPRIT_BODY T hard_gate(T x) {
   return least(T(6), greatest(T(0), x + 3)) / 6;
 }
 
+/// NaN stays.
+template <class T>
+CULPRIT_BODY T bounded(T x, T limit) {
+  return least(limit, greatest(-limit, x));
+}
+
 /// Calls `visit` with a function of as many operands as `op` has. So does each function below.
 template <class T, class Visit>
 CULPRIT_BODY void with_integer_formula(MapOp op, Visit visit) {
@@ -136,6 +142,7 @@ CULPRIT_BODY void with_gradient_formula(MapOp op, T alpha, T beta, Visit visit) 
       });
     case SoftplusBackward:
       return visit([=](T g, T x) { return x * alpha > beta ? g : g * math::sigmoid(x * alpha); });
+    case HuberBackward: return visit([=](T g, T a, T b) { return g * bounded(a - b, alpha) / beta; });
     case HardsigmoidBackward: return visit([](T g, T x) { return std::abs(x) < 3 ? g / 6 : 0; });
     case HardswishBackward:
       return visit([](T g, T x) { return x <= -3 ? 0 : x < 3 ? g * (x / 3 + T(0.5)) : g; });
@@ -158,6 +165,9 @@ CULPRIT_BODY void with_activation_formula(MapOp op, T alpha, T beta, Visit visit
     case Mish: return visit([](T x) { return x * math::tanh(softplus(x)); });
     case Softplus:
       return visit([=](T x) { return x * alpha > beta ? x : math::log1p(math::exp(x * alpha)) / alpha; });
+    case Softshrink: return visit([=](T x) { return x - bounded(x, alpha); });
+    case Hardshrink: return visit([=](T a, T x) { return std::abs(x) <= alpha ? 0 : a; });
+    case Prelu: return visit([](T a, T x, T slope) { return a * (x > 0 ? 1 : slope); });
     case Hardsigmoid: return visit([](T x) { return hard_gate(x); });
     case Hardswish: return visit([](T x) { return x * hard_gate(x); });
     default: return with_gradient_formula(op, alpha, beta, visit);
@@ -179,6 +189,7 @@ CULPRIT_BODY void with_floating_formula(MapOp op, T alpha, T beta, Visit visit) 
     case Lerp: return visit([](T a, T b, T c) { return math::lerp(a, b, c); });
     case NanToNum:
       return visit([=](T a, T b) { return math::is_finite(a) ? a : a > 0 ? alpha : a < 0 ? beta : b; });
+    case Frac: return visit([](T a) { return a - std::trunc(a); });
     case Reciprocal: return visit([](T a) { return 1 / a; });
     case Sqrt: return visit([](T a) { return std::sqrt(a); });
     case Rsqrt: return visit([](T a) { return 1 / std::sqrt(a); });
@@ -211,6 +222,11 @@ CULPRIT_BODY void with_floating_formula(MapOp op, T alpha, T beta, Visit visit) 
     case LogAddExp:  // Equal infinities must not meet in a subtraction.
       return visit([](T a, T b) { return greatest(a, b) + softplus(a == b ? 0 : -std::abs(a - b)); });
     case XLogY: return visit([](T a, T b) { return (a == 0) & (b == b) ? 0 : a * math::log(b); });
+    case Huber:
+      return visit([=](T a, T b) {
+        const T near = bounded(a - b, alpha);
+        return near * (a - b - near / 2) / beta;
+      });
     default: return with_activation_formula(op, alpha, beta, visit);
   }
 }
@@ -222,8 +238,9 @@ CULPRIT_BODY void with_formula(MapOp op, T alpha, T beta, Visit visit) {
   switch (op) {
     case Neg: return visit([](T a) { return -R(a); });
     case Abs: return visit([](T a) { return a <= 0 ? 0 - R(a) : R(a); });
-    case Sign: return visit([](T a) { return (a > 0) - (a < 0); });
+    case Sign: return visit([](T a) { return (a > 0 ? T(1) : T(0)) - (a < 0 ? T(1) : T(0)); });
     case Square: return visit([](T a) { return R(a) * a; });
+    case Cube: return visit([](T a) { return R(a) * a * a; });
     case Relu: return visit([](T a) { return greatest(T(0), a); });
     case LogicalNot: return visit([](T a) { return a == 0; });
     case IsNan: return visit([](T a) { return std::isnan(a); });
@@ -250,6 +267,7 @@ CULPRIT_BODY void with_formula(MapOp op, T alpha, T beta, Visit visit) {
     case Clamp:  // Written without branches, so that it vectorises.
       return visit([](T a, T b, T c) { return (b != b) | (c != c) ? b + c : least(c, greatest(b, a)); });
     case AddCMul: return visit([=](T a, T b, T c) { return a + R(alpha) * b * c; });
+    case Threshold: return visit([=](T a, T b, T c) { return b <= c ? alpha : a; });
     default:
       if constexpr (std::is_integral_v<T>) {
         return with_integer_formula<T>(op, visit);

@@ -5,24 +5,27 @@
 namespace culprit::kernels::portable {
 
 /// What Gather and Scatter share. One array, the table, is indexed; the other has the index's shape. They
-/// move rows: the trailing elements that one index selects, where those lie together in both arrays.
+/// move rows: the innermost elements that one index selects, where those lie together in both arrays.
 struct Lookup {
   Lookup(const Array& table, const Array& plain, const Array& index, int axis);
 
-  CULPRIT_BODY Index chosen(Index row) const { return indices.get<Index>(row); }
+  CULPRIT_BODY Index chosen(Index line, Index j) const {
+    return load<Index>(index_data, index_dtype, index_lines.offset(line) + j * index_stride);
+  }
   template <class T>
-  CULPRIT_BODY T* table_row(Index row, Index index) const {
-    return table_rows.address<T>(row) + (index < 0 ? index + size : index) * stride;
+  CULPRIT_BODY T* table_row(Index line, Index index) const {
+    return table_lines.address<T>(line) + (index < 0 ? index + size : index) * stride;
   }
 
-  /// Calls f(plain row, table row, index) along one line of the indexed axis, finding its start only once.
+  /// Calls f(plain row, table row, index) for the rows from `begin` up to `end` of one line of the indexed
+  /// axis, finding its start only once.
   template <class T, class F>
-  CULPRIT_BODY void walk(Index line, F f) const {
-    T* const plain = plain_rows.address<T>(line * length);
-    T* const table = table_rows.address<T>(line * length);
-    const Index first = indices.offset(line * length);
+  CULPRIT_BODY void walk(Index line, Index begin, Index end, F f) const {
+    T* const plain = plain_lines.address<T>(line);
+    T* const table = table_lines.address<T>(line);
+    const Index first = index_lines.offset(line);
     const auto each = [&](auto index_at) {
-      for (Index j = 0; j < length; ++j) {
+      for (Index j = begin; j < end; ++j) {
         const Index index = index_at(first + j * index_stride);
         f(plain + j * plain_stride, table + (index < 0 ? index + size : index) * stride, index);
       }
@@ -39,8 +42,8 @@ struct Lookup {
     device.for_each(count, rows_each * 32, Alone<Body>{body});
   }
 
-  // Rows are counted with the indexed axis last.
-  View table_rows, plain_rows, indices;
+  // Rows are counted with the indexed axis last, and a line is the rows along it.
+  View table_lines, plain_lines, index_lines;
   Index rows, width;
   Index length;        ///< Of the indexed axis in the plain array.
   Index size, stride;  ///< Of that axis in the table.
@@ -66,8 +69,9 @@ struct GatherBody {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index row, Team& team) const {
-    Word* to = lookup.plain_rows.address<Word>(row);
-    const Word* from = lookup.table_row<Word>(row, lookup.chosen(row));
+    const Index line = row / lookup.length, j = row % lookup.length;
+    Word* to = lookup.plain_lines.address<Word>(line) + j * lookup.plain_stride;
+    const Word* from = lookup.table_row<Word>(line, lookup.chosen(line, j));
     team.each(lookup.width, [&](Index i) { to[i] = from[i]; });
   }
 };
@@ -95,10 +99,13 @@ struct ScatterBody {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index task, Team& team) const {
-    lookup.walk<T>(task, [&](const T* from, T* to, Index index) {
-      if (index == skipped) return;
-      if (lookup.width == 1) return team.each(1, [&](Index) { *to = Op{}(*to, *from); });
-      team.each(lookup.width, [&](Index i) { to[i] = Op{}(to[i], from[i]); });
+    if (OneThread<Team> && lookup.width == 1) {
+      return lookup.walk<T>(task, 0, lookup.length, [&](const T* from, T* to, Index index) {
+        if (index != skipped) *to = Op{}(*to, *from);
+      });
+    }
+    lookup.walk<T>(task, 0, lookup.length, [&](const T* from, T* to, Index index) {
+      if (index != skipped) team.each(lookup.width, [&](Index i) { to[i] = Op{}(to[i], from[i]); });
     });
   }
 };
@@ -110,7 +117,7 @@ struct FindDestinations {
   Index skipped;
 
   CULPRIT_BODY void operator()(Index row) const {
-    const Index index = lookup.chosen(row);
+    const Index index = lookup.chosen(row / lookup.length, row % lookup.length);
     destinations[row] = index == skipped ? -1 : index < 0 ? index + lookup.size : index;
   }
 };
@@ -123,11 +130,11 @@ struct SortedScatterBody {
 
   template <class Team>
   CULPRIT_BODY void operator()(Index first, Team& team) const {
-    const Index line = first - first % lookup.length, destination = destinations[first];
-    if (destination < 0 || (first > line && destinations[first - 1] == destination)) return;
-    const T* plain = lookup.plain_rows.address<T>(line);
+    const Index line = first / lookup.length, start = line * lookup.length, destination = destinations[first];
+    if (destination < 0 || (first > start && destinations[first - 1] == destination)) return;
+    const T* plain = lookup.plain_lines.address<T>(line);
     accumulate(team, lookup.table_row<T>(line, destination), lookup.width, [&](auto step) {
-      for (Index next = first; next < line + lookup.length && destinations[next] == destination; ++next) {
+      for (Index next = first; next < start + lookup.length && destinations[next] == destination; ++next) {
         const T* from = plain + order[next] * lookup.plain_stride;
         step(lookup.width, [&](T total, Index i) { return Op{}(total, from[i]); });
       }
@@ -181,29 +188,27 @@ void run(Device& device, const Scatter& kernel) {
 /// The order of Sort: NaN comes after every number.
 template <class T>
 CULPRIT_BODY bool sorts_before(T a, T b) {
-  return a < b || (a == a && b != b);
+  return (a == a) & !(a >= b);
 }
 
 template <class T>
 struct SearchBody {
-  View out, values;
-  const T* sorted;
+  Index* out;
+  const T *sorted, *values;
   Index length, searches;
   bool right;
 
   CULPRIT_BODY void operator()(Index i) const {
     const T* line = sorted + i / searches * length;
-    const T value = values.get<T>(i);
+    const T value = values[i];
     Index low = 0;
-    for (Index high = length; low < high;) {
-      const Index middle = (low + high) / 2;
-      if (right ? !sorts_before(value, line[middle]) : sorts_before(line[middle], value)) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
+    for (Index left = length; left > 0;
+         left /= 2) {  // With no branch on the values, which none could predict.
+      const T middle = line[low + left / 2];
+      const bool passes = right ? !sorts_before(value, middle) : sorts_before(middle, value);
+      low += passes * (left - left / 2);
     }
-    out.set(i, low);
+    out[i] = low;
   }
 };
 
@@ -212,8 +217,10 @@ void run(Device& device, const SearchSorted& kernel) {
   with_number_type(std::max(kernel.sorted.dtype, kernel.values.dtype), [&]<class T>(T) {
     Staging staging(device.backend());
     device.for_each(kernel.out.numel(), 64,
-                    SearchBody<T>{kernel.out, kernel.values, staging.read<T>(kernel.sorted),
-                                  kernel.sorted.shape[1], kernel.values.shape[1], kernel.right});
+                    SearchBody<T>{staging.write<Index>(kernel.out), staging.read<T>(kernel.sorted),
+                                  staging.read<T>(kernel.values), kernel.sorted.shape[1],
+                                  kernel.values.shape[1], kernel.right});
+    staging.finish();
   });
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/portable/convolution.h"
 #include "kernels/portable/cross_entropy.h"
 #include "kernels/portable/elementwise.h"
+#include "kernels/portable/grid_sample.h"
 #include "kernels/portable/group_norm.h"
 #include "kernels/portable/indexing.h"
 #include "kernels/portable/layer_norm.h"
@@ -18,3 +19,4 @@
 #include "kernels/portable/reduction.h"
 #include "kernels/portable/resample.h"
 #include "kernels/portable/softmax.h"
+#include "kernels/portable/sum_rows.h"

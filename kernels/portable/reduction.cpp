@@ -32,7 +32,7 @@ FoldPlan::FoldPlan(const Reduce& reduce) {
 
 bool reduce_through_map(Backend& backend, const Reduce& reduce) {
   using enum ReduceOp;
-  const bool of_magnitudes = reduce.op == SumAbs || reduce.op == MaxAbs;
+  const bool of_magnitudes = reduce.op == MaxAbs;
   if (!of_magnitudes && reduce.op != Any && reduce.op != All && reduce.op != CountNonzero) return false;
   if (reduce.in.numel() == 0) {
     backend.launch(Fill{reduce.out, reduce.op == All ? 1. : 0.});

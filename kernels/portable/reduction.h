@@ -33,6 +33,12 @@ struct Squares {
   CULPRIT_BODY T operator()(Cell cell) const { return Times{}(values[cell.element], values[cell.element]); }
 };
 
+template <class T>
+struct Magnitudes {
+  const T* values;
+  CULPRIT_BODY T operator()(Cell cell) const { return std::abs(values[cell.element]); }
+};
+
 template <class Device>
 void run(Device& device, const Reduce& kernel) {
   if (kernel.out.numel() == 0 || reduce_through_map(device.backend(), kernel)) return;
@@ -58,6 +64,7 @@ void run(Device& device, const Reduce& kernel) {
                           kernel.divisor);
     };
     if (kernel.op == ReduceOp::SumSquares) return fold(Plus{}, Squares<T>{in});
+    if (kernel.op == ReduceOp::SumAbs) return fold(Plus{}, Magnitudes<T>{in});
     with_fold(kernel.op, [&](auto op) { fold(op, Elements<T>{in}); });
   });
 }
@@ -143,6 +150,25 @@ struct CumulateBody {
   }
 };
 
+template <class T, class Op>
+struct RunningExtremeBody {
+  T* out;
+  Index* places;
+  const T* in;
+  Index length;
+
+  CULPRIT_BODY void operator()(Index row) const {
+    T best = Op::template kIdentity<T>;
+    for (Index i = 0, place = 0, at = row * length; i < length; ++i, ++at) {
+      const T value = in[at];
+      out[at] = best = Op{}(best, value);
+      const bool is_best = value == best || value != value;
+      // Integers tie too often for a branch to be predicted.
+      places[at] = place = std::is_integral_v<T> ? greatest(place, i * is_best) : is_best ? i : place;
+    }
+  }
+};
+
 template <class Device>
 void run(Device& device, const Cumulate& kernel) {
   if (kernel.in.numel() == 0) return;
@@ -154,6 +180,15 @@ void run(Device& device, const Cumulate& kernel) {
     Staging staging(device.backend());
     T* out = staging.write<T>(with_last(kernel.out, kernel.axis));
     const T* in = staging.read<T>(with_last(kernel.in, kernel.axis));
+    if (kernel.places) {
+      Index* places = staging.write<Index>(with_last(kernel.places, kernel.axis));
+      if (kernel.op == ReduceOp::Max) {
+        device.for_each(rows, 4 * length, RunningExtremeBody<T, Larger>{out, places, in, length});
+      } else {
+        device.for_each(rows, 4 * length, RunningExtremeBody<T, Smaller>{out, places, in, length});
+      }
+      return staging.finish();
+    }
     Wide<T>* totals = pieces > 1 ? staging.scratch<Wide<T>>(rows * pieces) : nullptr;
     with_fold(kernel.op, [&]<class Op>(Op) {
       const auto scan = [&](T* to) {

@@ -73,9 +73,11 @@ void run(Device& device, const Resample& kernel) {
   double step = kernel.scale_factor > 0 ? 1 / kernel.scale_factor : 1. * original / resized;
   if (kernel.align_corners) step = resized > 1 ? (original - 1.) / (resized - 1) : 0;
 
-  // A team shares what lies inside the axis, so that must not be the innermost.
+  // A team shares what lies inside the axis, so that must not be the innermost, unless little of it is read.
   Dims order = memory_order(kernel.out);
-  if (order.back() == kernel.axis && order.size() > 1) std::swap(order.back(), order[order.size() - 2]);
+  const bool sparse = 32 * resized < original;
+  if (order.back() == kernel.axis && order.size() > 1 && !sparse)
+    std::swap(order.back(), order[order.size() - 2]);
   const Array out = permuted(kernel.out, order);
   const int axis = std::find(order.begin(), order.end(), kernel.axis) - order.begin();
   const Index inner = extent(out.shape, axis + 1, out.rank());

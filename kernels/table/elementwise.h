@@ -29,6 +29,7 @@ enum class MapOp : std::uint8_t {
   Abs,
   Sign,
   Square,
+  Cube,
   Relu,
   LogicalNot,
   BitNot,  ///< Integers only, as are the other bit operations. For Bool use LogicalNot.
@@ -63,15 +64,17 @@ enum class MapOp : std::uint8_t {
   BitXor,
   ShiftLeft,
   ShiftRight,
-  Where,    ///< a ? b : c
-  Clamp,    ///< min(max(a, b), c)
-  AddCMul,  ///< a + alpha * b * c
+  Where,      ///< a ? b : c
+  Clamp,      ///< min(max(a, b), c)
+  AddCMul,    ///< a + alpha * b * c
+  Threshold,  ///< b <= c ? alpha : a
 
   // From here on, always computed in floating point.
   Div,
   AddCDiv,   ///< a + alpha * b / c
   Lerp,      ///< a + c * (b - a)
   NanToNum,  ///< b where a is NaN, alpha where it is +inf, beta where it is -inf, else a
+  Frac,
   Reciprocal,
   Sqrt,
   Rsqrt,
@@ -103,6 +106,7 @@ enum class MapOp : std::uint8_t {
   CopySign,
   LogAddExp,
   XLogY,
+  Huber,  ///< Of a - b, with alpha for delta, and divided by beta.
 
   // Activations of a.
   Sigmoid,
@@ -114,7 +118,10 @@ enum class MapOp : std::uint8_t {
   GeluTanh,
   Silu,
   Mish,
-  Softplus,  ///< alpha is PyTorch's beta, and beta its threshold.
+  Softplus,    ///< alpha is PyTorch's beta, and beta its threshold.
+  Softshrink,  ///< By alpha.
+  Hardshrink,  ///< |b| <= alpha ? 0 : a, where b is a. With a gradient for a, it is both shrinks' gradient.
+  Prelu,       ///< b > 0 ? a : a * c, in the same way.
   Hardsigmoid,
   Hardswish,
 
@@ -133,6 +140,7 @@ enum class MapOp : std::uint8_t {
   SiluBackward,
   MishBackward,
   SoftplusBackward,
+  HuberBackward,  ///< b and c are Huber's operands.
   HardsigmoidBackward,
   HardswishBackward,
 };

@@ -30,6 +30,14 @@ struct Scatter {
   std::optional<std::int64_t> skipped;  ///< An index that writes nothing: an embedding's padding_idx.
 };
 
+/// out[b] = the sum of weights[i] * table[index[i]], for i from starts[b] up to starts[b + 1]. `out` and
+/// `table` are matrices of one floating dtype, and the others vectors. No index is negative.
+struct SumRows {
+  Array out, table, index, starts;
+  Array weights;                        ///< Optional.
+  std::optional<std::int64_t> skipped;  ///< An index that adds nothing.
+};
+
 /// The row-major indices of in's non-zero elements, ascending. `out` is Int64 [count], where the count
 /// comes from a Reduce with CountNonzero.
 struct Nonzero {

@@ -42,6 +42,7 @@ struct Cumulate {
   Array out, in;
   int axis = 0;
   bool reverse = false;  ///< From the last element to the first, as the gradient of cumsum needs.
+  Array places;  ///< Optional, for a forward Max or Min: the last element so far that is the extreme, or NaN.
 };
 
 /// A stable sort along `axis`, with NaN largest. Outputs shorter than `in` on that axis get the top k.

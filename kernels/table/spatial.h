@@ -79,4 +79,24 @@ struct Resample {
   bool backward = false;
 };
 
+/// Where grid_sample reads a planar image.
+struct SampleGrid {
+  Array points;          ///< [batch, height, width, 2]: (x, y), each from -1 to 1 across the image.
+  bool nearest = false;  ///< Otherwise bilinear.
+  bool border = false;   ///< Points outside the image move to its border. Otherwise there are zeros there.
+  bool align_corners = false;
+};
+
+/// `out` is [batch, channels, the grid's height and width]. The planes of `in` are not empty.
+struct GridSample {
+  Array out, in;
+  SampleGrid grid;
+};
+
+struct GridSampleBackward {
+  Array grad_in, grad_points;  ///< Each is optional.
+  Array grad_out, in;
+  SampleGrid grid;
+};
+
 }  // namespace culprit::kernels

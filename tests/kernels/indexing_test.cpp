@@ -65,6 +65,22 @@ TEST_CASE("Scatter keeps its order along long lines, with negative and skipped i
   });
 }
 
+TEST_CASE("Gather shares one long line among threads") {
+  expect_agreement([](Bench& bench) {
+    const Array out = bench.blank({20001});
+    bench.run(Gather{out, bench.random({50}), bench.random(out.shape, 0, 50, DType::Int64), 0});
+    return std::vector{out};
+  });
+}
+
+TEST_CASE("SumRows weighs rows, skips one index, and gives an empty bag zeros") {
+  Bench bench(GENERATE(DType::Float16, DType::Float32), Strides::Reversed);
+  const Array out = bench.blank({3, 2}), table = bench.of({3, 2}, {1, 2, kNaN, kNaN, 10, 20});
+  bench.run(SumRows{out, table, bench.of({4}, {0, 1, 2, 2}, DType::Int32),
+                    bench.of({4}, {0, 3, 3, 4}, DType::Int64), bench.of({4}, {2, 1, -1, 3}), 1});
+  CHECK(values_of(out) == Values{-8, -16, 0, 0, 30, 60});
+}
+
 TEST_CASE("Nonzero and SearchSorted") {
   Bench bench(DType::Float32, Strides::Reversed);
   const Array out = bench.blank({1, 3}, DType::Int64);

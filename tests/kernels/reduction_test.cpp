@@ -35,6 +35,9 @@ TEST_CASE("Any and All see a single exception in a mask's row") {
   CHECK(values_of(out) == Values{0, 1, 1, 1});
   bench.run(Reduce{All, out, mask});
   CHECK(values_of(out) == Values{0, 0, 0, 1});
+  const Array counts = bench.blank({4, 1}, DType::Int64);
+  bench.run(Reduce{CountNonzero, counts, mask});
+  CHECK(values_of(counts) == Values{0, 1, 69, 70});
 }
 
 TEST_CASE("reductions pass NaN on from any place") {
@@ -48,7 +51,8 @@ TEST_CASE("reductions pass NaN on from any place") {
 }
 
 TEST_CASE("Reduce sums over any set of axes, in any layout") {
-  const Dims shape = GENERATE(Dims{5, 3, 4, 7}, Dims{2, 21, 31, 19}, Dims{3, 1, 2, 1100}, Dims{9, 24, 31, 8});
+  const Dims shape = GENERATE(Dims{5, 3, 4, 7}, Dims{2, 21, 31, 19}, Dims{3, 1, 2, 1100}, Dims{9, 24, 31, 8},
+                              Dims{40, 2, 3, 25});
   Bench bench(DType::Float32, GENERATE(Strides::Contiguous, Strides::ChannelsLast, Strides::Gapped));
   const Array in = bench.random(shape);
   const Values values = values_of(in);
@@ -95,6 +99,15 @@ TEST_CASE("Cumulate runs either way") {
   CHECK(values_of(out) == Values{1, 2, 4, 6, 9, 12});
   bench.run(Cumulate{Prod, out, in, 1, true});
   CHECK(values_of(out) == Values{2, 2, 12, 4, 30, 6});
+}
+
+TEST_CASE("a running extreme is at the last of equals, and stays NaN") {
+  Bench bench;
+  const Array in = bench.of({6}, {1, 3, 2, 3, kNaN, 9}), out = bench.blank({6}),
+              places = bench.blank({6}, DType::Int64);
+  bench.run(Cumulate{.op = Max, .out = out, .in = in, .places = places});
+  expect_close(values_of(out), {1, 3, 3, 3, kNaN, kNaN});
+  CHECK(values_of(places) == Values{0, 1, 1, 3, 4, 4});
 }
 
 TEST_CASE("ArgReduce keeps those rules along a long axis") {

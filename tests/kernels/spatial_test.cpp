@@ -188,5 +188,30 @@ TEST_CASE("Resample places its samples as PyTorch's interpolate does") {
   expect_close(resized(ResampleMode::Cubic, true), {1, 1.125, 2, 4.09375, 6});
 }
 
+TEST_CASE("GridSample reads zeros or the border outside the image, however far") {
+  const auto sampled = [](bool nearest, bool border) {
+    Bench bench;
+    const Array points = bench.of({1, 1, 5, 2}, {0.5, -1, 2, 1, -1e30, 1e30, kNaN, 0, -1, -1});
+    const Array out = bench.blank({1, 1, 1, 5});
+    bench.run(GridSample{out, bench.of({1, 1, 2, 2}, {1, 2, 3, 4}), {points, nearest, border, true}});
+    return values_of(out);
+  };
+  expect_close(sampled(false, false), {1.75, 2, 0, kNaN, 1});
+  expect_close(sampled(false, true), {1.75, 4, 3, kNaN, 1});
+  expect_close(sampled(true, false), {2, 0, 0, 0, 1});
+}
+
+TEST_CASE("GridSample and its gradients agree with the reference") {
+  const bool nearest = GENERATE(false, true), border = GENERATE(false, true);
+  expect_agreement([&](Bench& bench) {
+    const SampleGrid grid{bench.random({2, 23, 25, 2}, -1.25, 1.25), nearest, border};
+    const Array in = bench.random({2, 3, 16, 8}), out = bench.blank({2, 3, 23, 25});
+    const Array grad_in = bench.blank(in.shape), grad_points = bench.blank(grid.points.shape);
+    bench.run(GridSample{out, in, grid});
+    bench.run(GridSampleBackward{grad_in, grad_points, bench.random(out.shape), in, grid});
+    return std::vector{out, grad_in, grad_points};
+  });
+}
+
 }  // namespace
 }  // namespace culprit::kernels::testing
