@@ -47,6 +47,7 @@ Tensor modulo(const Operand& a, const Operand& b) {
 /// A kernel of its own for each common exponent, since the general one is many times slower.
 std::optional<MapOp> simple_power(double exponent) {
   if (exponent == 2) return MapOp::Square;
+  if (exponent == 3) return MapOp::Cube;
   if (exponent == 0.5) return MapOp::Sqrt;
   if (exponent == -0.5) return MapOp::Rsqrt;
   if (exponent == -1) return MapOp::Reciprocal;
@@ -67,10 +68,6 @@ Tensor pow_number(const Tensor& base, const Operand& exponent) {
   }
   const Partial partial{kA, power_gradient};
   if (const auto op = simple_power(options.alpha)) return pointwise(*op, {base}, {partial}, options);
-  if (options.alpha == 3) {
-    const Tensor squared = map(MapOp::Square, {base}, {.dtype = widened(*options.dtype)});
-    return pointwise(MapOp::Mul, {base, squared}, {partial, {}}, options);
-  }
   return pointwise(MapOp::Pow, {base, exponent}, {partial, {}}, options);
 }
 
@@ -135,12 +132,6 @@ Tensor hypot(const Tensor& a, const Tensor& b) {
                     {kB | kResult, [](const Terms& t) { return t.grad * t.b / t.result; }}});
 }
 
-Tensor logaddexp(const Tensor& a, const Tensor& b) {
-  return pointwise(MapOp::LogAddExp, {a, b},
-                   {{kA | kB, [](const Terms& t) { return t.grad * sigmoid(sub(t.a, t.b)); }},
-                    {kA | kB, [](const Terms& t) { return t.grad * sigmoid(sub(t.b, t.a)); }}});
-}
-
 Tensor xlogy(const Operand& x, const Operand& y) {
   const auto of_x = [](const Terms& t) {
     const Tensor undefined =
@@ -195,6 +186,12 @@ Tensor div(const Operand& a, const Operand& b) {
                     {kA | kB, [](const Terms& t) {
                        return map(MapOp::AddCMul, {0, div(t.a, t.b) / t.b, t.grad}, {.alpha = -1});
                      }}});
+}
+
+Tensor logaddexp(const Tensor& a, const Tensor& b) {
+  return pointwise(MapOp::LogAddExp, {a, b},
+                   {{kA | kB, [](const Terms& t) { return t.grad * sigmoid(sub(t.a, t.b)); }},
+                    {kA | kB, [](const Terms& t) { return t.grad * sigmoid(sub(t.b, t.a)); }}});
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {

@@ -10,6 +10,7 @@ Tensor add(const Operand& a, const Operand& b, double alpha = 1);
 Tensor sub(const Operand& a, const Operand& b, double alpha = 1);
 Tensor mul(const Operand& a, const Operand& b);
 Tensor div(const Operand& a, const Operand& b);
+Tensor logaddexp(const Tensor& a, const Tensor& b);
 Tensor pow(const Operand& base, const Operand& exponent);
 
 }  // namespace culprit::engine::ops

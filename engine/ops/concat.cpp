@@ -126,17 +126,20 @@ Tensor rot90(const Tensor& input, std::int64_t turns, const Dims& dims) {
   return transpose(flip(input, {axes[quarter == 1 ? 1 : 0]}), axes[0], axes[1]);
 }
 
-Tensor triangle(const Tensor& input, std::int64_t diagonal, MapOp keeps) {
+Tensor triangle(const Tensor& input, std::int64_t diagonal, bool lower) {
   if (input.dim() < 2) refuse("tril and triu: input tensor must have at least 2 dimensions");
   // Floats compare fastest, and count exactly up to 2^24.
-  const bool by_floats = input.is_floating() && std::max(input.size(-2), input.size(-1)) < 1 << 24;
+  const bool fits_floats = input.is_floating() || input.dtype() <= DType::UInt8;
+  const bool by_floats = fits_floats && std::max(input.size(-2), input.size(-1)) < 1 << 24;
   const DType counter = by_floats ? DType::Float32 : DType::Int64;
-  const Tensor limits = arange(input.size(-2), counter, static_cast<double>(diagonal));
-  const Tensor mask = map(keeps, {arange(input.size(-1), counter), along_axis(limits, 0, 2)});
+  // In each row, the nearest column that is cleared.
+  const Tensor edges =
+      along_axis(arange(input.size(-2), counter, static_cast<double>(diagonal) + (lower ? 1 : -1)), 0, 2);
+  const Tensor columns = arange(input.size(-1), counter);
   Tensor result = Tensor::empty(input.shape(), input.dtype());
-  map_into(result, MapOp::Where, {mask, input, 0});
+  map_into(result, MapOp::Threshold, {input, lower ? edges : columns, lower ? columns : edges}, {.alpha = 0});
   if (Tape tape{input}) {
-    tape.record(result, [=](Backward& back) { back.give(0, triangle(back.grad(), diagonal, keeps)); });
+    tape.record(result, [=](Backward& back) { back.give(0, triangle(back.grad(), diagonal, lower)); });
   }
   return result;
 }
@@ -264,12 +267,8 @@ Tensor repeat_each(const Tensor& input, std::int64_t repeats, std::int64_t axis)
   return duplicate(input, repeats, wrap_axis(axis, input.dim()), true);
 }
 
-Tensor tril(const Tensor& input, std::int64_t diagonal) {
-  return triangle(input, diagonal, MapOp::LessEqual);
-}
-Tensor triu(const Tensor& input, std::int64_t diagonal) {
-  return triangle(input, diagonal, MapOp::GreaterEqual);
-}
+Tensor tril(const Tensor& input, std::int64_t diagonal) { return triangle(input, diagonal, true); }
+Tensor triu(const Tensor& input, std::int64_t diagonal) { return triangle(input, diagonal, false); }
 
 void declare_concat(OpList& ops) {
   ops.push_back({.function = {"cat(tensors, dim|axis=0)", cat},

@@ -2,6 +2,7 @@
 #include "engine/ops/dtypes.h"
 #include "engine/ops/families.h"
 #include "engine/ops/layout.h"
+#include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
@@ -67,20 +68,31 @@ Tensor cast_to(const Tensor& input) {
   return cast(input, Type);
 }
 
+/// Calls `visit` with the number as Python has it for this dtype.
+template <class Visit>
+decltype(auto) with_number(double value, DType dtype, Visit visit) {
+  if (dtype == DType::Bool) return visit(value != 0);
+  if (kernels::is_floating(dtype)) return visit(value);
+  return visit(value >= 0x1p63 ? INT64_MAX : static_cast<std::int64_t>(value));
+}
+
 Value as_number(double value, DType dtype) {
-  if (dtype == DType::Bool) return value != 0;
-  if (kernels::is_floating(dtype)) return value;
-  return value >= 0x1p63 ? INT64_MAX : static_cast<std::int64_t>(value);
+  return with_number(value, dtype, [](Value number) { return number; });
 }
 
 Value nested_lists(const Tensor& input, int axis, const double*& next) {
-  if (axis == input.dim()) {
-    Value number = as_number(*next++, input.dtype());
-    number.is_guess = !input.buffer().known;
-    return number;
+  const bool is_guess = !input.buffer().known;
+  const DType dtype = input.dtype();
+  const std::int64_t length = input.size(axis);
+  std::vector<Value> items;
+  items.reserve(length);
+  for (std::int64_t i = 0; i < length; ++i) {
+    if (axis + 1 < input.dim()) {
+      items.push_back(nested_lists(input, axis + 1, next));
+    } else {  // Made in place, since moving a Value costs more than making one.
+      with_number(*next++, dtype, [&](auto number) { items.emplace_back(number).is_guess = is_guess; });
+    }
   }
-  std::vector<Value> items(input.size(axis));
-  for (Value& item : items) item = nested_lists(input, axis + 1, next);
   return make_list(std::move(items));
 }
 
@@ -88,7 +100,8 @@ Value tolist(const Tensor& input) {
   check_length(static_cast<double>(input.numel()));
   const std::vector<double> values = input.values();
   const double* next = values.data();
-  return nested_lists(input, 0, next);
+  const Value list = nested_lists(with_an_axis(input), 0, next);
+  return input.dim() == 0 ? list.elements()[0] : list;
 }
 
 /// The language has no arrays, so the tensor stands in for one. Like an array, it has no version to bump.

@@ -25,7 +25,8 @@ Tensor tally(const Tensor& bins, const Tensor& weights, std::int64_t count) {
 
 Tensor one() { return Tensor::full({}, 1, DType::Int64); }
 
-/// Collapses each run of equal `values`. `origins` gives the position of each in an input of this shape.
+/// Collapses each run of equal `values`. If they have been reordered, `origins` gives the position of each in
+/// an input of this shape.
 Value collapse_runs(const Tensor& values, const Tensor& origins, const Dims& shape, bool inverse,
                     bool counts) {
   const std::int64_t others = std::max<std::int64_t>(values.numel() - 1, 0);
@@ -35,9 +36,16 @@ Value collapse_runs(const Tensor& values, const Tensor& origins, const Dims& sha
   const Tensor firsts = nonzero_positions(starts);
   std::vector<Value> results{gather_values(values, 0, firsts, firsts.shape())};
   if (!inverse && !counts) return results[0];
-  const Tensor runs = cumsum(starts, 0) - 1;
-  if (inverse) results.emplace_back(reshape_result(scatter_gradient(runs, 0, origins, runs.shape()), shape));
-  if (counts) results.emplace_back(tally(runs, one(), firsts.numel()));
+  if (inverse) {
+    fill_values(narrow(starts, 0, 0, values.numel() - others), 0);
+    const Tensor runs = cumsum(starts, 0);
+    results.emplace_back(
+        reshape_result(origins ? scatter_gradient(runs, 0, origins, runs.shape()) : runs, shape));
+  }
+  if (counts) {
+    const Tensor bounds = cat({firsts, Tensor::full({1}, static_cast<double>(values.numel()), DType::Int64)});
+    results.emplace_back(narrow(bounds, 0, 1, firsts.numel()) - firsts);
+  }
   return make_tuple(std::move(results));
 }
 
@@ -47,7 +55,7 @@ Value unique(const Tensor& input, bool /*sorted*/, bool inverse, bool counts) {
 }
 
 Value unique_consecutive(const Tensor& input, bool inverse, bool counts) {
-  return collapse_runs(flatten(input.detach()), arange(input.numel()), input.shape(), inverse, counts);
+  return collapse_runs(flatten(input.detach()), {}, input.shape(), inverse, counts);
 }
 
 Tensor bincount(const Tensor& input, const std::optional<Tensor>& weights, std::int64_t least) {

@@ -4,13 +4,13 @@
 
 #include "base/input_error.h"
 #include "base/interrupt.h"
-#include "engine/ops/concat.h"
 #include "engine/ops/families.h"
 #include "engine/ops/layout.h"
 #include "engine/ops/map.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/basic.h"
+#include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
 #include "engine/values/containers.h"
@@ -153,10 +153,34 @@ Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns, Chosen dtype,
   return leaf(result, requires_grad);
 }
 
-template <Tensor (*Triangle)(const Tensor&, std::int64_t)>
+/// How many places of a matrix are on or below a diagonal that is at most one step outside it.
+std::int64_t lower_triangle_size(std::int64_t rows, std::int64_t columns, std::int64_t offset) {
+  const std::int64_t first = std::clamp<std::int64_t>(-offset, 0, rows);
+  const std::int64_t first_full = std::clamp<std::int64_t>(columns - offset, 0, rows);
+  return (first_full - first) * (first + first_full + 1 + 2 * offset) / 2 + (rows - first_full) * columns;
+}
+
+template <bool Lower>
 Tensor triangle_indices(std::int64_t rows, std::int64_t columns, std::int64_t offset, Device /*device*/) {
-  const Tensor mask = Triangle(Tensor::full({rows, columns}, 1, DType::Bool), offset);
-  return packed_copy(transpose(op("nonzero")(mask).tensor(), 0, 1));
+  check_sizes({rows, columns});
+  if (rows == 0 || columns == 0) return Tensor::empty({2, 0}, DType::Int64);
+  offset = std::clamp(offset, -rows, columns);
+  const std::int64_t count =
+      Lower ? lower_triangle_size(rows, columns, offset) : lower_triangle_size(columns, rows, -offset);
+  Tensor result = Tensor::empty({2, count}, DType::Int64);
+  if (count == 0) return result;
+  context().backend->upload_from(result.buffer().data(), result.buffer().bytes(), [&](std::byte* bytes) {
+    auto* places = reinterpret_cast<std::int64_t*>(bytes);
+    for (std::int64_t row = Lower ? std::max<std::int64_t>(-offset, 0) : 0, next = 0; next < count; ++row) {
+      const std::int64_t end = Lower ? std::min(row + offset + 1, columns) : columns;
+      for (std::int64_t column = Lower ? 0 : std::max<std::int64_t>(row + offset, 0); column < end;
+           ++column) {
+        places[next] = row;
+        places[count + next++] = column;
+      }
+    }
+  });
+  return result;
 }
 
 }  // namespace
@@ -285,10 +309,10 @@ void declare_creation(OpList& ops) {
   ops.push_back({{"eye(n, m=None, *, dtype=None, device=None, requires_grad=False)", eye},
                  kTorch,
                  {"torch.eye(2, 3)"}});
-  ops.push_back({{"triu_indices(row, col, offset=0, *, device=None)", triangle_indices<triu>},
+  ops.push_back({{"triu_indices(row, col, offset=0, *, device=None)", triangle_indices<false>},
                  kTorch,
                  {"torch.triu_indices(3, 3, 1)"}});
-  ops.push_back({{"tril_indices(row, col, offset=0, *, device=None)", triangle_indices<tril>},
+  ops.push_back({{"tril_indices(row, col, offset=0, *, device=None)", triangle_indices<true>},
                  kTorch,
                  {"torch.tril_indices(3, 2)"}});
 }

@@ -1,9 +1,11 @@
 // Products that are written with labelled axes, and their relatives.
 #include <cctype>
 
+#include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
 #include "engine/ops/concat.h"
 #include "engine/ops/families.h"
+#include "engine/ops/map.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
@@ -245,16 +247,36 @@ Tensor trace(const Tensor& input) {
   return sum(diagonal(input));
 }
 
+Tensor cross_along(const Tensor& a, const Tensor& b, int axis) {
+  const auto component = [axis](const Tensor& vectors, int i) {
+    return vectors.alias(with_size(vectors.shape(), axis, 1), vectors.strides(),
+                         vectors.offset() + i % 3 * vectors.strides()[axis]);
+  };
+  // The two products of each component are rounded apart, so that parallel vectors give exactly 0.
+  const Tensor added = Tensor::empty(broadcast_shapes(a.shape(), b.shape()), result_type({a, b}));
+  const Tensor subtracted = Tensor::empty_like(added);
+  for (int i = 0; i < 3; ++i) {
+    const Value left = component(a, i);
+    map_into(component(added, i + 2), MapOp::Mul, {left, component(b, i + 1)});
+    map_into(component(subtracted, i + 1), MapOp::Mul, {left, component(b, i + 2)});
+  }
+  Tensor result = added - subtracted;
+  if (Tape tape{a, b}) {
+    tape.record(result, [axis, left = tape.save_for(1, a), right = tape.save_for(0, b)](Backward& back) {
+      if (back.needs(0)) back.give(0, cross_along(back[right], back.grad(), axis));
+      if (back.needs(1)) back.give(1, cross_along(back.grad(), back[left], axis));
+    });
+  }
+  return result;
+}
+
 Tensor cross(const Tensor& a, const Tensor& b, std::optional<std::int64_t> dim) {
   const std::int64_t axis = dim.value_or(std::ranges::find(a.shape(), 3) - a.shape().begin());
   if (a.dim() != b.dim() || axis >= a.dim() || a.dim() == 0 || a.size(wrap_axis(axis, a.dim())) != 3 ||
       b.size(axis) != 3) {
     refuse("linalg.cross: inputs must have the same number of dimensions, and length 3 along one of them");
   }
-  const auto component = [&](int i, int j) {
-    return select(a, axis, i) * select(b, axis, j) - select(a, axis, j) * select(b, axis, i);
-  };
-  return stack({component(1, 2), component(2, 0), component(0, 1)}, axis);
+  return cross_along(a, b, wrap_axis(axis, a.dim()));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
+#include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
 
@@ -55,13 +56,18 @@ Tensor masked_select(const Tensor& input, const Tensor& mask) {
 Value nonzero(const Tensor& input, bool as_tuple) {
   const Tensor source = as_tuple ? with_an_axis(input) : input;
   const Tensor positions = nonzero_positions(source);
-  const Dims strides = kernels::contiguous_strides(source.shape());
   // As on a GPU, each column of the result is contiguous.
   const Tensor columns = Tensor::empty({source.dim(), positions.numel()}, DType::Int64);
-  for (int axis = 0; axis < source.dim(); ++axis) {
-    map_into(select(columns, 0, axis), MapOp::Remainder,
-             {map(MapOp::TruncDiv, {positions, strides[axis]}), source.size(axis)});
+  const auto column = [&](int axis) {
+    return columns.alias(positions.shape(), {1}, axis * positions.numel());
+  };
+  // The first column holds what is left of each position, as the other axes are divided out of it.
+  Tensor rest = positions;
+  for (int axis = source.dim() - 1; axis > 0; --axis) {
+    map_into(column(axis), MapOp::Fmod, {rest, source.size(axis)});
+    map_into(column(0), MapOp::TruncDiv, {std::exchange(rest, column(0)), source.size(axis)});
   }
+  if (source.dim() == 1) copy_values(column(0), positions);
   return as_tuple ? Value(unbind(columns, 0)) : transpose(columns, 0, 1).detach();
 }
 

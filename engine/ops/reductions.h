@@ -38,7 +38,7 @@ class Fold {
 /// The gradient of a maximum, minimum or median: shared evenly by the elements that equal the result.
 Tensor share_among_equals(const Fold& fold, const Tensor& grad, const Tensor& input, const Tensor& result);
 
-/// Running sums, products or extremes. It records no gradient.
+/// Running sums or products. It records no gradient.
 Tensor cumulate(ReduceOp op, const Tensor& input, int axis, bool reverse = false);
 
 // These are differentiable.

@@ -25,11 +25,11 @@ Tensor cumprod(const Tensor& input, std::int64_t dim) {
   if (Tape tape{input}) {
     tape.record(result, [axis, x = tape.save(input), y = tape.save(result)](Backward& back) {
       // Dividing by x fails at a zero. The first zero gets the products without it, and later ones get 0.
-      const Tensor zero = map(MapOp::Equal, {back[x], 0});
-      const Tensor first = zero * map(MapOp::Equal, {cumulate(ReduceOp::Sum, zero, axis), 1});
+      const Tensor zero = map(MapOp::Equal, {back[x], 0}, {.dtype = DType::Float32});
+      const Tensor first = map(MapOp::Equal, {zero * cumulate(ReduceOp::Sum, zero, axis), 1});
       const Tensor without = cumulate(ReduceOp::Prod, where(first, 1, back[x]), axis);
-      back.give(0, where(zero, sums_from_end(back.grad() * without, axis),
-                         sums_from_end(back.grad() * back[y], axis) / back[x]));
+      back.give(0, map(MapOp::Where, {zero, sums_from_end(back.grad() * without, axis),
+                                      sums_from_end(back.grad() * back[y], axis) / back[x]}));
     });
   }
   return result;
@@ -43,10 +43,11 @@ Tensor in_dtype(const Tensor& input, std::int64_t dim, std::optional<DType> dtyp
 template <ReduceOp Extreme>
 Value running_extreme(const Tensor& input, std::int64_t dim) {
   const int axis = wrap_axis(dim, input.dim());
-  const Tensor values = cumulate(Extreme, input, axis);
-  const Tensor sets = map(MapOp::LogicalOr, {map(MapOp::Equal, {input, values}), map(MapOp::IsNan, {input})});
-  const Tensor positions = along_axis(arange(with_an_axis(input).size(axis)), axis, input.dim());
-  const Tensor indices = cumulate(ReduceOp::Max, positions * sets, axis);
+  const Tensor values = Tensor::empty(input.shape(), input.dtype()),
+               indices = Tensor::empty(input.shape(), DType::Int64);
+  const Tensor out = with_an_axis(values), places = with_an_axis(indices), in = with_an_axis(input);
+  launch(kernels::Cumulate{
+      .op = Extreme, .out = write(out), .in = read(in), .axis = axis, .places = write(places)});
   if (Tape tape{input}) {
     tape.save(input);
     tape.record(values, [axis, index = tape.save(indices)](Backward& back) {
@@ -75,8 +76,7 @@ Tensor diff(const Tensor& input, std::int64_t times, std::int64_t dim, const std
 }  // namespace
 
 Tensor cumulate(ReduceOp op, const Tensor& input, int axis, bool reverse) {
-  const bool grows = op == ReduceOp::Sum || op == ReduceOp::Prod;
-  Tensor result = Tensor::empty(input.shape(), grows ? accumulated(input.dtype()) : input.dtype());
+  Tensor result = Tensor::empty(input.shape(), accumulated(input.dtype()));
   const Tensor out = with_an_axis(result), in = with_an_axis(input);
   launch(kernels::Cumulate{.op = op, .out = write(out), .in = read(in), .axis = axis, .reverse = reverse});
   return result;

@@ -89,7 +89,8 @@ Value topk(const Tensor& input, std::int64_t count, std::int64_t dim, bool large
 
 /// The element at a place in sorted order. NaN sorts last, and with `nan_wins` is picked wherever it is.
 Picked by_rank(const Tensor& input, int axis, std::int64_t rank, bool keepdim, bool nan_wins) {
-  const Picked order = sorted(with_an_axis(input).detach(), axis, false);
+  const Picked order =
+      sorted(with_an_axis(input).detach(), axis, false, nan_wins ? length(input, axis) : rank + 1);
   const Tensor has_nan = map(MapOp::IsNan, {narrow(order.values, axis, -1, 1)});
   const Tensor ranks = where(has_nan, nan_wins ? -1 : rank, rank);
   const Dims shape = Fold(input.shape(), {axis}, keepdim).result_shape();

@@ -12,6 +12,7 @@
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
 #include "engine/ops/where.h"
+#include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
 #include "engine/values/containers.h"
 
@@ -120,7 +121,7 @@ Tensor distance(const Tensor& a, const Tensor& b, double order, const Dims& axes
     tape.record(result, [=](Backward& back) {
       const Tensor grad = norm_gradient(back.grad(), back[left] - back[right], back[y], order, fold);
       if (grad && back.needs(0)) back.give(0, grad);
-      if (grad && back.needs(1)) back.give(1, -grad);
+      if (grad && back.needs(1)) back.give(1, -sum_to(grad, back.input_shape(1)));
     });
   }
   return result;

@@ -122,22 +122,30 @@ void check_mask(const Tensor& input, const TensorIndex& mask) {
   }
 }
 
-/// The row-major position, among the indexed axes, of each element that the indices pick.
-Tensor flat_positions(const Tensor& input, const std::vector<TensorIndex>& indices) {
+/// The positions that an index picks among its own axes, checked.
+Tensor checked_positions(const Tensor& input, const TensorIndex& index) {
+  if (is_mask(index.tensor)) {
+    check_mask(input, index);
+    return nonzero_positions(index.tensor);
+  }
+  const auto length = static_cast<double>(input.size(index.axis));
+  check_range(index.tensor, {Range::Kind::Index, -length, length - 1});
+  return index.tensor;
+}
+
+/// The row-major position of each element that the indices pick, among the indexed axes in this `order`.
+Tensor flat_positions(const Tensor& input, const std::vector<TensorIndex>& indices, const Dims& order) {
+  if (indices.size() == 1) return checked_positions(input, indices[0]);
   Tensor flat;
   for (const TensorIndex& index : indices) {
     const std::int64_t length = sizes_between(input.shape(), index.axis, index.axis + index.axes()).product();
-    Tensor positions = index.tensor;
-    if (is_mask(positions)) {
-      check_mask(input, index);
-      positions = nonzero_positions(positions);
-    } else {
-      check_range(positions,
-                  {Range::Kind::Index, -static_cast<double>(length), static_cast<double>(length - 1)});
-      if (indices.size() > 1) positions = map(MapOp::Remainder, {positions, length}, {.dtype = DType::Int64});
-    }
+    double step = 1;
+    for (int later = order.size() - 1; order[later] != index.axis + index.axes() - 1; --later)
+      step *= static_cast<double>(input.size(order[later]));
+    const Tensor positions =
+        map(MapOp::Remainder, {checked_positions(input, index), length}, {.dtype = DType::Int64});
     try {
-      flat = flat ? add(positions, flat, static_cast<double>(length)) : positions;
+      flat = flat ? add(flat, positions, step) : step == 1 ? positions : add(0, positions, step);
     } catch (const OpError&) {
       refuse("shape mismatch: indexing tensors could not be broadcast together with shapes {}, {}",
              flat.shape(), positions.shape());
@@ -158,13 +166,17 @@ class Selection {
       for (int axis = 0; axis < index.axes(); ++axis) indexed.push_back(index.axis + axis);
     }
     axis_ = indexed.back() - indexed[0] + 1 == indexed.size() ? indexed[0] : 0;
+    // In the order of their memory they often merge without a copy. A mask's axes must keep theirs.
+    if (indexed.size() == std::ssize(indices))
+      std::ranges::sort(indexed, std::greater(),
+                        [&](std::int64_t axis) { return std::pair(subscript.view.strides()[axis], -axis); });
     order_ = joined(all_axes(axis_), indexed);
     for (int axis = axis_; axis < input.dim(); ++axis) {
       if (!has_axis(indexed, axis)) order_.push_back(axis);
     }
     for (const std::int64_t axis : order_) ordered_.push_back(input.size(axis));
 
-    const Tensor positions = flat_positions(input, indices);
+    const Tensor positions = flat_positions(input, indices, indexed);
     const int end = axis_ + indexed.size();
     const Dims before = sizes_between(ordered_, 0, axis_), after = sizes_between(ordered_, end, input.dim());
     merged_ = joined(joined(before, {sizes_between(ordered_, axis_, end).product()}), after);

@@ -8,6 +8,7 @@
 #include "engine/ops/creation.h"
 #include "engine/ops/families.h"
 #include "engine/ops/map.h"
+#include "engine/ops/pointwise.h"
 #include "engine/ops/where.h"
 #include "engine/tensor/errors.h"
 
@@ -144,6 +145,11 @@ Tensor round(In input, std::int64_t decimals) {
   return cast(apply(formula, cast(input, widened(input.dtype())) * scale) / scale, input.dtype());
 }
 
+Tensor frac(In x) {
+  check_floating(x, "frac");
+  return pointwise(Frac, {x}, {kUnchanged});
+}
+
 Tensor logit(In input, std::optional<double> eps) {
   const Tensor x = eps ? clamp(input.detach(), *eps, 1 - *eps) : input.detach();
   Tensor result = log(x / (1.0 - x));
@@ -179,7 +185,7 @@ void declare_unary(OpList& ops) {
   (std::make_index_sequence<std::size(kFormulas)>());
   ops.push_back(
       {{"round(input, decimals=0)", round}, kWritable, {"x.round()", "torch.round(c, decimals=1)"}});
-  ops.push_back({{"frac(input)", [](In x) { return x - of(Trunc, x); }}, kWritable, {"x.frac()"}});
+  ops.push_back({{"frac(input)", frac}, kWritable, {"x.frac()"}});
   ops.push_back({{"deg2rad(input)", [](In x) { return add(0.0, x, pi / 180); }}, kWritable, {"x.deg2rad()"}});
   ops.push_back({{"rad2deg(input)", [](In x) { return add(0.0, x, 180 / pi); }}, kWritable, {"x.rad2deg()"}});
   ops.push_back({.function = {"logit(input, eps=None)", logit},

@@ -164,7 +164,8 @@ Tensor multi_margin_loss(const Tensor& input, const Tensor& target, std::int64_t
   check_range(target, {Range::Kind::Class, 0, static_cast<double>(input.size(1) - 1)});
 
   const Tensor chosen = unsqueeze(cast(target, DType::Int64), 1);
-  const Tensor shortfalls = pow(clamp(margin - gather(input, 1, chosen) + input, 0, {}), power);
+  Tensor shortfalls = clamp(margin - gathered(input, 1, chosen, chosen.shape(), {input}) + input, 0, {});
+  if (power == 2) shortfalls = pow(shortfalls, 2);
   Tensor losses = mean(masked_fill(shortfalls, map(MapOp::Equal, {arange(input.size(1)), chosen}), 0), {1});
   if (weight) losses = also_saving(losses * index_select(*weight, 0, flatten(chosen)), {*weight});
   return reduced(losses, reduction_of(reduction, size_average, reduce));

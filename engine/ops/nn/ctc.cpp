@@ -22,7 +22,7 @@ constexpr double kNever = -1e30;
 
 struct Lengths {
   Tensor column;  ///< Int64 [batch, 1].
-  std::int64_t longest = 0, total = 0;
+  std::int64_t shortest = std::numeric_limits<std::int64_t>::max(), longest = 0, total = 0;
 };
 
 Lengths read_lengths(const Value& given, std::int64_t batch, std::string_view name) {
@@ -32,6 +32,7 @@ Lengths read_lengths(const Value& given, std::int64_t batch, std::string_view na
   for (const double value : values) {
     if (!(value >= 0 && value < 1e15))
       refuse("Expected {} to have value at least 0, but got value {}", name, value);
+    lengths.shortest = std::min(lengths.shortest, static_cast<std::int64_t>(value));
     lengths.longest = std::max(lengths.longest, static_cast<std::int64_t>(value));
     lengths.total += static_cast<std::int64_t>(value);
   }
@@ -53,26 +54,26 @@ Tensor label_rows(const Tensor& targets, const Lengths& lengths, std::int64_t bl
   return masked_fill(view(index_select(targets, 0, flatten(positions)), positions.shape()), padding, blank);
 }
 
-Tensor shifted(const Tensor& states, std::int64_t by, double filler) {
-  return narrow(pad_constant(states, {by, 0}, filler), 1, 0, states.size(1));
-}
-
 /// The log-probability of each sample's labels. Its states are the labels, with a blank around each.
 Tensor log_likelihood(const Tensor& log_probs, const Tensor& labels, const Lengths& steps,
                       const Lengths& counts, std::int64_t blank) {
   const Tensor states = pad_constant(flatten(stack({full_like(labels, blank), labels}, 2), 1), {0, 1}, blank);
   const Tensor emissions = clamp(
       gather(log_probs, 2, expand(states, {log_probs.size(0), states.size(0), states.size(1)})), kNever, {});
-  const Tensor repeats = map(MapOp::Equal, {states, shifted(states, 2, blank)});
+  const Tensor repeats =
+      map(MapOp::Equal, {states, narrow(pad_constant(states, {2, 0}, blank), 1, 0, states.size(1))});
 
   Tensor reached =
       pad_constant(zeros({states.size(0), 1}, log_probs.dtype()), {0, states.size(1) - 1}, kNever);
   int step = 0;
   for (const Tensor& emission : unbind(emissions, 0)) {
     // A path stays, moves on, or skips the blank between two different labels.
-    const Tensor ways = stack(
-        {reached, shifted(reached, 1, kNever), masked_fill(shifted(reached, 2, kNever), repeats, kNever)});
-    reached = where(map(MapOp::Greater, {steps.column, step++}), logsumexp(ways, {0}) + emission, reached);
+    const Tensor padded = pad_constant(reached, {2, 0}, kNever);
+    const Tensor moved = narrow(padded, 1, 1, states.size(1)), skipped = narrow(padded, 1, 0, states.size(1));
+    const Tensor next =
+        logaddexp(logaddexp(reached, moved), masked_fill(skipped, repeats, kNever)) + emission;
+    reached = step < steps.shortest ? next : where(map(MapOp::Greater, {steps.column, step}), next, reached);
+    ++step;
   }
   // A path ends on the last label or on the blank after it.
   const Tensor ends =

@@ -21,7 +21,10 @@ Tensor normalize(const Tensor& input, double order, const std::optional<Dims>& a
 Tensor cosine_similarity(const Tensor& first, const Tensor& second, std::int64_t axis, double eps) {
   const Dims shape = broadcast_shapes(first.shape(), second.shape());
   const auto unit = [&](const Tensor& vectors) {
-    const Tensor spread = expand(cast(vectors, result_type({first, second})), shape),
+    // Only the vectors' own axis needs repeating before their norms are taken.
+    Dims own = joined(Dims::filled(shape.size() - vectors.dim(), 1), vectors.shape());
+    if (!own.empty()) own[wrap_axis(axis, own.size())] = shape[wrap_axis(axis, own.size())];
+    const Tensor spread = expand(cast(vectors, result_type({first, second})), own),
                  norms = vector_norm(spread, 2, {axis}, true);
     // The floor changes the value but not the gradient.
     return spread / (norms + clamp(eps - norms.detach(), 0, {}));

@@ -10,6 +10,7 @@
 #include "engine/ops/nn/literals.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/reductions.h"
+#include "engine/ops/sort.h"
 #include "engine/ops/views.h"
 #include "engine/ops/where.h"
 #include "engine/tensor/context.h"
@@ -52,8 +53,8 @@ Tensor table_gradient(const Dims& shape, Tensor grad, const Tensor& column, Opti
   return table;
 }
 
-Tensor embedding(const Tensor& input, const Tensor& weight, OptionalIndex padding_idx,
-                 std::optional<double> max_norm, double norm_type, bool by_frequency, bool /*sparse*/) {
+/// Checks a lookup, and returns its padding index, counted from the front.
+OptionalIndex check_lookup(const Tensor& input, const Tensor& weight, OptionalIndex padding_idx) {
   if (weight.dim() != 2) refuse("'weight' must be 2-D");
   if (input.dtype() != DType::Int64 && input.dtype() != DType::Int32) {
     OpError error(
@@ -65,7 +66,12 @@ Tensor embedding(const Tensor& input, const Tensor& weight, OptionalIndex paddin
   }
   const OptionalIndex padding = wrap_padding(padding_idx, weight);
   check_range(input, {Range::Kind::Index, 0, static_cast<double>(weight.size(0) - 1)});
+  return padding;
+}
 
+Tensor embedding(const Tensor& input, const Tensor& weight, OptionalIndex padding_idx,
+                 std::optional<double> max_norm, double norm_type, bool by_frequency, bool /*sparse*/) {
+  const OptionalIndex padding = check_lookup(input, weight, padding_idx);
   const Tensor column = as_rows(input, 0);
   if (max_norm) renormalize(weight, column, *max_norm, norm_type);
   Dims shape = input.shape();
@@ -91,12 +97,32 @@ std::pair<Tensor, std::int64_t> assign_bags(const Tensor& input, const OptionalT
     refuse("input has to be a 2D Tensor without offsets, or a 1D Tensor with 1D offsets");
   }
   const std::int64_t count = offsets->numel() - (include_last_offset ? 1 : 0);
-  const Tensor starts = unsqueeze(cast(narrow(*offsets, 0, 0, count), DType::Int64), 0),
-               values = unsqueeze(positions, 0);
-  const Tensor passed = Tensor::empty(values.shape(), DType::Int64);
-  launch(kernels::SearchSorted{
-      .out = write(passed), .sorted = read(starts), .values = read(values), .right = true});
-  return {flatten(passed) - 1, count};
+  return {search_sorted(narrow(*offsets, 0, 0, count), positions, true) - 1, count};
+}
+
+/// Sums the rows that `input` names by their `bags`, which ascend, without making a copy of each.
+Tensor sum_bags(const Tensor& input, const Tensor& weight, const Tensor& factors, const Tensor& bags,
+                std::int64_t count, OptionalIndex padding, bool by_frequency) {
+  const Tensor index = flatten(input), starts = search_sorted(bags, arange(count + 1), false);
+  Tensor sums = Tensor::empty({count, weight.size(1)}, weight.dtype());
+  launch(kernels::SumRows{write(sums), read(weight), read(index), read(starts), read(factors), padding});
+  if (Tape tape{weight, factors}) {
+    const Saved saved_input = tape.save(input), saved_bags = tape.save(bags);
+    const Saved table = tape.save_for(1, weight), scales = tape.save_for(0, factors);
+    tape.record(sums, [=](Backward& back) {
+      const Tensor column = as_rows(back[saved_input], 0);
+      const Dims shape{column.size(0), back.grad().size(1)};
+      const Tensor grad = gather_values(back.grad(), 0, unsqueeze(back[saved_bags], 1), shape);
+      if (back.needs(0)) {
+        const Tensor scaled = back[scales] ? cast(grad * unsqueeze(back[scales], 1), grad.dtype()) : grad;
+        back.give(0, table_gradient(back.input_shape(0), scaled, column, padding, by_frequency));
+      }
+      if (!back.needs(1)) return;
+      const Tensor products = sum(grad * gather_values(back[table], 0, column, shape), {1});
+      back.give(1, padding ? zero_where(map(MapOp::Equal, {flatten(column), *padding}), products) : products);
+    });
+  }
+  return sums;
 }
 
 Tensor embedding_bag(const Tensor& input, const Tensor& weight, const OptionalTensor& offsets,
@@ -108,26 +134,26 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const OptionalTe
     refuse("embedding_bag: per_sample_weights needs mode='sum' and the shape of the input");
   }
   const auto [bags, count] = assign_bags(input, offsets, include_last_offset);
-  Tensor rows =
-      flatten(embedding(input, weight, padding_idx, max_norm, norm_type, by_frequency, sparse), 0, -2);
-  if (sample_weights) rows = rows * reshape(*sample_weights, {-1, 1});
+  const OptionalIndex padding = check_lookup(input, weight, padding_idx);
+  check_floating(weight, "embedding_bag");
+  check_dtype(or_undefined(sample_weights), weight.dtype());
+  check_range(bags, {Range::Kind::Index, 0, static_cast<double>(count - 1)});
+  if (max_norm) renormalize(weight, as_rows(input, 0), *max_norm, norm_type);
+  const Tensor factors = sample_weights ? flatten(*sample_weights) : Tensor();
+  if (mode == "sum") return sum_bags(input, weight, factors, bags, count, padding, by_frequency);
 
   // Padding goes into one more bag, which is dropped.
-  const OptionalIndex padding = wrap_padding(padding_idx, weight);
   const Tensor places =
-      padding ? masked_fill(bags, map(MapOp::Equal, {flatten(input), *padding}), count) : bags;
+      unsqueeze(padding ? masked_fill(bags, map(MapOp::Equal, {flatten(input), *padding}), count) : bags, 1);
   const auto without_padding = [count = count](const Tensor& all) { return narrow(all, 0, 0, count); };
-  const Tensor sizes = without_padding(
-      index_add(zeros({count + 1, 1}, DType::Int64), 0, places, full_like(unsqueeze(places, 1), 1)));
-  const Tensor empty = zeros({count + 1, weight.size(1)}, weight.dtype());
-  if (mode == "max") {
-    constexpr double kLowest = -std::numeric_limits<double>::infinity();
-    const Value peaks =
-        "scatter_reduce"_op(empty + kLowest, 0, expand(unsqueeze(places, 1), rows.shape()), rows, "amax");
-    return masked_fill(without_padding(peaks.tensor()), map(MapOp::Equal, {sizes, 0}), 0);
-  }
-  const Tensor sums = without_padding(index_add(empty, 0, places, rows));
-  return mode == "sum" ? packed_copy(sums) : sums / clamp(sizes, 1, {});
+  const Tensor sizes = without_padding(scatter_gradient(full_like(places, 1), 0, places, {count + 1, 1}));
+  if (mode == "mean")
+    return sum_bags(input, weight, {}, bags, count, padding, by_frequency) / clamp(sizes, 1, {});
+  const Tensor rows = flatten(embedding(input, weight, padding, {}, norm_type, by_frequency, sparse), 0, -2);
+  const Tensor lowest =
+      Tensor::full({count + 1, weight.size(1)}, -std::numeric_limits<double>::infinity(), weight.dtype());
+  const Value peaks = "scatter_reduce"_op(lowest, 0, expand(places, rows.shape()), rows, "amax");
+  return masked_fill(without_padding(peaks.tensor()), map(MapOp::Equal, {sizes, 0}), 0);
 }
 
 }  // namespace

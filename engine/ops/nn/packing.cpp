@@ -156,7 +156,8 @@ std::pair<Tensor, Tensor> PackedSequence::padded(double padding, std::optional<s
 }
 
 std::shared_ptr<PackedSequence> PackedSequence::repack(const Tensor& padded) const {
-  return std::make_shared<PackedSequence>(index_select(flatten(padded, 0, 1), 0, integers(places())),
+  const Tensor used = narrow(padded, 0, 0, items[1].tensor().numel());
+  return std::make_shared<PackedSequence>(index_select(flatten(used, 0, 1), 0, integers(places())),
                                           items[1].tensor(), items[2], items[3]);
 }
 

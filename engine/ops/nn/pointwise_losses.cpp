@@ -48,15 +48,23 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, const Value& size_aver
 }
 
 /// Quadratic up to `delta`, and linear beyond.
-Tensor huber_terms(const Tensor& input, const Tensor& target, double delta) {
-  const Tensor gaps = difference(input, target), near = clamp(gaps, -delta, delta);
-  return also_saving(near * sub(gaps, near, 0.5), {input, target});
+Tensor huber_terms(const Tensor& input, const Tensor& target, double delta, double divisor) {
+  const MapOptions constants{.alpha = delta, .beta = divisor, .dtype = result_type({input, target})};
+  Tensor losses = map(MapOp::Huber, {input, target}, constants);
+  check_floating(losses, "loss");
+  if (Tape tape{input, target}) {
+    tape.record(losses, [constants, x = tape.save(input), y = tape.save(target)](Backward& back) {
+      if (back.needs(0)) back.give(0, map(MapOp::HuberBackward, {back.grad(), back[x], back[y]}, constants));
+      if (back.needs(1)) back.give(1, map(MapOp::HuberBackward, {back.grad(), back[y], back[x]}, constants));
+    });
+  }
+  return losses;
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const Value& size_average,
                       const Value& reduce, const std::string& reduction, double beta) {
   if (beta < 0) refuse("smooth_l1_loss does not support negative values for beta.");
-  const Tensor losses = beta == 0 ? abs(input - target) : huber_terms(input, target, beta) / beta;
+  const Tensor losses = beta == 0 ? abs(input - target) : huber_terms(input, target, beta, beta);
   return reduced(losses, reduction_of(reduction, size_average, reduce));
 }
 
@@ -67,7 +75,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const std::string& 
   if (context().modes.grad && input.requires_grad() && input.dtype() != target.dtype()) {
     refuse("Found dtype {} but expected {}", target.dtype(), input.dtype());
   }
-  const Tensor losses = huber_terms(input, target, delta);
+  const Tensor losses = huber_terms(input, target, delta, 1);
   return reduced(weight ? losses * *weight : losses, reduction_of(reduction));
 }
 

@@ -7,6 +7,8 @@
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/literals.h"
 #include "engine/ops/nn/support.h"
+#include "engine/ops/reductions.h"
+#include "engine/ops/shapes.h"
 #include "engine/ops/views.h"
 #include "engine/tensor/launch.h"
 #include "engine/values/containers.h"
@@ -191,6 +193,10 @@ Tensor max_unpool(const Tensor& input, const Tensor& indices, const Dims& size, 
 }  // namespace
 
 Tensor adaptive_average(const Tensor& images, const Dims& sizes) {
+  // The kernel would first make the images channels-last.
+  if (sizes.product() == 1 && images.is_floating() && images.numel() > 0 && images.is_contiguous() &&
+      !images.is_channels_last())
+    return mean(images, sizes_between(all_axes(images.dim()), 2, images.dim()), true);
   return average(images, sizes, {.window = {.adaptive = true}});
 }
 

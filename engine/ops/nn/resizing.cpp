@@ -104,7 +104,7 @@ Tensor regroup(const Tensor& input, const Dims& parts, const Dims& order, const 
   split.insert(0, shape.product());
   for (const std::int64_t axis : order) axes.push_back(axis + 1);
   for (const std::int64_t size : joined) shape.push_back(size);
-  return clone(reshape(permute(reshape(input, split), axes), shape));
+  return reshape_result(packed_copy(permute(reshape(input, split), axes)), shape);
 }
 
 std::array<std::int64_t, 3> image_sizes(const Tensor& input, std::int64_t factor) {
@@ -146,8 +146,8 @@ Tensor channel_shuffle(const Tensor& input, std::int64_t groups) {
     refuse("Number of channels must be divisible by groups. Got {} channels and {} groups.", input.size(1),
            groups);
   }
-  return clone(reshape(transpose(reshape(input, {input.size(0), groups, input.size(1) / groups, -1}), 1, 2),
-                       input.shape()));
+  const Tensor grouped = reshape(input, {input.size(0), groups, input.size(1) / groups, -1});
+  return reshape_result(packed_copy(transpose(grouped, 1, 2)), input.shape());
 }
 
 Dims both_sides(const Dims& padding, int sign) {

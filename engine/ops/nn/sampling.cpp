@@ -1,40 +1,15 @@
 // Reads images at computed places, as a spatial transformer does. A grid holds (x, y) pairs in [-1, 1].
 #include "engine/autograd/tape.h"
-#include "engine/ops/arithmetic.h"
 #include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
-#include "engine/ops/gather.h"
-#include "engine/ops/map.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/views.h"
-#include "engine/ops/where.h"
+#include "engine/tensor/launch.h"
 
 namespace culprit::engine::ops {
 namespace {
-
-/// The pixels at whole-numbered places [batch, 1, count], with zeros outside the image.
-Tensor pixels_at(const Tensor& images, const Tensor& x, const Tensor& y) {
-  const auto within = [](const Tensor& place, std::int64_t size) {
-    return map(MapOp::Equal, {place, clamp(place, 0, size - 1)});
-  };
-  const Tensor inside = map(MapOp::LogicalAnd, {within(x, images.size(3)), within(y, images.size(2))});
-  const auto index = [&](const Tensor& place) {
-    return map(MapOp::Where, {inside, place, 0}, {.dtype = DType::Int64});
-  };
-  const Tensor positions =
-      expand(index(y) * images.size(3) + index(x), {images.size(0), images.size(1), x.size(2)});
-  return where(inside, gather(flatten(images, 2), 2, positions), 0);
-}
-
-Tensor blend_neighbours(const Tensor& images, const Tensor& x, const Tensor& y) {
-  const Tensor left = map(MapOp::Floor, {x}), top = map(MapOp::Floor, {y}), across = x - left, down = y - top;
-  const auto row = [&](const Tensor& at) {
-    return pixels_at(images, left, at) * (1 - across) + pixels_at(images, left + 1, at) * across;
-  };
-  return row(top) * (1 - down) + row(top + 1) * down;
-}
 
 Tensor grid_sample(const Tensor& input, const Tensor& grid, const std::string& mode,
                    const std::string& padding_mode, bool align_corners) {
@@ -51,18 +26,29 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, const std::string& m
   }
   check_floating(input, "grid_sampler_2d");
   check_dtype(grid, input.dtype());
-  const auto in_pixels = [&](int coordinate) {
-    const std::int64_t size = input.size(3 - coordinate);
-    const Tensor given = cast(unsqueeze(flatten(select(grid, 3, coordinate), 1), 1), widened(grid.dtype()));
-    const Tensor place = given * ((align_corners ? size - 1 : size) / 2.0) + (size - 1) / 2.0;
-    return padding_mode == "border" ? clamp(place, 0, size - 1) : place;
+  if (input.size(2) == 0 || input.size(3) == 0) {
+    refuse("grid_sampler(): expected input to have non-empty spatial dimensions, but input has sizes {}",
+           input.shape());
+  }
+  const auto read_grid = [align_corners, nearest = mode == "nearest",
+                          border = padding_mode == "border"](const Tensor& points) {
+    return kernels::SampleGrid{read(points), nearest, border, align_corners};
   };
-  const Tensor x = in_pixels(0), y = in_pixels(1);
-  const Tensor values = mode == "nearest" ? pixels_at(input, map(MapOp::Round, {x}), map(MapOp::Round, {y}))
-                                          : blend_neighbours(input, x, y);
-  return also_saving(contiguous(view(cast(values, input.dtype()),
-                                     {input.size(0), input.size(1), grid.size(1), grid.size(2)})),
-                     {input, grid});
+  Tensor result = Tensor::empty({input.size(0), input.size(1), grid.size(1), grid.size(2)}, input.dtype());
+  launch(kernels::GridSample{write(result), read(input), read_grid(grid)});
+  if (Tape tape{input, grid}) {
+    tape.record(result, [read_grid, images = tape.save(input), points = tape.save(grid)](Backward& back) {
+      const auto blank = [&](int of) {
+        return back.needs(of) ? Tensor::empty(back.input_shape(of), back.input_dtype(of)) : Tensor();
+      };
+      const Tensor of_images = blank(0), of_points = blank(1);
+      launch(kernels::GridSampleBackward{write(of_images), write(of_points), read(back.grad()),
+                                         read(back[images]), read_grid(back[points])});
+      back.give(0, of_images);
+      back.give(1, of_points);
+    });
+  }
+  return result;
 }
 
 /// (x, y, 1) for each pixel of a plane, in rows.
