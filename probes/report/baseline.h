@@ -7,7 +7,6 @@ namespace culprit::probes {
 /// A baseline's findings, each of which excuses one finding of a new run. It points into the baseline.
 class Excuses {
  public:
-  Excuses() = default;
   explicit Excuses(const Report& baseline);
 
   /// Whether the baseline has this finding, and at least as severe.

@@ -9,7 +9,8 @@ namespace {
 std::string line_of(std::string_view text, int line) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   for (int skipped = 1; skipped < line; ++skipped) text.remove_prefix(text.find('\n') + 1);
-  return std::string(text.substr(0, text.find_first_of("\r\n")));
+  text = text.substr(0, text.find('\n'));  // find_first_of is far slower, and a config may be one long line.
+  return std::string(text.substr(0, text.find('\r')));
 }
 
 }  // namespace
