@@ -187,6 +187,7 @@ void add_assert_text(std::vector<ReportedIncident>& incidents, Records records) 
   }
 }
 
+/// Not by `yields_to`, which asks only for a line in common. A mismatch in another step is another fault.
 void fold_mismatches(std::vector<ReportedIncident>& incidents) {
   std::vector<const Record*> unreduced;
   for (const ReportedIncident& each : incidents) {

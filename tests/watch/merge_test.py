@@ -148,3 +148,10 @@ def test_edits_come_from_our_own_interpreter(tmp_path):
     launch.write("incident", incident={"rule": "leaf-inplace", "cause": site, "symptom": site, "evidence": {}})
     (finding,) = merge(tmp_path).findings
     assert any(fix.get("edits") for fix in finding["fixes"]) and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("step", "rules"), [(3, {"ddp-reduction"}), (9, {"ddp-reduction", "collective-mismatch"})])
+def test_only_a_mismatch_in_its_own_step_follows_from_a_failed_reduction(tmp_path, nodes, step, rules):
+    nodes[0].incident(0, 20, rule="ddp-reduction")
+    nodes[1].incident(1, 20, rule="collective-mismatch", step=step)
+    assert {finding["rule"] for finding in merge(tmp_path).findings} == rules
