@@ -1,3 +1,4 @@
+#include "kernels/cpu/activations.h"
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/map_shortcuts.h"
@@ -9,7 +10,7 @@ namespace {
 template <class T>
 void compute(const Block<T>& block) {
   if constexpr (std::is_same_v<T, float>) {
-    if (compute_by_shortcut(block)) return;
+    if (compute_activation(block) || compute_by_shortcut(block)) return;
   }
   portable::with_formula(block.op, block.alpha, block.beta, [&](auto formula) {
     vectorized_for<T>([&given = block, formula](auto) {

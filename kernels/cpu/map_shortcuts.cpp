@@ -30,17 +30,6 @@ float mish_gate(float x) {
   return grown / (grown + 2);
 }
 
-/// The normal distribution at |x| up to 12. One exponential serves both, by Abramowitz and Stegun's 26.2.17.
-struct Normal {
-  explicit Normal(float x) : density(0.39894228F * math::flushed_exp(-0.5F * x * x)) {
-    const float t = 1 / (1 + 0.2316419F * std::abs(x));
-    const float tail =
-        density * t * polynomial(t, 0.31938153, -0.356563782, 1.781477937, -1.821255978, 1.330274429);
-    below = 0.5F + std::copysign(0.5F - tail, x);  // The far tail rounds to 0, as in PyTorch.
-  }
-  float density, below;
-};
-
 /// Exact at whole numbers.
 float exp2(float x) {
   const auto power = static_cast<std::int32_t>(x);
@@ -188,14 +177,6 @@ bool compute_by_shortcut(const Block<float>& block) {
       return beta <= 80 && attempt(block, finite, [=](float x) {
                return x * alpha > beta ? x : softplus(x * alpha) / alpha;
              });
-    case Gelu: return attempt(block, up_to(12), [](float x) { return x * Normal(x).below; });
-    case GeluBackward:
-      return attempt(
-          block, [](float /*g*/, float x) { return std::abs(x) <= 12; },
-          [](float g, float x) {
-            const Normal at(x);
-            return g * (at.below + x * at.density);
-          });
     case Mish: return attempt(block, finite, [](float x) { return x * mish_gate(x); });
     case MishBackward:
       return attempt(block, both_finite, [](float g, float x) {

@@ -108,7 +108,7 @@ TEST_CASE("an op has float64's result for one value, whether or not its shortcut
   };
   for (const double a : values) {
     for (const MapOp op : {Tan, Asin, Acos, Atan, Sinh, Cosh, Atanh, Exp2, Log2, Log10, Erfc, Erfinv,
-                           LogSigmoid, Softplus, Mish})
+                           LogSigmoid, Softplus, Mish, Silu})
       check(op, a, 0);
     for (const MapOp op : {Atan2, Hypot, Fmod, Remainder, FloorDiv}) {
       for (const double b : {0., -0., 0.1, -0.75, 3., -1e20, kInf, kNaN}) check(op, a, b);
