@@ -45,6 +45,26 @@ float logarithm(float x, double of_two) {
   return static_cast<float>((power + rest * std::numbers::log2e) * of_two);
 }
 
+/// Of a normal number, to about 1e-15.
+double precise_log(double x) {
+  const std::int64_t power = ((bits_as<std::uint64_t>(x) + 0x00095f6200000000U) >> 52) - 1023;
+  const auto m = bits_as<double>(bits_as<std::uint64_t>(x) - (static_cast<std::uint64_t>(power) << 52));
+  const double s = (m - 1) / (m + 1);  // m is within sqrt(2) of 1.
+  return static_cast<std::int32_t>(power) * std::numbers::ln2 +
+         s * polynomial(s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17);
+}
+
+/// Stirling's series at x + 8, less the factors between. In double, since the two nearly cancel around 1
+/// and 2.
+float log_gamma(double x) {
+  const double z = x + 8, factors = x * (x + 1) * (x + 2) * (x + 3) * (x + 4) * (x + 5) * (x + 6) * (x + 7);
+  const double series =
+      polynomial(1 / (z * z), 1. / 12, -1. / 360, 1. / 1260, -1. / 1680, 1. / 1188, -691. / 360360) / z;
+  const double result =
+      (z - 0.5) * precise_log(z) - z + 0.91893853320467274178 + series - precise_log(factors);
+  return static_cast<float>((x == 1) | (x == 2) ? 0 : result);
+}
+
 float sinh(float x) {
   const float grown = math::bounded_expm1(std::abs(x));
   return std::copysign(0.5F * (grown + grown / (grown + 1)), x);
@@ -152,6 +172,9 @@ bool compute_by_shortcut(const Block<float>& block) {
                      [](float x) { return logarithm(x, std::numbers::ln2 / std::numbers::ln10); });
     case Erfc: return attempt(block, up_to(9), [](float x) { return erfc(x); });
     case Erfinv: return attempt(block, up_to(1 - 0x1p-24F), [](float x) { return erfinv(x); });
+    case Lgamma:
+      return attempt(
+          block, [](float x) { return x > 0 && x <= 1e30F; }, [](float x) { return log_gamma(x); });
     case Hypot:
       return attempt(block, both_finite,
                      [](float a, float b) { return std::sqrt(double{a} * a + double{b} * b); });

@@ -80,6 +80,37 @@ bool add_few_rows(Backend& backend, const Reduce& reduce) {
   return true;
 }
 
+/// Takes the running totals down the columns of wide matrices, a lane for each, which spares transposing
+/// them.
+bool cumulate_columns(Backend& backend, const Cumulate& scan) {
+  const Index length = scan.in.shape[scan.axis], width = extent(scan.in.shape, scan.axis + 1, scan.in.rank());
+  if (scan.places || width < 16 || length == 0 || !is_contiguous(scan.out)) return false;
+  portable::with_number_type(std::max(scan.in.dtype, scan.out.dtype), [&]<class T>(T) {
+    portable::Staging staging(backend);
+    const T* in = staging.read<T>(scan.in);
+    T* out = staging.write<T>(scan.out);
+    portable::with_fold(scan.op, [&]<class Op>(Op) {
+      const auto scan_strip = [=, reverse = scan.reverse](Index first, Index count) {
+        using Total = portable::Wide<T>;
+        Total totals[kBlock];
+        std::fill_n(totals, count, Op::template kIdentity<Total>);
+        for (Index row = 0; row < length; ++row) {
+          const Index at =
+              (first / width * length + (reverse ? length - 1 - row : row)) * width + first % width;
+          Lanes().each(count, [&](Index i) {
+            out[at + i] = static_cast<T>(totals[i] = Op{}(totals[i], Total(in[at + i])));
+          });
+        }
+      };
+      parallel_for(scan.in.numel() / length, length, [&](Index begin, Index end) {
+        vectorized_for<T>([=](auto) { each_block(begin, end, width, scan_strip); });
+      });
+    });
+    staging.finish();
+  });
+  return true;
+}
+
 }  // namespace
 
 void run(Device& device, const Reduce& kernel) {
@@ -91,6 +122,9 @@ void run(Device& device, const Reduce& kernel) {
 }
 
 void run(Device& device, const ArgReduce& kernel) { portable::run(device, kernel); }
-void run(Device& device, const Cumulate& kernel) { portable::run(device, kernel); }
+
+void run(Device& device, const Cumulate& kernel) {
+  if (!cumulate_columns(device.backend(), kernel)) portable::run(device, kernel);
+}
 
 }  // namespace culprit::kernels::cpu

@@ -88,7 +88,8 @@ TEST_CASE("sines and cosines are accurate for moderate angles and for huge ones"
 }
 
 TEST_CASE("an op has float64's result for one value, whether or not its shortcut covers that") {
-  Values values{0, -0., 1, -1, 0.75, 3, 1 - 0x1p-24, 8.99, 79.9, 124.5, 0x1p-140, 3e38, kInf, -kInf, kNaN};
+  Values values{0,    -0.,  1,     -1,       0.75, 3,    1 - 0x1p-24, 2,   2 + 0x1p-22,
+                8.99, 79.9, 124.5, 0x1p-140, 3e38, kInf, -kInf,       kNaN};
   for (double x = 1e-30; x < 1e30; x *= std::abs(std::log(x)) < 5 ? 1.21 : 977) {
     values.insert(values.end(), {x, -x});
   }
@@ -107,7 +108,7 @@ TEST_CASE("an op has float64's result for one value, whether or not its shortcut
                        << wanted);
   };
   for (const double a : values) {
-    for (const MapOp op : {Tan, Asin, Acos, Atan, Sinh, Cosh, Atanh, Exp2, Log2, Log10, Erfc, Erfinv,
+    for (const MapOp op : {Tan, Asin, Acos, Atan, Sinh, Cosh, Atanh, Exp2, Log2, Log10, Erfc, Erfinv, Lgamma,
                            LogSigmoid, Softplus, Mish, Silu})
       check(op, a, 0);
     for (const MapOp op : {Atan2, Hypot, Fmod, Remainder, FloorDiv}) {

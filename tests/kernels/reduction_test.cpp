@@ -101,6 +101,16 @@ TEST_CASE("Cumulate runs either way") {
   CHECK(values_of(out) == Values{2, 2, 12, 4, 30, 6});
 }
 
+TEST_CASE("Cumulate goes down the columns of wide matrices") {
+  const bool reverse = GENERATE(false, true);
+  expect_agreement([&](Bench& bench) {
+    const Array in = bench.random({3, 11, 1100}), sums = bench.blank(in.shape), peaks = bench.blank(in.shape);
+    bench.run(Cumulate{Sum, sums, in, 1, reverse});
+    bench.run(Cumulate{Max, peaks, in, 0, reverse});
+    return std::vector{sums, peaks};
+  });
+}
+
 TEST_CASE("a running extreme is at the last of equals, and stays NaN") {
   Bench bench;
   const Array in = bench.of({6}, {1, 3, 2, 3, kNaN, 9}), out = bench.blank({6}),
