@@ -44,14 +44,15 @@ struct Normal {
 
 template <class Formula>
 bool apply(const Block<float>& block, Formula formula) {
-  vectorized([=](auto) {
+  vectorized([&block, formula](auto) {
+    float* out = block.out;
     const float *a = block.operands[0], *b = block.operands[1];
     if constexpr (std::is_invocable_v<Formula, float>) {
       each_fetching(
-          block.count, [&](Index i) { block.out[i] = formula(a[i]); }, block.out, a);
+          block.count, [&](Index i) { out[i] = formula(a[i]); }, out, a);
     } else {
       each_fetching(
-          block.count, [&](Index i) { block.out[i] = formula(a[i], b[i]); }, block.out, a, b);
+          block.count, [&](Index i) { out[i] = formula(a[i], b[i]); }, out, a, b);
     }
   });
   return true;

@@ -19,7 +19,7 @@ class PixelLines : public portable::Staging {
         channels_(image.shape[1]),
         size_(image.numel()),
         pitch_(channels_ * (channels_ < kShortest ? ceil_div(kShortest, kLanes * channels_) * kLanes : 1)),
-        band_(pitch_ * std::clamp<Index>(size_ / pitch_ / 16, 32, 256)),
+        band_(pitch_ * std::clamp<Index>(size_ / pitch_ / 64 * kParts, 32, 256)),
         bands_(ceil_div(size_, band_)) {}
 
   /// A value for each channel, repeated so that a term may index it by Cell::column.
@@ -39,10 +39,11 @@ class PixelLines : public portable::Staging {
       for (Index band = begin; band < end; ++band) {
         float* totals = partials + 2 * band * pitch;
         std::fill_n(totals, 2 * pitch, 0.F);
-        each_cell(band, [=](Cell cell) {
-          const float one = first(cell), other = second(cell);
-          totals[cell.column] += one;
-          totals[pitch + cell.column] += other;
+        each_column(band, [=](Index column, auto lines, auto cell) {
+          float one = totals[column], other = totals[pitch + column];
+          unrolled<lines>([&](int line) { one += first(cell(line)), other += second(cell(line)); });
+          totals[column] = one;
+          totals[pitch + column] = other;
         });
       }
     });
@@ -61,20 +62,34 @@ class PixelLines : public portable::Staging {
   void map(const Array& image, Term term) {
     auto* out = write<float>(with_last(image, 1));
     parallel_for(bands_, band_, [&](Index begin, Index end) {
-      for (Index band = end - 1; band >= begin; --band)
-        each_cell(band, [=](Cell cell) { out[cell.element] = term(cell); });
+      for (Index band = end - 1; band >= begin; --band) {
+        each_column(band, [=](Index /*column*/, auto lines, auto cell) {
+          float results[lines];
+          unrolled<lines>([&](int line) { results[line] = term(cell(line)); });
+          unrolled<lines>([&](int line) { out[cell(line).element] = results[line]; });
+        });
+      }
     });
     finish();
   }
 
  private:
   static constexpr Index kShortest = 256, kLanes = 16;
+  static constexpr int kParts = 4;
 
+  /// Calls f(column, Width<lines>, cell(line)) for a line from each part of the band at a time, so that a
+  /// channel's values are loaded once for all.
   template <class F>
-  void each_cell(Index band, F f) const {
+  void each_column(Index band, F f) const {
     vectorized([f, pitch = pitch_, begin = band * band_, end = std::min((band + 1) * band_, size_)](auto) {
-      for (Index first = begin; first < end; first += pitch)
-        Lanes().each(std::min(pitch, end - first), [&](Index i) { f(Cell{first + i, 0, i}); });
+      const Index part = (end - begin) / (kParts * pitch) * pitch;
+      const auto visit = [&](auto lines, Index first) {
+        Lanes().each(std::min(pitch, end - first), [&](Index i) {
+          f(i, lines, [&](int line) { return Cell{first + line * part + i, 0, i}; });
+        });
+      };
+      for (Index first = begin; first < begin + part; first += pitch) visit(Width<kParts>{}, first);
+      for (Index first = begin + kParts * part; first < end; first += pitch) visit(Width<1>{}, first);
     });
   }
 

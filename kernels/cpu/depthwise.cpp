@@ -85,6 +85,12 @@ struct SourceRows {
   Index first_tap, tap_step;
 };
 
+template <int kLanes, class V, int kCount>
+void load(V (&vectors)[kCount], const float* first, Index pitch) {
+#pragma GCC unroll 8
+  for (int n = 0; n < kCount; ++n) vectors[n] = VectorOf<float, kLanes>::at(first + n * pitch);
+}
+
 /// The work on one row of runs, for some of the channels.
 struct RowOfRuns {
   Pixels runs, source;
@@ -95,19 +101,26 @@ struct RowOfRuns {
   SourceRows rows;
   Lookahead* next;
 
-  /// Calls f(pixel, tap, source's values) for each product of a run with the row of sources at `offset`.
-  template <class Slide, int kPixels, int kLanes, class F>
-  void each_product(Index offset, std::uint32_t present, F f) const {
-    unrolled<Slide::sources(kPixels)>([&](int n) {
-      if (__builtin_expect(present >> n & 1, 1)) {
-        const auto values = VectorOf<float, kLanes>::at(source.data + offset);
-        unrolled<kPixels>([&](int pixel) {
-          const int tap = Slide::tap(pixel, n);
-          if (tap >= 0 && tap < Slide::kTaps) f(pixel, tap, values);
-        });
+  /// Multiplies the row of sources at `offset` by the taps and adds that to the run's pixels, or the reverse.
+  /// The loops are plain ones, since arrays that a lambda has seen do not stay in registers across branches.
+  template <class Slide, int kLanes, bool kToTaps, class V, int kPixels>
+  void slide(V (&pixels)[kPixels], V (&taps)[Slide::kTaps], Index offset, std::uint32_t present) const {
+    constexpr int kSources = Slide::sources(kPixels);
+#pragma GCC unroll 32
+    for (int n = 0; n < kSources; ++n, offset += source.channels) {
+      if (__builtin_expect((present >> n & 1) == 0, 0)) continue;
+      const V values = VectorOf<float, kLanes>::at(source.data + offset);
+#pragma GCC unroll 8
+      for (int pixel = 0; pixel < kPixels; ++pixel) {
+        const int tap = Slide::tap(pixel, n);
+        if (tap < 0 || tap >= Slide::kTaps) continue;
+        if constexpr (kToTaps) {
+          taps[tap] += values * pixels[pixel];
+        } else {
+          pixels[pixel] += values * taps[tap];
+        }
       }
-      offset += source.channels;
-    });
+    }
   }
 
   template <class Slide, int kLanes>
@@ -121,19 +134,16 @@ struct RowOfRuns {
         next->fetch();
         const Index channel = filters.channel(vector);
         typename Vector::Type sums[kRun], taps[Slide::kTaps];
-        unrolled<kRun>([&](int pixel) { sums[pixel] = Vector::at(bias + channel); });
+        load<kLanes>(sums, bias + channel, 0);
         for (Index n = 0; n < rows.count; ++n) {
-          const float* filter = filter_row(vector, n);
-          unrolled<Slide::kTaps>([&](int tap) { taps[tap] = Vector::at(filter + tap * kLanes); });
-          each_product<Slide, kRun, kLanes>(
-              source.offset(rows.first + n, column) + channel, present,
-              [&](int pixel, int tap, const auto& values) { sums[pixel] += values * taps[tap]; });
+          load<kLanes>(taps, filter_row(vector, n), kLanes);
+          slide<Slide, kLanes, false>(sums, taps, source.offset(rows.first + n, column) + channel, present);
         }
-        const Index offset = runs.offset(row, left) + channel;
-        unrolled<kRun>([&](int pixel) {
-          if (__builtin_expect(wanted >> pixel & 1, 1))
-            Vector::at(runs.data + (offset + pixel * runs.channels)) = sums[pixel];
-        });
+        Index offset = runs.offset(row, left) + channel;
+#pragma GCC unroll 8
+        for (int pixel = 0; pixel < kRun; ++pixel, offset += runs.channels) {
+          if (__builtin_expect(wanted >> pixel & 1, 1)) Vector::at(runs.data + offset) = sums[pixel];
+        }
       }
     }
   }
@@ -148,16 +158,14 @@ struct RowOfRuns {
       for (Index vector = first_vector; vector < last_vector; ++vector) {
         next->fetch();
         const Index channel = filters.channel(vector);
-        const float* run = runs.data + runs.offset(row, left) + channel;
-        typename Vector::Type grads[kPixels], sums[Slide::kTaps];
-        unrolled<kPixels>([&](int pixel) { grads[pixel] = Vector::at(run + pixel * runs.channels); });
+        typename Vector::Type grads[kPixels];
+        load<kLanes>(grads, runs.data + runs.offset(row, left) + channel, runs.channels);
         for (Index n = 0; n < rows.count; ++n) {
-          unrolled<Slide::kTaps>([&](int tap) { sums[tap] = typename Vector::Type{}; });
-          each_product<Slide, kPixels, kLanes>(
-              source.offset(rows.first + n, column) + channel, present,
-              [&](int pixel, int tap, const auto& values) { sums[tap] += values * grads[pixel]; });
+          typename Vector::Type sums[Slide::kTaps] = {};
+          slide<Slide, kLanes, true>(grads, sums, source.offset(rows.first + n, column) + channel, present);
           float* filter = filter_row(vector, n) + first_tap * kLanes;
-          unrolled<Slide::kTaps>([&](int tap) { Vector::at(filter + tap * kLanes) += sums[tap]; });
+#pragma GCC unroll 8
+          for (int tap = 0; tap < Slide::kTaps; ++tap) Vector::at(filter + tap * kLanes) += sums[tap];
         }
       }
     }

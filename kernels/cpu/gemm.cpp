@@ -12,7 +12,7 @@ namespace {
 using portable::ceil_div;
 
 // A block of `b` stays in the second-level cache while bands of `a` and of the result pass.
-constexpr Index kDepth = 256;
+constexpr Index kDepth = 192;
 constexpr Index kBlockBytes = 160 * 1024;
 constexpr Index kWideBlockBytes = 256 * 1024;  // Where `a` is packed again for each block.
 constexpr Index kBand = 48;
@@ -41,7 +41,7 @@ template <class T>
 bool is_long_sum(const Gemm<T>& gemm) {
   const Index m = gemm.out.rows, n = gemm.out.columns;
   return gemm.a.down == 1 && gemm.b.across == 1 && std::max(gemm.a.across, gemm.b.down) < 256 &&
-         m * n < 48 * (m + n) && gemm.a.columns > kDepth;
+         m * n < 48 * (m + n) && gemm.a.columns > 256;
 }
 
 template <class T>
@@ -124,7 +124,8 @@ void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookah
 template <class T>
 void multiply_blocks(const Gemm<T>& gemm, T* memory) {
   const bool pack_a = needs_packed_a(gemm), pack_b = needs_packed_b(gemm), long_sum = is_long_sum(gemm);
-  const Index k = gemm.a.columns, depth = even_piece(k, long_sum ? kDepth / 4 : kDepth, 16);
+  // A shallower block is wider, and so `a` is packed fewer times.
+  const Index k = gemm.a.columns, depth = even_piece(k, long_sum ? 64 : pack_a && k > 512 ? 128 : kDepth, 16);
   const Index unit = panel_width<T>(), elements = (pack_a ? kWideBlockBytes : kBlockBytes) / sizeof(T);
   const Index width =
       even_piece(gemm.out.columns, std::min(elements / depth, kMostColumns) / unit * unit, unit);
