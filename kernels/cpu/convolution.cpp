@@ -4,6 +4,7 @@
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/patchwise.h"
+#include "kernels/cpu/wide_filters.h"
 #include "kernels/cpu/winograd.h"
 
 namespace culprit::kernels::cpu {
@@ -30,7 +31,8 @@ void convolve(Device& device, ConvPass pass, const ConvArrays& arrays, const Con
                          weight_last ? image(arrays.weight, for_weights) : staged(arrays.weight, for_weights),
                          staged(arrays.bias, false)};
   const auto takes_it = [&](auto method) { return method(device.backend(), pass, plain, geometry); };
-  if (!takes_it(try_depthwise) && !takes_it(try_winograd) && !takes_it(try_patchwise))
+  if (!takes_it(try_depthwise) && !takes_it(try_winograd) && !takes_it(try_wide_filters) &&
+      !takes_it(try_patchwise))
     device.conv_plans().run(device.backend(), pass, plain, geometry);
   staging.finish();
 }

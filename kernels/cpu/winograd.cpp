@@ -443,15 +443,18 @@ bool pays(const Array& in, const Array& out, const Array& weight, const ConvGeom
   const Dims ones{1, 1};
   if (geometry.groups != 1 || geometry.stride != ones || geometry.dilation != ones) return false;
   if (weight.shape[2] != 3 || weight.shape[3] != 3) return false;
-  const Index inputs = in.shape[1], outputs = out.shape[1], tiles = Tiling(out).count;
+  const Index inputs = in.shape[1], outputs = out.shape[1];
   if (std::min(inputs, outputs) < kFewestChannels) return false;
-  // In multiply-adds, with rough prices for the transforms of a channel and of a filter.
-  const Index pairs = inputs * padded_width<float>(outputs);
-  const Index cost = tiles * (kPoints * pairs + 320 * (inputs + outputs)) + 1200 * pairs;
-  return cost + 500'000 < 9 * pairs * (out.numel() / outputs);
+  return winograd_cost(inputs, out) < 9 * inputs * padded_width<float>(outputs) * (out.numel() / outputs);
 }
 
 }  // namespace
+
+Index winograd_cost(Index inputs, const Array& out) {
+  // With rough prices for the transforms of a channel and of a filter, and for the start.
+  const Index outputs = out.shape[1], pairs = inputs * padded_width<float>(outputs);
+  return Tiling(out).count * (kPoints * pairs + 320 * (inputs + outputs)) + 1200 * pairs + 500'000;
+}
 
 bool try_winograd(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
   if (!pays(arrays.in, arrays.out, arrays.weight, geometry)) return false;

@@ -9,4 +9,7 @@ namespace culprit::kernels::cpu {
 /// result that is not finite: the method smears a NaN over its tile and turns infinities into NaN.
 bool try_winograd(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry);
 
+/// About as many multiply-adds as a pass takes the time of, for so many input channels.
+std::int64_t winograd_cost(std::int64_t inputs, const Array& out);
+
 }  // namespace culprit::kernels::cpu
