@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "engine/autograd/reuse.h"
 #include "engine/autograd/tape.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
@@ -12,12 +13,6 @@
 
 namespace culprit::engine {
 namespace {
-
-/// Whether nothing else can see these values, so that they may be written or kept without a copy.
-bool is_private(const Tensor& tensor) {
-  return tensor.impl().use_count() == 1 && tensor->storage.use_count() == 1 &&
-         tensor->storage->buffer.use_count() == 1 && tensor.fills_storage();
-}
 
 void add_to(Tensor& sum, Tensor grad) {
   if (!sum) {
@@ -49,8 +44,7 @@ void accumulate(const Tensor& tensor, Tensor grad) {
   if (tensor->grad) {
     add_values(tensor->grad, grad);
     ++tensor->grad->version->number;
-  } else if (is_private(grad) && physical_array(grad).strides == physical_array(tensor).strides &&
-             grad.strides() == tensor.strides()) {
+  } else if (can_replace(grad, tensor)) {
     tensor->grad = std::move(grad);
   } else {
     tensor->grad = Tensor::empty_like(tensor);

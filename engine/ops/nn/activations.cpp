@@ -1,5 +1,6 @@
 #include "engine/ops/nn/activations.h"
 
+#include "engine/autograd/reuse.h"
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
 #include "engine/ops/map.h"
@@ -19,7 +20,8 @@ Tensor with_slope(const Tensor& result, const Tensor& input, MapOp slope, const 
   if (Tape tape{input}) {
     tape.record(result, [slope, constants, saved = tape.save(basis)](Backward& back) {
       // Laid out like the forward's values, which is how the layer before wants it.
-      const Tensor grad = Tensor::empty_like(back[saved]);
+      const Tensor grad =
+          can_replace(back.grad(), back[saved]) ? back.grad() : Tensor::empty_like(back[saved]);
       map_into(grad, slope, {back.grad(), back[saved]}, constants);
       back.give(0, grad);
     });
