@@ -6,6 +6,7 @@
 #include "engine/ops/map.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/support.h"
+#include "engine/ops/pointwise.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
@@ -63,6 +64,7 @@ Tensor gelu(const Tensor& input, const std::string& approximate) {
 }
 
 Tensor prelu(const Tensor& input, const Tensor& weight) {
+  check_floating(input, "prelu");
   check_dtype(weight, input.dtype());
   const std::int64_t channels = input.dim() > 1 ? input.size(1) : 1;
   if (weight.numel() != 1 && weight.numel() != channels) {
@@ -74,8 +76,12 @@ Tensor prelu(const Tensor& input, const Tensor& weight) {
   }
   Dims shape = Dims::filled(input.dim(), 1);
   if (input.dim() > 1) shape[1] = weight.numel();
-  return also_saving(where(map(MapOp::Greater, {input, 0}), input, input * reshape(weight, shape)),
-                     {input, weight});
+  const auto of_input = [](const Terms& t) { return map(MapOp::Prelu, {t.grad, t.a, t.c}); };
+  const auto of_weight = [](const Terms& t) {
+    return zero_where(map(MapOp::Greater, {t.a, 0}), t.grad) * t.a;
+  };
+  return pointwise(MapOp::Prelu, {input, input.detach(), reshape(weight, shape)},
+                   {{kA | kC, of_input}, {}, {kA | kC, of_weight}});
 }
 
 Tensor glu(const Tensor& input, std::int64_t dim) {
@@ -89,17 +95,24 @@ Tensor glu(const Tensor& input, std::int64_t dim) {
 }
 
 Tensor threshold(const Tensor& input, double limit, const Value& value, bool /*inplace*/) {
-  return also_saving(masked_fill(input, map(MapOp::LessEqual, {input, limit}), value), {input});
+  check_fits(value.number(), input.dtype());
+  const auto of_input = [](const Terms& t) {
+    return map(MapOp::Threshold, {t.grad, t.a, t.c}, {.alpha = 0});
+  };
+  return pointwise(MapOp::Threshold, {input, input.detach(), limit}, {{kA, of_input}, {}, {}},
+                   {.alpha = value.number(), .dtype = input.dtype()});
 }
 
 Tensor hardshrink(const Tensor& input, double lambda) {
-  const Tensor small = map(MapOp::LessEqual, {map(MapOp::Abs, {input}), lambda});
-  return also_saving(masked_fill(input, small, 0), {input});
+  check_floating(input, "hardshrink");
+  const MapOptions constants{.alpha = lambda};
+  return with_slope(map(MapOp::Hardshrink, {input, input}, constants), input, MapOp::Hardshrink, input,
+                    constants);
 }
 
 Tensor softshrink(const Tensor& input, double lambda) {
   if (lambda < 0) refuse("lambda must be greater or equal to 0, but found to be {}.", lambda);
-  return input - clamp(input, -lambda, lambda);
+  return activate("softshrink", input, MapOp::Softshrink, MapOp::Hardshrink, {.alpha = lambda});
 }
 
 }  // namespace
