@@ -2,8 +2,7 @@
 
 #include <numbers>
 
-#include "kernels/cpu/lookahead.h"
-#include "kernels/portable/math.h"
+#include "kernels/portable/formulas.h"
 
 namespace culprit::kernels::cpu {
 namespace {
@@ -46,14 +45,10 @@ template <class Formula>
 bool apply(const Block<float>& block, Formula formula) {
   vectorized([&block, formula](auto) {
     float* out = block.out;
-    const float *a = block.operands[0], *b = block.operands[1];
-    if constexpr (std::is_invocable_v<Formula, float>) {
-      each_fetching(
-          block.count, [&](Index i) { out[i] = formula(a[i]); }, out, a);
-    } else {
-      each_fetching(
-          block.count, [&](Index i) { out[i] = formula(a[i], b[i]); }, out, a, b);
-    }
+    const float* const operands[] = {block.operands[0], block.operands[1]};
+    Lanes().each(block.count, [&](Index i) {
+      out[i] = portable::evaluate<float>(formula, [&](int n) { return operands[n][i]; });
+    });
   });
   return true;
 }

@@ -108,8 +108,8 @@ bool normalize_in_two_passes(Device& device, const BatchNorm& kernel) {
   const Index channels = kernel.in.shape[1], rows = kernel.in.numel() / channels;
   PixelLines lines(device.backend(), kernel.in);
   const auto* in = lines.read<float>(with_last(kernel.in, 1));
-  const float* origin =
-      lines.by_column(in + rows / 3 * channels);  // Seldom a corner, which padding sets apart.
+  // This one is seldom a corner, which padding sets apart.
+  const float* origin = lines.by_column(in + rows / 3 * channels);
   const auto distance = [=](Cell cell) { return in[cell.element] - origin[cell.column]; };
   const std::vector<double> sums = lines.sums(distance, portable::CenteredSquare<float>{in, origin});
 

@@ -12,7 +12,7 @@ namespace {
 using portable::ceil_div;
 
 // A block of `b` stays in the second-level cache while bands of `a` and of the result pass.
-constexpr Index kDepth = 192;
+constexpr Index kDepth = 256;
 constexpr Index kBlockBytes = 160 * 1024;
 constexpr Index kWideBlockBytes = 256 * 1024;  // Where `a` is packed again for each block.
 constexpr Index kBand = 48;
@@ -41,7 +41,7 @@ template <class T>
 bool is_long_sum(const Gemm<T>& gemm) {
   const Index m = gemm.out.rows, n = gemm.out.columns;
   return gemm.a.down == 1 && gemm.b.across == 1 && std::max(gemm.a.across, gemm.b.down) < 256 &&
-         m * n < 48 * (m + n) && gemm.a.columns > 256;
+         m * n < 48 * (m + n) && gemm.a.columns > kDepth;
 }
 
 template <class T>
@@ -86,6 +86,14 @@ Index lines_per_tile(const Gemm<T>& gemm) {
   return ceil_div((m + n) * gemm.a.columns * sizeof(T), 64 * ceil_div(m, 6) * ceil_div(n, panel_width<T>()));
 }
 
+/// Of a block. A shallower one is wider, and so `a` is read, or packed, fewer times.
+template <class T>
+Index most_depth(const Gemm<T>& gemm) {
+  if (gemm.a.columns <= kDepth) return kDepth;
+  if (is_long_sum(gemm)) return kDepth / 4;
+  return needs_packed_a(gemm) && gemm.a.columns > 2 * kDepth ? kDepth / 2 : 3 * kDepth / 4;
+}
+
 /// One pass over the rows of a product whose `b` fits the cache.
 template <class T>
 void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookahead* later, T* memory) {
@@ -124,8 +132,7 @@ void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookah
 template <class T>
 void multiply_blocks(const Gemm<T>& gemm, T* memory) {
   const bool pack_a = needs_packed_a(gemm), pack_b = needs_packed_b(gemm), long_sum = is_long_sum(gemm);
-  // A shallower block is wider, and so `a` is packed fewer times.
-  const Index k = gemm.a.columns, depth = even_piece(k, long_sum ? 64 : pack_a && k > 512 ? 128 : kDepth, 16);
+  const Index k = gemm.a.columns, depth = even_piece(k, most_depth(gemm), 16);
   const Index unit = panel_width<T>(), elements = (pack_a ? kWideBlockBytes : kBlockBytes) / sizeof(T);
   const Index width =
       even_piece(gemm.out.columns, std::min(elements / depth, kMostColumns) / unit * unit, unit);

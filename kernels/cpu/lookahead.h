@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kernels/cpu/matrix.h"
-#include "kernels/cpu/vector.h"
 
 namespace culprit::kernels::cpu {
 
@@ -46,19 +45,5 @@ class Lookahead {
   int count_ = 0;
   Index lines_per_tile_;
 };
-
-/// As Lanes::each, for a loop along `arrays` that computes too much to keep memory busy by itself. It fetches
-/// what lies a page further on in each, which need not exist.
-template <class F, class... T>
-void each_fetching(Index count, F f, const T*... arrays) {
-  constexpr Index kStretch = 64, kLine = 16, kAhead = 1024;
-  Index first = 0;
-  for (; first + kStretch <= count; first += kStretch) {
-    for (Index i = first + kAhead; i < first + kAhead + kStretch; i += kLine)
-      (__builtin_prefetch(arrays + i, 0, 2), ...);
-    Lanes().each(kStretch, [&](Index i) { f(first + i); });
-  }
-  Lanes().each(count - first, [&](Index i) { f(first + i); });
-}
 
 }  // namespace culprit::kernels::cpu

@@ -67,7 +67,8 @@ void multiply_tile(const PanelProduct<T>& product, Index top, Index left, const 
              beta);
 }
 
-/// Starts to fetch a cache line from each of kRows rows, which need not exist.
+/// Starts to fetch a cache line from each of kRows rows, which need not exist. GCC would drop a call to this,
+/// as one without effect.
 template <int kRows, class T>
 [[gnu::always_inline]] inline void fetch_column(const T* first, Index down) {
   for (int r = 0; r < kRows; ++r) __builtin_prefetch(first + r * down, 0, 2);

@@ -47,8 +47,8 @@ struct PanelProduct {
   Matrix<const T> addend;
   T alpha = 1, beta = 1;
   Lookahead* lookahead = nullptr;
-  bool far_a = false,
-       far_out = false;  ///< Whether its rows lie beyond the cache, and are to be fetched ahead.
+  /// Whether the rows of each lie beyond the cache, and are to be fetched ahead.
+  bool far_a = false, far_out = false;
 };
 
 /// On the calling thread. It is fast while `b` fits the second-level cache.
