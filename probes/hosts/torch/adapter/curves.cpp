@@ -6,9 +6,10 @@
 namespace culprit::probes::adapter {
 namespace {
 
-/// A process that is killed loses at most this share of its points, and none that is older than this.
-constexpr std::int64_t kPointsPerUnrecorded = 64;
-constexpr std::chrono::seconds kLongestUnrecorded{1};
+/// A record costs a small step several percent. So after these first points, they are recorded together,
+constexpr std::int64_t kRecordedAlone = 64;
+/// and a process that is killed loses none that is older than this.
+constexpr std::chrono::milliseconds kLongestUnrecorded{250};
 
 bool is_number(const at::Tensor& tensor) {
   return is_plain(tensor) && is_real(tensor) && tensor.numel() == 1;
@@ -100,8 +101,7 @@ void Curves::end_step(const Update& update) {
   point->step = series->second.steps++;
   point->rate = update.rate;
   if (is_kept(point->step)) unrecorded_.push_back(point);
-  if (std::ssize(unrecorded_) > recorded_ / kPointsPerUnrecorded ||
-      std::chrono::steady_clock::now() - recorded_at_ > kLongestUnrecorded)
+  if (recorded_ < kRecordedAlone || std::chrono::steady_clock::now() - recorded_at_ > kLongestUnrecorded)
     flush();
 }
 

@@ -303,16 +303,17 @@ void on_end(const at::RecordFunction& event, at::ObserverContext* span) {
 void TorchHost::observe() {
   host = this;
   using Scope = at::RecordScope;
-  at::RecordFunctionCallback callback(on_start, on_end);
-  callbacks_ = {at::addGlobalCallback(callback.scopes({Scope::USER_SCOPE})),
-                at::addGlobalCallback(callback.scopes({Scope::BACKWARD_FUNCTION}).needsInputs(true)),
-                at::addGlobalCallback(callback.scopes({Scope::FUNCTION}).needsOutputs(true))};
+  // One for all scopes, since autograd copies the list of callbacks twice for each node.
+  callback_ = at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
+                                        .scopes({Scope::FUNCTION, Scope::BACKWARD_FUNCTION, Scope::USER_SCOPE})
+                                        .needsInputs(true)
+                                        .needsOutputs(true));
 }
 
 void TorchHost::set_stopped(bool stopped) {
   if (std::exchange(is_stopped_, stopped) == stopped) return;
   pauses += stopped ? 1 : -1;
-  std::ranges::for_each(callbacks_, stopped ? at::disableCallback : at::reenableCallback);
+  (stopped ? at::disableCallback : at::reenableCallback)(callback_);
 }
 
 bool TorchHost::in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }

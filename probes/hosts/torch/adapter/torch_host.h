@@ -173,7 +173,7 @@ class TorchHost final : public Host {
   void report_internal_error(const std::exception& error) noexcept;
 
   std::vector<std::string> library_folders_;
-  std::vector<at::CallbackHandle> callbacks_;
+  at::CallbackHandle callback_ = 0;
   std::mutex mutex_;
   bool has_reported_error_ = false, has_lost_device_ = false, is_stopped_ = false;
 };
