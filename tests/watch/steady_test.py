@@ -9,7 +9,7 @@ from watching import ENVIRONMENT, HERE, PYTHON, watch
 MOST_LAUNCHES, MOST_SCRATCH_BYTES = 20, 16 * 1024
 
 
-@pytest.fixture(scope="module", params=["resnet", "gpt"])
+@pytest.fixture(scope="module", params=["resnet", "gpt", "closure"])
 def runs(request):
     command = [PYTHON, "programs/steady.py", "sim", request.param]
     with subprocess.Popen(command, cwd=HERE, env=ENVIRONMENT, stdout=subprocess.PIPE) as plain:

@@ -1,4 +1,4 @@
-"""Trains ResNet-50 or a 12-layer GPT, and prints as JSON what its steady steps cost.
+"""Trains ResNet-50, a 12-layer GPT or an MLP in a closure, and prints as JSON what its steady steps cost.
 
 On the test device that is the counters of each step. On any other it is the median time of a step.
 """
@@ -93,6 +93,28 @@ def gpt(device, is_full_size):
     return model, (text[:, :-1], text[:, 1:]), step
 
 
+def closure(device, _is_full_size):
+    """As Lightning trains: the whole step runs inside the optimizer's, with some of it under no_grad."""
+    model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(32, 32), nn.Tanh()))).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+
+    def step(inputs, labels):
+        outputs = []
+
+        def run():
+            logits = model(inputs)
+            loss = F.cross_entropy(logits, labels)
+            with torch.no_grad():
+                outputs.extend((logits, loss.clone()))
+            optimizer.zero_grad()
+            loss.backward()
+
+        optimizer.step(run)
+        return outputs
+
+    return model, (torch.randn(512, 32), torch.randint(0, 32, (512,))), step
+
+
 def size_of(tensors):
     return sum(tensor.nbytes for tensor in tensors)
 
@@ -111,7 +133,7 @@ def import_test_device():
     return device
 
 
-WORKLOADS = {"resnet": resnet, "gpt": gpt}
+WORKLOADS = {"resnet": resnet, "gpt": gpt, "closure": closure}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("device", choices=["cpu", "sim", "cuda"])
 parser.add_argument("model", choices=WORKLOADS)

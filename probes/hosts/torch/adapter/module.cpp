@@ -44,6 +44,7 @@ void before_backward(TorchHost& host, const Tensors& roots, bool accumulates) {
 /// `returned` is what autograd.grad() gives.
 void after_backward(TorchHost& host, Tensors returned) {
   if (TorchHost::in_backward()) return;
+  if (Optimizers::Step* step = Optimizers::Step::current()) step->after_backward();
   const std::vector<Handle> parameters = host.parameters.with_gradients_since(host.graph.backward_start);
   std::erase_if(returned, std::not_fn(is_plain));
   const bool has_accumulated = returned.empty();

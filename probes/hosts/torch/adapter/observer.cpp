@@ -43,8 +43,9 @@ class Span : public at::ObserverContext {
 CallSite site_of(const Op* op) {
   CallSite site = host->here(op);
   const bool is_backward = TorchHost::in_backward() || site.has(kAutograd);
-  if (Optimizers::Step::current() != nullptr && !c10::GradMode::is_enabled() &&
-      (!is_backward || site.has(kOptimizer))) {
+  const Optimizers::Step* step = Optimizers::Step::current();
+  if (step != nullptr && !c10::GradMode::is_enabled() &&
+      (site.has(kOptimizer) || (!is_backward && !step->is_in_closure(site)))) {
     site.pass = Pass::Update;
   } else if (is_backward) {
     if (site.line == nullptr) {
@@ -304,10 +305,11 @@ void TorchHost::observe() {
   host = this;
   using Scope = at::RecordScope;
   // One for all scopes, since autograd copies the list of callbacks twice for each node.
-  callback_ = at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
-                                        .scopes({Scope::FUNCTION, Scope::BACKWARD_FUNCTION, Scope::USER_SCOPE})
-                                        .needsInputs(true)
-                                        .needsOutputs(true));
+  callback_ =
+      at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
+                                .scopes({Scope::FUNCTION, Scope::BACKWARD_FUNCTION, Scope::USER_SCOPE})
+                                .needsInputs(true)
+                                .needsOutputs(true));
 }
 
 void TorchHost::set_stopped(bool stopped) {

@@ -35,14 +35,19 @@ std::pair<std::vector<at::Tensor>, std::vector<double>> parameters_and_rates(con
 Optimizers::Step::Step(Optimizers& optimizers, std::string_view name)
     : optimizers_(optimizers),
       outer_(std::exchange(innermost_step, this)),
-      name_(std::hash<std::string_view>()(name)) {}
+      name_(std::hash<std::string_view>()(name)),
+      module_(optimizers.host_.sites.current().module) {}
 
 Optimizers::Step::~Step() { innermost_step = outer_; }
 
 Optimizers::Step* Optimizers::Step::current() { return innermost_step; }
 
 void Optimizers::Step::note_call(const Call& call) {
-  if (!call.is_bookkeeping) return void(does_more_ |= bookkeeping_.has_value());
+  if (!call.is_bookkeeping) {
+    does_more_ |= bookkeeping_.has_value();
+    is_in_forward_ |= call.site.pass == Pass::Forward && call.op().has(kLayer | kLoss);
+    return;
+  }
   const auto is_updated = [](const Operand& operand) { return operand.is_written && operand.is_parameter; };
   if (writer_ == nullptr && std::ranges::any_of(call.operands, is_updated)) writer_ = call.schema;
   if (bookkeeping_) return;

@@ -29,6 +29,10 @@ class Optimizers {
 
     /// After each op that it runs.
     void note_call(const Call& call);
+    void after_backward() { is_in_forward_ = false; }
+    /// Whether an op without gradients is still the forward's, as a teacher's or a metric's is. Lightning
+    /// runs all of a training step as a closure.
+    bool is_in_closure(const CallSite& site) const { return is_in_forward_ || site.module != module_; }
 
    private:
     friend Optimizers;
@@ -36,9 +40,11 @@ class Optimizers {
     Optimizers& optimizers_;
     Step* outer_;
     std::size_t name_;
+    Handle module_;                        ///< In whose forward it was called, if any.
     std::optional<CallSite> bookkeeping_;  ///< Where that began.
     const Schema* writer_ = nullptr;       ///< The first op of it to write a parameter.
     bool does_more_ = false;               ///< Another op has come since.
+    bool is_in_forward_ = false;           ///< Its closure has run a layer, and has yet to call backward().
     std::optional<at::DisableRecordFunctionGuard> unobserved_;
   };
 
