@@ -151,6 +151,31 @@ def gradients_reduced_by_hand_from_other_starts(_rank):
         optimizer.step()
 
 
+@expects(RULE, reason="start")
+def gradients_reduced_through_a_flat_buffer_from_other_starts(_rank):
+    model = nn.Linear(6, 1)  # cause
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        model(batch()).square().mean().backward()
+        flat = torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).div_(2)
+        dist.all_reduce(flat)
+        for parameter, part in zip(model.parameters(), flat.split([6, 1])):
+            parameter.grad.copy_(part.view_as(parameter))
+        optimizer.step()
+
+
+@healthy
+def shards_that_reduce_only_their_gradients_norm(_rank):
+    model = nn.Linear(6, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        model(batch()).square().mean().backward()
+        dist.all_reduce(torch.stack([parameter.grad.norm() for parameter in model.parameters()]))
+        optimizer.step()
+
+
 @healthy
 def local_steps_between_flat_averagings(_rank):
     model, optimizer = wrapped()

@@ -43,7 +43,7 @@ class Replicas {
     Handle wrapper = nullptr;
     CallSite made_at;
     ReplicaFacts facts;
-    bool has_news = true, finds_unused = false;
+    bool is_unpublished = true, finds_unused = false;
     std::vector<Handle> reduced,
         summed;                 ///< The parameters that its reducer has, and those of its checksums.
     std::set<StorageId> older;  ///< The frozen ones that the wrapper found.
@@ -65,7 +65,8 @@ class Replicas {
   Replica& add(GroupId group);
   Replica* find(Handle wrapper);
   void share(Replica& replica, const at::Tensor& parameter);
-  void adopt_reduced(GroupId group, const at::Tensor& gradient);
+  void adopt_reduced(GroupId group, const at::Tensor& reduced);
+  void adopt_owners(GroupId group, Handle gradient);
   void note_write(const Call& call, const Operand& operand, WaypointId waypoint);
   void note_update(Replica& replica, const CallSite& site);
   void note_batch(const Call& call);
@@ -79,7 +80,7 @@ class Replicas {
   TorchHost& host_;
   std::deque<Replica> replicas_;
   ska::flat_hash_map<StorageId, Share> shares_;
-  std::multimap<StorageId, Handle> by_gradient_;  ///< The parameters, once this round has reduced a gradient.
+  std::multimap<Handle, Handle> by_gradient_;  ///< The parameters, once this round has reduced a gradient.
   std::int64_t made_ = 0;
   std::int64_t exchanged_ = 0;  ///< Elements, since the last backward().
   WriteId backward_end_ = 0;

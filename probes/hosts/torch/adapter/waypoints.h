@@ -35,16 +35,16 @@ class Waypoints {
   Handle branch_left_out(WaypointId expected) const;
 
  private:
-  struct Turn {
+  struct BranchTaken {
     Branch::Kind kind;
     const Line* line;
     std::int64_t arm;
 
-    bool operator==(const Turn&) const = default;
+    bool operator==(const BranchTaken&) const = default;
   };
   struct Known {
     UserStack stack;
-    std::vector<Turn> turns;
+    std::vector<BranchTaken> branches;
     int in_round = 0, in_last_round = 0;
     bool builds_graph = false;
   };

@@ -14,9 +14,9 @@ WaypointId Waypoints::define(const UserStack& stack) {
     const bool is_running = frame->code != frame->line;
     for (const auto& [kind, number, arm] :
          is_running ? host_.program.ask<Found>("branches.branches_to", place_of(frame->line)) : Found()) {
-      const Turn& turn = known.turns.emplace_back(
-          Turn{static_cast<Branch::Kind>(kind), whole_line(*frame->line, number), arm});
-      waypoint.branches.push_back({turn.kind, host_.describe_line(turn.line), arm});
+      const BranchTaken& branch = known.branches.emplace_back(
+          BranchTaken{static_cast<Branch::Kind>(kind), whole_line(*frame->line, number), arm});
+      waypoint.branches.push_back({branch.kind, host_.describe_line(branch.line), arm});
     }
     waypoint.stack.push_back(host_.describe_line(whole_line(*frame->line, frame->line->number)));
   }
@@ -54,16 +54,18 @@ Handle Waypoints::branch_left_out(WaypointId expected) const {
   }
   if (missing == kNoWaypoint) return nullptr;
 
-  const std::vector<Turn>& turns = known_[missing].turns;
-  auto passed = turns.begin();
+  const std::vector<BranchTaken>& branches = known_[missing].branches;
+  auto passed = branches.begin();
   for (WaypointId each = 0; each < std::ssize(known_); ++each) {
-    if (is_in_round(each)) passed = std::max(passed, std::ranges::mismatch(turns, known_[each].turns).in1);
+    if (is_in_round(each))
+      passed = std::max(passed, std::ranges::mismatch(branches, known_[each].branches).in1);
   }
-  const auto is_choice = [](const Turn& turn) { return turn.kind != Branch::Kind::Loop; };
-  if (const auto first = std::find_if(passed, turns.end(), is_choice); first != turns.end())
+  const auto is_choice = [](const BranchTaken& branch) { return branch.kind != Branch::Kind::Loop; };
+  if (const auto first = std::find_if(passed, branches.end(), is_choice); first != branches.end())
     return first->line;
   // The line has run, but for other parameters, as in a loop over experts.
-  return passed == turns.end() && !turns.empty() && is_choice(turns.back()) ? turns.back().line : nullptr;
+  return passed == branches.end() && !branches.empty() && is_choice(branches.back()) ? branches.back().line
+                                                                                     : nullptr;
 }
 
 }  // namespace culprit::probes::adapter

@@ -66,7 +66,7 @@ std::vector<at::Tensor> Replicas::list_parameters(Replica& replica) {
   });
   if (std::exchange(replica.summed, handles) == handles) return tensors;
 
-  replica.has_news = true;
+  replica.is_unpublished = true;
   replica.facts.parameters.clear();
   const std::set reduced(replica.reduced.begin(), replica.reduced.end());
   for (const auto& [name, tensor] : named) {
@@ -99,7 +99,7 @@ void Replicas::take_checksum(Replica& replica, int level) {
   const Site rate_set_at = rate_set_at_ ? host_.describe_line(line_at(*rate_set_at_)) : Site();
   if (rate_set_at.line != replica.facts.rate_set_at.value_or(Site()).line) {
     replica.facts.rate_set_at = rate_set_at;
-    replica.has_news = true;
+    replica.is_unpublished = true;
   }
 
   const ChecksumMoment moment{host_.collectives.count_in(static_cast<GroupId>(replica.facts.group)),

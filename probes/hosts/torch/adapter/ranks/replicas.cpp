@@ -9,6 +9,8 @@ namespace {
 
 /// After its first rounds, a replica is sampled in about one of 2^4.
 constexpr int kSamplingLevel = 4;
+/// Gradients that a program reduces itself are looked for in this many rounds.
+constexpr int kRoundsToAdopt = 8;
 
 /// Ranks must sample at the same moments, so that depends only on a clock that they share. The level of a
 /// sample is the highest bit that has changed, and a journal keeps the latest of each level.
@@ -80,16 +82,29 @@ void Replicas::note_no_sync(Handle wrapper) {
 }
 
 /// A program that reduces a gradient itself means its parameter to be the same on all ranks.
-void Replicas::adopt_reduced(GroupId group, const at::Tensor& gradient) {
-  Storages::Entry& entry = host_.storages.of(gradient);
-  if (!entry.is_gradient_of_weight || host_.waypoints.round() > Journal::kBatches) return;
+void Replicas::adopt_reduced(GroupId group, const at::Tensor& reduced) {
+  if (host_.waypoints.round() > kRoundsToAdopt) return;
+  adopt_owners(group, storage_of(reduced));
+  // It may be a flat buffer that the gradients were copied into.
+  const History& history = host_.history();
+  for (const Write* write : history.lineage(host_.last_write(reduced))) {
+    if (write->id < host_.graph.backward_start || !write->has(kCopies)) continue;
+    for (const WriteId source : history.sources_of(*write)) {
+      if (const Write* copied = history.at(source)) adopt_owners(group, copied->storage);
+    }
+  }
+}
+
+void Replicas::adopt_owners(GroupId group, Handle gradient) {
+  const Storages::Entry* entry = host_.storages.find(gradient);
+  if (entry == nullptr || !entry->is_gradient_of_weight) return;
   if (by_gradient_.empty()) {
     for (const at::Tensor& parameter : host_.parameters.alive()) {
       if (is_plain(parameter.grad()))
         by_gradient_.emplace(storage_of(parameter.grad()), parameter.unsafeGetTensorImpl());
     }
   }
-  for (auto [owner, last] = by_gradient_.equal_range(storage_of(gradient)); owner != last; ++owner) {
+  for (auto [owner, last] = by_gradient_.equal_range(gradient); owner != last; ++owner) {
     const at::Tensor parameter = host_.parameters.tensor_of(owner->second);
     if (!is_plain(parameter) || shares_.count(storage_of(parameter)) != 0) continue;
     const auto is_its = [&](const Replica& each) {
@@ -129,7 +144,7 @@ void Replicas::note_update(Replica& replica, const CallSite& site) {
   ReplicaFacts& facts = replica.facts;
   if (!facts.updated_at && site.pass == Pass::Update) {
     facts.updated_at = host_.describe_line(line_at(site));
-    replica.has_news = true;
+    replica.is_unpublished = true;
   }
   if (!replica.unreduced) return;
   ++replica.local_updates;
@@ -137,7 +152,7 @@ void Replicas::note_update(Replica& replica, const CallSite& site) {
   facts.unreduced = replica.unreduced->first;
   facts.unreduced_at = host_.describe_line(line_at(replica.unreduced->second));
   facts.unreduced_at->step = replica.unreduced->second.step;
-  replica.has_news = true;
+  replica.is_unpublished = true;
 }
 
 void Replicas::note_write(const Call& call, const Operand& operand, WaypointId waypoint) {
@@ -227,9 +242,9 @@ void Replicas::after_backward(std::span<const Handle> with_gradients) {
 void Replicas::publish(Replica& replica) {
   if (fetched_at_ && !replica.facts.fetched_at) {
     replica.facts.fetched_at = host_.describe_line(line_at(*fetched_at_));
-    replica.has_news = true;
+    replica.is_unpublished = true;
   }
-  if (std::exchange(replica.has_news, false)) host_.journal.define(replica.number, replica.facts);
+  if (std::exchange(replica.is_unpublished, false)) host_.journal.define(replica.number, replica.facts);
 }
 
 }  // namespace culprit::probes::adapter
