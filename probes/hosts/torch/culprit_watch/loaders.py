@@ -24,7 +24,7 @@ MAX_BATCH_PARTS = 256
 
 
 class Making(NamedTuple):
-    """As in adapter/collations.h."""
+    """As in adapter/diagnosis/collations.h."""
 
     part: str
     low: float

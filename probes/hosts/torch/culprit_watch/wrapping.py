@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
 import torch
+
+from . import imports
 
 Function = Callable[..., Any]
 UNCOUNTED = " (like importlib._bootstrap)"
@@ -71,32 +73,23 @@ class LateHooks:
     def hook_loaded(self) -> None:
         """A module that was itself importing torch when we attached is found here, at a later import."""
         for name in [name for name in list(self.waiting) if name in sys.modules]:
-            module = sys.modules[name]
-            if not getattr(getattr(module, "__spec__", None), "_initializing", False):
-                self.hook(name, module)
+            if not getattr(getattr(sys.modules[name], "__spec__", None), "_initializing", False):
+                self.hook(name)
 
-    def hook(self, name: str, module: ModuleType) -> None:
+    def hook(self, name: str) -> None:
         for path, hook in self.waiting.pop(name, ()):
             *owners, attribute = path.split(".")
             with contextlib.suppress(AttributeError):  # Another release may lack it.
-                around(functools.reduce(getattr, owners, module), attribute)(hook)
+                around(functools.reduce(getattr, owners, sys.modules.get(name)), attribute)(hook)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         self.hook_loaded()
-        if name not in self.waiting:
-            return None
-        others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        loader: Any = spec and spec.loader
-        # Any other loader may serve many modules.
-        if isinstance(loader, SourceFileLoader):
 
-            def execute(module: ModuleType) -> None:
-                type(loader).exec_module(loader, module)
-                self.hook(name, module)
+        def execute_and_hook(execute: Callable[[], None]) -> None:
+            execute()
+            self.hook(name)
 
-            loader.exec_module = execute  # type: ignore[method-assign]
-        return spec
+        return imports.hooked_spec(self, execute_and_hook, name, path, target) if name in self.waiting else None
 
 
 around_once_imported = LateHooks().add
