@@ -115,7 +115,7 @@ void NanMonitor::read_operands(const Call& call) {
         (call.site.model == nullptr && !call.op().has(kInspects) && is_unread_output(operand, call)))
       unread.push_back(tensor);
   }
-  read(unread, inspects ? Alarm::OnNews : Alarm::OnNan);
+  read(unread, inspects ? Alarm::OnUnknown : Alarm::OnNan);
 }
 
 /// Every rank will have the values afterwards, so without a replay only this tells where they came from.
@@ -124,7 +124,7 @@ void NanMonitor::read_what_is_sent(const Call& call) {
     const Tape::Slot* slot =
         operand.is_read && is_real(operand.tensor) ? host_.tape.find(operand.tensor) : nullptr;
     if (slot != nullptr && slot->is_lost() && call.site.pass == Pass::Backward)
-      read(operand.tensor, Alarm::OnNews);
+      read(operand.tensor, Alarm::OnUnknown);
   }
 }
 
@@ -266,7 +266,7 @@ void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool h
     host_.tape.slot_for(gradient).needs_check = true;
     // That of an input may be gone before any update, and on the host it is cheap to read now.
     if (gradient.is_cpu() && !host_.storages.of(gradient).is_gradient_of_weight)
-      read(gradient, Alarm::OnNews);
+      read(gradient, Alarm::OnUnknown);
   }
   is_exact() ? check_gradients() : heed_alarms();
 }

@@ -48,9 +48,9 @@ class NanMonitor {
 
   /// For which values a reading sounds an alarm.
   enum class Alarm : std::uint8_t {
-    OnNan,   ///< An infinity may be a mask.
-    OnNews,  ///< Any that is not finite, unless it is known, or of a kind that has proved harmless.
-    Always,  ///< Any that is not finite.
+    OnNan,      ///< An infinity may be a mask.
+    OnUnknown,  ///< Any that is not finite, unless it is known, or of a kind that has proved harmless.
+    Always,     ///< Any that is not finite.
   };
 
   struct UncheckedBatch {

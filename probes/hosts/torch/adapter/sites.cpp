@@ -46,18 +46,24 @@ Sites::Author Sites::author_of(const std::u32string& file) const {
 
 Sites::Code& Sites::code_of(PyCodeObject* object) {
 #if PY_VERSION_HEX >= 0x030a0000
-  const std::array<const void*, 3> identity{object->co_filename, object->co_name, object->co_linetable};
+  const Identity identity{object->co_filename, object->co_name, object->co_linetable, object->co_firstlineno};
 #else
-  const std::array<const void*, 3> identity{object->co_filename, object->co_name, object->co_lnotab};
+  const Identity identity{object->co_filename, object->co_name, object->co_lnotab, object->co_firstlineno};
 #endif
   Code& code = codes_[object];
-  if (code.identity == identity && code.first_line == object->co_firstlineno) return code;
+  if (code.identity != identity) {
+    code = read_code(*object);
+    code.identity = identity;
+  }
+  return code;
+}
 
-  code = {identity, object->co_firstlineno, text_of(object->co_filename)};
+Sites::Code Sites::read_code(const PyCodeObject& object) const {
+  Code code{.file = text_of(object.co_filename)};
   code.author = author_of(code.file);
-  const std::u32string function = text_of(object->co_name);
+  const std::u32string function = text_of(object.co_name);
   code.calls_module = function == U"_wrapped_call_impl";
-  code.is_forward = function == U"forward" && object->co_argcount > 0;
+  code.is_forward = function == U"forward" && object.co_argcount > 0;
   code.passes_calls_on = function == U"__torch_function__" || function == U"handle_torch_function" ||
                          (code.author == Author::Framework && code.file.ends_with(U"/torch/_tensor.py"));
   code.enters_compiler = code.file.ends_with(U"/torch/_dynamo/eval_frame.py");

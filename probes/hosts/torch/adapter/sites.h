@@ -5,7 +5,6 @@
 #include <c10/util/SmallVector.h>
 #include <c10/util/flat_hash_map.h>
 
-#include <array>
 #include <set>
 #include <vector>
 
@@ -67,11 +66,17 @@ class Sites {
  private:
   enum class Author : std::uint8_t { User, Library, Framework };
 
-  /// What is known of one code object. We hold no reference to it, so `identity` tells when its address is
-  /// reused.
-  struct Code {
-    std::array<const void*, 3> identity{};
+  /// We hold no reference to a code object, so this tells when its address is reused.
+  struct Identity {
+    const void *file = nullptr, *name = nullptr, *lines = nullptr;
     int first_line = 0;
+
+    bool operator==(const Identity&) const = default;
+  };
+
+  /// What is known of one code object.
+  struct Code {
+    Identity identity;
     std::u32string file;
     Author author = Author::User;
     bool calls_module = false, is_forward = false, enters_compiler = false;
@@ -84,6 +89,7 @@ class Sites {
   /// The module whose method a frame is, or null.
   Handle module_in(const CulpritFrame& frame) const;
   Code& code_of(PyCodeObject* object);
+  Code read_code(const PyCodeObject& object) const;
   const Line* line_of(const CulpritFrame& frame, Code& code);
 
   std::vector<std::u32string> framework_, libraries_;

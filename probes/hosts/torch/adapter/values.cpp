@@ -51,34 +51,33 @@ CULPRIT_VECTORIZED double sum_of_squares(const Real* values, std::int64_t count)
   return total;
 }
 
-/// Calls `visit(first, count)` on runs of adjacent elements, from several threads if the tensor is large.
-template <class T, class Visit>
-void for_each_run(const at::Tensor& tensor, const Visit& visit) {
-  if (tensor.numel() < kParallelElements && tensor.is_non_overlapping_and_dense()) {
-    return visit(static_cast<const T*>(tensor.const_data_ptr()), tensor.numel());
-  }
+/// Visits runs of adjacent elements, from several threads if the tensor is large.
+void for_each_run(const at::Tensor& tensor,
+                  c10::function_ref<void(const void* first, std::int64_t count)> visit) {
+  if (tensor.numel() < kParallelElements && tensor.is_non_overlapping_and_dense())
+    return visit(tensor.const_data_ptr(), tensor.numel());
   at::TensorIteratorConfig().add_const_input(tensor).build().for_each(
       [&](char** data, const std::int64_t* strides, std::int64_t count) {
-        if (strides[0] == sizeof(T)) return visit(reinterpret_cast<const T*>(data[0]), count);
+        if (strides[0] == tensor.element_size()) return visit(data[0], count);
         if (strides[0] == 0) count = 1;
-        for (std::int64_t i = 0; i < count; ++i)
-          visit(reinterpret_cast<const T*>(data[0] + i * strides[0]), 1);
+        for (std::int64_t i = 0; i < count; ++i) visit(data[0] + i * strides[0], 1);
       });
 }
 
 template <class Real, class Bits>
 double worst_of(const at::Tensor& tensor) {
   std::atomic<Bits> largest = 0;
-  for_each_run<Bits>(tensor, [&](const Bits* first, std::int64_t count) {
-    const Bits found = largest_bits(first, count);
+  for_each_run(tensor, [&](const void* first, std::int64_t count) {
+    const Bits found = largest_bits(static_cast<const Bits*>(first), count);
     for (Bits seen = largest; found > seen && !largest.compare_exchange_weak(seen, found);) continue;
   });
   const double magnitude = std::bit_cast<Real>(largest.load());
   if (!std::isinf(magnitude)) return magnitude;
 
   std::atomic<bool> positive = false;
-  for_each_run<Bits>(tensor, [&, infinity = largest.load()](const Bits* first, std::int64_t count) {
-    if (std::count(first, first + count, infinity) != 0) positive = true;
+  for_each_run(tensor, [&, infinity = largest.load()](const void* first, std::int64_t count) {
+    const auto* bits = static_cast<const Bits*>(first);
+    if (std::count(bits, bits + count, infinity) != 0) positive = true;
   });
   return positive ? magnitude : -magnitude;
 }
@@ -86,8 +85,8 @@ double worst_of(const at::Tensor& tensor) {
 template <class Real, class Sum>
 double norm_of(const at::Tensor& tensor) {
   std::atomic<double> squares = 0;
-  for_each_run<Real>(tensor, [&](const Real* first, std::int64_t count) {
-    squares += sum_of_squares<Real, Sum>(first, count);
+  for_each_run(tensor, [&](const void* first, std::int64_t count) {
+    squares += sum_of_squares<Real, Sum>(static_cast<const Real*>(first), count);
   });
   return std::sqrt(squares.load());
 }

@@ -34,6 +34,7 @@ MISHAPS = re.compile(
     rb"\bKilled\b|signal terminated|(with|due to) signal|No space left|quota exceeded|limit exceeded|File too large"
     rb"|out of memory|memory exhausted|Cannot allocate memory|temporarily unavailable|Too many open|Input/output error"
 )
+RARE_COLLECTIONS = "--param=ggc-min-expand=400"  # GCC spends a tenth of its time on its own garbage. Clang ignores it.
 SEARCH_PATHS = ("PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH")
 SECONDS_BEFORE_RETRY = 24 * 3600  # For a cause that circumstances() does not see.
 
@@ -177,7 +178,7 @@ def compile_adapter(compiler: list[str], library: Path) -> None:
                 b"".join(b'#include "%b"\n' % bytes(source.relative_to(SOURCES)) for source in sources)
             )
             files = ["-c", f"half{level}.cpp", "-o", f"half{level}.o"]
-            commands.append([*common, level, "-std=c++20", f"-iquote{SOURCES}", *files])
+            commands.append([*common, level, "-std=c++20", RARE_COLLECTIONS, f"-iquote{SOURCES}", *files])
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda command: run(command, scratch, log), commands))
         objects = [*(f"half{level}.o" for level in halves), "frames.o"]
