@@ -159,9 +159,9 @@ struct End {
   bool saw_all_steps = true;
   /// False if the loop may have been left early, as by `break` or `sys.exit`.
   bool ran_out_of_data = true;
-  /// False if the host has left some of the run's steps out,
+  /// False if the host has left some of the run's steps out.
   bool is_whole = true;
-  /// and if those may have run code that the others did not.
+  /// False if the steps that were left out may have run code that the others did not.
   bool saw_all_code = true;
 };
 

@@ -20,6 +20,10 @@ namespace culprit::probes {
 /// What an enum's values are called in reports, in their order.
 using Names = std::array<std::string_view, 12>;
 
+constexpr std::string_view name_in_reports(auto value) {
+  return names_of(value)[static_cast<std::size_t>(value)];
+}
+
 template <class T>
 concept HasFields = requires(T value) {
   value.fields([](const char*, auto&, const char*) {});
@@ -48,7 +52,7 @@ Json write_evidence(T value) {
     });
     return object;
   } else if constexpr (std::is_enum_v<T>) {
-    return names_of(value)[static_cast<std::size_t>(value)];
+    return name_in_reports(value);
   } else if constexpr (std::is_same_v<T, double>) {
     return json_value(value);
   } else {

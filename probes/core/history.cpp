@@ -130,6 +130,11 @@ std::vector<WriteId> History::sources_of(const Write& write) const {
   return sources;
 }
 
+const Write* History::source_of(const Write& write, std::size_t place) const {
+  const std::vector<WriteId> sources = sources_of(write);
+  return place < sources.size() ? at(sources[place]) : nullptr;
+}
+
 const Write* History::first_since(WriteId id, const Test& matches) const {
   for (id = std::max(id, begin()); id < end_; ++id) {
     if (matches(*at(id))) return at(id);
@@ -158,6 +163,17 @@ const Write* History::find_ancestor(WriteId from, const Test& matches, WriteId s
 bool History::descends_from(WriteId write, WriteId ancestor) const {
   const auto is_it = [&](const Write& each) { return each.id == ancestor; };
   return ancestor != kNoWrite && find_ancestor(write, is_it, ancestor) != nullptr;
+}
+
+bool History::descends_from(std::span<const TensorInfo> tensors, WriteId ancestor) const {
+  return std::ranges::any_of(tensors,
+                             [&](const TensorInfo& each) { return descends_from(each.write(), ancestor); });
+}
+
+bool History::has_ancestor(std::span<const TensorInfo> tensors, const Test& matches, WriteId since) const {
+  return std::ranges::any_of(tensors, [&](const TensorInfo& each) {
+    return find_ancestor(each.write(), matches, since) != nullptr;
+  });
 }
 
 std::vector<const Write*> History::lineage(WriteId id) const {

@@ -52,8 +52,8 @@ struct OpCall {
   Mode mode;
   bool gradients_enabled = true;
   bool uses_cudnn = true;  ///< Whether a GPU would hand it to cuDNN.
-  NodeId first_node;       ///< It made the nodes from this one
-  std::int64_t nodes = 0;  ///< on.
+  NodeId first_node;       ///< Of the autograd nodes that it made, which are numbered in a row.
+  std::int64_t nodes = 0;
 };
 
 enum class Change : std::uint8_t {
@@ -95,9 +95,9 @@ struct Write {
   bool is_in_place() const { return change == Change::Overwritten || change == Change::PartlyWritten; }
   /// Whether it was measured, and holds no NaN or infinity.
   bool is_known_finite() const { return high < HUGE_VAL; }
-  /// Whether backward can go on from it to its sources,
+  /// Whether backward can go on from it to its sources.
   bool has_node() const { return needs_gradient && gradients_enabled && graph_sources != 0; }
-  /// and whether that one needed a gradient. Of very many, the later ones are taken to.
+  /// Whether that source needed a gradient. Those past the 16th are assumed to.
   bool follows_graph_of(std::size_t source) const {
     return source >= 16 || (graph_sources >> source & 1) != 0;
   }
@@ -129,12 +129,17 @@ class History {
   const Write* at(WriteId id) const;
   /// The values that its op read, in the order of the arguments.
   std::vector<WriteId> sources_of(const Write& write) const;
+  /// One of those. Null if there is none at that place, or it is too old.
+  const Write* source_of(const Write& write, std::size_t place = 0) const;
 
   const Write* first_since(WriteId id, const Test& matches) const;
   const Write* last_before(WriteId id, const Test& matches) const;
   /// The latest write that matches, among `from` and those that its values came from, back to `since`.
   const Write* find_ancestor(WriteId from, const Test& matches, WriteId since = 0) const;
   bool descends_from(WriteId write, WriteId ancestor) const;
+  /// Whether any of these tensors does, such as the roots of a backward pass.
+  bool descends_from(std::span<const TensorInfo> tensors, WriteId ancestor) const;
+  bool has_ancestor(std::span<const TensorInfo> tensors, const Test& matches, WriteId since) const;
   /// What made a tensor what it is, latest first: the writes in place, and the copies and casts before them.
   std::vector<const Write*> lineage(WriteId id) const;
   /// Whether the layer or the line of a forward call has made a graph again in a later step.

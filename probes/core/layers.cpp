@@ -25,10 +25,9 @@ bool advise_resize(Wording& wording, const std::optional<LayerEvidence>& layer, 
     wording.remedies.back().changes.emplace_back(
         change::ResizeLayer{advice, layer->module, layer->argument, layer->size, *layer->needed, is_shared});
   }
-  if (layer->site && layer->site->line > 0) {
-    wording.related.push_back(*layer->site);
-    wording.related.back().label = phrase("{} is made here, with {}={}", name, layer->argument, layer->size);
-  }
+  if (layer->site && layer->site->line > 0)
+    wording.related.push_back(
+        labelled(*layer->site, phrase("{} is made here, with {}={}", name, layer->argument, layer->size)));
   return true;
 }
 

@@ -8,7 +8,7 @@ namespace culprit::probes {
 std::map<Handle, Pile> piles_of(std::span<const Allocation> allocations) {
   std::map<Handle, Pile> piles;
   for (const Allocation& each : allocations) {
-    const Handle line = each.site.line != nullptr ? each.site.line : each.site.library;
+    const Handle line = each.site.place();
     if (each.role != Allocation::Role::Other || line == nullptr) continue;
     Pile& pile = piles.try_emplace(line, Pile{each.site}).first->second;
     pile.tensors.push_back(&each);

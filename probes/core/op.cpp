@@ -70,14 +70,11 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
     {kKeepsAxes,
      "to to_copy type type_as cpu cuda float double half bfloat16 long int byte bool clone contiguous copy "
      "pin_memory add sub rsub subtract mul multiply div divide truediv true_divide neg negative abs pow "
-     "square "
-     "sqrt rsqrt exp log log1p sin cos erf reciprocal clamp* clip maximum minimum where masked_fill lerp "
-     "addcmul nan_to_num *elu relu6 sigmoid tanh hard* silu mish softplus log_sigmoid logsigmoid glu "
-     "*softmax "
-     "softmin *dropout dropout1d dropout2d dropout3d conv* *pool1d *pool2d *pool3d batch_norm layer_norm "
-     "group_norm instance_norm rms_norm normalize interpolate upsample_* pad constant_pad_nd flip roll "
-     "cumsum "
-     "gather pixel_shuffle pixel_unshuffle"},
+     "square sqrt rsqrt exp log log1p sin cos erf reciprocal clamp* clip maximum minimum where masked_fill "
+     "lerp addcmul nan_to_num *elu relu6 sigmoid tanh hard* silu mish softplus log_sigmoid logsigmoid glu "
+     "*softmax softmin *dropout dropout1d dropout2d dropout3d conv* *pool1d *pool2d *pool3d batch_norm "
+     "layer_norm group_norm instance_norm rms_norm normalize interpolate upsample_* pad constant_pad_nd flip "
+     "roll cumsum gather pixel_shuffle pixel_unshuffle"},
     {kReduces, "sum mean max min amax amin logsumexp norm vector_norm linalg_vector_norm"},
     {kJoins, "cat concat concatenate"},
     {kStacks, "stack"},

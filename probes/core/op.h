@@ -16,14 +16,14 @@ enum Trait : Traits {
   kCopies = 1ULL << 0,        ///< Each is moved or cast, perhaps among others, as by `cat` or `where`.
   kSelects = 1ULL << 1,       ///< Some of the first operand's are copied.
   kStaysInRange = 1ULL << 2,  ///< The results lie about where the first operand's do: a mean, a clamp.
-  kAdds = 1ULL << 3,          ///< Or subtracts.
+  kAdds = 1ULL << 3,          ///< Adds or subtracts.
   kMultiplies = 1ULL << 4,
   kDivides = 1ULL << 5,
   kNegates = 1ULL << 6,
   kSums = 1ULL << 7,
   kBounded = 1ULL << 8,     ///< Finite operands give finite results.
   kOverwrites = 1ULL << 9,  ///< The first operand's are not read.
-  kImitates = 1ULL << 10,   ///< Nor are the second's, as in `view_as`.
+  kImitates = 1ULL << 10,   ///< The second operand's are not read, as in `view_as`.
   kSetsItems = 1ULL << 11,  ///< It writes only some of the first operand's.
 
   // Where values come from, and where they go.
@@ -76,8 +76,8 @@ enum Trait : Traits {
   // What becomes of the operands' axes.
   kKeepsAxes = 1ULL << 47,  ///< The result has them too, counted from the last, if perhaps with other sizes.
   kReduces = 1ULL << 48,    ///< It lacks those that the call names, or has them with size 1.
-  kJoins = 1ULL << 49,      ///< The operands follow each other along the axis that the call names,
-  kStacks = 1ULL << 50,     ///< or along a new one.
+  kJoins = 1ULL << 49,      ///< The operands follow each other along the axis that the call names.
+  kStacks = 1ULL << 50,     ///< They follow each other along a new axis.
   kRegroups = 1ULL << 51,   ///< The elements keep their row-major order, in another shape.
   kProduct = 1ULL << 52,    ///< Multiplies its last two operands as matrices.
   kLinear = 1ULL << 53,     ///< Applies weights along the last axis.
@@ -129,6 +129,12 @@ struct Op {
   /// Whether its stem is in a list with spaces between. A `*` at either end of an item stands for anything.
   /// This is for hosts, where they must know an op's own arguments.
   bool is_among(std::string_view stems) const;
+  /// Whether large operands are what makes it non-finite, as they are not for a logarithm or a quotient.
+  bool can_overflow() const {
+    return domain == Domain::Everywhere || domain == Domain::Power ||
+           (domain >= Domain::Exponent && domain <= Domain::Mean);
+  }
+
   /// Whether it uses the values of an argument, and not just its shape or dtype.
   bool reads(std::size_t argument) const {
     return argument == 0 ? !has(kOverwrites) : argument != 1 || !has(kImitates);

@@ -20,6 +20,21 @@ std::vector<Link> with_library_frames(const Path& path) {
 
 }  // namespace
 
+std::optional<WriteId> Detector::gradient_of(Handle parameter) {
+  const std::optional<ParameterState> state = host.parameter(parameter);
+  return state ? state->gradient : std::nullopt;
+}
+
+std::vector<std::string> Detector::parameter_names(std::span<const Handle> parameters) {
+  std::vector<std::string> names;
+  for (const Handle parameter : parameters) {
+    const std::optional<ParameterState> state = host.parameter(parameter);
+    if (std::string name = state ? host.tensor_name(state->storage) : ""; !name.empty())
+      names.push_back(std::move(name));
+  }
+  return names;
+}
+
 Incident Detector::incident(const Path& path, Json evidence) {
   Incident found{std::string(rule_.name), host.describe(path.cause), host.describe(path.symptom)};
   found.symptom.kernel = path.kernel;
@@ -31,8 +46,7 @@ Incident Detector::incident(const Path& path, Json evidence) {
   std::set lines_shown{line_of(found.cause), line_of(found.symptom)};
   std::vector<Site> sites;
   for (const auto& [site, label] : with_library_frames(path)) {
-    sites.push_back(host.describe(site));
-    sites.back().label = label;
+    sites.push_back(labelled(host.describe(site), label));
     if (!label.empty()) lines_shown.insert(line_of(sites.back()));
   }
   // A site where something happened stays. Of the others, the first lines after the cause say most.

@@ -25,12 +25,15 @@ class Detector {
  protected:
   /// True once for each line, so that a fault in a loop is reported once. Ask before gathering evidence.
   bool first_time(const CallSite& cause, int variant = 0) {
-    return reported_.emplace(cause.line != nullptr ? cause.line : cause.library, variant).second;
+    return reported_.emplace(cause.place(), variant).second;
   }
 
-  /// Counts a call, and tells whether its line has made many, as one does that builds an optimizer for each
-  /// batch.
-  bool is_routine(const CallSite& site) { return ++calls_[site.line] > 8; }
+  /// Whether a new optimizer starts a training. One whose line has built many, as for each batch, does not.
+  /// It counts the line, so ask once for each event.
+  bool begins_training(const ParametersAssigned& event) {
+    constexpr int kMostTrainingsOfALine = 8;
+    return event.is_new && ++optimizers_made_[event.site.line] <= kMostTrainingsOfALine;
+  }
 
   void report(const Path& path, HasFields auto evidence) {
     host.take({.incident = [&] { return incident(path, write_evidence(std::move(evidence))); }});
@@ -45,6 +48,11 @@ class Detector {
   /// Whether any rule has. What follows from an error needs no warning of its own.
   bool has_found_error() const { return debugger_.has_found_error; }
 
+  /// The last write to its `.grad`. Unset if that is None, or the parameter is gone.
+  std::optional<WriteId> gradient_of(Handle parameter);
+  /// It may search the program. Those without a name are left out.
+  std::vector<std::string> parameter_names(std::span<const Handle> parameters);
+
   Host& host;
   const History& history;
 
@@ -52,7 +60,7 @@ class Detector {
   Debugger& debugger_;
   const Rule& rule_;
   std::set<std::pair<Handle, int>> reported_;
-  std::map<Handle, int> calls_;
+  std::map<Handle, int> optimizers_made_;  ///< By line.
 };
 
 /// What a rule's wording is given.

@@ -10,15 +10,13 @@ namespace {
 
 // Lists of words, each between spaces.
 constexpr std::string_view kCredentials =
-    " apikey accesskey accountkey secretkey privatekey auth authorization bearer cookie credential "
-    "credentials"
-    " creds passphrase passwd secrets ";
+    " apikey accesskey accountkey secretkey privatekey auth authorization bearer cookie"
+    " credential credentials creds passphrase passwd secrets ";
 /// Before `token` or `key`, they make it a credential.
 constexpr std::string_view kIssuers =
     " access account admin anthropic api app aws azure client comet deploy encryption gh github gitlab hf hub"
-    " huggingface kaggle licence license master mlflow neptune openai private refresh security service "
-    "session"
-    " shared signing ssh storage subscription wandb ";
+    " huggingface kaggle licence license master mlflow neptune openai private refresh security service"
+    " session shared signing ssh storage subscription wandb ";
 /// Before `token` or `key`, they make it a part of a model.
 constexpr std::string_view kModelWords =
     " audio blank bos class cls end eod eos eot first image label last mask max new next pad padding per"

@@ -29,22 +29,15 @@ bool averages_labels(const History& history, const CallSite& site) {
     return write.op == site.op && write.site.line == site.line && write.site.library == site.library &&
            write.site.pass == Pass::Forward;
   });
-  const std::vector<WriteId> sources = quotient ? history.sources_of(*quotient) : std::vector<WriteId>();
-  const Write* dividend = sources.empty() ? nullptr : history.at(sources[0]);
+  const Write* dividend = quotient != nullptr ? history.source_of(*quotient) : nullptr;
   return dividend != nullptr && dividend->has(kClassLoss);
-}
-
-/// Whether a wider type would keep the op finite, as it would not for a logarithm of 0.
-bool fails_by_size(const Op& op) {
-  return op.domain == Domain::Everywhere || op.domain == Domain::Power ||
-         (op.domain >= Domain::Exponent && op.domain <= Domain::Mean);
 }
 
 std::optional<Topic> topic_in(const History& history, const CallSite& cause, const Clues& clues) {
   if (clues.origin == "growth") return clues.lr ? std::optional(Topic::Rate) : std::nullopt;
   if (clues.origin != "op" || !clues.born || cause.op == nullptr) return std::nullopt;
   if (std::isnan(*clues.born) && averages_labels(history, cause)) return Topic::IgnoredLabels;
-  if (clues.dtype == "float16" && (cause.pass == Pass::Update || fails_by_size(*cause.op)))
+  if (clues.dtype == "float16" && (cause.pass == Pass::Update || cause.op->can_overflow()))
     return Topic::Float16;
   return std::nullopt;
 }

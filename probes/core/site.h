@@ -22,9 +22,9 @@ enum Mark : std::uint16_t {
   kConstructing = 1 << 3,  ///< Building a module.
   kAutograd = 1 << 4,      ///< Under backward().
   kEvaluating = 1 << 5,    ///< In a stretch of the run that never reaches a backward().
-  kOptimizer = 1 << 6,     ///< Called directly by one of PyTorch's optimizers,
-  kScaler = 1 << 7,        ///< by GradScaler,
-  kDdp = 1 << 8,           ///< or by DistributedDataParallel.
+  kOptimizer = 1 << 6,     ///< Called directly by one of PyTorch's optimizers.
+  kScaler = 1 << 7,        ///< Called directly by GradScaler.
+  kDdp = 1 << 8,           ///< Called directly by DistributedDataParallel.
   kCheckpointed = 1 << 9,  ///< Inside a block whose activations backward will compute again.
   kGradcheck = 1 << 10,    ///< Inside PyTorch's own check of gradients, which undoes each of its writes.
   kDriven = 1 << 11,       ///< A batch that a library's loop fetched. Its line is the one that gave the data.
@@ -50,6 +50,8 @@ struct CallSite {
   Pass pass = Pass::Forward;
 
   bool has(Mark mark) const { return (marks & mark) != 0; }
+  /// The user's line, or else a library's.
+  Handle place() const { return line != nullptr ? line : library; }
 
   /// The same place at another time: a symptom surfaces now, even if its op ran earlier.
   CallSite at_time_of(const CallSite& other) const {
@@ -80,6 +82,11 @@ struct Site {
   std::string label;  ///< What happened here, in a few words. A rule's wording fills it in if it is empty.
   std::int64_t tick = -1;  ///< Where to replay a config's run to. Not part of a report.
 };
+
+inline Site labelled(Site site, std::string label) {
+  site.label = std::move(label);
+  return site;
+}
 
 /// Whether both mark the same text, at whatever moment.
 inline bool same_stretch(const Site& a, const Site& b) {

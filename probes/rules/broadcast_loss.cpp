@@ -23,8 +23,8 @@ using Sizes = std::span<const std::int64_t>;
 Shape broadcast(Sizes one, Sizes other) {
   if (one.size() < other.size()) std::swap(one, other);
   Shape shape(one.begin(), one.end());
-  auto size = shape.end() - other.size();
-  for (const std::int64_t each : other) *size = std::max(*size, each), ++size;
+  const std::span tail = std::span(shape).last(other.size());
+  std::ranges::transform(tail, other, tail.begin(), std::ranges::max);
   return shape;
 }
 
@@ -35,13 +35,13 @@ bool differ_only_in_ones(Sizes one, Sizes other) {
   return first == second;
 }
 
-/// A target that repeats over the predictions, such as a constant, is fine. Predictions that repeat are not,
+/// A target that repeats over the predictions, such as a constant, is fine. Predictions that repeat are not.
 bool repeats(Sizes prediction, Sizes target) {
   return !std::ranges::equal(prediction, target) &&
          !differ_only_in_ones(broadcast(prediction, target), prediction);
 }
 
-/// unless each sample has an axis for each of the two, as `[8, 5, 1]` and `[8, 1, 5]` have.
+/// Repeats are meant if each sample has an axis for each of the two, as `[8, 5, 1]` and `[8, 1, 5]` have.
 bool is_table_of_pairs(Sizes prediction, Sizes target) {
   return prediction.size() == target.size() && prediction.size() > 2 && prediction[0] == target[0] &&
          repeats(target, prediction);
@@ -95,10 +95,9 @@ class Listener : public Detector {
   const Write* shaped_by(const TensorInfo& tensor) const {
     const Write* write = history.at(tensor.write());
     while (write != nullptr && write->change != Change::Loaded && !write->has(kLayer)) {
-      const std::vector<WriteId> sources = history.sources_of(*write);
       const int place = write->same_shape_as < 0 && write->has(kSelects | kCopies) ? 0 : write->same_shape_as;
-      if (place < 0 || place >= std::ssize(sources)) break;
-      write = history.at(sources[place]);
+      if (place < 0 || place >= write->sources) break;
+      write = history.source_of(*write, place);
     }
     return write != nullptr && write->change == Change::Found ? nullptr : write;
   }

@@ -26,9 +26,8 @@ struct Evidence {
     field("group_size", group_size, "The number of ranks in that group");
     field("lanes", lanes, "The ranks, by what they did");
     field("parting", parting,
-          "What the cause is: a statement by which a rank skips a batch, a shorter loader, a branch that a "
-          "rank "
-          "never takes or takes less often, or a loop. Without it, the cause is only the collective");
+          "What the cause is: a statement by which a rank skips a batch, a shorter loader, a branch that "
+          "a rank never takes or takes less often, or a loop. Without it, the cause is only the collective");
     field("passed_by", passed_by, "A rank that left a collective out there");
     field("batches", batches, "The length of the longer loader");
     field("other_batches", other_batches, "The length of the shorter one");
@@ -58,19 +57,20 @@ Differs difference_of(const Collective* one, const Collective* other) {
 std::optional<std::int64_t> first_dispute(const Group& group) {
   const Member& furthest =
       *std::ranges::max_element(group, {}, [](const Member& each) { return each.group->count; });
-  const GroupLog& lead = *furthest.group;
-  std::int64_t first = lead.count;
+  const GroupLog& longest = *furthest.group;
+  std::int64_t first = longest.count;
   for (const auto& [log, own] : group) {
     // A message may be posted and never waited for, and a receiver may take it from whoever comes.
-    const bool is_missed = !own->is_pair || (!lead.was_left && !log->receives_from_any &&
-                                             (lead.is_awaited || furthest.log->has_ended));
+    const bool is_missed = !own->is_pair || (!longest.was_left && !log->receives_from_any &&
+                                             (longest.is_awaited || furthest.log->has_ended));
     if (own->was_left && is_missed) first = std::min(first, own->count);
-    for (std::int64_t i = std::max(own->first_known(), lead.first_known());
+    for (std::int64_t i = std::max(own->first_known(), longest.first_known());
          !own->is_pair && i < std::min(own->count, first); ++i) {
-      if (own->at(i) != nullptr && lead.at(i) != nullptr && !own->at(i)->pairs_with(*lead.at(i))) first = i;
+      if (own->at(i) != nullptr && longest.at(i) != nullptr && !own->at(i)->pairs_with(*longest.at(i)))
+        first = i;
     }
   }
-  return lead.at(first) != nullptr ? std::optional(first) : std::nullopt;
+  return longest.at(first) != nullptr ? std::optional(first) : std::nullopt;
 }
 
 std::vector<Side> sides_at(const Group& group, std::int64_t index) {
@@ -205,8 +205,9 @@ Incident incident_of(std::vector<Side> sides, Differs differs) {
     incident.cause.step = parting.step;
     incident.cause.rank = evidence.passed_by = surest.passed_by;
     if (!surest.is_disputed) {
-      incident.chain.insert(incident.chain.begin(), surest.collective);
-      incident.chain.front().label = fmt::format("rank {} leaves this collective out", surest.passed_by);
+      incident.chain.insert(
+          incident.chain.begin(),
+          labelled(surest.collective, fmt::format("rank {} leaves this collective out", surest.passed_by)));
     }
     std::tie(evidence.parting, evidence.batches, evidence.other_batches) =
         std::tie(parting.kind, parting.batches, parting.other_batches);

@@ -33,19 +33,14 @@ class Listener : public Detector {
   void on(const ReductionFailed& event) {
     const CallSite cause = event.behind.value_or(event.wrapped_at).at_time_of(event.backward);
     if (!first_time(cause, event.has_raised ? 1 : 0)) return;
-    Evidence evidence{event.is_ready_twice ? Failure::ReadyTwice : Failure::Unfinished,
-                      {},
-                      event.behind.has_value(),
-                      event.were_used,
-                      event.finds_unused};
+    const Evidence evidence{
+        event.is_ready_twice ? Failure::ReadyTwice : Failure::Unfinished,
+        parameter_names(event.parameters.first(std::min(event.parameters.size(), kMostNamed))),
+        event.behind.has_value(), event.were_used, event.finds_unused};
     Path path{cause, event.backward};
     if (event.behind)
       path.chain.push_back({event.wrapped_at, "this expects one gradient for each parameter"});
-    for (const Handle parameter : event.parameters.first(std::min(event.parameters.size(), kMostNamed))) {
-      const std::optional<ParameterState> state = host.parameter(parameter);
-      if (std::string name = state ? host.tensor_name(state->storage) : ""; !name.empty())
-        evidence.parameters.push_back(std::move(name));
-    }
+
     host.take({event.has_raised ? Verdict::Standing::Certain : Verdict::Standing::RemoteOrigin, "unreduced",
                [&] { return incident(path, write_evidence(evidence)); }});
   }

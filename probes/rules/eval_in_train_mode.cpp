@@ -173,8 +173,7 @@ class Listener : public Detector {
 
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
-  const std::string_view type =
-      evidence.layer_type ? names_of(LayerType{})[static_cast<int>(*evidence.layer_type)] : "";
+  const std::string_view type = evidence.layer_type ? name_in_reports(*evidence.layer_type) : "";
   const std::string layer = first_of({phrase("{} ({})", symptom.module, type), symptom.module,
                                       std::string(type), actor(symptom, "a layer")});
   const bool normalises = evidence.layer_type == LayerType::BatchNorm;

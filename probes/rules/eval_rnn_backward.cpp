@@ -34,7 +34,10 @@ class Listener : public Detector {
   static constexpr Traits kOps = kRecurrent;
 
   void on(const OpCall& call) {
-    if (call.mode.training) return void(evaluated_.erase(call.site.module));
+    if (call.mode.training) {
+      evaluated_.erase(call.site.module);
+      return;
+    }
     const bool after_evaluation = !evaluated_.insert(call.site.module).second;
     if (call.nodes == 0 || !call.uses_cudnn) return;
     if (forwards_.size() == kMostForwards) forwards_.pop_front();

@@ -40,7 +40,7 @@ class Listener : public Detector {
   static constexpr Traits kOps = kClamps;
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new || is_routine(event.site)) return;
+    if (!begins_training(event)) return;
     steps_[event.optimizer] = 0;
     is_watching_ = true;
     last_step_.reset();
@@ -97,11 +97,6 @@ class Listener : public Detector {
     bool is_used = false, has_met_step = false, has_missed_step = false;
     int wasted_rounds = 0;
   };
-
-  std::optional<WriteId> gradient_of(Handle parameter) {
-    const std::optional<ParameterState> state = host.parameter(parameter);
-    return state ? state->gradient : std::nullopt;
-  }
 
   void note_clip(const GradientsClipped& call, WriteId end) {
     const auto [entry, is_first] = clips_.try_emplace(call.site.line, Clip{call});

@@ -3,13 +3,18 @@
 #include "probes/core/loss_shapes.h"
 #include "probes/core/rule.h"
 
+namespace culprit::probes {
+
+constexpr Names names_of(OpRefused::Objection /*objection*/) {
+  return {"inference-tensor", "one-of-many-views", "function-view", "view-without-graph"};
+}
+
+}  // namespace culprit::probes
+
 namespace culprit::probes::invalid_op {
 namespace {
 
-enum class Objection : std::uint8_t { InferenceTensor, OneOfManyViews, FunctionView, ViewWithoutGraph };
-constexpr Names names_of(Objection /*objection*/) {
-  return {"inference-tensor", "one-of-many-views", "function-view", "view-without-graph"};
-}
+using Objection = OpRefused::Objection;
 
 struct Evidence {
   std::string reason, hint;
@@ -86,7 +91,7 @@ class Listener : public Detector {
  private:
   void report_objection(const OpRefused& event, Evidence evidence) {
     Path path{event.site, event.site};
-    evidence.objection = static_cast<Objection>(*event.objection);
+    evidence.objection = event.objection;
     const auto operand = std::ranges::find_if(event.operands, &OpRefused::Operand::is_inference);
     if (evidence.objection == Objection::InferenceTensor && operand != event.operands.end()) {
       path.topic = Topic::InferenceMode;
@@ -178,7 +183,7 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
                            /*outside_layer=*/true}});
 }
 
-/// "on axis 1 the sizes are 5 and 6", for the last axis on which two operands cannot be broadcast.
+/// Names the sizes on the last axis on which two operands cannot be broadcast.
 std::string clash_of(const std::vector<Shape>& shapes) {
   if (shapes.size() != 2) return {};
   const auto [first, second] =

@@ -38,7 +38,7 @@ class Listener : public Detector {
   void on(const OptimizerStep& /*step*/) { has_updated_ = true; }
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new || is_routine(event.site)) return;
+    if (!begins_training(event)) return;
     has_optimizer_ = has_updated_ = true;
     steps_ = 0;
     next_count_ = kFirstCount;
@@ -69,7 +69,7 @@ class Listener : public Detector {
     std::int64_t first_step = 0, first_bytes = 0, bytes = 0;
     WriteId oldest = kNoWrite;  ///< Of its tensors, if it has several.
     int counts = 0;
-    bool is_looked_into = false;
+    bool was_searched = false;
   };
 
   /// The history's time that many steps ago.
@@ -147,7 +147,8 @@ class Listener : public Detector {
     evidence.holder = holder_of(host, chain, host.allocations()).value_or("");
     evidence.steps = std::max(evidence.steps.value_or(0), chain.links);
     report({chain.site, chain.site}, evidence);
-    return has_reported_ = true;
+    has_reported_ = true;
+    return true;
   }
 
   /// A loop that keeps `loss.detach()` is spared the search for what keeps it.
@@ -185,16 +186,16 @@ class Listener : public Detector {
   /// The program is searched once for each pile.
   void check_piles(const std::vector<const Pile*>& piles, const Evidence& evidence) {
     std::int64_t idle_bytes = 0;
-    bool is_news = false;
+    bool has_new_pile = false;
     const bool may_be_idle = *evidence.bytes_per_step >= kLeastBytesPerStep && !are_in_use(piles);
     for (const Pile* pile : piles) {
       const bool is_idle = may_be_idle && grows_steadily(*pile);
       if (is_idle) idle_bytes += pile->bytes;
-      Growth& growth = growths_[pile->site.line != nullptr ? pile->site.line : pile->site.library];
-      if (!growth.is_looked_into && (is_idle || may_hold_graphs(*pile)))
-        is_news = growth.is_looked_into = true;
+      Growth& growth = growths_[pile->site.place()];
+      if (!growth.was_searched && (is_idle || may_hold_graphs(*pile)))
+        has_new_pile = growth.was_searched = true;
     }
-    if (is_news) find_keeper(piles, evidence);
+    if (has_new_pile) find_keeper(piles, evidence);
     if (idle_bytes < kLeastBytesPerStep * *evidence.steps / 2 || idle_bytes == 0) piling_up_.reset();
     if (!piling_up_ || has_reported_) return;
     piling_up_->evidence["steps"] = *evidence.steps;

@@ -20,7 +20,7 @@ class Listener : public Detector {
  public:
   using Detector::Detector;
 
-  // It is now or never: once backward has added to a gradient, the old part cannot be told from the new.
+  // Checked first, since once backward has added to a gradient, the old part cannot be told from the new.
   void on(const Backward& /*backward*/) {
     for (auto& [parameter, applied] : applied_) {
       if (applied.gradient && !still_holds(parameter, *applied.gradient)) applied.gradient.reset();
@@ -59,11 +59,6 @@ class Listener : public Detector {
     std::optional<WriteId> gradient;   ///< The latest state of `.grad` that is known to hold it.
     std::optional<CallSite> backward;  ///< The last that added to it.
   };
-
-  std::optional<WriteId> gradient_of(Handle parameter) {
-    const std::optional<ParameterState> state = host.parameter(parameter);
-    return state ? state->gradient : std::nullopt;
-  }
 
   /// Clipping, scaling and adding noise change a gradient, but do not clear it.
   bool still_holds(Handle parameter, WriteId applied) {

@@ -12,8 +12,8 @@ struct Evidence {
     field(
         "cut", cut,
         "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, a reentrant "
-        "checkpoint, or nothing, "
-        "since nothing upstream needs a gradient. It is left out if the cut is older than culprit remembers");
+        "checkpoint, or nothing, since nothing upstream needs a gradient. It is left out if the cut is older "
+        "than culprit remembers");
   }
   Severity severity() const { return Severity::Error; }
 };

@@ -175,10 +175,9 @@ Wording explain(const Fault<Evidence>& fault) {
   if (evidence.usage) wording.note(summary_of(*evidence.usage));
   for (const Line& line : evidence.lines) {
     if (line.site.line == 0) continue;
-    wording.related.push_back(line.site);
-    wording.related.back().label =
-        fmt::format("{} in {} live result{} of {}", bytes_text(line.bytes), line.tensors,
-                    line.tensors == 1 ? "" : "s", quoted_op(line.site, "this"));
+    wording.related.push_back(
+        labelled(line.site, fmt::format("{} in {} live result{} of {}", bytes_text(line.bytes), line.tensors,
+                                        line.tensors == 1 ? "" : "s", quoted_op(line.site, "this"))));
   }
   if (!evidence.holds) {
     advise_on_usage(evidence, wording);

@@ -183,24 +183,23 @@ class Pair {
     incident.cause = write.stack.back();
     incident.chain.clear();
     if (reason == Reason::UpdateSkipped) {
-      if (parting) incident.chain = {std::exchange(incident.cause, parting->site)};
-      if (parting) incident.chain.front().label = "this does not run then";
+      if (parting)
+        incident.chain = {labelled(std::exchange(incident.cause, parting->site), "this does not run then")};
       incident.cause.rank = copies_[1 - side].log->rank;
       return;
     }
     incident.cause.step = write.visits.first_step;
     if (reason == Reason::WriteOnOneRank) incident.cause.rank = copies_[side].log->rank;
-    if (parting) incident.chain = {parting->site};
-    if (parting) incident.chain.front().label = "the ranks part here";
+    if (parting) incident.chain = {labelled(parting->site, "the ranks part here")};
   }
 
   Reason find_cause(const ReplicaFacts::Parameter& first, const Checksum& by, Incident& incident) const {
     const ReplicaFacts& facts = facts_[0];
     if (!first.is_reduced) {
       incident.cause = first.made_at.value_or(facts.made_at);
-      if (first.made_at) incident.chain = {facts.made_at};
       if (first.made_at)
-        incident.chain.front().label = "this reduces only the parameters that it finds in training";
+        incident.chain = {
+            labelled(facts.made_at, "this reduces only the parameters that it finds in training")};
       return Reason::NotWrapped;
     }
     if (const ReplicaFacts& local = facts_[unreduced_side()];

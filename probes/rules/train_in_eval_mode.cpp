@@ -18,8 +18,7 @@ struct Evidence {
   void fields(auto&& field) {
     field("left_by", left_by,
           "The `eval()` came between two steps, inside a library that loaded the model, or before the "
-          "training. "
-          "It is left out if no call was seen, as for a copy of a model in eval mode");
+          "training. It is left out if no call was seen, as for a copy of a model in eval mode");
     field("model", model, "The module that is in eval mode as a whole");
     field("dropouts", dropouts, "The modules in it that drop no values");
     field("norms", norms, "Those that keep their old statistics");
@@ -40,7 +39,7 @@ class Listener : public Detector {
   static constexpr Traits kOps = kDropsOut | kKeepsStatistics;
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new || is_routine(event.site)) return;
+    if (!begins_training(event)) return;
     settled_.clear();
     forwards_.clear();
     first_update_.reset();
@@ -66,11 +65,8 @@ class Listener : public Detector {
   void on(const Backward& backward) {
     for (auto& entry : forwards_) {
       Forward& forward = entry.second;
-      const auto reaches = [&](const TensorInfo& root) {
-        return history.descends_from(root.write(), forward.input);
-      };
       if (forward.input == kNoWrite) continue;
-      forward.has_gradients |= std::ranges::any_of(backward.roots, reaches);
+      forward.has_gradients |= history.descends_from(backward.roots, forward.input);
       forward.input = kNoWrite;
       if (!forward.has_gradients && ++misses_[entry.first] >= kMostMisses) settle(forward);
     }

@@ -72,9 +72,8 @@ class Listener : public Detector {
   bool counts_places(const Write& made) const {
     const Write* write = &made;
     while (write != nullptr && write->has(kAdds | kMultiplies | kCopies)) {
-      const std::vector<WriteId> sources = history.sources_of(*write);
       const bool is_scaled = write->has(kMultiplies) && !std::isnan(write->scalar);
-      write = sources.empty() || is_scaled ? nullptr : history.at(sources[0]);
+      write = is_scaled ? nullptr : history.source_of(*write);
     }
     return write != nullptr && write->has(kCounts | kAccumulates);
   }

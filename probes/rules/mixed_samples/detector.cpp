@@ -14,7 +14,7 @@ class Listener : public Detector {
   static constexpr Traits kOps = kAnyOp;
 
   void on(const ParametersAssigned& event) {
-    if (!event.is_new || is_routine(event.site)) return;
+    if (!begins_training(event)) return;
     unstepped_.insert(event.optimizer);
     watch();
   }
@@ -198,9 +198,8 @@ class Listener : public Detector {
     const Write* projection = history.last_before(suspect.since, [&](const Write& write) {
       return write.reads_parameter && write.site.module == layer;
     });
-    const std::vector<WriteId> sources =
-        projection ? history.sources_of(*projection) : std::vector<WriteId>();
-    const std::vector<const Write*> weight = history.lineage(sources.size() > 1 ? sources[1] : kNoWrite);
+    const Write* read = projection != nullptr ? history.source_of(*projection, 1) : nullptr;
+    const std::vector<const Write*> weight = history.lineage(read != nullptr ? read->id : kNoWrite);
     return !weight.empty() && weight.back()->site.has(kConstructing) ? std::optional(weight.back()->site)
                                                                      : std::nullopt;
   }
@@ -228,6 +227,6 @@ class Listener : public Detector {
 
 }  // namespace
 
-constinit const DetectorType kListener = kDetector<Listener>;
+extern const Rule rule = make_rule<Evidence, Listener, explain>("mixed-samples");
 
 }  // namespace culprit::probes::mixed_samples

@@ -29,6 +29,6 @@ struct Evidence {
   Severity severity() const { return Severity::Warning; }
 };
 
-extern const DetectorType kListener;
+Wording explain(const Fault<Evidence>& fault);
 
 }  // namespace culprit::probes::mixed_samples

@@ -5,6 +5,8 @@
 
 namespace culprit::probes::mixed_samples {
 
+inline int rank_of(const TensorInfo& tensor) { return static_cast<int>(tensor.shape.size()); }
+
 /// The element at offset `i` of a storage belongs to sample `i / stride % count`.
 struct Layout {
   std::int64_t stride = 0, count = 0;

@@ -5,8 +5,6 @@
 namespace culprit::probes::mixed_samples {
 namespace {
 
-int rank_of(const TensorInfo& tensor) { return static_cast<int>(tensor.shape.size()); }
-
 int wrapped(std::int64_t axis, int rank) { return static_cast<int>(axis < 0 ? axis + rank : axis); }
 
 bool is_new(const OpCall& call, const TensorInfo& result) {

@@ -39,7 +39,7 @@ struct Input {
   Track track;
   Placement at;
 
-  int rank() const { return static_cast<int>(tensor->shape.size()); }
+  int rank() const { return rank_of(*tensor); }
   /// Whether the call's `dim` names the samples' axis.
   bool is_named_by(const OpCall& call) const;
 };
@@ -72,8 +72,8 @@ class Tracker {
 
   const History& history_;
   Belief belief_;
-  std::unordered_map<Handle, std::pair<Track, WriteId>>
-      tracks_;  ///< By storage, with the time of their making.
+  /// By storage, with the time of their making.
+  std::unordered_map<Handle, std::pair<Track, WriteId>> tracks_;
   std::int64_t guesses_ = 0;
 };
 

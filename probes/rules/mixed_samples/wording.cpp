@@ -65,6 +65,8 @@ void explain_reshape(const Fault<Evidence>& fault, Wording& wording) {
                  {change::PermuteInstead{*order}});
 }
 
+}  // namespace
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   Wording wording{
@@ -101,11 +103,5 @@ Wording explain(const Fault<Evidence>& fault) {
   }
   return wording;
 }
-
-constexpr std::array kDetectors{&kListener};
-
-}  // namespace
-
-extern const Rule rule = make_rule<Evidence, explain>("mixed-samples", kDetectors);
 
 }  // namespace culprit::probes::mixed_samples

@@ -36,15 +36,13 @@ class NanJudge : public Detector {
     ++backwards_pending_;
     latest_gradient_.reset();
     if (state_ != NanState::Suspect) return;
-    is_in_gradients_ |= std::ranges::any_of(backward.roots, [&](const TensorInfo& root) {
-      return history.descends_from(root.write(), suspect_.write);
-    });
+    is_in_gradients_ |= history.descends_from(backward.roots, suspect_.write);
   }
 
   void on(const GradientsAccumulated& event) {
     if (event.parameters.empty()) return;
-    const std::optional<ParameterState> state = host.parameter(event.parameters.front());
-    if (state && state->gradient) latest_gradient_ = {event.parameters.front(), *state->gradient};
+    const Handle first = event.parameters.front();
+    if (const std::optional<WriteId> gradient = gradient_of(first)) latest_gradient_ = {first, *gradient};
     if (state_ == NanState::Suspect && is_in_gradients_ && !witness_) witness_ = latest_gradient_;
   }
 
@@ -139,8 +137,8 @@ class NanJudge : public Detector {
   /// Since a backward() started from the suspect. Without a witness, it left no gradient to clear.
   bool were_gradients_cleared() {
     if (!is_in_gradients_ || !witness_) return is_in_gradients_;
-    const std::optional<ParameterState> state = host.parameter(witness_->parameter);
-    return !state || !state->gradient || !history.descends_from(*state->gradient, witness_->write);
+    const std::optional<WriteId> gradient = gradient_of(witness_->parameter);
+    return !gradient || !history.descends_from(*gradient, witness_->write);
   }
 
   void settle(bool was_left_out) {

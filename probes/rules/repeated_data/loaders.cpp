@@ -50,13 +50,13 @@ class Loaders : public Detector {
     }
     if (reading->order.size() >= kMostSamples) return;
     reading->order.insert(reading->order.end(), batch.samples.begin(), batch.samples.end());
-    reading->has_news = true;
+    reading->needs_check = true;
   }
 
   void on(const WorkersStarted& event) {
     if (Reading* reading = find(event.pass)) {
       reading->streams.assign(event.streams.begin(), event.streams.end());
-      reading->has_news = true;
+      reading->needs_check = true;
     }
   }
 
@@ -64,12 +64,12 @@ class Loaders : public Detector {
   void on(const Backward& backward) {
     ++backwards_;
     for (Reading& reading : readings_) {
-      if (!reading.has_news || (!reading.pass.shuffles && reading.streams.empty())) continue;
+      if (!reading.needs_check || (!reading.pass.shuffles && reading.streams.empty())) continue;
       if (!reading.is_trained_on && ++reading.looks <= kBatchesFollowed && feeds(reading, backward)) {
         reading.is_trained_on = true;
         reading.trained_at = backwards_;
       }
-      reading.has_news = !reading.is_trained_on && reading.looks < kBatchesFollowed;
+      reading.needs_check = !reading.is_trained_on && reading.looks < kBatchesFollowed;
       if (reading.is_trained_on && !check_order(reading, backward)) check_workers(reading, backward);
     }
   }
@@ -83,7 +83,7 @@ class Loaders : public Detector {
     std::vector<Stream> streams;
     std::set<WriteId> writes;
     int looks = 0;
-    bool is_open = true, has_news = false, is_trained_on = false;
+    bool is_open = true, needs_check = false, is_trained_on = false;
 
     /// Two loaders that are read side by side may be meant to agree.
     bool follows(const Reading& other) const {
@@ -99,9 +99,7 @@ class Loaders : public Detector {
 
   bool feeds(const Reading& reading, const Backward& backward) const {
     const auto is_its = [&](const Write& write) { return reading.writes.contains(write.id); };
-    return !reading.writes.empty() && std::ranges::any_of(backward.roots, [&](const TensorInfo& root) {
-      return history.find_ancestor(root.write(), is_its, *reading.writes.begin()) != nullptr;
-    });
+    return !reading.writes.empty() && history.has_ancestor(backward.roots, is_its, *reading.writes.begin());
   }
 
   bool check_order(const Reading& reading, const Backward& backward) {

@@ -58,10 +58,7 @@ class Seeds : public Detector {
     if (earlier != line.state) return;
     if (line.call.generator == Generator::Torch) {
       const auto draws = [](const Write& write) { return write.has(kRandom); };
-      const auto is_random = [&](const TensorInfo& root) {
-        return history.find_ancestor(root.write(), draws, since) != nullptr;
-      };
-      if (std::ranges::any_of(backward.roots, is_random)) blame(line, backward);
+      if (history.has_ancestor(backward.roots, draws, since)) blame(line, backward);
       return;
     }
     // Their draws are no ops. Those that came before an evaluation may have been for that.

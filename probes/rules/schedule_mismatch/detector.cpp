@@ -232,6 +232,6 @@ class Listener : public Detector {
 
 }  // namespace
 
-constinit const DetectorType kListener = kDetector<Listener>;
+extern const Rule rule = make_rule<Evidence, Listener, explain>("schedule-mismatch");
 
 }  // namespace culprit::probes::schedule_mismatch

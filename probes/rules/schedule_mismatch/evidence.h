@@ -35,6 +35,6 @@ inline bool is_made_for_batches(std::string_view type, std::string_view argument
   return type == "CyclicLR" || argument.ends_with("steps");
 }
 
-extern const DetectorType kListener;
+Wording explain(const Fault<Evidence>& fault);
 
 }  // namespace culprit::probes::schedule_mismatch

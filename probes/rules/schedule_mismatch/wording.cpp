@@ -1,7 +1,6 @@
 #include "probes/rules/schedule_mismatch/evidence.h"
 
 namespace culprit::probes::schedule_mismatch {
-namespace {
 
 Wording explain(const Fault<Evidence>& fault) {
   const Evidence& evidence = fault.evidence;
@@ -54,11 +53,5 @@ Wording explain(const Fault<Evidence>& fault) {
   }
   return wording;
 }
-
-constexpr std::array kDetectors{&kListener};
-
-}  // namespace
-
-extern const Rule rule = make_rule<Evidence, explain>("schedule-mismatch", kDetectors);
 
 }  // namespace culprit::probes::schedule_mismatch

@@ -30,9 +30,7 @@ class Listener : public Detector {
   /// A formula that only feeds a metric does no harm to the training.
   void on(const Backward& backward) {
     std::erase_if(suspects_, [&](const Suspect& suspect) {
-      return std::ranges::none_of(backward.roots, [&](const TensorInfo& root) {
-        return history.descends_from(root.write(), suspect.result);
-      });
+      return !history.descends_from(backward.roots, suspect.result);
     });
     for (const Suspect& suspect : suspects_) {
       if (reported_.insert(suspect.formula).second) confirm(suspect);
@@ -73,6 +71,6 @@ class Listener : public Detector {
 
 }  // namespace
 
-constinit const DetectorType kListener = kDetector<Listener>;
+extern const Rule rule = make_rule<Evidence, Listener, explain>("unstable-formula");
 
 }  // namespace culprit::probes::unstable_formula

@@ -24,6 +24,6 @@ struct Evidence {
   bool yields_to(std::string_view rule) const { return rule == "non-finite"; }
 };
 
-extern const DetectorType kListener;
+Wording explain(const Fault<Evidence>& fault);
 
 }  // namespace culprit::probes::unstable_formula

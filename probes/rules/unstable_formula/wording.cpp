@@ -24,6 +24,8 @@ constexpr Words kWords[] = {
      "in float32 exp() is Inf above 88.7", "use torch.logsumexp"},
 };
 
+}  // namespace
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   Wording wording{.message = "a formula will overflow once its input has grown",
@@ -41,11 +43,5 @@ Wording explain(const Fault<Evidence>& fault) {
   wording.advise(words.cure, {change::UseStableForm{}});
   return wording;
 }
-
-constexpr std::array kDetectors{&kListener};
-
-}  // namespace
-
-extern const Rule rule = make_rule<Evidence, explain>("unstable-formula", kDetectors);
 
 }  // namespace culprit::probes::unstable_formula

@@ -17,7 +17,7 @@ class Cleared : public Detector {
 
   void on(const ParametersAssigned& event) {
     if (event.is_new) optimizers_.erase(event.optimizer);
-    if (event.is_new && !is_routine(event.site)) optimizers_.try_emplace(event.optimizer);
+    if (begins_training(event)) optimizers_.try_emplace(event.optimizer);
     if (const auto found = optimizers_.find(event.optimizer); found != optimizers_.end())
       found->second.parameters.insert(event.parameters.begin(), event.parameters.end());
   }
@@ -109,7 +109,7 @@ class Cleared : public Detector {
     const Write* zeroing = zeroing_of(*host.parameter(round.reached.front()), round);
     Path path{round.cleared_at.value_or(zeroing != nullptr ? zeroing->site : step.site), round.backward};
     if (round.cleared_at || zeroing != nullptr) path.chain.push_back({step.site, "this finds no gradients"});
-    return incident(path, write_evidence(Evidence{Reason::Cleared, names_of(host, round.reached),
+    return incident(path, write_evidence(Evidence{Reason::Cleared, parameter_names(round.reached),
                                                   host.variable_of(step.optimizer)}));
   }
 

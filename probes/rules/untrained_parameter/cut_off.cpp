@@ -108,7 +108,7 @@ class CutOff : public Detector {
 
   void on(const ParametersAssigned& event) {
     if (event.is_new) optimizers_.erase(event.optimizer);
-    if (event.is_new && !is_routine(event.site)) optimizers_[event.optimizer].since = history.now();
+    if (begins_training(event)) optimizers_[event.optimizer].since = history.now();
     const auto found = optimizers_.find(event.optimizer);
     if (found == optimizers_.end() || found->second.steps > 0) return;
     for (const Handle parameter : event.parameters) {
@@ -199,7 +199,7 @@ class CutOff : public Detector {
     std::ranges::transform(optimizer.parameters, std::back_inserter(handles), &Parameter::handle);
     optimizer.suspicion =
         incident(path, write_evidence(Evidence{.reason = Reason::Cut,
-                                               .parameters = names_of(host, handles),
+                                               .parameters = parameter_names(handles),
                                                .optimizer = host.variable_of(step.optimizer),
                                                .cut = cut->cut}));
     optimizer.due = is_spelled_out ? kLongestStage : kStepsAfterAccident;

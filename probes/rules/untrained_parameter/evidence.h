@@ -53,9 +53,6 @@ struct Evidence {
 /// reported all the same, since a long job may never come to its end.
 inline constexpr std::int64_t kLongestStage = 1000;
 
-/// It may search the program. Those without a name are left out.
-std::vector<std::string> names_of(Host& host, std::span<const Handle> parameters);
-
 /// The latest forward op to read each of these values, by value.
 std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values,
                                            WriteId since);

@@ -156,7 +156,7 @@ class LeftOut : public Detector {
     std::erase_if(idle, [&](Handle each) { return reached_.contains(each); });
     if (idle.empty() || idle.size() == optimizer.parameters.size()) return !idle.empty();
     return std::ranges::any_of(std::array{idle.front(), idle.back()}, [&](const Handle& parameter) {
-      const std::vector<std::string> name = names_of(host, {&parameter, 1});
+      const std::vector<std::string> name = parameter_names({&parameter, 1});
       return host.parameter(parameter) &&
              (name.empty() || std::ranges::count(waiting_, name[0], &Waiting::name) > 0);
     });

@@ -28,7 +28,7 @@ class RoundedAway : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new && !is_routine(event.site)) optimizers_[event.optimizer] = {event.site, event.rate};
+    if (begins_training(event)) optimizers_[event.optimizer] = {event.site, event.rate};
   }
 
   void on(const OptimizerStep& step) {
@@ -54,9 +54,9 @@ class RoundedAway : public Detector {
     CallSite made_at;
     double given_rate = NAN, rate = HUGE_VAL, peak = 0;
     std::uint64_t steps = 0;
-    std::vector<Handle> parameters;  ///< Those of 16 bits,
+    std::vector<Handle> parameters;  ///< Those of 16 bits.
     std::vector<ParameterSample> samples;
-    std::optional<CallSite> narrowed_at;  ///< and where the first became so.
+    std::optional<CallSite> narrowed_at;  ///< Where the first of them got that type.
   };
 
   /// Another library's optimizer may carry what rounding loses over to the next step.
@@ -89,7 +89,7 @@ class RoundedAway : public Detector {
     }
     const Path path{optimizer.narrowed_at.value_or(optimizer.made_at), step.site};
     if (stuck.empty() || has_found_error() || !first_time(path.cause)) return;
-    evidence.parameters = names_of(host, stuck);
+    evidence.parameters = parameter_names(stuck);
     evidence.optimizer = host.variable_of(step.optimizer);
     report(path, evidence);
   }

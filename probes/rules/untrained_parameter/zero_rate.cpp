@@ -53,14 +53,12 @@ class ZeroRate : public Detector {
   std::optional<Incident> prepare(const Optimizer& optimizer, const OptimizerStep& step) {
     std::vector<Handle> halted;
     for (std::size_t i = 0; i < step.rates.size(); ++i) {
-      const std::optional<ParameterState> state =
-          step.rates[i] == 0 ? host.parameter(step.parameters[i]) : std::nullopt;
-      if (state && state->gradient) halted.push_back(step.parameters[i]);
+      if (step.rates[i] == 0 && gradient_of(step.parameters[i])) halted.push_back(step.parameters[i]);
     }
     if (halted.empty()) return std::nullopt;
     const CallSite cause =
         optimizer.given_zero_at.value_or(optimizer.scheduled_at.value_or(optimizer.made_at));
-    Evidence evidence{Reason::ZeroRate, names_of(host, halted), host.variable_of(step.optimizer)};
+    Evidence evidence{Reason::ZeroRate, parameter_names(halted), host.variable_of(step.optimizer)};
     if (optimizer.given_zero_at) evidence.rate = 0;
     return incident({cause, step.site}, write_evidence(evidence));
   }

@@ -112,12 +112,16 @@ std::shared_ptr<Origin> with_surviving_sample(TorchHost& host, const std::shared
   return other;
 }
 
+bool Origin::has_large_operand() const {
+  return std::ranges::any_of(
+      operands, [](const NanTrace::Operand& each) { return each.max > 2 || each.min.value_or(0) < -2; });
+}
+
 bool is_overflow(const Origin& origin) {
   return origin.kind == Origin::Kind::Op && !origin.is_deliberate && std::isinf(origin.value) &&
          origin.site.pass == Pass::Forward && origin.site.model != nullptr &&
-         (origin.site.op->domain == Domain::Everywhere || origin.site.op->domain == Domain::Power ||
-          (origin.site.op->domain >= Domain::Deviation && origin.site.op->domain <= Domain::Mean)) &&
-         std::ranges::any_of(origin.operands, [](const auto& each) { return each.max > 2 || each.min < -2; });
+         origin.site.op->can_overflow() && origin.site.op->domain != Domain::Exponent &&
+         origin.has_large_operand();
 }
 
 std::shared_ptr<Origin> untracked_origin(TorchHost& host, WriteId last, const CallSite& reader) {

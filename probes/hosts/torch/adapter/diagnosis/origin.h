@@ -23,6 +23,8 @@ struct Origin {
   std::int64_t birth = 0;      ///< As in NonFinite. It is 0 until a value from here reaches a sink.
   bool was_inspected = false;  ///< The loop has asked about such a value.
   bool was_mended = false;     ///< An op has made finite values of such ones.
+
+  bool has_large_operand() const;
 };
 
 /// Says that a storage holds non-finite values. That is no fault until they do harm.

@@ -41,7 +41,11 @@ class RandomState {
 
   ~RandomState() {  // NOLINT(bugprone-exception-escape): it puts back a state that was valid.
     const std::scoped_lock lock(generator_.mutex());
-    saved_.defined() ? generator_.set_state(saved_) : generator_.graphsafe_set_state(shared_);
+    if (saved_.defined()) {
+      generator_.set_state(saved_);
+    } else {
+      generator_.graphsafe_set_state(shared_);
+    }
   }
 
  private:

@@ -63,8 +63,6 @@ std::string fault_at(TorchHost& host, const CallSite& call) {
                                site.source.substr(indent)));
 }
 
-}  // namespace
-
 /// How a slot's values are laid out in the script's tensor for it.
 struct Variable {
   std::string text;
@@ -74,8 +72,8 @@ struct Variable {
 };
 
 /// The plainest expression for a view of a variable.
-static std::string view_text(const Variable& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
-                             std::int64_t offset) {
+std::string view_text(const Variable& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                      std::int64_t offset) {
   if (offset == base.offset && c10::multiply_integers(sizes) == c10::multiply_integers(base.sizes)) {
     Shape axes;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
@@ -96,6 +94,8 @@ static std::string view_text(const Variable& base, c10::IntArrayRef sizes, c10::
   return c10::str(base.text, ".as_strided(", sizes, ", ", strides, ", ",
                   offset - (base.is_cut_out ? base.offset : 0), ")");
 }
+
+}  // namespace
 
 class ReplayScripts::Writer {
  public:

@@ -9,14 +9,10 @@ namespace {
 bool looks_like_overflow(const Origin& origin) {
   if (origin.is_deliberate || origin.mask) return false;
   if (origin.kind != Origin::Kind::Op) return origin.kind == Origin::Kind::Compiled;
-  const auto is_large = [](const NanTrace::Operand& each) {
-    return each.max > 2 || each.min.value_or(0) < -2;
-  };
-  if (!origin.operands.empty() && std::ranges::none_of(origin.operands, is_large)) return false;
+  if (!origin.operands.empty() && !origin.has_large_operand()) return false;
   const Op& op = *origin.site.op;
   if (std::isnan(origin.value)) return op.has(kLayer);
-  return op.domain == Domain::Everywhere || op.domain == Domain::Exponent || op.domain == Domain::Power ||
-         (op.domain >= Domain::Deviation && op.domain != Domain::Alignment);
+  return op.can_overflow() || op.domain == Domain::Masked;
 }
 
 bool is_initial(const CallSite& writer) { return writer.has(kConstructing) || writer.has(kLoading); }

@@ -9,8 +9,8 @@ struct ValueTrail {
   const Write* first = nullptr;   ///< The earliest that held the value.
   const Write* second = nullptr;  ///< The one that took it from there.
   const Write* loaded = nullptr;  ///< The batch that held it.
-  const Write* in_model =
-      nullptr;  ///< The last that a model made of it, in the earliest step in which one did.
+  /// The last that a model made of it, in the earliest step in which one did.
+  const Write* in_model = nullptr;
 };
 
 /// A NaN stands for any value.
