@@ -79,6 +79,13 @@ struct ScheduleStepped {
   double rate = NAN;
 };
 
+/// A scheduler has refused a step past its end.
+struct ScheduleOverrun {
+  static constexpr std::string_view kMessage = "Tried to step";  ///< How the error begins.
+
+  CallSite site;
+};
+
 /// A module has been given the weights of a checkpoint.
 struct WeightsLoaded {
   struct Key {
@@ -248,6 +255,8 @@ struct Allocation {
   WriteId write = kNoWrite;
   Role role = Role::Other;
   bool had_graph = false;  ///< It needed a gradient when it was made.
+  bool on_device = false;
+  bool is_unwound = false;  ///< It was alive when the memory ran out, and the error has freed it since.
 };
 
 /// The run is ending, because memory could not be had.
@@ -256,6 +265,8 @@ struct AllocationFailed {
   std::optional<std::int64_t> bytes;
   bool on_device = false;
   std::span<const Allocation> live;  ///< In the memory that ran out.
+  /// The comprehension, or the like, that the error has left before any variable held its results.
+  std::optional<CallSite> collecting_at;
 };
 
 /// DistributedDataParallel lacks the gradients of some parameters after a backward(), or has one twice.
@@ -447,8 +458,8 @@ using Events =
     std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, ParametersAssigned, OptimizerStep,
                WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached, RootWithoutGraph,
                LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite, GradientsCleared,
-               GradientsClipped, ScheduleMade, ScheduleStepped, WeightsLoaded, Seeded, PassBegan, BatchLoaded,
-               WorkersStarted, AllocationFailed, ReductionFailed, CompiledRunFailed>;
+               GradientsClipped, ScheduleMade, ScheduleStepped, ScheduleOverrun, WeightsLoaded, Seeded,
+               PassBegan, BatchLoaded, WorkersStarted, AllocationFailed, ReductionFailed, CompiledRunFailed>;
 
 inline constexpr std::size_t kEventKinds = std::tuple_size_v<Events>;
 

@@ -20,6 +20,12 @@ T& slot(std::vector<T>& ring, std::int64_t number, std::int64_t capacity) {
 
 std::int64_t rows_of(const TensorInfo& tensor) { return tensor.shape.empty() ? 0 : tensor.shape[0]; }
 
+/// As `Variable(loss.data)` does, which is the only op to show that `.data` was taken.
+bool detaches_again(const History& history, const Op& op, const TensorInfo& result) {
+  const Write* made = op.has(kDetaches) ? history.at(result.write()) : nullptr;
+  return made != nullptr && made->has_node();
+}
+
 }  // namespace
 
 std::int64_t TensorInfo::elements() const {
@@ -85,7 +91,8 @@ void History::record(const OpCall& call) {
     if (alias == call.operands.end() || !alias->is_read) {
       if (alias != call.operands.end() && alias->is_written) continue;
       append(common, result, Change::Made).cuts_graph = cuts_graph;
-    } else if (!alias->is_written && (cuts_graph || op.has(kReshapes | kSqueezes))) {
+    } else if (!alias->is_written &&
+               (cuts_graph || op.has(kReshapes | kSqueezes) || detaches_again(*this, op, result))) {
       append(common, result, Change::Viewed).cuts_graph = cuts_graph;
     }
   }

@@ -72,7 +72,8 @@ enum class SetUp : std::uint8_t {
   Tokens,
   Precision,
   Checkpointing,
-  Adapters,
+  Adapters,  ///< That a library has left frozen.
+  Freezing,
   Schedule,
   Optimizer,
   Data,
@@ -81,8 +82,9 @@ enum class SetUp : std::uint8_t {
 };
 
 constexpr const char* name_of(SetUp what) {
-  constexpr const char* kNames[] = {"layer",    "tokens",    "precision", "checkpointing", "adapters",
-                                    "schedule", "optimizer", "data",      "settings",      "weights"};
+  constexpr const char* kNames[] = {"layer",    "tokens",   "precision", "checkpointing",
+                                    "adapters", "freezing", "schedule",  "optimizer",
+                                    "data",     "settings", "weights"};
   return kNames[static_cast<int>(what)];
 }
 
@@ -121,6 +123,8 @@ class Host {
   /// Of an optimizer or a scheduler.
   virtual std::string variable_of(Handle object) = 0;
   virtual Handle module_at(std::string_view path) = 0;
+  /// The module that has a tensor of that name.
+  Handle owner_of(std::string_view tensor) { return module_at(tensor.substr(0, tensor.rfind('.'))); }
   virtual std::optional<ModuleState> module(Handle module) = 0;
   virtual std::vector<Handle> parameters_of(Handle module) = 0;
   /// The call that left a module in eval mode, which may have been on one that holds it.

@@ -93,13 +93,13 @@ std::optional<Keeper> keeper_of(Host& host, std::span<const Pile* const> piles) 
   return best;
 }
 
-std::string LeakEvidence::text() const {
+std::string LeakEvidence::text(const std::string& unnamed) const {
   const std::string name = phrase("`{}`", holder);
   if (holds == Holding::GraphChain)
     return first_of({name, "a running value"}) +
            " is computed from its last value, and keeps every earlier graph";
-  if (holds == Holding::Graphs) return first_of({name, "something"}) + " keeps tensors with their graphs";
-  return first_of({name, "something"}) + " keeps ever more tensors";
+  if (holds == Holding::Graphs) return first_of({name, unnamed}) + " keeps tensors with their graphs";
+  return first_of({name, unnamed}) + " keeps ever more tensors";
 }
 
 void LeakEvidence::advise(Wording& wording) const {

@@ -57,8 +57,8 @@ struct LeakEvidence {
     field("holder", holder, "The variable that keeps it");
   }
 
-  /// "`losses` keeps tensors with their graphs"
-  std::string text() const;
+  /// "`losses` keeps tensors with their graphs". `unnamed` stands for a holder that has no name.
+  std::string text(const std::string& unnamed) const;
   void advise(Wording& wording) const;
 };
 

@@ -64,7 +64,10 @@ std::vector<Candidate> candidates_for(std::optional<Topic> topic, const CallSite
   if (topic == Topic::Rate) return {{SetUp::Schedule, "this raises the rate"}, kOptimizer, kSettings};
   if (topic == Topic::Checkpointing)
     return {{SetUp::Checkpointing, "checkpointing is turned on here"}, kSettings};
-  if (topic == Topic::Frozen) return {{SetUp::Adapters, "this leaves no parameter to train"}, kBuilt};
+  if (topic == Topic::Frozen)
+    return {{SetUp::Adapters, "this leaves the adapters frozen"},
+            {SetUp::Freezing, "they are frozen here"},
+            kBuilt};
   if (cause.has(kFetching)) return {{SetUp::Data, "the data that is being fetched comes from here", true}};
   if (cause.pass == Pass::Update) return {kOptimizer, kSettings};
   return {kBuilt, kSettings};
@@ -76,7 +79,7 @@ Handle module_behind(Host& host, const History& history, const Path& path, std::
   if (is_of_a_layer(topic) && clues.layer) return host.module_at(clues.layer->module);
   if (path.cause.module != nullptr) return path.cause.module;
   if (path.symptom.module != nullptr) return path.symptom.module;
-  if (const Handle owner = host.module_at(clues.tensor.substr(0, clues.tensor.rfind('.')))) return owner;
+  if (const Handle owner = host.owner_of(clues.tensor)) return owner;
   const Write* last =
       history.last_before(history.now(), [](const Write& write) { return write.site.model != nullptr; });
   return last != nullptr ? last->site.model : nullptr;
@@ -98,7 +101,8 @@ void blame_set_up(Host& host, const History& history, const Path& path, Incident
   const auto clues = read_evidence<Clues>(found.evidence);
   const std::optional<Topic> topic = path.topic ? path.topic : topic_in(history, cause, clues);
   const bool has_no_line = cause.line == nullptr || !host.driver_of(cause).empty();
-  const bool is_inside = has_no_line || cause.library != nullptr ||
+  // Freezing is no op, so its line is never the cause that a rule found.
+  const bool is_inside = has_no_line || topic == Topic::Frozen || cause.library != nullptr ||
                          (is_of_a_layer(topic) && (cause.has(kDriven) || path.symptom.library != nullptr));
 
   std::vector<std::string> packages;
@@ -112,6 +116,7 @@ void blame_set_up(Host& host, const History& history, const Path& path, Incident
     packages.push_back(call->package);
     // A trainer's own settings do not reach a rate that the user's optimizer or scheduler gives.
     if (topic == Topic::Rate && what != SetUp::Settings) return;
+    if (what == SetUp::Freezing) return;
     break;
   }
   if (!topic) return;

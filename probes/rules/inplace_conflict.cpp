@@ -41,6 +41,12 @@ Writer writer_in(const SavedTensorChanged& event) {
   return event.writer->has(kDdp) ? Writer::DdpBroadcast : Writer::Op;
 }
 
+/// Each cell of a notebook has a tick of its own, though its forward and its backward() are one step.
+bool is_of_earlier_step(const CallSite& site, const CallSite& now) {
+  return site.tick < now.tick &&
+         std::tie(site.phase, site.epoch, site.step) != std::tie(now.phase, now.epoch, now.step);
+}
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -49,7 +55,8 @@ class Listener : public Detector {
     const bool silent = event.saved_version == event.current_version;
     Path path{event.writer.value_or(event.saver), event.saver.at_time_of(event.backward)};
     if (!first_time(path.cause, silent)) return;
-    const bool carried = event.saver.tick < event.backward.tick && path.cause.tick < event.backward.tick;
+    const bool carried =
+        is_of_earlier_step(event.saver, event.backward) && path.cause.tick < event.backward.tick;
     if (carried && event.bridge)
       path.chain.push_back({*event.bridge, "this carries the earlier step's graph along"});
     if (silent) path.chain.push_back({event.backward, "this backward() reads the changed values"});

@@ -244,7 +244,7 @@ class Listener : public Detector {
 
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
-  Wording wording{.message = "memory grows with every step: " + evidence.text(),
+  Wording wording{.message = "memory grows with every step: " + evidence.text("something"),
                   .cause_label = evidence.holds == Holding::GraphChain ? "this takes up the last step's graph"
                                  : same_stretch(cause, symptom)        ? "the results of this pile up"
                                                                        : "they are kept here",

@@ -1,4 +1,5 @@
 // An allocation has failed. The cause is whatever holds the memory.
+#include "probes/core/cuts.h"
 #include "probes/core/leaks.h"
 #include "probes/core/rule.h"
 
@@ -18,6 +19,12 @@ struct Usage {
   }
   std::int64_t weights() const { return parameters + gradients + optimizer_state; }
   std::int64_t total() const { return weights() + activations + leaked + other; }
+  bool has_leak() const { return 4 * leaked >= total(); }
+
+  void count_as_leaked(const Allocation& tensor) {
+    (tensor.had_graph ? activations : other) -= tensor.bytes;
+    leaked += tensor.bytes;
+  }
 };
 
 struct Line {
@@ -47,7 +54,7 @@ struct Evidence : LeakEvidence {
   Severity severity() const { return Severity::Error; }
 };
 
-/// A line with fewer live results than this has no leak. Nor has a holder of under a quarter of the memory.
+/// A line with fewer live results than this has no leak.
 constexpr std::int64_t kFewestKept = 4;
 constexpr std::size_t kLinesShown = 4;
 
@@ -67,7 +74,7 @@ class Listener : public Detector {
     Path path{event.site, event.site};
     const bool is_too_large = event.bytes > 2 * evidence.usage->total();
     if (const std::optional<CallSite> leak =
-            is_too_large ? std::nullopt : find_leak(event.live, piles, evidence)) {
+            is_too_large ? std::nullopt : find_leak(event, piles, evidence)) {
       path.cause = leak->at_time_of(event.site);
     } else if (!piles.empty() && piles[0]->bytes > event.bytes &&
                2 * piles[0]->bytes > evidence.usage->total()) {
@@ -95,16 +102,35 @@ class Listener : public Detector {
     return usage;
   }
 
+  /// The results of a comprehension have no variable yet, so they show only in being freed by the error.
+  bool was_kept_by_collection(const std::vector<const Pile*>& piles, Evidence& evidence) const {
+    const std::map<WriteId, const Write*> detaches = detaches_since(history, 0);
+    Usage usage = *evidence.usage;
+    std::int64_t bytes_with_graph = 0;
+    for (const Pile* pile : piles) {
+      for (const Allocation* each : pile->tensors) {
+        if (!each->is_unwound) continue;
+        usage.count_as_leaked(*each);
+        if (each->had_graph && !detaches.contains(each->write)) bytes_with_graph += each->bytes;
+      }
+    }
+    if (!usage.has_leak()) return false;
+    evidence.usage = usage;
+    evidence.holds = 2 * bytes_with_graph > usage.leaked ? Holding::Graphs : Holding::Tensors;
+    return true;
+  }
+
   /// Moves what has leaked to its own heading, and gives the line that keeps it.
-  std::optional<CallSite> find_leak(std::span<const Allocation> live, std::vector<const Pile*> piles,
+  std::optional<CallSite> find_leak(const AllocationFailed& event, std::vector<const Pile*> piles,
                                     Evidence& evidence) {
     std::erase_if(piles, [](const Pile* pile) { return std::ssize(pile->tensors) < kFewestKept; });
     if (piles.empty()) return std::nullopt;
+    if (event.collecting_at && was_kept_by_collection(piles, evidence)) return event.collecting_at;
     const GraphChain chain = longest_chain(history, 0, Links::AlsoWithinSteps);
     const std::optional<Keeper> keeper = keeper_of(host, piles);
     const bool has_graphs = keeper && keeper->container.holds_graphs;
     const std::optional<std::string> running =
-        !has_graphs && chain.links >= kFewestKept ? holder_of(host, chain, live) : std::nullopt;
+        !has_graphs && chain.links >= kFewestKept ? holder_of(host, chain, event.live) : std::nullopt;
     const bool is_chain = running.has_value();
     if (!keeper && !is_chain) return std::nullopt;
 
@@ -114,12 +140,10 @@ class Listener : public Detector {
       // A graph keeps some results of each line that ran for it.
       const bool is_kept =
           is_chain || has_graphs ? 2 * std::ssize(pile->tensors) >= kept : pile == keeper->pile;
-      for (const Allocation* each : is_kept ? pile->tensors : std::vector<const Allocation*>()) {
-        (each->had_graph ? usage.activations : usage.other) -= each->bytes;
-        usage.leaked += each->bytes;
-      }
+      if (!is_kept) continue;
+      for (const Allocation* each : pile->tensors) usage.count_as_leaked(*each);
     }
-    if (4 * usage.leaked < usage.total()) return std::nullopt;
+    if (!usage.has_leak()) return std::nullopt;
     evidence.usage = usage;
     evidence.holds = is_chain ? Holding::GraphChain : has_graphs ? Holding::Graphs : Holding::Tensors;
     evidence.holder = is_chain ? *running : keeper->container.name;
@@ -171,7 +195,8 @@ Wording explain(const Fault<Evidence>& fault) {
                      : same_stretch(cause, symptom) ? "this needs " + request
                                                     : "the results of this take most of the memory",
       .symptom_label = "this needs " + request};
-  wording.message += evidence.holds ? ": " + evidence.text() : phrase(" at {}", actor(symptom, ""));
+  wording.message += evidence.holds ? ": " + evidence.text("an unfinished collection")
+                                    : phrase(" at {}", actor(symptom, ""));
   if (evidence.usage) wording.note(summary_of(*evidence.usage));
   for (const Line& line : evidence.lines) {
     if (line.site.line == 0) continue;

@@ -107,14 +107,23 @@ class Listener : public Detector {
     pending_.push_back(std::move(load));
   }
 
-  void on(const Backward& backward) { judge(backward.site); }
+  void on(const Backward& backward) {
+    for (const Load& load : std::exchange(pending_, {})) judge(load, backward.site);
+  }
 
-  /// A run that only evaluates.
+  /// A run that only evaluates, or a notebook's cell that only loads.
   void on(const End& end) {
     if (end.died || pending_.empty()) return;
     const Write* forward =
         history.last_before(history.now(), [](const Write& write) { return write.has(kLayer); });
-    if (forward != nullptr) judge(forward->site);
+    const auto copies = [](const Write& write) { return write.is_in_place() && write.has(kCopies); };
+    for (const Load& load : std::exchange(pending_, {})) {
+      if (forward != nullptr && forward->id >= load.end) {
+        judge(load, forward->site);
+      } else if (history.first_since(load.end, copies) == nullptr) {  // A converter fills the rest by hand.
+        judge(load, load.site);
+      }
+    }
   }
 
  private:
@@ -135,10 +144,8 @@ class Listener : public Detector {
     });
   }
 
-  void judge(const CallSite& use) {
-    for (const Load& load : std::exchange(pending_, {})) {
-      if (!check_keys(load, use)) check_values(load, use);
-    }
+  void judge(const Load& load, const CallSite& use) {
+    if (!check_keys(load, use)) check_values(load, use);
   }
 
   /// A new head is missing and an old one is unexpected, but most of one side finds its place.
@@ -229,7 +236,8 @@ void advise_renaming(const Evidence& evidence, Wording& wording) {
 Wording explain(const Fault<Evidence>& fault) {
   const Evidence& evidence = fault.evidence;
   const std::int64_t lacking = std::ssize(evidence.parameters);
-  Wording wording{.symptom_label = "the model is used without those weights"};
+  Wording wording{.symptom_label =
+                      fault.symptom.op == "load_state_dict" ? "" : "the model is used without those weights"};
   if (evidence.reason == Reason::Reinitialised) {
     wording.message = first_of(
         {phrase("{} of the {} parameters that were loaded are initialised again", lacking, evidence.loaded),

@@ -30,7 +30,6 @@ DIFFERENCES = {
         "a config tells how many epochs it has, so its schedule is judged sooner",
     ),
     "broken/tanh_into_bce": ({"value", "sample", "offenders_in_batch"}, "they depend on the random weights"),
-    "broken/last_batch_of_one": ({"module", "shapes", "dtypes"}, "PyTorch refuses in Python, before any op"),
     "broken/forward_under_no_grad": (
         {"code", "module"},
         "no op shows `with no_grad()`, and TorchScript compiles that class, so it cannot be hooked",

@@ -30,6 +30,7 @@ struct Schedule {
   double rate_before_idle = 0;  ///< and the rate before those.
 
   bool counts_batches() const { return steps > 2 && 10 * steps >= 9 * (updates - updates_before); }
+  bool ends_in_error() const { return argument == "total_steps"; }
   bool is_rising() const { return rate >= peak && rate > made.rate; }
 };
 
@@ -116,6 +117,17 @@ class Listener : public Detector {
     if (is_spent(schedule, false)) blame(schedule, Reason::SteppedTooOften);
   }
 
+  /// A notebook may have made it in an earlier cell, and then nothing is known of it.
+  void on(const ScheduleOverrun& event) {
+    const auto found = std::ranges::find_if(schedules_, [](const auto& each) {
+      return each.second.ends_in_error() && each.second.position >= each.second.length;
+    });
+    const bool is_known = found != schedules_.end();
+    const Path path{is_known ? found->second.made.site : event.site, event.site};
+    if (first_time(path.cause, 1))
+      report(path, is_known ? describe(found->second, Reason::Overrun) : Evidence{Reason::Overrun});
+  }
+
   void on(const End& end) {
     if (end.died) return;
     for (const auto& [handle, schedule] : schedules_) {
@@ -178,7 +190,7 @@ class Listener : public Detector {
       if (is_final && steps >= std::max<double>((is_end ? 2 : 4) * schedule.dead_since, 3 * kFewestUpdates))
         return true;
     }
-    if (!schedule.length) return false;
+    if (!schedule.length || schedule.ends_in_error()) return false;
     const double length = *schedule.length;
     const bool has_decayed = 5 * schedule.rate <= schedule.peak;
     if (const std::optional<std::int64_t> planned = epochs_.planned()) {
@@ -217,10 +229,20 @@ class Listener : public Detector {
       path = {other.made_at, other.stepped_at};
       path.chain.push_back({schedule.made.site, "the scheduler is made here, for the other optimizer"});
     }
-    if (!first_time(path.cause)) return;
-    report(path, Evidence{reason, host.variable_of(schedule.made.scheduler), schedule.made.type,
-                          schedule.argument, schedule.length, schedule.position, schedule.rate, schedule.peak,
-                          schedule.updates, epochs_.batches()});
+    if (first_time(path.cause)) report(path, describe(schedule, reason));
+  }
+
+  Evidence describe(const Schedule& schedule, Reason reason) {
+    return {reason,
+            host.variable_of(schedule.made.scheduler),
+            schedule.made.type,
+            schedule.argument,
+            schedule.length,
+            schedule.position,
+            schedule.rate,
+            schedule.peak,
+            schedule.updates,
+            epochs_.batches()};
   }
 
   Epochs epochs_;

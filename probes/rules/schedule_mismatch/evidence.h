@@ -5,9 +5,9 @@
 
 namespace culprit::probes::schedule_mismatch {
 
-enum class Reason : std::uint8_t { NeverStepped, SteppedTooOften, SteppedTooSeldom, OtherOptimizer };
+enum class Reason : std::uint8_t { NeverStepped, SteppedTooOften, SteppedTooSeldom, OtherOptimizer, Overrun };
 constexpr Names names_of(Reason /*reason*/) {
-  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer"};
+  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer", "overrun"};
 }
 
 struct Evidence {
@@ -28,7 +28,7 @@ struct Evidence {
     field("rate", rate, "The learning rate by then,");
     field("peak_rate", peak_rate, "and the highest that it had");
   }
-  Severity severity() const { return Severity::Warning; }
+  Severity severity() const { return reason == Reason::Overrun ? Severity::Error : Severity::Warning; }
 };
 
 inline bool is_made_for_batches(std::string_view type, std::string_view argument) {

@@ -17,6 +17,21 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.cause_label = "this optimizer takes over, and has no schedule";
     wording.symptom_label = "its rate never changes";
     wording.advise("make the scheduler again, for the new optimizer", {change::RebuildScheduler{}});
+  } else if (evidence.reason == Reason::Overrun) {
+    wording.message = type + phrase(" with {}", length) + " is stepped past its end";
+    if (same_stretch(fault.cause, fault.symptom)) wording.cause_label.clear();
+    wording.symptom_label = "this is one step too many";
+    std::vector<change::Any> changes;
+    // One that ends within an epoch was given the number of epochs.
+    if (evidence.length && evidence.length < evidence.batches)
+      changes.emplace_back(change::CountBatches{evidence.argument});
+    wording.advise(
+        "give it as many steps as the whole run takes: the epochs times the batches of each, with a short "
+        "last one" +
+            phrase(", which are {}", evidence.batches),
+        changes);
+    wording.advise("call " + step +
+                   " only after a step of the optimizer, and make the scheduler anew for each run");
   } else if (evidence.reason == Reason::SteppedTooOften) {
     wording.message =
         type + phrase(" with {}", length) + " is stepped for every batch, and ends long before the training";

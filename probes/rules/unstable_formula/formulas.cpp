@@ -40,7 +40,10 @@ class Growth {
              (write->reads_parameter || std::ranges::any_of(sources, either_way));
     }
     if (write->has(kRectifies)) return direction == kUp && may_grow(sources[0], kUp);
-    if (write->has(kDropsSign)) return direction == kUp && either_way(sources[0]);
+    if (write->has(kDropsSign) || is_square(*write, sources))
+      return direction == kUp && (either_way(sources[0]) || is_distance_from_weights(sources[0]));
+    if (write->has(kDivides) && sources.size() == 2 && is_learned_scale(sources[1]))
+      return may_grow(sources[0], direction);
     if (write->has(kAdds | kMultiplies | kDivides) && sources.size() == 2) {
       return write->has(kAdds) ? sum_may_grow(*write, sources, direction) : product_may_grow(*write, sources);
     }
@@ -49,6 +52,27 @@ class Growth {
     const bool scales = write->has(kMultiplies | kDivides) && !std::isnan(write->scalar);
     return (scales || write->has(kAdds | kCopies | kSelects | kStaysInRange | kSums)) &&
            may_grow(sources[0], flipped(direction, flips));
+  }
+
+  static bool is_square(const Write& write, const std::vector<WriteId>& sources) {
+    if (write.has(kMultiplies)) return sources.size() == 2 && sources[0] == sources[1];
+    return write.op->domain == Domain::Power && sources.size() == 1 && write.scalar == 2;
+  }
+
+  /// A sample may lie as far as it likes from a learned mean, whatever scale divides that.
+  bool is_distance_from_weights(WriteId id) const {
+    const Write* write = history_.at(id);
+    if (write != nullptr && write->has(kDivides)) write = history_.source_of(*write);
+    return write != nullptr && write->has(kSubtracts) && write->reads_parameter;
+  }
+
+  /// Such as a standard deviation. Unlike a norm, it does not keep what it divides from growing.
+  bool is_learned_scale(WriteId id) const {
+    const Write* write = history_.at(id);
+    while (write != nullptr && write->sources == 1 && write->op != nullptr &&
+           (write->has(kAdds | kMultiplies | kCopies | kDropsSign) || write->op->domain == Domain::Power))
+      write = history_.source_of(*write);
+    return write != nullptr && write->has_node() && (is_exponent(write) || write->has(kRectifies));
   }
 
   bool sum_may_grow(const Write& sum, const std::vector<WriteId>& terms, Direction direction) {
@@ -64,8 +88,7 @@ class Growth {
     const auto is_free = [&](WriteId factor) { return may_grow(factor, kUp) && may_grow(factor, kDown); };
     const std::size_t learned = product.follows_graph_of(0) ? 0 : 1, other = 1 - learned;
     if (product.has(kDivides) && product.follows_graph_of(1)) return false;
-    if (product.follows_graph_of(other))
-      return factors[0] != factors[1] && is_free(factors[0]) && is_free(factors[1]);
+    if (product.follows_graph_of(other)) return is_free(factors[0]) && is_free(factors[1]);
     return !history_.descends_from(factors[other], factors[learned]) && is_free(factors[learned]);
   }
 
@@ -96,6 +119,7 @@ class Formulas {
     if (!input->has(kSums)) return log_of(input, false);
     const Write *terms = operand_of(input), *picked = unmasked(terms);
     if (is_exponent(picked)) return Match{Formula::LogSumExp, picked};
+    if (const Write* density = density_among(terms, kMostFactors)) return Match{Formula::LogSumExp, density};
     return picked != terms && picked != nullptr ? log_of(picked, false) : std::nullopt;
   }
 
@@ -119,10 +143,31 @@ class Formulas {
       if (shifted != nullptr && shifted->has(kSubtracts)) inner = shifted;
     }
     return Growth(history_).operand_may_grow(*inner, Growth::kUp) ||
-           (is_log && Growth(history_).operand_may_grow(*inner, Growth::kDown));
+           ((is_log || match.formula == Formula::LogSumExp) &&
+            Growth(history_).operand_may_grow(*inner, Growth::kDown));
   }
 
  private:
+  /// A weight, a normaliser and a constant.
+  static constexpr int kMostFactors = 3;
+
+  /// The exp that can reach 0 in a term of a mixture, such as `weight * exp(-z * z / 2) / sigma`.
+  const Write* density_among(const Write* term, int factors_left) const {
+    if (is_exponent(term)) {
+      const bool vanishes = !term->reads_parameter &&
+                            Growth(history_).operand_may_grow(*term, Growth::kDown) &&
+                            !Growth(history_).operand_may_grow(*term, Growth::kUp);
+      return vanishes ? term : nullptr;
+    }
+    if (term == nullptr || factors_left == 0 || !term->has(kMultiplies | kDivides)) return nullptr;
+    std::vector<WriteId> factors = history_.sources_of(*term);
+    if (term->has(kDivides) && !factors.empty()) factors.resize(1);
+    for (const WriteId factor : factors) {
+      if (const Write* density = density_among(maker_of(factor), factors_left - 1)) return density;
+    }
+    return nullptr;
+  }
+
   std::optional<Match> log_of(const Write* chances, bool of_complement) const {
     if (chances->has(kSoftmax)) return Match{Formula::LogSoftmax, chances, of_complement};
     if (chances->has(kSigmoid)) return Match{Formula::LogSigmoid, chances, of_complement};

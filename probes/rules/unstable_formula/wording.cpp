@@ -20,8 +20,9 @@ constexpr Words kWords[] = {
      "in float32 exp() is Inf above 88.7", "use softmax, or subtract the largest score before exp()"},
     {"a sigmoid that is written out will be NaN once its input has grown",
      "in float32 exp() is Inf above 88.7", "use torch.sigmoid(x)"},
-    {"the logarithm of a sum of exponentials will overflow once its input has grown",
-     "in float32 exp() is Inf above 88.7", "use torch.logsumexp"},
+    {"the logarithm of a sum of exponentials will be infinite once its input is far from 0",
+     "in float32 exp() is Inf above 88.7, and 0 below -104",
+     "use torch.logsumexp, with any weights added as logarithms"},
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 // An optimizer holds a parameter whose values go into the loss, and its graph does not.
-#include <unordered_map>
 #include <unordered_set>
 
+#include "probes/rules/untrained_parameter/breaks.h"
 #include "probes/rules/untrained_parameter/evidence.h"
 
 namespace culprit::probes::untrained_parameter {
@@ -9,96 +9,6 @@ namespace {
 
 /// The step of an optimizer at which its parameters that have had no gradient are looked for.
 constexpr std::int64_t kStepToLook = 2;
-/// Nobody cuts a graph for a while by rounding or through NumPy, but tasks may take turns.
-constexpr std::int64_t kStepsAfterAccident = 16;
-
-/// The writes that some losses were computed from, with or without a graph.
-class Ancestry {
- public:
-  Ancestry(const History& history, WriteId since) : history_(history), since_(since) {}
-
-  void add(WriteId root) {
-    const auto note = [&](const Write& write) {
-      writes.insert(write.id);
-      return false;
-    };
-    history_.find_ancestor(root, note, since_);
-  }
-
-  /// Values that leave for NumPy or Python carry no history, so an import is taken to come from the export
-  /// just before it. Gives those exports.
-  std::set<WriteId> bridge_exports() {
-    std::set<WriteId> exported;
-    for (const WriteId id : std::vector(writes.begin(), writes.end())) {
-      const Write& import = *history_.at(id);
-      const Write* last = export_before(import);
-      if (last == nullptr || last->id < since_ || last->site.model != import.site.model) continue;
-      exported.insert(last->id);
-      add(last->previous);
-    }
-    return exported;
-  }
-
-  std::set<WriteId> writes;
-
- private:
-  const Write* export_before(const Write& write) const {
-    const auto exports = [](const Write& each) {
-      return each.cuts_graph && (each.change == Change::Viewed || each.change == Change::Read);
-    };
-    if (write.has(kImports) && write.change == Change::Made) {
-      const Write* last = history_.last_before(
-          write.id, [&](const Write& each) { return each.has(kLayer) || exports(each); });
-      return last != nullptr && exports(*last) && last->elements == write.elements ? last : nullptr;
-    }
-    // As in `x * self.scale.item()`.
-    const Write* last =
-        write.site.model != nullptr && !std::isnan(write.scalar) ? history_.at(write.call - 1) : nullptr;
-    return last != nullptr && last->change == Change::Read && exports(*last) ? last : nullptr;
-  }
-
-  const History& history_;
-  WriteId since_;
-};
-
-struct Break {
-  CallSite site;
-  Cut cut = Cut::Detach;
-  WriteId last_with_graph = kNoWrite;
-  bool is_floating = true;
-};
-
-/// Where the values of some parameters first go on to the losses without their graph. A mask that is computed
-/// from them on the side comes second.
-std::optional<Break> find_break(const History& history, std::set<WriteId> with_graph,
-                                std::span<const WriteId> roots, WriteId since) {
-  Ancestry ancestry(history, since);
-  for (const WriteId root : roots) ancestry.add(root);
-  const std::set<WriteId> exports = ancestry.bridge_exports();
-  const std::map<WriteId, const Write*> detaches = detaches_since(history, since);
-  std::optional<Break> found;
-  for (const WriteId id : ancestry.writes) {
-    const Write& write = *history.at(id);
-    const std::vector<WriteId> sources = history.sources_of(write);
-    for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (!with_graph.contains(sources[i])) continue;
-      if (write.follows_graph_of(i) && !write.cuts_graph) {
-        with_graph.insert(id);
-      } else if (!found || (!found->is_floating && write.is_floating)) {
-        const auto detach = detaches.find(sources[i]);
-        const Write& cut = write.follows_graph_of(i) || detach == detaches.end() ? write : *detach->second;
-        found = {cut.site, cut.cuts_graph ? kind_of_cut(history, cut) : Cut::Detach, sources[i],
-                 write.is_floating};
-        if (!cut.cuts_graph) found->site.op = nullptr;  // A detach that is no op, as `.data` may be.
-      }
-    }
-  }
-  for (const WriteId id : exports) {
-    const Write& exported = *history.at(id);
-    if (!found && with_graph.contains(exported.previous)) found = {exported.site, Cut::Op, exported.previous};
-  }
-  return found;
-}
 
 class CutOff : public Detector {
  public:
@@ -123,10 +33,12 @@ class CutOff : public Detector {
     if (roots_.size() >= kMostRoots) roots_.erase(roots_.begin());
     for (const TensorInfo& root : backward.roots) roots_.push_back(root.write());
     backward_ = backward.site;
+    backward_began_ = history.now();
   }
 
   void on(const GradientsAccumulated& event) {
     if (unreached_.empty()) return;
+    if (!event.parameters.empty()) last_reached_ = history.now();
     for (const Handle parameter : event.parameters) unreached_.erase(parameter);
   }
 
@@ -182,12 +94,14 @@ class CutOff : public Detector {
   void look(Optimizer& optimizer, const OptimizerStep& step) {
     std::set<WriteId> values;
     for (const Parameter& each : optimizer.parameters) values.insert(each.value);
-    const std::optional<Break> cut =
-        values.empty() ? std::nullopt : find_break(history, values, roots_, optimizer.since);
+    const Losses losses{roots_, optimizer.since, backward_began_, last_reached_ <= optimizer.since};
+    const std::optional<Break> cut = values.empty() ? std::nullopt : find_break(history, values, losses);
     keep_only(optimizer, cut ? values_behind(*cut, values, optimizer.since) : std::set<WriteId>());
     if (optimizer.parameters.empty()) return;
-    const bool is_spelled_out = cut->cut == Cut::Detach || cut->cut == Cut::NoGrad;
-    if (is_spelled_out && is_frozen_on_purpose(optimizer, cut->cut)) return keep_only(optimizer, {});
+    // Nobody cuts a graph for a while by rounding or through NumPy, nor so that nothing learns.
+    const bool may_be_meant =
+        (cut->cut == Cut::Detach || cut->cut == Cut::NoGrad) && !losses.reach_no_parameter;
+    if (may_be_meant && is_frozen_on_purpose(optimizer, cut->cut)) return keep_only(optimizer, {});
 
     Path path{cut->site, backward_};
     if (cut->cut == Cut::Checkpoint) {
@@ -202,19 +116,18 @@ class CutOff : public Detector {
                                                .parameters = parameter_names(handles),
                                                .optimizer = host.variable_of(step.optimizer),
                                                .cut = cut->cut}));
-    optimizer.due = is_spelled_out ? kLongestStage : kStepsAfterAccident;
+    optimizer.due = may_be_meant ? kLongestStage : kStepsToBeSure;
   }
 
   /// A block under no_grad or a checkpoint has no graph from its first op on, so all that it reads counts.
   std::set<WriteId> values_behind(const Break& cut, const std::set<WriteId>& values, WriteId since) const {
-    Ancestry ancestry(history, since);
     const bool is_block = cut.cut == Cut::NoGrad || cut.cut == Cut::Checkpoint;
-    for (const WriteId root : is_block ? roots_ : std::vector{cut.last_with_graph}) ancestry.add(root);
+    const std::set<WriteId> ancestors =
+        ancestors_of(history, is_block ? roots_ : std::vector{cut.last_with_graph}, since);
     std::set<WriteId> behind;
     if (values.contains(cut.last_with_graph)) behind.insert(cut.last_with_graph);
     for (const auto& [value, reader] : readers_of(history, values, since)) {
-      if (ancestry.writes.contains(reader->id) || (is_block && !reader->gradients_enabled))
-        behind.insert(value);
+      if (ancestors.contains(reader->id) || (is_block && !reader->gradients_enabled)) behind.insert(value);
     }
     return behind;
   }
@@ -244,6 +157,8 @@ class CutOff : public Detector {
   std::unordered_set<Handle> unreached_;
   std::vector<WriteId> roots_;  ///< Of the last backward passes.
   CallSite backward_;
+  WriteId backward_began_ = 0;
+  WriteId last_reached_ = kNoWrite;  ///< When a backward pass last gave any parameter a gradient.
   bool has_loaded_ = false;
 };
 

@@ -14,11 +14,13 @@ enum class Reason : std::uint8_t {
   Cut,
   Cleared,
   Rounding,
-  ZeroRate
+  ZeroRate,
+  Unregistered,
+  Frozen
 };
 constexpr Names names_of(Reason /*reason*/) {
-  return {"no-optimizer", "older-copy", "plain-list", "never-stepped",
-          "cut",          "cleared",    "rounding",   "zero-rate"};
+  return {"no-optimizer", "older-copy", "plain-list", "never-stepped", "cut",
+          "cleared",      "rounding",   "zero-rate",  "unregistered",  "frozen"};
 }
 
 struct Evidence {
@@ -45,18 +47,20 @@ struct Evidence {
     return (reason == Reason::ZeroRate && rule == "schedule-mismatch") ||
            (reason == Reason::Rounding && rule == "ineffective-clipping") ||
            (reason == Reason::Cleared && rule == "non-finite") ||
-           (reason == Reason::Cut && rule == "no-grad-path");
+           ((reason == Reason::Cut || reason == Reason::Frozen) && rule == "no-grad-path");
   }
 };
 
 /// A later stage of the training may bring a parameter in. One that has waited for that many steps is
 /// reported all the same, since a long job may never come to its end.
 inline constexpr std::int64_t kLongestStage = 1000;
+/// For what no later stage explains. Tasks may still take turns, and an update by hand may come now and then.
+inline constexpr std::int64_t kStepsToBeSure = 16;
 
 /// The latest forward op to read each of these values, by value.
 std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values,
                                            WriteId since);
 
-extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate;
+extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate, kFrozen;
 
 }  // namespace culprit::probes::untrained_parameter

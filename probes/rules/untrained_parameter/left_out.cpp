@@ -9,15 +9,13 @@ namespace {
 
 /// Gradients are accumulated over fewer backward passes than this.
 constexpr std::int64_t kLongWait = 64;
-/// No later stage explains a list or a stale optimizer, but an update by hand may come only now and then.
-constexpr std::int64_t kStepsToBeSure = 16;
 
 class LeftOut : public Detector {
  public:
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {event.site};
+    if (event.is_new) optimizers_[event.optimizer] = {event.site, history.now()};
     if (first_optimizer_ == nullptr) first_optimizer_ = event.optimizer;
     for (const Handle parameter : event.parameters) {
       holders_[parameter] = event.optimizer;
@@ -78,6 +76,7 @@ class LeftOut : public Detector {
  private:
   struct Optimizer {
     CallSite made_at;
+    WriteId made_before = 0;
     std::vector<Handle> parameters;
     std::string name;
     bool has_stepped = false;
@@ -136,9 +135,8 @@ class LeftOut : public Detector {
     std::string& optimizer = optimizers_[optimizer_for(waiting)].name;
     if (optimizer.empty()) optimizer = host.variable_of(optimizer_for(waiting));
     const bool is_listed = waiting.name.find('[') != std::string::npos;
-    const auto owner = host.module(is_listed && reader != nullptr
-                                       ? reader->site.module
-                                       : host.module_at(waiting.name.substr(0, waiting.name.rfind('.'))));
+    const auto owner =
+        host.module(is_listed && reader != nullptr ? reader->site.module : host.owner_of(waiting.name));
     waiting.is_fixed = owner && !owner->training && !is_held(waiting);
     if (is_listed) waiting.reason = Reason::PlainList;
     // A copy of a layer is another layer, but one on another device is not.
@@ -148,6 +146,14 @@ class LeftOut : public Detector {
     });
     if (birth != lineage.end() && (*birth)->change != Change::Found && (*birth)->site.line != nullptr)
       waiting.made_at = (*birth)->site;
+    if (!waiting.name.empty()) return;
+    // After `self.w = nn.Parameter(x).to(device)` the module holds a result, and only its graph the
+    // parameter.
+    const bool is_read_once = reader != nullptr && reader->has_node() &&
+                              reader->id < optimizers_[optimizer_for(waiting)].made_before;
+    if (is_read_once) waiting.made_at = reader->site;
+    if (waiting.made_at && (is_read_once || waiting.made_at->has(kConstructing)))
+      waiting.reason = Reason::Unregistered;
   }
 
   /// Whether it has parameters that the model no longer has, or none that the model uses.
@@ -177,7 +183,7 @@ class LeftOut : public Detector {
       if (!each.name.empty()) evidence.parameters.push_back(each.name);
     }
     Path path{optimizer.made_at, first.backward};
-    if (first.made_at && evidence.reason == Reason::PlainList) {
+    if (first.made_at && (evidence.reason == Reason::PlainList || evidence.reason == Reason::Unregistered)) {
       path.cause =
           CallSite{.line = first.made_at->line, .library = first.made_at->library}.at_time_of(*first.made_at);
       path.chain.push_back({optimizer.made_at, "so this is not given them"});

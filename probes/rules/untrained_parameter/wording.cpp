@@ -26,6 +26,14 @@ void explain_left_out(const Evidence& evidence, Reason reason, const Subject& su
     wording.note("it is missing from state_dict() too, and to(), train() and eval() pass it over");
     wording.advise("keep layers in an nn.ModuleList or nn.ModuleDict, and parameters in an nn.ParameterList",
                    {change::RegisterLayers{}});
+  } else if (reason == Reason::Unregistered) {
+    wording.cause_label = "no module registers this Parameter";
+    wording.note(
+        "to(), cuda(), a view or arithmetic on a Parameter gives a plain tensor, which parameters() and "
+        "state_dict() lack");
+    wording.advise(
+        "apply nn.Parameter last, as in `nn.Parameter(x.to(device))`, and assign that to the module",
+        {change::AddToOptimizer{}});
   } else if (reason == Reason::OlderCopy) {
     wording.cause_label = "this holds parameters that the model does not use";
     wording.note(
@@ -42,7 +50,7 @@ void explain_cut(const Fault<Evidence>& fault, const Subject& subject, Wording& 
   wording.message =
       subject.with("goes into the loss, but gets no gradient", "go into the loss, but get no gradient");
   wording.cause_label = "the graph is cut here";
-  wording.symptom_label = "backward() reaches only the rest of the model";
+  wording.symptom_label = "backward() does not reach past the cut";
   if (cut == Cut::Checkpoint) {
     wording.cause_label = "no graph is recorded here";
     wording.note("a reentrant checkpoint records one only if an input needs a gradient");
@@ -91,6 +99,15 @@ Wording explain(const Fault<Evidence>& fault) {
                    {change::RemoveCast{}});
     return wording;
   }
+  if (reason == Reason::Frozen) {
+    wording.message = subject.with("is", "are") + " frozen, so " + subject.optimizer +
+                      ".step() changes nothing in " + (subject.several ? "them" : "it");
+    wording.cause_label = "this is given parameters that need no gradient";
+    wording.symptom_label = "this passes over them";
+    wording.advise("call requires_grad_(True) on the part that should learn", {change::Unfreeze{}});
+    wording.advise("or, if they are to stay as they are, leave them out of the optimizer");
+    return wording;
+  }
   if (reason == Reason::Cut) {
     explain_cut(fault, subject, wording);
   } else if (reason == Reason::ZeroRate) {
@@ -109,7 +126,7 @@ Wording explain(const Fault<Evidence>& fault) {
   return wording;
 }
 
-constexpr std::array kDetectors{&kLeftOut, &kCutOff, &kCleared, &kRoundedAway, &kZeroRate};
+constexpr std::array kDetectors{&kLeftOut, &kCutOff, &kCleared, &kRoundedAway, &kZeroRate, &kFrozen};
 
 }  // namespace
 

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import expects, healthy
-from .common import DEVICE, batch, linear, mlp, sgd
+from .common import DEVICE, batch, linear, mlp, sgd, train
 
 
 @expects("graph-reuse", carried=True)
@@ -71,10 +71,10 @@ def refusals_that_the_program_expects():
 def error_kills_a_thread():
     model = mlp()
 
-    def train():
+    def work():
         model(torch.randn(8, 5).to(DEVICE))  # cause
 
-    thread = threading.Thread(target=train)
+    thread = threading.Thread(target=work)
     thread.start()
     thread.join()
 
@@ -162,3 +162,49 @@ def one_sample_for_several_updates():
 @healthy
 def gradcheck_undoes_its_writes():
     assert torch.autograd.gradcheck(torch.sin, torch.rand(3, dtype=torch.double, requires_grad=True))
+
+
+@expects("no-grad-path", cut="frozen")
+def every_parameter_frozen():
+    network = mlp()
+    network.requires_grad_(False)  # cause
+    loss = network(batch()).mean()
+    loss.backward()  # symptom
+
+
+@expects("invalid-op", shapes=[[8, 1], [8]], cause={"op": "binary_cross_entropy_with_logits"})
+def column_of_logits_against_flat_targets():
+    logits = mlp()(batch())
+    nn.BCEWithLogitsLoss()(logits, torch.ones(8, device=DEVICE))  # cause
+
+
+@expects("invalid-op", cause={"op": "gru"})
+def recurrent_layer_of_another_width():
+    nn.GRU(5, 3).to(DEVICE)(batch())  # cause
+
+
+@expects("invalid-op", cause={"op": "multi_head_attention_forward"})
+def attention_of_another_width():
+    steps = batch()
+    nn.MultiheadAttention(4, 2).to(DEVICE)(steps, steps, steps)  # cause
+
+
+@expects("invalid-op", shapes=[[8, 6]], reason="expected 4D input (got 2D input)")
+def images_expected():
+    nn.BatchNorm2d(6).to(DEVICE)(batch())  # cause
+
+
+@healthy
+def refusal_in_python_that_the_program_expects():
+    with contextlib.suppress(ValueError):
+        F.binary_cross_entropy(batch().sigmoid(), batch()[0])
+
+
+@expects("schedule-mismatch", reason="overrun", length=4)
+def one_cycle_that_is_too_short():
+    model = mlp()
+    optimizer = sgd(model)
+    cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=4)  # cause
+    for _ in range(6):
+        train(optimizer, model(batch()).mean())
+        cycle.step()  # symptom

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import healthy, warns
-from .common import DEVICE, batch, labels, mlp, sgd, train, with_dropout
+from .common import DEVICE, batch, labels, linear, mlp, sgd, train, with_dropout
 
 
 def torchscript(name, model, *inputs):
@@ -197,3 +197,33 @@ def probabilities_where_they_belong():
     picked = -F.nll_loss(model(batch()).softmax(1), labels(), reduction="none")
     (-((1 - picked) ** 2) * picked.log()).mean().backward()
     F.cross_entropy(30 * model(batch()).sigmoid(), labels()).backward()
+
+
+@warns("unstable-formula", formula="logsumexp")
+def mixture_summed_as_exponentials():
+    means = nn.Parameter(torch.randn(3, 6).to(DEVICE))
+    joint = -0.5 * (batch()[:, None] - means).square().sum(-1)
+    (-joint.exp().sum(1).log()).mean().backward()  # cause
+
+
+@warns("unstable-formula", formula="logsumexp")
+def mixture_density_network():
+    logits, means, scales = linear(9)(batch()).chunk(3, 1)
+    normal = torch.distributions.Normal(means, scales.exp())
+    densities = normal.log_prob(batch()[:, :1]).exp()  # cause
+    (-(logits.softmax(1) * densities).sum(1).log()).mean().backward()  # symptom
+
+
+@healthy
+def kernel_of_unit_vectors_and_a_guarded_mixture():
+    points = F.normalize(linear()(batch()))
+    uniformity = (-2 * (points[:, None] - points).pow(2).sum(-1)).exp().sum().log()
+    joint = -(linear(3)(batch()) - batch()[:, :1]).pow(2)
+    shifted = (joint - joint.max(1, keepdim=True).values).exp().sum(1).log()
+    (uniformity + shifted.sum() + (joint.exp().sum(1) + 1e-8).log().sum()).backward()
+
+
+@warns("weights-not-loaded", reason="unmatched", strip_prefix="module.")
+def checkpoint_loaded_and_never_used():
+    state = mlp().state_dict(prefix="module.")
+    mlp().load_state_dict(state, strict=False)  # cause

@@ -131,3 +131,125 @@ def warm_up_of_a_rate_of_zero():
         optimizer.step()  # symptom
         optimizer.zero_grad()
         warm_up.step()
+
+
+@healthy
+def model_trained_by_hand_before_another():
+    def fit_by_hand():
+        weight = nn.Parameter(torch.ones(6, device=DEVICE))
+        for _ in range(3):
+            (batch() @ weight).square().mean().backward()
+            with torch.no_grad():
+                weight -= 0.01 * weight.grad
+            weight.grad = None
+
+    fit_by_hand()
+    model = mlp()
+    fit(model, sgd(model))
+
+
+@warns("untrained-parameter", reason="unregistered")
+def parameter_cast_after_it_was_made():
+    class Scaled(nn.Linear):
+        def __init__(self):
+            super().__init__(6, 1, device=DEVICE)
+            gain = torch.ones(6, dtype=torch.float16)
+            self.gain = nn.Parameter(gain).to(DEVICE, torch.float32)  # cause
+
+        def forward(self, x):
+            return super().forward(x * self.gain)
+
+    model = Scaled()
+    fit(model, sgd(model))
+
+
+@warns("untrained-parameter", reason="unregistered")
+def view_of_a_parameter():
+    model = linear(1)
+
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shift = nn.Parameter(torch.zeros(6, device=DEVICE)).unsqueeze(0)  # cause
+
+        def forward(self, x):
+            return x + self.shift
+
+    model = nn.Sequential(Shifted(), model)
+    fit(model, sgd(model))
+
+
+@warns("untrained-parameter", reason="cut", cut="detach")
+def loss_made_a_leaf_in_eval_mode():
+    model = mlp().eval()
+    optimizer = sgd(model)
+    for _ in range(3):
+        output = model(batch())
+        output.detach().max()
+        loss = output.mean().detach().requires_grad_()  # cause
+        loss.backward()  # symptom
+        optimizer.step()
+
+
+@warns("untrained-parameter", reason="cut")
+def loss_wrapped_in_a_variable():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        loss = model(batch()).mean()
+        torch.autograd.Variable(loss.data, requires_grad=True).backward()  # cause
+        optimizer.step()
+
+
+@warns("untrained-parameter", reason="cut")
+def loss_computed_in_numpy():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        output = model(batch()).detach().cpu().numpy()  # cause
+        torch.tensor(output.mean(), requires_grad=True).backward()
+        optimizer.step()
+
+
+@warns("untrained-parameter", reason="cut", parameters=["model.0.weight", "model.0.bias"])
+def features_made_a_leaf():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        loss = model[2](model[0](batch()).detach().requires_grad_()).mean()  # cause
+        kept = loss.detach()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    return kept
+
+
+@healthy
+def backward_in_two_stages():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        features = model[0](batch())
+        cached = features.detach().requires_grad_()
+        optimizer.zero_grad()
+        model[2](cached).mean().backward()
+        features.backward(cached.grad)
+        optimizer.step()
+
+
+@warns("untrained-parameter", reason="frozen")
+def frozen_model_whose_loss_is_made_a_leaf():
+    student = mlp()
+    optimizer = sgd(student)
+    for weight in student.parameters():
+        weight.requires_grad = False  # cause
+    for _ in range(3):
+        student(batch()).mean().requires_grad_().backward()
+        optimizer.step()  # symptom
+
+
+@healthy
+def frozen_group_beside_one_that_learns():
+    body, head = mlp(6).requires_grad_(False), linear(1)
+    optimizer = torch.optim.SGD([{"params": body.parameters()}, {"params": head.parameters()}], lr=0.01)
+    fit(nn.Sequential(body, head), optimizer)

@@ -3,8 +3,8 @@ import sys
 import tempfile
 
 import torch
-from cases import expects, healthy
-from peft import LoraConfig, get_peft_model
+from cases import expects, healthy, warns
+from peft import LoraConfig, PeftModel, get_peft_model
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import (
     BertConfig,
@@ -108,9 +108,9 @@ def long_sample_among_padded_ones():
 
 @expects("no-grad-path", cut="frozen")
 def whole_model_frozen():
-    model = GPT2LMHeadModel(GPT2Config(**GPT))  # cause
+    model = GPT2LMHeadModel(GPT2Config(**GPT))
     for parameter in model.parameters():
-        parameter.requires_grad = False
+        parameter.requires_grad = False  # cause
     train(Trainer(model, arguments(), train_dataset=texts(*[8] * 8)))
 
 
@@ -143,6 +143,30 @@ def adapters_made_for_inference():
     model = get_peft_model(model, LoraConfig(**LORA, inference_mode=True))  # cause
     tokens = torch.randint(40, (2, 8))
     model(tokens, labels=tokens).loss.backward()
+
+
+@warns("untrained-parameter", reason="frozen", library="peft")
+def adapters_reloaded_beside_a_head_that_learns():
+    get_peft_model(GPT2LMHeadModel(GPT2Config(**GPT)), LoraConfig(**LORA)).save_pretrained(FOLDER.name + "/adapter")
+    base, head = GPT2LMHeadModel(GPT2Config(**GPT)), torch.nn.Linear(40, 1)
+    encoder = PeftModel.from_pretrained(base, FOLDER.name + "/adapter").train()  # cause
+    optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.01)
+    for _ in range(3):
+        optimizer.zero_grad()
+        head(encoder(torch.randint(40, (2, 8))).logits).mean().backward()
+        optimizer.step()  # symptom
+
+
+@healthy
+def frozen_adapter_beside_one_that_learns():
+    model = get_peft_model(GPT2LMHeadModel(GPT2Config(**GPT)), LoraConfig(**LORA, inference_mode=True), "reference")
+    model.add_adapter("policy", LoraConfig(**LORA))
+    model.set_adapter("policy")
+    optimizer = torch.optim.SGD(model.train().parameters(), lr=0.01)
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(torch.randint(40, (2, 8))).logits.mean().backward()
+        optimizer.step()
 
 
 @healthy

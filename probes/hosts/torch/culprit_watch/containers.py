@@ -1,26 +1,21 @@
-"""Finds the lists and dicts that the program keeps tensors in, and the statements that fill them."""
+"""Finds the lists and dicts that the program keeps tensors in."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import itertools
-import linecache
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
 from . import names, places
-from .places import Place
 
 MAX_ITEMS, MAX_OBJECTS = 4096, 50_000  # The job waits while they are looked through.
 MAX_NAMED_ITEMS = 64  # A longer container is looked at only as a whole.
-ADDING_METHODS = {"append", "appendleft", "add", "extend", "insert", "setdefault", "update", "put"}
 
 
 def items_of(value: Any) -> Iterable[Any] | None:
@@ -47,10 +42,14 @@ def tensors_in(items: Iterable[Any], depth: int = 2) -> Iterator[torch.Tensor]:
             yield from tensors_in(parts[:MAX_NAMED_ITEMS], depth - 1)
 
 
-def roots() -> list[tuple[str, Any]]:
-    """What a forward() that is running holds is its to hold."""
+def own_frames() -> list[FrameType]:
+    """The user's, outermost first. Those of a forward() are left out, since what it holds is no leak."""
     frames = itertools.takewhile(lambda frame: frame.f_code.co_name != "_call_impl", names.frames())
-    own = [frame for frame in frames if places.is_users(frame.f_code)]
+    return [frame for frame in frames if places.is_users(frame.f_code)]
+
+
+def roots() -> list[tuple[str, Any]]:
+    own = own_frames()
     scopes = [names.main_variables(), *(frame.f_globals for frame in own), *(frame.f_locals for frame in own)]
     return [(name, value) for scope in scopes for name, value in list(scope.items()) if not name.startswith("__")]
 
@@ -91,39 +90,3 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         members = {key: part for key, part in members.items() if key not in names.MODULE_TABLES}
         members.update(names.children_of(value), **dict(value._buffers.items()))
     yield from ((f"{name}.{key}", part) for key, part in members.items())
-
-
-def base_of(node: ast.AST) -> str:
-    """The last name of `self.history["loss"]` or `table.setdefault(key, [])`."""
-    if isinstance(node, ast.Subscript):
-        return base_of(node.value)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        return base_of(node.func.value)
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
-
-
-def filled_by(node: ast.AST) -> str:
-    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ADDING_METHODS:
-        return base_of(node)
-    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
-        return base_of(node.targets[0])
-    return base_of(node.target) if isinstance(node, ast.AugAssign) else ""
-
-
-def filled_at(container: str, made_at: tuple[str, int, int, int] | None) -> Place | None:
-    """No op shows it, so it is looked for by name: in the file of `made_at`, and in those that are running."""
-    name = re.sub(r"\[.*?\]", "", container).rpartition(".")[2]
-    keys = re.findall(r"\[('.*?')\]", container)
-    near_file, near_line = made_at[:2] if made_at else ("", 0)
-    running = (frame.f_code.co_filename for frame in names.frames() if places.is_users(frame.f_code))
-    candidates = []
-    for file in dict.fromkeys([near_file, *running]):
-        with contextlib.suppress(SyntaxError, ValueError):
-            for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-                if isinstance(node, (ast.expr, ast.stmt)) and filled_by(node) == name:
-                    has_keys = all(key in ast.dump(node) for key in keys)
-                    end = node.end_col_offset if node.end_lineno == node.lineno else None
-                    keeps_no_tensor = bool(re.search(r"attr='(item|tolist)'", ast.dump(node)))
-                    order = (keeps_no_tensor, not has_keys, file != near_file, node.lineno < near_line, node.lineno)
-                    candidates.append((order, Place(file, node.lineno, node.col_offset, end or -1)))
-    return min(candidates)[1] if candidates else None

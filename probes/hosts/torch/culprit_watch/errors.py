@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from . import blocks, eager, lifetime, names, observing, records
+from . import blocks, eager, lifetime, names, observing, records, refusals
 from .wrapping import Function, around, around_once_imported
 
 RESERVE_BYTES = 64 << 20
@@ -40,11 +40,17 @@ def chain_of(error: BaseException | None) -> list[BaseException]:
     return chain
 
 
-def described(error: BaseException | None, with_callers: bool = False) -> list[tuple[bytes, list[tuple[str, int]]]]:
-    """The messages, and the lines of those that an op may have raised."""
+def described(
+    host: Any, error: BaseException | None, with_callers: bool = False
+) -> list[tuple[bytes, list[tuple[str, int]]]]:
+    """The messages, and the lines of those that PyTorch may have raised. It notes a refusal that no op showed."""
 
     def lines_of(each: BaseException) -> list[tuple[str, int]]:
-        if not isinstance(each, (RuntimeError, IndexError, ValueError, MemoryError)) or each.__traceback__ is None:
+        if refusal := refusals.refusal_in(each):
+            host.note_refusal(refusal)
+        elif not isinstance(each, (RuntimeError, IndexError, ValueError, MemoryError)):
+            return []
+        if each.__traceback__ is None:
             return []
         callers = traceback.walk_stack(each.__traceback__.tb_frame) if with_callers else ()
         frames = [*reversed(list(callers)), *traceback.walk_tb(each.__traceback__)]
@@ -79,7 +85,7 @@ def install(host: Any) -> None:
     atexit.register(
         lambda: finish(lifetime.fatal_error() if blocks.has_begun_any else getattr(sys, "last_value", None))
     )
-    watch_handlers()
+    watch_handlers(host)
     watch_threads(functools.partial(explain, host))
     watch_children(functools.partial(explain, host), finish)
     watch_tasks(host)
@@ -90,10 +96,10 @@ def explain(host: Any, error: BaseException | None) -> None:
     if not blocks.is_failure(error) or observing.holders == 0:
         return
     reserve.close()
-    host.explain(described(error), "")
+    host.explain(described(host, error), "")
     lines = [line for each in chain_of(error) for line in message_of(each).splitlines()[-32:]]
     records.write("fatal", errors=[key_of(line) for line in lines])
-    eager.run_again(host, chain_of(error), lambda again: host.explain(described(again), ""))
+    eager.run_again(host, chain_of(error), lambda again: host.explain(described(host, again), ""))
 
 
 def end_block(host: Any, error: BaseException | None, wants_verdicts: bool) -> None:
@@ -108,11 +114,11 @@ def end_block(host: Any, error: BaseException | None, wants_verdicts: bool) -> N
         caught.clear()
 
 
-def watch_handlers() -> None:
+def watch_handlers(host: Any) -> None:
     """A framework may print an error and exit."""
 
     def keep(error: BaseException | None) -> None:
-        errors = described(error)
+        errors = described(host, error)
         if any(lines for _, lines in errors):
             caught[os.getpid()] = errors
 
@@ -176,7 +182,7 @@ def watch_tasks(host: Any) -> None:
 
     def hand_over(original: Function, *args: Any, **kwargs: Any) -> None:
         if (error := sys.exc_info()[1]) is not None:
-            host.explain(described(error, with_callers=True), key_of(message_of(error).partition("\n")[0]))
+            host.explain(described(host, error, with_callers=True), key_of(message_of(error).partition("\n")[0]))
         original(*args, **kwargs)
 
     around(torch._utils.ExceptionWrapper, "__init__")(hand_over)

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from . import arguments, names, places, weights
+from . import names, places, statements, weights
 from .places import Place
 from .wrapping import Function, around, around_once_imported, hide_from_compiler
 
@@ -65,6 +65,9 @@ def library_hook(what: str, package: str) -> Function:
                 subject: Any = None
                 if what == "tokens":
                     subject = range(len(args[0]) - result, len(args[0]))
+                elif what == "adapters":
+                    if any(each.requires_grad for name, each in args[0].named_parameters() if args[0].prefix in name):
+                        return result
                 elif what == "data":
                     subject = {id(value): key for key, value in (*enumerate(args[1:]), *kwargs.items())}
                 calls[what].append(Call(caller.place, package, subject))
@@ -146,7 +149,7 @@ def given_at(dataset: Any) -> Place | None:
         return (own or made)[-1].place
     for call in reversed(calls["data"]):
         if id(dataset) in call.subject:
-            return arguments.made_at(call.place, call.subject[id(dataset)])
+            return statements.argument_made_at(call.place, call.subject[id(dataset)])
     return calls["data"][-1].place if calls["data"] else None
 
 
@@ -164,6 +167,9 @@ def last_driver() -> str:
 
 
 def call_behind(what: str, module: int, number: float) -> tuple[Place, str] | None:
+    if what == "freezing":
+        place = statements.frozen_at(module)
+        return (place, "") if place else None
     found = [call for call in calls[what] if not driver_of(call.place)]
     if what == "tokens":
         found = [call for call in found if call.subject.start <= number < call.subject.stop]

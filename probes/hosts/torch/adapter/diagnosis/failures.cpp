@@ -1,6 +1,8 @@
 // The hooks for what the program raises.
 #include <c10/util/ScopeExit.h>
 
+#include <bit>
+
 #include "bindings.h"
 
 namespace culprit::probes::adapter {
@@ -33,6 +35,27 @@ void explain_if_last(TorchHost& host, const Errors& errors, const std::string& k
   if (!host.refusals.has_moved_on()) explain(host, errors, key);
 }
 
+/// `refusal` is a culprit_watch.refusals.Refusal.
+void note_refusal(TorchHost& host, const py::handle& refusal) {
+  const auto line = [&](const char* name) {
+    return host.sites.line_at(refusal.attr(name).cast<std::optional<Place>>());
+  };
+  const auto module = [&](const char* name) {
+    return std::bit_cast<Handle>(refusal.attr(name).cast<std::uintptr_t>());
+  };
+  const auto op = refusal.attr("op").cast<std::string>();
+  const CallSite site{.line = line("line"),
+                      .library = line("library"),
+                      .module = module("module"),
+                      .model = module("model"),
+                      .op = op.empty() ? nullptr : &op_named(op)};
+  std::vector<Operand> operands;
+  for (const at::Tensor& tensor : refusal.attr("operands").cast<std::vector<at::Tensor>>()) {
+    if (is_plain(tensor)) operands.push_back({tensor});
+  }
+  host.refusals.note_refused(site.at_time_of(host.steps.now()), operands);
+}
+
 void note_compiled_call(TorchHost& host, const py::handle& place) {
   host.compiled_call = host.sites.line_at(place.cast<std::optional<Place>>());
 }
@@ -41,6 +64,7 @@ void note_compiled_call(TorchHost& host, const py::handle& place) {
 
 void bind_failures(HostClass& host_class) {
   host_class.def("backward_failed", guarded(backward_failed))
+      .def("note_refusal", guarded(note_refusal))
       .def("explain", guarded(explain))
       .def("explain_if_last", guarded(explain_if_last))
       .def("note_compiled_call", guarded(note_compiled_call))

@@ -28,12 +28,14 @@ std::vector<Allocation> TorchHost::allocations() {
     const Allocation::Role role = entry->is_parameter            ? Allocation::Role::Parameter
                                   : entry->is_gradient_of_weight ? Allocation::Role::Gradient
                                                                  : Allocation::Role::Other;
+    const c10::StorageImpl& memory = *entry->pin._unsafe_get_target();
     live.push_back({storage,
-                    static_cast<std::int64_t>(entry->pin._unsafe_get_target()->nbytes()),
+                    static_cast<std::int64_t>(memory.nbytes()),
                     {.line = line, .library = library, .op = op, .marks = marks},
                     entry->last_write,
                     role,
-                    had_graph});
+                    had_graph,
+                    memory.device_type() != c10::kCPU});
   }
   return live;
 }
@@ -55,15 +57,14 @@ std::vector<Container> TorchHost::containers() {
 
 std::optional<CallSite> TorchHost::filled_at(const std::string& container, const CallSite& made_at) {
   const auto place =
-      program.ask<std::optional<Place>>("containers.filled_at", container, place_of(made_at.line));
+      program.ask<std::optional<Place>>("statements.filled_at", container, place_of(made_at.line));
   return place ? std::optional(CallSite{.line = sites.line_at(place)}) : std::nullopt;
 }
 
 bool TorchHost::explain_out_of_memory(const std::string& message, const CallSite& site) {
-  const auto says = [&](const char* words) { return message.find(words) != message.npos; };
-  const bool is_on_host =
-      says("DefaultCPUAllocator") || says("std::bad_alloc") || message.starts_with("MemoryError");
-  if (!is_on_host && !says(" out of memory")) return false;
+  const bool is_on_host = says(message, "DefaultCPUAllocator") || says(message, "std::bad_alloc") ||
+                          message.starts_with("MemoryError");
+  if (!is_on_host && !says(message, " out of memory")) return false;
 
   // No op shows a frozen parameter for what it is, and an optimizer's own ops go unseen.
   using Role = Allocation::Role;
@@ -77,13 +78,19 @@ bool TorchHost::explain_out_of_memory(const std::string& message, const CallSite
     }
   }
   std::vector<Allocation> live = allocations();
-  std::erase_if(live, [&](const Allocation& each) {
-    return (static_cast<StorageId>(each.storage)->device_type() == c10::kCPU) != is_on_host;
-  });
+  for (Allocation each : refusals.live_at_failure()) {
+    const Storages::Entry* entry = storages.find(each.storage);
+    each.is_unwound = entry == nullptr || entry->pin.expired();
+    if (each.is_unwound) live.push_back(each);
+  }
+  std::erase_if(live, [&](const Allocation& each) { return each.on_device == is_on_host; });
   for (Allocation& each : live) {
     if (const auto known = roles.find(each.storage); known != roles.end()) each.role = known->second;
   }
-  return debugger.emit(AllocationFailed{site, requested_in(message), !is_on_host, live});
+  AllocationFailed event{site, requested_in(message), !is_on_host, live};
+  if (const auto place = program.ask<std::optional<Place>>("statements.collecting_at"))
+    event.collecting_at = CallSite{.line = sites.line_at(place)};
+  return debugger.emit(event);
 }
 
 }  // namespace culprit::probes::adapter

@@ -6,18 +6,19 @@
 namespace culprit::probes::adapter {
 namespace {
 
-bool says(const std::string& message, const char* words) { return message.find(words) != std::string::npos; }
-
 /// The argument of the layer that runs this op, which has to match an axis of its input.
-std::optional<OpRefused::Misfit> find_misfit(const Call& call) {
-  if (call.operands.size() < 2 || call.operands[0].tensor.dim() == 0) return std::nullopt;
-  const at::Tensor &input = call.operands[0].tensor, &weight = call.operands[1].tensor;
-  const std::int64_t channels = input.size(input.dim() > 1 && input.dim() >= weight.dim() ? 1 : 0);
-  if (call.op().is_among("linear")) return {{"in_features", input.size(-1)}};
-  if (call.op().is_among("layer_norm")) return {{"normalized_shape", input.size(-1)}};
-  if (call.op().is_among("conv*")) return {{"in_channels", channels}};
-  if (call.op().is_among("group_norm")) return {{"num_channels", channels}};
-  if (call.op().has(kKeepsStatistics)) return {{"num_features", channels}};
+std::optional<OpRefused::Misfit> find_misfit(const Op& op, std::span<const Operand> operands) {
+  if (operands.empty() || operands[0].tensor.dim() == 0) return std::nullopt;
+  const at::Tensor& input = operands[0].tensor;
+  if (op.has(kRecurrent)) return {{"input_size", input.size(-1)}};
+  if (operands.size() < 2) return std::nullopt;
+  const std::int64_t channels =
+      input.size(input.dim() > 1 && input.dim() >= operands[1].tensor.dim() ? 1 : 0);
+  if (op.is_among("linear")) return {{"in_features", input.size(-1)}};
+  if (op.is_among("layer_norm")) return {{"normalized_shape", input.size(-1)}};
+  if (op.is_among("conv*")) return {{"in_channels", channels}};
+  if (op.is_among("group_norm")) return {{"num_channels", channels}};
+  if (op.has(kKeepsStatistics)) return {{"num_features", channels}};
   return std::nullopt;
 }
 
@@ -34,10 +35,21 @@ std::optional<OpRefused::Objection> objection_in(const std::string& message) {
 }  // namespace
 
 void Refusals::note_failed_call(const Call& call) {
-  if (call.op().has(kCollective | kAllocates)) return;
-  OpRefused& refusal = last_.emplace<OpRefused>(OpRefused{.site = call.site, .misfit = find_misfit(call)});
-  written_ = {call.site};
-  for (const auto& operand : call.operands) {
+  if (call.op().has(kCollective)) return;
+  note_refused(call.site, {call.operands.begin(), call.operands.end()});
+  if (call.op().has(kAllocates)) last_ = {};
+  try {
+    live_ = static_cast<Host&>(host_).allocations();
+  } catch (const std::bad_alloc&) {
+    live_.clear();
+  }
+}
+
+void Refusals::note_refused(const CallSite& site, std::span<const Operand> operands) {
+  OpRefused& refusal = last_.emplace<OpRefused>(OpRefused{.site = site});
+  if (site.op != nullptr) refusal.misfit = find_misfit(*site.op, operands);
+  written_ = {site};
+  for (const Operand& operand : operands) {
     const at::Tensor& tensor = operand.tensor;
     if (operand.is_written && written_.storage == nullptr) {
       written_.storage = storage_of(tensor);
@@ -47,7 +59,7 @@ void Refusals::note_failed_call(const Call& call) {
     refusal.operands.push_back({tensor.sizes().vec(), dtype_name(tensor.scalar_type()),
                                 host_.last_write(tensor), tensor.is_inference()});
   }
-  note_raised(call.site);
+  note_raised(site);
 }
 
 void Refusals::note_raised(const CallSite& site) {
@@ -60,6 +72,7 @@ bool Refusals::has_moved_on() const { return host_.history().now() > raised_befo
 void Refusals::note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots) {
   Graph& graph = host_.graph;
   last_ = {};
+  if (has_moved_on()) live_.clear();
   if (const auto& node = graph.failed_node; node && says(message, "through the graph a second time")) {
     FreedNodeReached event{node->site, graph.backward, {}, graph.bridge_to(node->node, roots)};
     if (node->ran_at != nullptr)
@@ -79,11 +92,7 @@ void Refusals::note_failed_backward(const std::string& message, const std::vecto
 bool Refusals::explain_death(const std::string& message, const Traceback& traceback) {
   if (host_.last_compiled_site && says(message, "device-side assert"))
     host_.debugger.emit(CompiledRunFailed{*host_.last_compiled_site});
-  if (message.starts_with("Expected more than 1 value per channel")) {  // Raised in Python, before any op.
-    raised_at_ = host_.sites.innermost_in(traceback).at_time_of(host_.steps.now());
-    raised_at_.op = &op_named("batch_norm");
-    last_ = OpRefused{raised_at_};
-  }
+
   // The user's line may run a whole library, which raises errors of its own.
   const auto* line =
       static_cast<const Line*>(raised_at_.library != nullptr ? raised_at_.library : raised_at_.line);
@@ -92,7 +101,10 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
                                             host_.sites.innermost_in(traceback).line == nullptr;
   const CallSite site =
       is_its ? raised_at_ : host_.sites.innermost_in(traceback).at_time_of(host_.steps.now());
-  if (!traceback.empty() && host_.explain_out_of_memory(message, site)) return true;
+  if (!traceback.empty()) {
+    if (!is_its) live_.clear();
+    if (host_.explain_out_of_memory(message, site)) return true;
+  }
   if (!is_its) return false;
   // These come from the machine or from an earlier kernel, whatever op they surface in.
   for (const char* foreign : {"CUDA", "device-side assert", "cuDNN", "CUBLAS", "out of memory",
@@ -120,6 +132,8 @@ void Refusals::explain_refusal(OpRefused refusal, const std::string& message) {
     HookedTensorWritten event{refusal.site};
     if (hook) event.hook = CallSite{.line = host_.sites.line_at(hook)};
     debugger.emit(event);
+  } else if (message.starts_with(ScheduleOverrun::kMessage)) {
+    debugger.emit(ScheduleOverrun{refusal.site});
   } else {
     refusal.reason = message.substr(0, message.find('\n'));
     refusal.objection = objection_in(message);

@@ -10,16 +10,24 @@
 
 namespace culprit::probes::adapter {
 
+inline bool says(const std::string& message, const char* words) {
+  return message.find(words) != std::string::npos;
+}
+
 class Refusals {
  public:
   explicit Refusals(TorchHost& host) : host_(host) {}
 
   void note_failed_call(const Call& call);
+  /// PyTorch's own Python has raised for these operands, before it came to an op.
+  void note_refused(const CallSite& site, std::span<const Operand> operands);
   void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots);
   /// The program, or one of its threads, is ending with this exception. False if it is not the last refusal.
   bool explain_death(const std::string& message, const Traceback& traceback);
   /// Whether anything has been written since the last refusal.
   bool has_moved_on() const;
+  /// What was alive when the op failed that the program is dying of.
+  const std::vector<Allocation>& live_at_failure() const { return live_; }
   void forget() { last_ = {}; }
 
  private:
@@ -30,6 +38,8 @@ class Refusals {
   std::variant<std::monostate, OpRefused, FreedNodeReached, RootWithoutGraph> last_;
   CallSite raised_at_;
   WriteId raised_before_ = 0;
+  std::vector<Allocation> live_;  ///< Unwinding frees some, and only the error tells whether they matter.
+
   LeafWritten written_;  ///< What the refused op was to write, if anything.
 };
 

@@ -1,0 +1,85 @@
+"""Finds the call behind an error that one of PyTorch's layers, losses or schedulers raised in Python, before any op."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import os
+from collections.abc import Iterator
+from types import FrameType, TracebackType
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from . import places
+from .places import Place
+
+FUNCTIONS = nn.functional.__file__
+LAYERS = os.path.dirname(nn.modules.__file__) + os.sep
+SCHEDULERS = torch.optim.lr_scheduler.__file__
+
+
+class Refusal(NamedTuple):
+    """Modules are ids, or 0."""
+
+    line: Place | None
+    library: Place | None
+    module: int
+    model: int
+    op: str
+    operands: list[torch.Tensor]
+
+
+def entries_of(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+def place_of(entry: TracebackType) -> Place:
+    code = entry.tb_frame.f_code
+    return places.place_in(code, code.co_filename, entry.tb_lasti, entry.tb_lineno)
+
+
+def module_in(frame: FrameType) -> Any:
+    owner = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
+    return owner if isinstance(owner, nn.Module) else None
+
+
+def tensors_given_to(frame: FrameType) -> list[torch.Tensor]:
+    arguments = inspect.getargvalues(frame)
+    given = [arguments.locals.get(name) for name in arguments.args]
+    flat = [part for value in given for part in (value if type(value) is tuple else [value])]
+    return [value for value in flat if isinstance(value, torch.Tensor)]
+
+
+def call_among(frames: list[FrameType], error: BaseException) -> tuple[str, list[torch.Tensor]] | None:
+    """The op and the operands of the innermost layer's function, or else of that layer."""
+    if frames[-1].f_code.co_filename == SCHEDULERS:
+        return ("step", []) if str(error).startswith("Tried to step") else None
+    layer = max((place for place, frame in enumerate(frames) if module_in(frame) is not None), default=0)
+    for frame in frames[layer:]:
+        if frame.f_code.co_filename == FUNCTIONS and (operands := tensors_given_to(frame)):
+            return frame.f_code.co_name, operands
+    module = module_in(frames[layer])
+    if module is None or not frames[-1].f_code.co_filename.startswith(LAYERS):
+        return None
+    operands = tensors_given_to(frames[layer])
+    return (module.mode.lower() if isinstance(module, nn.RNNBase) else "", operands) if operands else None
+
+
+def refusal_in(error: BaseException) -> Refusal | None:
+    entries = list(entries_of(error.__traceback__))
+    if not entries or not isinstance(error, (AssertionError, RuntimeError, ValueError)):
+        return None
+    if entries[-1].tb_frame.f_code.co_code[entries[-1].tb_lasti] != dis.opmap["RAISE_VARARGS"]:
+        return None
+    callers = [entry for entry in entries if not places.is_framework(entry.tb_frame.f_code)]
+    frames = [entry.tb_frame for entry in entries[entries.index(callers[-1]) + 1 :]] if callers else []
+    if not frames or (call := call_among(frames, error)) is None:
+        return None
+    users = [entry for entry in callers if places.is_users(entry.tb_frame.f_code)]
+    modules = [id(module) for entry in entries if (module := module_in(entry.tb_frame)) is not None] or [0]
+    line = place_of(users[-1]) if users else None
+    return Refusal(line, None if callers[-1] in users else place_of(callers[-1]), modules[-1], modules[0], *call)

@@ -1,0 +1,152 @@
+"""Finds statements that leave no op behind, in the source of the user's files."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import linecache
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from . import containers, names, places
+from .places import Place
+
+SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+ADDING_METHODS = {"append", "appendleft", "add", "extend", "insert", "setdefault", "update", "put"}
+COLLECTORS = {"list", "tuple", "dict", "sum"}
+NOT_USERS = (*places.FRAMEWORK, *places.LIBRARIES)
+
+
+def nodes_in(file: str) -> list[ast.AST]:
+    """The outer ones first. There are none for a file that is gone, or that is no longer Python."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
+    return []
+
+
+def code_in(files: Iterable[str]) -> Iterator[tuple[str, ast.expr | ast.stmt]]:
+    for file in dict.fromkeys(files):
+        yield from ((file, node) for node in nodes_in(file) if isinstance(node, (ast.expr, ast.stmt)))
+
+
+def running_files() -> list[str]:
+    return [frame.f_code.co_filename for frame in names.frames() if places.is_users(frame.f_code)]
+
+
+def spans(node: ast.expr | ast.stmt, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def place_of(file: str, node: ast.expr | ast.stmt) -> Place:
+    end = node.end_col_offset if node.end_lineno == node.lineno else None
+    return Place(file.encode(errors="replace").decode(), node.lineno, node.col_offset, end or -1)
+
+
+@functools.lru_cache(maxsize=16)
+def argument_made_at(call: Place, argument: int | str) -> Place:
+    """The last assignment to the argument's variable, if it is sure to have run, and otherwise the call."""
+    nodes = nodes_in(call.file)
+    with contextlib.suppress(LookupError, StopIteration):
+        node = next(each for each in nodes if isinstance(each, ast.Call) and is_at(each, call))
+        given = node.args[argument] if isinstance(argument, int) else {k.arg: k.value for k in node.keywords}[argument]
+        while isinstance(given, ast.Subscript):
+            given = given.value
+        scope = [each for each in nodes if isinstance(each, SCOPES) and node in ast.walk(each)][-1]
+        if isinstance(given, ast.Name):
+            last = [each for each in scope.body if each.lineno < call.line and assigns(each, given.id)][-1]
+            if isinstance(last, (ast.Assign, ast.AnnAssign)):
+                return Place(call.file, last.lineno, -1, -1)
+    return call
+
+
+def is_at(node: ast.Call, place: Place) -> bool:
+    return (node.lineno, node.col_offset) == (place.line, place.begin) and place.end in (-1, node.end_col_offset)
+
+
+def assigns(statement: ast.stmt, name: str) -> bool:
+    used = (each for each in ast.walk(statement) if isinstance(each, ast.Name))
+    return any(each.id == name and isinstance(each.ctx, ast.Store) for each in used)
+
+
+def base_of(node: ast.AST) -> str:
+    """The last name of `self.history["loss"]` or `table.setdefault(key, [])`."""
+    if isinstance(node, ast.Subscript):
+        return base_of(node.value)
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        return base_of(node.func.value)
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def filled_by(node: ast.AST) -> str:
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ADDING_METHODS:
+        return base_of(node)
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+        return base_of(node.targets[0])
+    return base_of(node.target) if isinstance(node, ast.AugAssign) else ""
+
+
+def filled_at(container: str, made_at: tuple[str, int, int, int] | None) -> Place | None:
+    """It is looked for by name: in the file of `made_at`, and in those that are running."""
+    name = re.sub(r"\[.*?\]", "", container).rpartition(".")[2]
+    keys = re.findall(r"\[('.*?')\]", container)
+    near_file, near_line = made_at[:2] if made_at else ("", 0)
+    candidates = []
+    for file, node in code_in([near_file, *running_files()]):
+        if filled_by(node) == name:
+            has_keys = all(key in ast.dump(node) for key in keys)
+            keeps_no_tensor = bool(re.search(r"attr='(item|tolist)'", ast.dump(node)))
+            order = (keeps_no_tensor, not has_keys, file != near_file, node.lineno < near_line, node.lineno)
+            candidates.append((order, place_of(file, node)))
+    return min(candidates)[1] if candidates else None
+
+
+def collecting_at() -> Place | None:
+    """The innermost comprehension, or call such as list(), that the error has left before it had a result."""
+    for frame in reversed(containers.own_frames()):
+        for file, node in code_in([frame.f_code.co_filename]):
+            collects = isinstance(node, ast.Call) and getattr(node.func, "id", "") in COLLECTORS
+            if spans(node, frame.f_lineno) and (collects or isinstance(node, COMPREHENSIONS)):
+                return place_of(file, node)
+    return None
+
+
+def is_freezing(node: ast.AST) -> bool:
+    """As `p.requires_grad = False` and `model.requires_grad_(False)` are."""
+    if isinstance(node, ast.Assign) and getattr(node.targets[0], "attr", "") == "requires_grad":
+        given = [node.value]
+    elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "requires_grad_":
+        given = [*node.args, *(keyword.value for keyword in node.keywords)]
+    else:
+        return False
+    return any(not (isinstance(value, ast.Constant) and value.value) for value in given)
+
+
+def subjects_of(file: str, freeze: ast.expr | ast.stmt) -> set[str]:
+    """The names in it, and in what the innermost loop around it goes through."""
+    loops = [each.iter for each in nodes_in(file) if isinstance(each, ast.For) and spans(each, freeze.lineno)]
+    return {base_of(part) for subject in (freeze, *loops[-1:]) for part in ast.walk(subject)}
+
+
+def has_been_passed(place: Place) -> bool:
+    """Whether it stands in a function that is running, before the line that this has come to."""
+    functions = (frame for frame in names.frames() if frame.f_code.co_name != "<module>")
+    return any(
+        frame.f_code.co_filename == place.file and frame.f_code.co_firstlineno <= place.line <= frame.f_lineno
+        for frame in functions
+    )
+
+
+def frozen_at(module: int) -> Place | None:
+    """The statement that froze a module, if the names and the stack leave only one that can have."""
+    sources = (getattr(sys.modules.get(type(each).__module__), "__file__", None) for each in names.live_modules())
+    files = [*running_files(), *(file for file in sources if file and not file.startswith(NOT_USERS))]
+    own = set(names.path_of(module).split("."))
+    others = {path.partition(".")[0] for path in names.current().paths.values()} - own
+    subjects = {place_of(file, node): subjects_of(file, node) for file, node in code_in(files) if is_freezing(node)}
+    likely = [place for place, named in subjects.items() if named & own]
+    likely = likely or [place for place, named in subjects.items() if not named & others]
+    likely = list(filter(has_been_passed, likely)) or likely
+    return likely[0] if len(likely) == 1 else None
