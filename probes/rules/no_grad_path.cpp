@@ -48,13 +48,20 @@ class Listener : public Detector {
   }
 
  private:
+  /// `model.to(device)` and `model.half()` cast each parameter with gradients off, and it stays a parameter.
+  bool moves_weights(const Write& write) const {
+    const Write* source =
+        write.has(kCasts) && write.site.model == nullptr ? history.source_of(write) : nullptr;
+    return source != nullptr && !write.gradients_enabled && !source->has_node();
+  }
+
   /// The latest write behind a value that was given a graph and left none.
   const Write* find_cut(WriteId value) const {
     const std::map<WriteId, const Write*> views = detaches_since(history, 0);
     const Write* import = nullptr;
     const Write* found = history.find_ancestor(value, [&](const Write& write) {
       if (import == nullptr && write.has(kImports) && write.change == Change::Made) import = &write;
-      return write.cuts_graph || views.contains(write.id);
+      return (write.cuts_graph && !moves_weights(write)) || views.contains(write.id);
     });
     if (found != nullptr) return found->cuts_graph ? found : views.at(found->id);
     if (import == nullptr) return nullptr;
