@@ -14,7 +14,8 @@ using portable::math::polynomial;
 float short_exp(float x) {
   constexpr float kRounder = 0x1.8p23F + 127;  // The sum's last digits are then those of a float's exponent.
   const float shifted = x * std::numbers::log2e_v<float> + kRounder;
-  const float rest = x - (shifted - kRounder) * std::numbers::ln2_v<float>;
+  const float power = shifted - kRounder;
+  const float rest = x - power * 0.693359375F + power * 2.12194440e-4F;  // ln 2 in two parts
   return bits_as<float>(bits_as<std::uint32_t>(shifted) << 23) *
          polynomial(rest, 1, 0.999999707, 0.499991495, 0.166676362, 0.0418979311, 0.00829031476);
 }

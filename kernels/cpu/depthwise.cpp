@@ -2,6 +2,7 @@
 // channels at a time. The padding is never read, so a NaN cannot spread through it.
 #include "kernels/cpu/depthwise.h"
 
+#include "kernels/cpu/image.h"
 #include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/vector.h"
@@ -32,28 +33,11 @@ struct Slide {
   }
 };
 
-/// Dense and channels-last.
-struct Pixels {
-  explicit Pixels(const Array& array)
-      : data(static_cast<float*>(array.data)),
-        channels(array.shape[1]),
-        height(array.shape[2]),
-        width(array.shape[3]) {}
-
-  /// A bit for each of the `count` columns from `first` on that exists.
-  std::uint32_t present(Index first, int count) const {
-    const auto below = [&](Index column) { return (1U << std::clamp<Index>(column - first, 0, count)) - 1; };
-    return below(width) & ~below(0);
-  }
-  /// Rows are counted through the whole batch.
-  Index offset(Index row, Index column) const { return (row * width + column) * channels; }
-  Matrix<float> rows(Index first, Index last) const {
-    return {data + offset(first, 0), 1, offset(last - first, 0)};
-  }
-
-  float* data;
-  Index channels, height, width;
-};
+/// A bit for each of the `count` columns from `first` on that the image has.
+std::uint32_t columns_within(const Image& image, Index first, int count) {
+  const auto below = [&](Index column) { return (1U << std::clamp<Index>(column - first, 0, count)) - 1; };
+  return below(image.width) & ~below(0);
+}
 
 /// Filters as [vectors of channels, rows, columns, lanes]. The last vector may overlap the one before it.
 struct Filters {
@@ -93,7 +77,7 @@ void load(V (&vectors)[kCount], const float* first, Index pitch) {
 
 /// The work on one row of runs, for some of the channels.
 struct RowOfRuns {
-  Pixels runs, source;
+  Image runs, source;
   Filters filters;
   const float* bias;
   Index padding;
@@ -128,8 +112,8 @@ struct RowOfRuns {
     using Vector = VectorOf<float, kLanes>;
     for (Index left = Slide::first_run(padding); left < runs.width; left += kRun) {
       const Index column = Slide::first_source(left, padding);
-      const std::uint32_t present = source.present(column, Slide::sources(kRun)),
-                          wanted = runs.present(left, kRun);
+      const std::uint32_t present = columns_within(source, column, Slide::sources(kRun)),
+                          wanted = columns_within(runs, left, kRun);
       for (Index vector = first_vector; vector < last_vector; ++vector) {
         next->fetch();
         const Index channel = filters.channel(vector);
@@ -154,7 +138,7 @@ struct RowOfRuns {
     using Vector = VectorOf<float, kLanes>;
     for (; left + kPixels <= runs.width; left += kPixels) {
       const Index column = Slide::first_source(left, padding) + first_tap;
-      const std::uint32_t present = source.present(column, Slide::sources(kPixels));
+      const std::uint32_t present = columns_within(source, column, Slide::sources(kPixels));
       for (Index vector = first_vector; vector < last_vector; ++vector) {
         next->fetch();
         const Index channel = filters.channel(vector);
@@ -272,8 +256,8 @@ class DepthwisePass {
     };
     const Matrix<float> runs = runs_.rows(first, last),
                         source = source_.rows(source_row(first), source_row(last));
-    Lookahead next(
-        ceil_div(runs.columns + source.columns, 16 * band_ * ceil_div(runs_.width, kRun) * vectors));
+    const Index lines = (runs.rows * runs.columns + source.rows * source.columns) / 16;
+    Lookahead next(ceil_div(lines, band_ * ceil_div(runs_.width, kRun) * vectors));
     next.add(runs);
     next.add(source);
     return next;
@@ -282,7 +266,7 @@ class DepthwisePass {
   ConvPass pass_;
   const ConvGeometry& geometry_;
   Index samples_;
-  Pixels runs_, source_;
+  Image runs_, source_;
   Index band_, bands_;
 };
 

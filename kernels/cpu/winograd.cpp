@@ -5,6 +5,7 @@
 #include "kernels/cpu/winograd.h"
 
 #include "kernels/cpu/finite.h"
+#include "kernels/cpu/image.h"
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/winograd_tiles.h"
@@ -17,17 +18,6 @@ using namespace winograd;
 using portable::ceil_div;
 
 constexpr Index kFetchedPerTile = 6;
-
-/// Dense and channels-last.
-struct Image {
-  explicit Image(const Array& array)
-      : data(static_cast<float*>(array.data)),
-        channels(array.shape[1]),
-        height(array.shape[2]),
-        width(array.shape[3]) {}
-  float* data;
-  Index channels, height, width;
-};
 
 /// The tiles that cover an output image, counted through the whole batch.
 struct Tiling {
@@ -47,7 +37,7 @@ struct Patch {
     return top + row >= 0 && top + row < image.height && left + column >= 0 && left + column < image.width;
   }
   float* at(int row, int column) const {
-    return image.data + ((sample * image.height + top + row) * image.width + left + column) * image.channels;
+    return image.data + image.offset(sample * image.height + top + row, left + column);
   }
 };
 
@@ -82,8 +72,7 @@ struct TileBlock {
     };
     const Index top = row_of(ceil_div(std::min(start, tiling.count), tiling.across));
     const Index bottom = row_of(ceil_div(std::min(start + count, tiling.count), tiling.across));
-    const Index pitch = image.width * image.channels;
-    return {image.data + top * pitch, bottom - top, pitch, pitch};
+    return image.rows(top, bottom);
   }
 
   /// Calls f(patch, the tile's points, Width, channel, whether the patch lies within the image).
