@@ -35,8 +35,8 @@ class Backward {
   Backward(const Node& node, std::span<const Tensor> grads, std::vector<bool> needed)
       : node_(node), grads_(grads), needed_(std::move(needed)), results_(needed_.size()) {}
 
-  /// It may be a view with any strides, and must not be written. With several outputs, it is
-  /// undefined for those that nothing used.
+  /// It may be a view with any strides, and must not be written unless it is_private(). With several
+  /// outputs, it is undefined for those that nothing used.
   const Tensor& grad(int output = 0) const { return grads_[output]; }
   /// Undefined if nothing was saved.
   Tensor operator[](Saved saved) const { return saved.index < 0 ? Tensor() : node_.saved[saved.index].value; }
