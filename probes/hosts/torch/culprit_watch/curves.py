@@ -10,21 +10,17 @@ import torch
 
 from . import records
 
-NAMES = ("loss", "gradient_norm", "gradient_norm_before_clipping", "learning_rate")
-Point = tuple[int, int, list[Optional[float]]]  # The series, the step, and a value for each name.
+FIELDS = ("series", "step", "loss", "gradient_norm", "gradient_norm_before_clipping", "learning_rate", "memory_bytes")
+Point = tuple[int, int, list[Optional[float]]]  # All but the last of those.
 
 
 def write(points: list[Point], device: str) -> None:
     memory = memory_in_use(torch.device(device))
-    fields = [
-        {"series": series, "step": step, **dict(zip(NAMES, map(as_json, values))), "memory_bytes": memory}
-        for series, step, values in points
-    ]
-    records.write("curves", points=fields)
+    records.write("curves", points=[as_json(series, step, *values, memory) for series, step, values in points])
 
 
-def as_json(value: float | None) -> float | str | None:
-    return value if value is None or math.isfinite(value) else str(value)
+def as_json(*values: float | None) -> dict[str, float | str]:
+    return {name: each if math.isfinite(each) else str(each) for name, each in zip(FIELDS, values) if each is not None}
 
 
 def memory_in_use(device: torch.device) -> int | None:

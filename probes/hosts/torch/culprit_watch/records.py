@@ -74,7 +74,7 @@ listeners: dict[str, Callable[..., None]] = {}
 def write(kind: str, **fields: Any) -> blocks.Record:
     if kind in listeners:
         listeners[kind](**fields)
-    record: blocks.Record = without_none(blocks.make_record(kind, **{"probe": "torch", "rank": rank(), **fields}))
+    record = blocks.make_record(kind, **without_none({"probe": "torch", "rank": rank(), **fields}))
     line = blocks.line_of(record)
     log.flush(line)
     blocks.copy(line)
@@ -88,9 +88,9 @@ def write_progress(steps: int, ops: int) -> None:
 
 def write_incident(kind: str, key: str, text: str, tensors: dict[str, torch.Tensor], script: tuple[bytes, ...]) -> None:
     """`script` holds the statements of a replay, the words for its fault, and its device."""
-    incident = json.loads(text)
+    incident = json.loads(text, object_hook=without_none)
     for site in (incident["cause"], incident["symptom"], *incident["chain"]):
-        site["rank"] = rank()
+        site.update(without_none({"rank": rank()}))
     name = re.sub(r"\W+", "-", f"{incident['rule']}-line-{incident['cause'].get('line', 0)}-{os.getpid()}")
     if tensors and kind != "lead" and name not in saved:
         try:
@@ -118,10 +118,8 @@ def rank() -> int | None:
     return known_rank
 
 
-def without_none(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_none(item) for key, item in value.items() if item is not None}
-    return [without_none(item) for item in value] if isinstance(value, list) else value
+def without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def place(characters: list[int], line: int, begin: int, end: int) -> tuple[bytes, bytes, int, int]:
