@@ -29,6 +29,7 @@ DIFFERENCES = {
         {"position", "rate", "peak_rate"},
         "a config tells how many epochs it has, so its schedule is judged sooner",
     ),
+    "broken/one_cycle_too_short": ({"rate"}, "the two cosines differ in their last bit"),
     "broken/tanh_into_bce": ({"value", "sample", "offenders_in_batch"}, "they depend on the random weights"),
     "broken/forward_under_no_grad": (
         {"code", "module"},

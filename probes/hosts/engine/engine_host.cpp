@@ -58,6 +58,8 @@ bool EngineHost::explain(const engine::ModelError& error) {
     return debugger.emit(LeafWritten{site, write->written->storage.get(), !write->written->leaf_requires_grad,
                                      last_write(write->written), writes_graph});
   }
+  if (std::string_view(error.what()).starts_with(ScheduleOverrun::kMessage))
+    return debugger.emit(ScheduleOverrun{site});
   const auto& refusal = dynamic_cast<const engine::OpError&>(error);
   OpRefused event{site, error.what(), refusal.hint};
   for (const engine::Tensor& operand : error.operands) {

@@ -32,6 +32,7 @@ void add_infos(const Value& value, std::vector<TensorInfo>& infos) {
 }
 
 std::optional<double> scalar_in(const Op& op, std::span<const Value> arguments) {
+  if (op.domain == Domain::Power && arguments[1].is_number()) return arguments[1].number();
   if (!op.has(kAdds | kMultiplies | kDivides)) return std::nullopt;
   if (arguments[1].is_number()) return arguments[1].number();
   return arguments[0].is_number() && !op.has(kDivides) ? std::optional(arguments[0].number()) : std::nullopt;
@@ -57,6 +58,12 @@ void read_axes(const engine::Signature& signature, std::span<const Value> argume
   }
 }
 
+void record_birth(EngineHost& host, const Tensor& parameter) {
+  CallSite site = host.sites(parameter.buffer().written_at);
+  site.marks |= kConstructing;
+  host.debugger.history.record(info_of(parameter), Change::Made, site);
+}
+
 }  // namespace
 
 WriteId EngineHost::last_write(const Tensor& tensor) {
@@ -76,10 +83,7 @@ void EngineHost::before_tick() {
 
 void EngineHost::announce_set_up() {
   run.inventory().for_each_state([&](const Tensor& state) {
-    if (!state->is_parameter || state->storage->observer_note != kNoWrite) return;
-    CallSite site = sites(state.buffer().written_at);
-    site.marks |= kConstructing;
-    debugger.history.record(info_of(state), Change::Made, site);
+    if (state->is_parameter && state->storage->observer_note == kNoWrite) record_birth(*this, state);
   });
   for (const engine::WeightsConfig& weights : run.config().weights) {
     auto* module = run.interpreter().find(weights.object)->object<engine::Module>();
@@ -213,7 +217,7 @@ void EngineHost::on_backward(std::span<const Tensor> roots, std::span<engine::No
 }
 
 void EngineHost::on_accumulate(const Tensor& leaf) {
-  if (!leaf->name.text().empty()) accumulated_.push_back(remember(leaf));
+  if (leaf->is_parameter || !leaf->name.text().empty()) accumulated_.push_back(remember(leaf));
 }
 
 void EngineHost::announce_gradients() {
@@ -224,6 +228,13 @@ void EngineHost::announce_gradients() {
     if (std::ranges::binary_search(accumulated_, Handle{state.impl().get()}))
       in_order.push_back(state.impl().get());
   });
+  // No module holds a Parameter that was cast before it was assigned.
+  for (const Handle each : accumulated_) {
+    const Tensor& parameter = parameters_.at(each);
+    if (!parameter->name.text().empty() || std::ranges::count(in_order, each) > 0) continue;
+    if (parameter->storage->observer_note == kNoWrite) record_birth(*this, parameter);
+    in_order.push_back(each);
+  }
   accumulated_.clear();
   debugger.emit(GradientsAccumulated{backward_, in_order});
 }

@@ -12,7 +12,7 @@ from .flow import arguments_for, callers
 from .graphs import may_hold_graph
 from .operation import Operation
 from .source import quote
-from .syntax import FILLING_METHODS, FUNCTIONS, is_call, last_of, need, scope_of
+from .syntax import COMPREHENSIONS, FILLING_METHODS, FUNCTIONS, is_call, last_of, need, scope_of
 
 
 def graph_parts(kept: ast.expr) -> Iterator[ast.expr]:
@@ -31,14 +31,17 @@ def graph_parts(kept: ast.expr) -> Iterator[ast.expr]:
     if is_helper and parameters and all(isinstance(each, ast.arg) for each in parameters):
         given = (value for each in parameters if isinstance(each, ast.arg) for value in arguments_for(each))
         yield from (part for value in given if may_hold_graph(value) for part in graph_parts(value))
-    elif not is_call(kept, "item", "detach", "tolist"):
+    elif not is_call(kept, "item", "detach", "tolist", "list", "tuple", "dict"):
         yield kept
 
 
 def detach_kept(fault: Fault) -> Iterator[Edit]:
     statement = fault.cause.statement
     kept = need(getattr(statement, "value", None))
-    if isinstance(statement, ast.Expr):
+    collections = [each for each in ast.walk(kept) if isinstance(each, COMPREHENSIONS)]
+    if len(collections) == 1 and not isinstance(statement, ast.AugAssign):
+        kept = collections[0].value if isinstance(collections[0], ast.DictComp) else collections[0].elt
+    elif isinstance(statement, ast.Expr):
         kept = last_of(kept.args if is_call(kept, *FILLING_METHODS, "add", "put") else [])
     parts = list(graph_parts(kept))
     # A number such as mse_loss's can sit in the storage of a whole batch, which only a copy lets go of.

@@ -209,15 +209,14 @@ def make_leaves(fault: Fault) -> Iterator[Edit]:
 
 
 def add_to_optimizer(fault: Fault, parameters: list[str]) -> Iterator[Edit]:
+    if not parameters:
+        yield from make_leaves(fault)
+        return
     made = fault.cause.call
     given = need(parameters_given(made) if is_optimizer(made) else None)
     lists = list(dict.fromkeys([given, *values(given)]))
     models = owners_in(lists)
     owners = set(map(text, models))
-    if not parameters:
-        yield from make_leaves(fault)
-        return
-
     for change in [*fault.nodes(fault.chain), *later_assignments(made, models, parameters[0])][:1]:
         yield build_after(made, change, models)
         return
