@@ -25,9 +25,7 @@ struct Line {
 };
 
 /// The user's line, or else a library's. May be null.
-inline const Line* line_at(const CallSite& site) {
-  return static_cast<const Line*>(site.line != nullptr ? site.line : site.library);
-}
+inline const Line* line_at(const CallSite& site) { return static_cast<const Line*>(site.place()); }
 
 /// Files and line numbers, outermost first.
 using Traceback = std::vector<std::pair<std::u32string, int>>;

@@ -55,11 +55,10 @@ void Replicas::report_unfinished(Replica& replica, std::vector<Handle> missing, 
 void Replicas::explain(Handle wrapper, const std::string& message) {
   Replica* replica = find(wrapper);
   if (replica == nullptr) return;
-  const auto says = [&](const char* words) { return message.find(words) != std::string::npos; };
-  if (says("Expected to have finished reduction")) {
+  if (says(message, "Expected to have finished reduction")) {
     report_unfinished(*replica, listed_after(message, "did not receive grad for rank ", replica->reduced),
                       /*has_failed=*/true);
-  } else if (says("Expected to mark a variable ready only once")) {
+  } else if (says(message, "Expected to mark a variable ready only once")) {
     const std::vector<Handle> twice = listed_after(message, "Parameter at index ", replica->reduced);
     host_.debugger.emit(ReductionFailed{.wrapped_at = replica->made_at,
                                         .backward = host_.graph.backward,
