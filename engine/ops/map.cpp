@@ -41,8 +41,11 @@ Tensor map(MapOp op, std::initializer_list<Operand> operands, const MapOptions& 
 
 void map_into(const Tensor& out, MapOp op, std::initializer_list<Operand> operands,
               const MapOptions& options) {
-  kernels::Kernel kernel = kernels::Map{.op = op, .alpha = options.alpha, .beta = options.beta};
+  kernels::Kernel kernel(std::in_place_type<kernels::Map>);  // Filled where it lies, since it is large.
   auto& fields = std::get<kernels::Map>(kernel);
+  fields.op = op;
+  fields.alpha = options.alpha;
+  fields.beta = options.beta;
   const std::array slots{&fields.a, &fields.b, &fields.c};
   auto slot = slots.begin();
   for (const Operand& operand : operands) {

@@ -75,11 +75,13 @@ void write_runs(const Runs& given, const T* values) {
 /// Where an element lies, from its row-major index.
 struct Position {
   Position(const Array& array, Index index) {
-    for (int axis = array.rank() - 1; axis >= 0; --axis) {
+    for (int axis = array.rank() - 1; axis > 0; --axis) {
       along[axis] = index % array.shape[axis];
       index /= array.shape[axis];
       offset += along[axis] * array.strides[axis];
     }
+    along[0] = index;
+    offset += index * array.strides[0];
   }
   Index along[kMaxRank];
   Index offset = 0;
@@ -96,7 +98,7 @@ void each_run(const Array& array, Index first, Index count, Value* values,
     const Index* position = start.along;
     Runs runs{static_cast<std::byte*>(array.data) + start.offset * size_of(array.dtype), 1, 0,
               std::min(count, width - position[last]), array.strides[last]};
-    if (last > 0 && runs.length == width) {
+    if (last > 0 && runs.length == width && count >= 2 * width) {
       runs.count = std::min(count / width, array.shape[last - 1] - position[last - 1]);
       runs.pitch = array.strides[last - 1];
     }
@@ -112,8 +114,16 @@ void each_run(const Array& array, Index first, Index count, Value* values,
 
 template <class T>
 const T* Blocks<T>::gather(Index first, Index count, T* values) const {
-  if (has_plain_rows() && first % array_.shape.back() + count <= array_.shape.back())
-    return static_cast<const T*>(array_.data) + Position(array_, first).offset;
+  const Index stride = array_.strides.back();
+  if (array_.dtype == kPlain && stride <= 1 && count <= array_.shape.back()) {
+    const Position start(array_, first);
+    if (start.along[array_.rank() - 1] + count <= array_.shape.back()) {
+      const T* row = static_cast<const T*>(array_.data) + start.offset;
+      if (stride == 1) return row;
+      vectorized_for<T>([values, count, value = *row](auto) { std::fill_n(values, count, value); });
+      return values;
+    }
+  }
   each_run(array_, first, count, values, portable::with_stored_type(array_.dtype, []<class Stored>(Stored) {
              return &read_runs<T, Stored>;
            }));

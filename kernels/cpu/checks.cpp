@@ -59,10 +59,10 @@ void run(Device& device, const ScanNonFinite& kernel) {
 
 void run(Device& device, const CheckRange& kernel) {
   const portable::OutOfRange test(kernel);
-  const Index first =
-      is_floating(kernel.in.dtype)
-          ? find_first<double>(kernel.in, [test](double value) { return test.rejects(value); })
-          : find_first<Index>(kernel.in, rejects_integer(kernel));
+  const auto rejects = [&test](double value) { return test.rejects(value); };
+  const Index first = !is_floating(kernel.in.dtype) ? find_first<Index>(kernel.in, rejects_integer(kernel))
+                      : kernel.in.dtype == DType::Float64 ? find_first<double>(kernel.in, rejects)
+                                                          : find_first<float>(kernel.in, rejects);
   device.range_violation().reset();
   if (first < kernel.in.numel()) device.range_violation() = RangeViolation{first, test.value(first)};
 }

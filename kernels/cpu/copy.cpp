@@ -45,8 +45,8 @@ void run(Device& /*device*/, const Copy& kernel) {
     });
   }
   if (copy_by_transposing(copy)) return;
-  // Floats hold a byte exactly, and theirs are the fastest loops.
-  const bool bytes_in = copy.in.dtype <= DType::UInt8;
+  // Floats hold a byte exactly, and theirs are the fastest loops, but for the one that makes int64.
+  const bool bytes_in = copy.in.dtype <= DType::UInt8 && copy.out.dtype != DType::Int64;
   const DType through = is_floating(copy.in.dtype) ? copy.in.dtype
                         : bytes_in                 ? DType::Float32
                                                    : copy.out.dtype;

@@ -162,15 +162,40 @@ bool is_dot_products(const Gemm<T>& gemm) {
   return gemm.out.columns == 1 && gemm.a.across == 1 && gemm.b.down == 1;
 }
 
+template <class T>
+void store_dot(const Gemm<T>& gemm, Index row, T dot) {
+  const T added = gemm.addend.data ? gemm.beta * gemm.addend.data[row * gemm.addend.down] : 0;
+  gemm.out.data[row * gemm.out.down] = gemm.alpha * dot + added;
+}
+
+/// Four rows side by side, since each step of one sum waits for the one before.
+template <class T>
+void multiply_short_dots(const Gemm<T>& gemm) {
+  using Four = VectorOf<T, 4>;
+  const Index k = gemm.a.columns, whole = k - k % 4;
+  for (Index top = 0; top < gemm.out.rows; top += 4) {
+    const T* rows[4];
+    typename Four::Type totals[4] = {};
+    unrolled<4>([&](int n) { rows[n] = gemm.a.data + std::min(top + n, gemm.out.rows - 1) * gemm.a.down; });
+    for (Index i = 0; i < whole; i += 4)
+      unrolled<4>([&](int n) { totals[n] += Four::at(rows[n] + i) * Four::at(gemm.b.data + i); });
+    unrolled<4>([&](int n) {
+      T dot = (totals[n][0] + totals[n][2]) + (totals[n][1] + totals[n][3]);
+      for (Index i = whole; i < k; ++i) dot += rows[n][i] * gemm.b.data[i];
+      if (top + n < gemm.out.rows) store_dot(gemm, top + n, dot);
+    });
+  }
+}
+
 /// A matrix times a vector, which would leave all lanes of a panel but one empty.
 template <class T>
 void multiply_dots(const Gemm<T>& gemm) {
   vectorized_for<T>([gemm](auto) {
+    if (gemm.a.columns < 128) return multiply_short_dots(gemm);
     for (Index row = 0; row < gemm.out.rows; ++row) {
       const T* a = gemm.a.data + row * gemm.a.down;
-      const T dot = portable::sum(Lanes(), gemm.a.columns, [&](Index i) { return a[i] * gemm.b.data[i]; });
-      const T added = gemm.addend.data ? gemm.beta * gemm.addend.data[row * gemm.addend.down] : 0;
-      gemm.out.data[row * gemm.out.down] = gemm.alpha * dot + added;
+      store_dot(gemm, row,
+                portable::sum(Lanes(), gemm.a.columns, [&](Index i) { return a[i] * gemm.b.data[i]; }));
     }
   });
 }

@@ -29,12 +29,27 @@ std::vector<IndexRun> runs_of_first_line(const portable::Lookup& lookup) {
   return runs;
 }
 
-/// Takes the gathers of floats whose lines share a few long runs, as those of a flip or a reflection do.
-bool gather_by_runs(const Gather& gather, const portable::Lookup& lookup) {
-  const Index lines = lookup.rows / lookup.length;
-  if (gather.out.dtype != DType::Float32 || lookup.width != 1) return false;
+/// Whether many lines of single floats share their indices.
+bool lines_share_indices(const Gather& gather, const portable::Lookup& lookup) {
+  return gather.out.dtype == DType::Float32 && lookup.width == 1 &&
+         gather.index.numel() == gather.index.shape[gather.axis] && lookup.rows >= 16 * lookup.length;
+}
+
+/// Takes very short lines, such as the margins of padded rows, as one copy for each index.
+bool gather_by_slices(Device& device, const Gather& gather, const portable::Lookup& lookup) {
+  if (lookup.length > 4 || lookup.rows < 128 * lookup.length) return false;
+  for (Index j = 0; j < lookup.length; ++j) {
+    const Array to = narrowed(gather.out, gather.axis, j, 1);
+    run(device,
+        Copy{to, {lookup.table_row<float>(0, lookup.chosen(0, j)), to.dtype, to.shape, gather.in.strides}});
+  }
+  return true;
+}
+
+/// Takes lines that are a few long runs, as those of a flip or a reflection are.
+bool gather_by_runs(const portable::Lookup& lookup) {
   if (lookup.stride != 1 || lookup.plain_stride != 1) return false;
-  if (gather.index.numel() != gather.index.shape[gather.axis] || lines < 16) return false;
+  const Index lines = lookup.rows / lookup.length;
   const std::vector<IndexRun> runs = runs_of_first_line(lookup);
   if (8 * std::ssize(runs) > lookup.length) return false;
   parallel_for(lines, lookup.length, [&](Index first, Index last) {
@@ -85,10 +100,12 @@ void find_nonzero(Index* places, Index wanted, const Array& array) {
 
 }  // namespace
 
-void run(Device& /*device*/, const Gather& kernel) {
+void run(Device& device, const Gather& kernel) {
   if (kernel.out.numel() == 0) return;
   const portable::Lookup lookup(kernel.in, kernel.out, kernel.index, kernel.axis);
-  if (gather_by_runs(kernel, lookup)) return;
+  if (lines_share_indices(kernel, lookup) &&
+      (gather_by_slices(device, kernel, lookup) || gather_by_runs(lookup)))
+    return;
   portable::with_word(kernel.out.dtype, [&]<class Word>(Word) {
     const Index width = lookup.width;
     if (width == 1) return each_row<Word>(lookup, [](Word* to, const Word* from, Index) { *to = *from; });

@@ -32,12 +32,12 @@ DType arithmetic_of(const Map& map) {
 }
 
 Map normalized(const Map& map) {
-  Map result = map;
   const Dims order = memory_order(map.out);
-  result.out = permuted(map.out, order);
-  for (Operand* operand : {&result.a, &result.b, &result.c}) {
-    if (operand->array) operand->array = permuted(broadcast(operand->array, map.out.shape), order);
-  }
+  const auto aligned = [&](const Operand& operand) {
+    return operand.array ? Operand(permuted(broadcast(operand.array, map.out.shape), order)) : operand;
+  };
+  Map result{map.op,  permuted(map.out, order), aligned(map.a), aligned(map.b), aligned(map.c), map.alpha,
+             map.beta};
   if (map.op == MapOp::Pow && !map.b.array) replace_power(result);
   return result;
 }

@@ -54,6 +54,18 @@ TEST_CASE("Gather follows indices that run up and down") {
   CHECK(values_of(out) == wanted);
 }
 
+TEST_CASE("Gather takes a few columns from some of a tall table's rows") {
+  Bench bench;
+  const Array table = bench.random({300, 5}), out = bench.blank({200, 3});
+  bench.run(Gather{out, table, bench.of({1, 3}, {2, -1, 0}, DType::Int64), 1});
+  const Values all = values_of(table);
+  Values wanted;
+  for (int row = 0; row < 200; ++row) {
+    for (const int column : {2, 4, 0}) wanted.push_back(all[5 * row + column]);
+  }
+  CHECK(values_of(out) == wanted);
+}
+
 TEST_CASE("Scatter keeps its order along long lines, with negative and skipped indices") {
   const ScatterOp op = GENERATE(ScatterOp::Assign, ScatterOp::Add, ScatterOp::Max);
   const Dims index_shape = GENERATE(Dims{1, 300, 1}, Dims{2, 300, 9});

@@ -16,6 +16,8 @@ TEST_CASE("MatMul agrees with the reference for odd sizes and transposed factors
   const auto [m, n, k] = GENERATE(table<int, int, int>({{1, 1, 1},
                                                         {7, 10, 33},
                                                         {13, 1, 40},
+                                                        {6, 1, 7},
+                                                        {5, 1, 130},
                                                         {1, 37, 9},
                                                         {64, 48, 20},
                                                         {25, 70, 530},
