@@ -64,10 +64,15 @@ bool equal(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) return false;
   if (a.is(b) && !a.is_floating()) return true;
   // Large tensors that differ mostly do so from the start.
-  const auto start_of = [](const Tensor& whole) {
-    return narrow(whole.detach(), 0, 0, whole.size(0) / 256 + 1);
-  };
-  if (a.numel() > 4096 && !holds_everywhere(map(Equal, {start_of(a), start_of(b)}))) return false;
+  if (a.numel() > 4096) {
+    Dims corner = a.shape();
+    for (std::int64_t axis = a.dim() - 1, room = 64; axis >= 0; room /= corner[axis--])
+      corner[axis] = std::min(corner[axis], room);
+    const auto start_of = [&](const Tensor& whole) {
+      return whole.alias(corner, whole.strides(), whole.offset());
+    };
+    if (!holds_everywhere(map(Equal, {start_of(a), start_of(b)}))) return false;
+  }
   return holds_everywhere(map(Equal, {a, b}));
 }
 

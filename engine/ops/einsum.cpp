@@ -253,14 +253,16 @@ Tensor cross_along(const Tensor& a, const Tensor& b, int axis) {
                          vectors.offset() + i % 3 * vectors.strides()[axis]);
   };
   // The two products of each component are rounded apart, so that parallel vectors give exactly 0.
-  const Tensor added = Tensor::empty(broadcast_shapes(a.shape(), b.shape()), result_type({a, b}));
-  const Tensor subtracted = Tensor::empty_like(added);
+  Tensor result = Tensor::empty(broadcast_shapes(a.shape(), b.shape()), result_type({a, b}));
+  if (result.dtype() == DType::Bool) refuse("\"cross\" not implemented for 'Bool'");
+  const Tensor subtracted = Tensor::empty(result.shape(), result.dtype());
+  const Value rights[] = {component(b, 0), component(b, 1), component(b, 2)};
   for (int i = 0; i < 3; ++i) {
     const Value left = component(a, i);
-    map_into(component(added, i + 2), MapOp::Mul, {left, component(b, i + 1)});
-    map_into(component(subtracted, i + 1), MapOp::Mul, {left, component(b, i + 2)});
+    map_into(component(result, i + 2), MapOp::Mul, {left, rights[(i + 1) % 3]});
+    map_into(component(subtracted, i + 1), MapOp::Mul, {left, rights[(i + 2) % 3]});
   }
-  Tensor result = added - subtracted;
+  map_into(result, MapOp::Sub, {result, subtracted});
   if (Tape tape{a, b}) {
     tape.record(result, [axis, left = tape.save_for(1, a), right = tape.save_for(0, b)](Backward& back) {
       if (back.needs(0)) back.give(0, cross_along(back[right], back.grad(), axis));

@@ -10,7 +10,6 @@
 #include "engine/ops/shapes.h"
 #include "engine/ops/sort.h"
 #include "engine/ops/views.h"
-#include "engine/ops/where.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
@@ -144,9 +143,13 @@ Tensor multinomial(const Tensor& input, std::int64_t count, bool replacement) {
     return sorted(weights / clocks, axis, true, count).indices;
   }
   // In float64, so that no draw rounds up to the total.
-  const Tensor running = cumsum(cast(weights, DType::Float64), axis);
+  const Tensor running = Tensor::empty(input.shape(), DType::Float64);
+  launch(kernels::Cumulate{.out = write(running), .in = read(weights), .axis = axis});
+  const Tensor totals =
+      running.alias(with_size(input.shape(), axis, 1), running.strides(), input.size(-1) - 1);
   const Tensor draws = random(Distribution::Uniform, with_size(input.shape(), axis, count), DType::Float64);
-  return clamp(search_sorted(running, draws * narrow(running, axis, -1, 1), true), {}, input.size(-1) - 1);
+  map_into(draws, MapOp::Mul, {draws, totals});
+  return search_sorted(running, draws, true);
 }
 
 }  // namespace

@@ -119,7 +119,13 @@ Tensor distance(const Tensor& a, const Tensor& b, double order, const Dims& axes
   if (Tape tape{a, b}) {
     const Saved left = tape.save(a), right = tape.save(b), y = tape.save(result);
     tape.record(result, [=](Backward& back) {
-      const Tensor grad = norm_gradient(back.grad(), back[left] - back[right], back[y], order, fold);
+      Tensor grad = back[left] - back[right];
+      if (order == 1) {  // In place, since the differences of all pairs of rows are large.
+        map_into(grad, MapOp::Sign, {grad});
+        map_into(grad, MapOp::Mul, {grad, fold.restore(back.grad())});
+      } else {
+        grad = norm_gradient(back.grad(), grad, back[y], order, fold);
+      }
       if (grad && back.needs(0)) back.give(0, grad);
       if (grad && back.needs(1)) back.give(1, -sum_to(grad, back.input_shape(1)));
     });

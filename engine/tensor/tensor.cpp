@@ -8,6 +8,7 @@
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
 #include "engine/tensor/observer.h"
+#include "kernels/portable/element.h"
 
 namespace culprit::engine {
 namespace {
@@ -203,7 +204,10 @@ HostArray Tensor::to_host() const {
 std::vector<double> Tensor::values() const {
   const HostArray array = to_host();
   std::vector<double> values(numel());
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = kernels::load_element(array.data, dtype(), i);
+  kernels::portable::with_stored_type(dtype(), [&]<class Stored>(Stored) {
+    const auto* stored = reinterpret_cast<const Stored*>(array.data);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = kernels::portable::cast<double>(stored[i]);
+  });
   return values;
 }
 

@@ -153,21 +153,44 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const OptionalTensor&
                     {reduction_of(reduction, size_average, reduce), ignored});
 }
 
+/// For each row, the mean power of how far the `chosen` score's lead over each other falls short of `margin`.
+Tensor margin_losses(const Tensor& scores, const Tensor& chosen, bool squared, double margin) {
+  const Tensor bars = gather_values(scores, 1, chosen, chosen.shape());
+  map_into(bars, MapOp::Sub, {margin, bars});
+  const Tensor shortfalls = map(MapOp::Add, {bars, scores});
+  map_into(shortfalls, MapOp::Relu, {shortfalls});
+  scatter_values(ScatterOp::Assign, shortfalls, 1, chosen, zeros(chosen.shape(), scores.dtype()));
+  const auto classes = static_cast<double>(scores.size(1));
+  Tensor losses = Fold(scores.shape(), {1}, false)
+                      .reduce(squared ? ReduceOp::SumSquares : ReduceOp::Sum, shortfalls, {}, classes);
+  if (Tape tape{scores}) {
+    tape.save(scores);
+    tape.record(
+        losses, [squared, classes, index = tape.save(chosen), saved = tape.save(shortfalls)](Backward& back) {
+          const Tensor shares = unsqueeze(back.grad(), 1) * ((squared ? 2 : 1) / classes);
+          const Tensor grad =
+              where(map(MapOp::Greater, {back[saved], 0}), squared ? back[saved] * shares : shares, 0);
+          scatter_values(ScatterOp::Assign, grad, 1, back[index], -sum(grad, {1}, true));
+          back.give(0, grad);
+        });
+  }
+  return losses;
+}
+
 Tensor multi_margin_loss(const Tensor& input, const Tensor& target, std::int64_t power, double margin,
                          const OptionalTensor& weight, const Value& size_average, const Value& reduce,
                          const std::string& reduction) {
   if (power != 1 && power != 2) refuse("only p == 1 and p == 2 supported");
   if (input.dim() != 2)
     refuse("Expected a matrix with a batch axis, but got input of size {}", input.shape());
+  check_floating(input, "multi_margin_loss");
   check_class_targets(input, target);
   check_class_weights(or_undefined(weight), input.size(1));
   check_range(target, {Range::Kind::Class, 0, static_cast<double>(input.size(1) - 1)});
 
-  const Tensor chosen = unsqueeze(cast(target, DType::Int64), 1);
-  Tensor shortfalls = clamp(margin - gathered(input, 1, chosen, chosen.shape(), {input}) + input, 0, {});
-  if (power == 2) shortfalls = pow(shortfalls, 2);
-  Tensor losses = mean(masked_fill(shortfalls, map(MapOp::Equal, {arange(input.size(1)), chosen}), 0), {1});
-  if (weight) losses = also_saving(losses * index_select(*weight, 0, flatten(chosen)), {*weight});
+  const Tensor classes = cast(target, DType::Int64);
+  Tensor losses = margin_losses(input, along_axis(classes, 0, 2), power == 2, margin);
+  if (weight) losses = also_saving(losses * gathered(*weight, 0, classes, classes.shape()), {*weight});
   return reduced(losses, reduction_of(reduction, size_average, reduce));
 }
 
