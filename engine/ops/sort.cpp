@@ -89,15 +89,18 @@ Value topk(const Tensor& input, std::int64_t count, std::int64_t dim, bool large
 
 /// The element at a place in sorted order. NaN sorts last, and with `nan_wins` is picked wherever it is.
 Picked by_rank(const Tensor& input, int axis, std::int64_t rank, bool keepdim, bool nan_wins) {
-  const Picked order =
-      sorted(with_an_axis(input).detach(), axis, false, nan_wins ? length(input, axis) : rank + 1);
-  const Tensor has_nan = map(MapOp::IsNan, {narrow(order.values, axis, -1, 1)});
-  const Tensor ranks = where(has_nan, nan_wins ? -1 : rank, rank);
-  const Dims shape = Fold(input.shape(), {axis}, keepdim).result_shape();
-  const auto pick = [&](const Tensor& from) {
-    return reshape_result(gather_values(from, axis, ranks, ranks.shape()), shape);
+  const Tensor in = with_an_axis(input);
+  const Tensor order =
+      Tensor::empty(with_size(in.shape(), axis, nan_wins ? in.size(axis) : rank + 1), DType::Int64);
+  launch(kernels::Sort{.indices = write(order), .in = read(in), .axis = axis});
+  const auto pick = [axis](const Tensor& from, const Tensor& at) {
+    return gather_values(from, axis, at, at.shape());
   };
-  return record({pick(order.values), pick(order.indices)}, input, axis, keepdim);
+  const Tensor has_nan = map(MapOp::IsNan, {pick(in, narrow(order, axis, -1, 1))});
+  const Tensor places = pick(order, where(has_nan, nan_wins ? -1 : rank, rank));
+  const Dims shape = Fold(input.shape(), {axis}, keepdim).result_shape();
+  return record({reshape_result(pick(in, places), shape), reshape_result(places, shape)}, input, axis,
+                keepdim);
 }
 
 Value kthvalue(const Tensor& input, std::int64_t k, std::int64_t dim, bool keepdim) {

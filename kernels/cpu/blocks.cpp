@@ -114,12 +114,11 @@ void each_run(const Array& array, Index first, Index count, Value* values,
 
 template <class T>
 const T* Blocks<T>::gather(Index first, Index count, T* values) const {
-  const Index stride = array_.strides.back();
-  if (array_.dtype == kPlain && stride <= 1 && count <= array_.shape.back()) {
+  if (has_plain_rows() && count <= array_.shape.back()) {
     const Position start(array_, first);
     if (start.along[array_.rank() - 1] + count <= array_.shape.back()) {
       const T* row = static_cast<const T*>(array_.data) + start.offset;
-      if (stride == 1) return row;
+      if (array_.strides.back() == 1) return row;
       vectorized_for<T>([values, count, value = *row](auto) { std::fill_n(values, count, value); });
       return values;
     }

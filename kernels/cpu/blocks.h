@@ -27,7 +27,7 @@ class Blocks {
   const T* read(Index first, Index count, T* buffer) const {
     return plain_ ? place(first, buffer) : gather(first, count, buffer);
   }
-  /// The length of its rows, if they are apart but long. A block within one is read where it lies.
+  /// The length of its rows, if they are apart but long. A block within one is the quickest to read.
   std::optional<Index> long_row() const {
     if (plain_ || !has_plain_rows() || array_.shape.back() < kBlock / 4) return std::nullopt;
     return array_.shape.back();
@@ -40,7 +40,8 @@ class Blocks {
  private:
   static constexpr DType kPlain = std::is_same_v<T, std::uint8_t> ? DType::Bool : portable::kDType<T>;
 
-  bool has_plain_rows() const { return array_.dtype == kPlain && array_.strides.back() == 1; }
+  /// Each is plain memory, or one value repeated.
+  bool has_plain_rows() const { return array_.dtype == kPlain && array_.strides.back() <= 1; }
   const T* gather(Index first, Index count, T* values) const;
   void scatter(Index first, Index count, const T* values) const;
 
