@@ -39,6 +39,10 @@ std::optional<int> axis_after(const OpCall& call, const Input& input) {
   if (op.has(kAttends)) return input.place == 0 ? std::optional(axis) : std::nullopt;
   if (op.has(kStacks)) return axis + (wrapped(call.axes.empty() ? 0 : call.axes[0], rank) <= axis ? 1 : 0);
   if (op.has(kJoins)) return axis;
+  // Samples in another order, as an RNN's states are put back after unsorted packing, still lie apart.
+  if (op.has(kSelects) && input.place == 0 && input.is_named_by(call) && rank_of(call.operands.back()) == 1 &&
+      input.at.is_plain_in(*input.tensor))
+    return axis;
   const bool keeps = op.has(kKeepsAxes) && (op.has(kSoftmax | kLogSoftmax) || !input.is_named_by(call));
   return keeps ? std::optional(axis + rank - input.rank()) : std::nullopt;
 }

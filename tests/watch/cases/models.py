@@ -1,5 +1,7 @@
 """Faults in how a model is written or loaded: mixed samples, formulas that overflow, and lost weights."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -42,6 +44,15 @@ def final_states_viewed_as_rows():
     model = nn.ModuleList([nn.LSTM(6, 3, bidirectional=True, batch_first=True), linear(4)]).to(DEVICE)
     optimizer = sgd(model)
     rows = model[0](sequences())[1][0].view(8, 6)  # cause
+    train(optimizer, model[1](rows).mean())  # symptom
+
+
+@warns("mixed-samples", mixer="reshape", shape=[2, 8, 3], new_shape=[8, 6])
+def final_states_of_an_unsorted_pack_viewed_as_rows():
+    model = nn.ModuleList([nn.GRU(6, 3, bidirectional=True), linear(4)]).to(DEVICE)
+    optimizer = sgd(model)
+    packed = nn.utils.rnn.pack_padded_sequence(sequences(), [3, 5] * 4, batch_first=True, enforce_sorted=False)
+    rows = model[0](packed)[1].view(8, 6)  # cause
     train(optimizer, model[1](rows).mean())  # symptom
 
 
@@ -111,6 +122,14 @@ def loaded_and_initialised_again():
     for layer in model[::2]:
         nn.init.orthogonal_(layer.weight)  # cause
     fit(model.to(DEVICE), sgd(model), 1)
+
+
+@healthy
+def loaded_and_copied_as_the_best_so_far():
+    model = mlp()
+    model.load_state_dict(mlp().state_dict())
+    copy.deepcopy(model.state_dict())
+    fit(model, sgd(model), 1)
 
 
 @healthy

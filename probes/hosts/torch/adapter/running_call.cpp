@@ -99,6 +99,10 @@ void RunningCall::collect_results(const std::vector<c10::IValue>& outputs) {
   for (const c10::IValue& output : outputs) {
     for_each_tensor(output, [&](const at::Tensor& tensor) {
       if (!is_plain(tensor)) return;
+      // set_() puts a tensor over memory that may have a past, as deepcopy() does with that of its original.
+      if (call_.schema->keeps_values && call_.operands.empty() &&
+          host_.storages.of(tensor).last_write != kNoWrite)
+        return;
       const auto shares = [&](const Operand& operand) {
         return storage_of(operand.tensor) == storage_of(tensor);
       };
@@ -167,6 +171,8 @@ void RunningCall::record() {
 void RunningCall::end(const std::vector<c10::IValue>& outputs) {
   collect_results(outputs);
   note_copy_to_host();
+  const bool returns_number = call_.reads_back && !outputs.empty() && outputs[0].isDouble();
+  if (returns_number) scalar_ = outputs[0].toDouble();
   host_.storages.sweep();
   call_.first_write = host_.history().now();
   record();
@@ -185,8 +191,7 @@ void RunningCall::end(const std::vector<c10::IValue>& outputs) {
   if (call_.site.has(kScaler)) host_.curves.note_scaler_call(call_);
   if (host_.is_rank && call_.site.pass != Pass::Backward && !call_.site.has(kFetching))
     host_.replicas.note_call(call_, host_.waypoints.pass(call_));
-  const bool returns_number = call_.reads_back && !outputs.empty() && outputs[0].isDouble();
-  host_.monitor.after(call_, began_, returns_number ? std::optional(outputs[0].toDouble()) : std::nullopt);
+  host_.monitor.after(call_, began_, returns_number ? scalar_ : std::nullopt);
 }
 
 void RunningCall::fail() {
