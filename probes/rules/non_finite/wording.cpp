@@ -152,10 +152,11 @@ Wording from_origin(const Fault<Evidence>& fault, const std::string& value) {
       return plain(value + " arrived from another rank", "received here",
                    "watch every node, with one shared --dir, to find the rank where it began");
     case Origin::Literal: {
-      Wording wording =
-          plain("the program wrote " + value + " into a tensor", value + " is written here",
-                "if it marks a missing value, fill those in before the model or the loss reads them, as with "
-                "nan_to_num, or leave them out with a mask");
+      Wording wording = plain(
+          "the program wrote " + value + " into a tensor", value + " is written here",
+          "if it marks a missing value, fill those in with nan_to_num, or leave them out, before any "
+          "arithmetic: loss(output[known], target[known]). A mask or a nanmean afterwards spares the loss, "
+          "and not its gradient");
       wording.remedies.back().changes = {change::FillMaskedValues{}};
       return wording;
     }
