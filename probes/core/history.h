@@ -47,7 +47,7 @@ struct OpCall {
   CallSite site;  ///< In a backward pass, it names the forward op.
   const Op* op = nullptr;
   std::span<const TensorInfo> operands, results;
-  std::optional<double> scalar;        ///< The Python number that it adds, or multiplies or divides by.
+  std::optional<double> scalar;        ///< The Python number that it computes with, or returns.
   std::span<const std::int64_t> axes;  ///< Its argument `dim`, as it was given.
   Mode mode;
   bool gradients_enabled = true;

@@ -186,7 +186,7 @@ void EngineHost::on_op(const engine::Op& op, std::span<const Value> arguments, c
   });
   call.operands = operands_;
   call.results = results_;
-  call.scalar = scalar_in(*call.op, arguments);
+  call.scalar = result.is_number() ? result.number() : scalar_in(*call.op, arguments);
   if (call.op->has(kHasMode)) call.mode = mode_in(*call.op, op.function.signature(), arguments);
   read_axes(op.function.signature(), arguments, axes_);
   call.axes = axes_;

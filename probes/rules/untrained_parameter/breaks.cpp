@@ -7,31 +7,52 @@ bool is_export(const Write& write) {
   return write.cuts_graph && (write.change == Change::Viewed || write.change == Change::Read);
 }
 
-/// Values that leave for NumPy or Python carry no history, so an import is taken to come from the export just
-/// before it. They must fit together, unless nothing else explains the loss.
-const Write* export_before(const History& history, const Write& write, const Losses& losses) {
-  if (write.has(kImports) && write.change == Change::Made) {
-    const Write* last =
-        history.last_before(write.id, [&](const Write& each) { return each.has(kLayer) || is_export(each); });
-    if (last == nullptr || !is_export(*last)) return nullptr;
-    const bool fits = last->elements == write.elements || last->site.line == write.site.line;
-    return fits || losses.reach_no_parameter ? last : nullptr;
+/// Values that leave for NumPy or Python carry no history, so an import is taken to come from the exports
+/// just before it. They must fit together, unless nothing else explains the loss.
+std::vector<const Write*> exports_before(const History& history, const Write& import, const Losses& losses) {
+  const auto is_step_back = [](const Write& each) { return each.has(kLayer) || is_export(each); };
+  std::vector<const Write*> exports;
+  std::int64_t elements = 0;
+  for (const Write* last = &import; elements < import.elements; elements += last->elements) {
+    last = history.last_before(last->id, is_step_back);
+    if (last == nullptr || !is_export(*last) || last->id < losses.since) break;
+    exports.push_back(last);
   }
-  // As in `x * self.scale.item()`.
-  const Write* last =
-      write.site.model != nullptr && !std::isnan(write.scalar) ? history.at(write.call - 1) : nullptr;
-  return last != nullptr && last->change == Change::Read && is_export(*last) ? last : nullptr;
+  if (exports.empty() || elements == import.elements) return exports;
+  const bool fits = exports[0]->site.line == import.site.line || losses.reach_no_parameter;
+  exports.resize(fits ? 1 : 0);
+  return exports;
+}
+
+/// As in `loss + other.item()`, or in a model's `x * self.scale.item()` after any arithmetic of Python's.
+const Write* export_of_scalar(const History& history, const Write& write, const Losses& losses) {
+  const auto is_number = [](const Write& each) { return each.change == Change::Read && is_export(each); };
+  const Write* last = write.site.model != nullptr ? history.at(write.call - 1) : nullptr;
+  if (last != nullptr && is_number(*last)) return last;
+  // A round number may have been written down as well.
+  if (write.scalar == std::round(write.scalar)) return nullptr;
+  last = history.first_since(losses.since, [&](const Write& each) {
+    return each.id >= write.id || (is_number(each) && each.scalar == write.scalar);
+  });
+  return last != nullptr && last->id < write.id ? last : nullptr;
 }
 
 /// Adds what lies behind the exports that came back among `ancestors`, and gives those exports.
 std::set<WriteId> bridge_exports(const History& history, std::set<WriteId>& ancestors, const Losses& losses) {
   std::set<WriteId> exports;
   for (const WriteId id : std::vector(ancestors.begin(), ancestors.end())) {
-    const Write& import = *history.at(id);
-    const Write* last = export_before(history, import, losses);
-    if (last == nullptr || last->id < losses.since || last->site.model != import.site.model) continue;
-    exports.insert(last->id);
-    ancestors.merge(ancestors_of(history, {&last->previous, 1}, losses.since));
+    const Write& write = *history.at(id);
+    std::vector<const Write*> sources;
+    if (write.has(kImports) && write.change == Change::Made) {
+      sources = exports_before(history, write, losses);
+    } else if (!std::isnan(write.scalar)) {
+      sources = {export_of_scalar(history, write, losses)};
+    }
+    for (const Write* source : sources) {
+      if (source == nullptr || source->id < losses.since || source->site.model != write.site.model) continue;
+      exports.insert(source->id);
+      ancestors.merge(ancestors_of(history, {&source->previous, 1}, losses.since));
+    }
   }
   return exports;
 }

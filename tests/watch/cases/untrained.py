@@ -253,3 +253,30 @@ def frozen_group_beside_one_that_learns():
     body, head = mlp(6).requires_grad_(False), linear(1)
     optimizer = torch.optim.SGD([{"params": body.parameters()}, {"params": head.parameters()}], lr=0.01)
     fit(nn.Sequential(body, head), optimizer)
+
+
+def train_beside(term_of):
+    """A second head whose losses come into the first's as `term_of` makes them."""
+    model = nn.ModuleDict({"head": linear(), "aux": linear()})
+    optimizer = sgd(model)
+    for _ in range(3):
+        optimizer.zero_grad()
+        x = batch()
+        loss = model.head(x).square().mean()
+        (loss + term_of(model.aux(x).square().mean(), loss)).backward()  # symptom
+        optimizer.step()
+
+
+@warns("untrained-parameter", reason="cut", parameters=["model.aux.weight", "model.aux.bias"])
+def second_loss_added_as_a_number():
+    train_beside(lambda aux, _main: aux.item())  # cause
+
+
+@warns("untrained-parameter", reason="cut", parameters=["model.aux.weight", "model.aux.bias"])
+def losses_gathered_in_a_new_tensor():
+    train_beside(lambda aux, main: torch.tensor([aux, main], device=DEVICE).mean())  # cause
+
+
+@healthy
+def second_loss_only_logged():
+    train_beside(lambda aux, _main: (aux.item(), 0.5)[1])
