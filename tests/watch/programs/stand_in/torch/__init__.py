@@ -14,7 +14,7 @@ version = Mock(git_version="0")
 distributed = Mock(is_available=lambda: False)
 compiled_with_cxx11_abi = lambda: True  # noqa: E731
 initial_seed = lambda: 0  # noqa: E731
-sys.modules["culprit_watch.hooks"] = sys.modules["culprit_watch.names"] = Mock()
+sys.modules.update({f"culprit_watch.{name}": Mock() for name in ("hooks", "names", "refusals")})
 
 
 def __getattr__(name):
