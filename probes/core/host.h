@@ -56,6 +56,7 @@ struct Container {
   std::vector<Handle> storages;
   bool holds_graphs = false;
   bool is_bounded = false;  ///< By its type, as a deque with a maxlen is.
+  std::int64_t bytes = 0;   ///< That copies of its tensors would take, which may be less than their storages.
 };
 
 struct ModuleState {
@@ -139,6 +140,8 @@ class Host {
   virtual std::vector<Container> containers() = 0;
   /// The statement that adds to one of those. Of several, the first after `made_at`.
   virtual std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) = 0;
+  /// The statement that makes or seeds the generator that this random op is given, if it is in plain sight.
+  virtual std::optional<CallSite> seeded_at(const CallSite& /*draw*/) { return std::nullopt; }
 
   // Only a script has libraries.
   /// The package whose loop runs beneath the site's line, as under `trainer.train()`.

@@ -9,11 +9,14 @@ namespace {
 
 struct Evidence : LeakEvidence {
   std::optional<std::int64_t> bytes_per_step, steps;
+  bool grows_if_detached = false;
 
   void fields(auto&& field) {
     LeakEvidence::fields(field);
     field("bytes_per_step", bytes_per_step, "In tensors. The nodes of a graph take host memory besides");
     field("steps", steps, "For how many steps it has been seen to grow");
+    field("grows_if_detached", grows_if_detached,
+          "The kept tensors take more than their graphs hold besides");
   }
   Severity severity() const { return Severity::Warning; }
   bool yields_to(std::string_view rule) const {
@@ -203,6 +206,14 @@ class Listener : public Detector {
     if (has_reported_) report(*piling_up_);
   }
 
+  /// Whether detached copies of what it keeps would still be a leak, and most of this one.
+  static bool is_most_of(const std::vector<const Pile*>& piles, const Keeper& keeper) {
+    std::int64_t total = 0;
+    for (const Pile* pile : piles) total += pile->bytes;
+    const std::int64_t own = keeper.container.bytes;
+    return 2 * own > total && own >= kLeastBytesPerStep * std::ssize(keeper.pile->tensors);
+  }
+
   void find_keeper(const std::vector<const Pile*>& piles, Evidence evidence) {
     const std::optional<Keeper> keeper = keeper_of(host, piles);
     if (keeper && keeper->container.is_bounded) return;
@@ -211,6 +222,7 @@ class Listener : public Detector {
     if (keeper) {
       evidence.holds = keeper->container.holds_graphs ? Holding::Graphs : Holding::Tensors;
       evidence.holder = keeper->container.name;
+      evidence.grows_if_detached = keeper->container.holds_graphs && is_most_of(piles, *keeper);
       path.cause = host.filled_at(evidence.holder, pile.site).value_or(pile.site).at_time_of(backward_);
     }
     has_reported_ = evidence.holds == Holding::Graphs;
@@ -253,6 +265,13 @@ Wording explain(const Fault<Evidence>& fault) {
   if (evidence.bytes_per_step > 0) {
     wording.note(phrase("tensors take {} more after each step", bytes_text(evidence.bytes_per_step)) +
                  phrase(", as seen over {} steps", evidence.steps));
+  }
+  if (evidence.grows_if_detached) {
+    wording.note("the kept tensors themselves take most of that, so it would grow after a detach() too");
+    wording.advise(
+        "keep less, and that detached: a statistic, a running sum, or the latest few in a deque with a "
+        "maxlen");
+    return wording;
   }
   if (evidence.holds == Holding::GraphChain || evidence.holds == Holding::Graphs)
     wording.note(

@@ -81,6 +81,7 @@ std::vector<Container> EngineHost::containers() {
     Container container{name};
     engine::for_each_tensor(value, [&](const Tensor& tensor) {
       container.storages.push_back(tensor->storage.get());
+      container.bytes += tensor.numel() * static_cast<std::int64_t>(kernels::size_of(tensor.dtype()));
       container.holds_graphs |= tensor.requires_grad() && !tensor->leaf_requires_grad;
     });
     if (!container.storages.empty()) found.push_back(std::move(container));

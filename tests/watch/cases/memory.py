@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from . import expects, healthy, warns
-from .common import batch, linear, sgd, train
+from .common import batch, fit, linear, sgd, train
 
 STEPS = 32
 
@@ -24,7 +24,7 @@ def loss_summed_with_its_graph():
         total = total + loss  # cause
 
 
-@warns("memory-growth", holds="graphs", holder="history['loss']", bytes_per_step=4)
+@warns("memory-growth", holds="graphs", holder="history['loss']", bytes_per_step=4, grows_if_detached=None)
 def losses_kept_with_their_graphs():
     model, history = linear(), {"loss": [], "step": []}
     optimizer = sgd(model)
@@ -33,6 +33,20 @@ def losses_kept_with_their_graphs():
         train(optimizer, loss)
         history["step"].append(step)
         history["loss"].append(loss)  # cause
+
+
+@warns("memory-growth", holds="graphs", grows_if_detached=True)
+def activations_kept_by_a_hook():
+    model, activations = linear(64), []
+    model.register_forward_hook(lambda _module, _inputs, output: activations.append(output))  # cause
+    fit(model, sgd(model), STEPS)
+
+
+@warns("memory-growth", holds="graphs", grows_if_detached=None)
+def one_number_kept_as_a_view_of_the_activations():
+    model, firsts = linear(64), []
+    model.register_forward_hook(lambda _module, _inputs, output: firsts.append(output[0, 0]))  # cause
+    fit(model, sgd(model), STEPS)
 
 
 @healthy

@@ -49,6 +49,7 @@ std::vector<Container> TorchHost::containers() {
     for (const at::Tensor& tensor : tensors) {
       if (!is_plain(tensor)) continue;
       container.storages.push_back(storage_of(tensor));
+      container.bytes += tensor.numel() * tensor.element_size();
       container.holds_graphs |= tensor.requires_grad() && !is_parameter(tensor);
     }
   }
