@@ -13,7 +13,7 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
      "to to_copy type type_as cpu cuda float double half bfloat16 long int byte clone contiguous copy fill "
      "reshape reshape_as flatten ravel cat concat *stack repeat tile flip roll pad constant_pad_nd "
      "pad_sequence pin_memory where masked_fill index_put index_put_impl setitem"},
-    {kSelects, "index getitem index_select gather masked_select take take_along_dim repeat_interleave"},
+    {kSelects, "index getitem index_select gather masked_select take take_along_dim repeat_interleave diag"},
     {kStaysInRange,
      "mean max min amax amin maximum minimum median *pool1d *pool2d *pool3d interpolate upsample_* clamp* "
      "clip relu abs neg nan_to_num *dropout dropout1d dropout2d dropout3d"},

@@ -124,14 +124,15 @@ class Formulas {
   }
 
   std::optional<Match> in_quotient(WriteId dividend, WriteId divisor) const {
-    const Write *top = unmasked(maker_of(dividend)), *bottom = is_exponent(top) ? maker_of(divisor) : nullptr;
-    if (bottom == nullptr) return std::nullopt;
-    if (is_exponent(beside_one(bottom, false))) return Match{Formula::Sigmoid, top};
-    // An epsilon there does nothing against Inf / Inf.
-    if (bottom->has(kAdds) && bottom->sources == 1) bottom = operand_of(bottom);
-    const bool is_total =
-        bottom != nullptr && bottom->has(kSums) && is_exponent(unmasked(operand_of(bottom)));
-    return is_total ? std::optional(Match{Formula::Softmax, top}) : std::nullopt;
+    const Write *part = maker_of(dividend), *summed = summed_exponent(part);
+    const Write* top = summed != nullptr ? summed : unmasked(part);
+    if (!is_exponent(top)) return std::nullopt;
+    const Write* bottom = maker_of(divisor);
+    if (summed == nullptr && is_exponent(beside_one(bottom, false))) return Match{Formula::Sigmoid, top};
+    // One sum over another is a share only if both are of the same terms.
+    const Write* terms = total_among(bottom, kMostAdditions);
+    const bool is_share = terms != nullptr && (summed == nullptr || summed == terms);
+    return is_share ? std::optional(Match{Formula::Softmax, top}) : std::nullopt;
   }
 
   bool can_fail(const Match& match) const {
@@ -150,6 +151,23 @@ class Formulas {
  private:
   /// A weight, a normaliser and a constant.
   static constexpr int kMostFactors = 3;
+  /// Two sums, a term that is taken out of them, and an epsilon, which does nothing against Inf / Inf.
+  static constexpr int kMostAdditions = 3;
+
+  /// The exp of `exp(x).sum()` or of `(exp(x) * mask).sum()`.
+  const Write* summed_exponent(const Write* sum) const {
+    const Write* terms = sum != nullptr && sum->has(kSums) ? unmasked(operand_of(sum)) : nullptr;
+    return is_exponent(terms) ? terms : nullptr;
+  }
+
+  /// The same where the sum is one term of several, as in `positive + negatives.sum(1)`.
+  const Write* total_among(const Write* term, int additions_left) const {
+    if (term == nullptr || additions_left == 0 || !term->has(kAdds)) return summed_exponent(term);
+    for (const WriteId part : history_.sources_of(*term)) {
+      if (const Write* total = total_among(maker_of(part), additions_left - 1)) return total;
+    }
+    return nullptr;
+  }
 
   /// The exp that can reach 0 in a term of a mixture, such as `weight * exp(-z * z / 2) / sigma`.
   const Write* density_among(const Write* term, int factors_left) const {

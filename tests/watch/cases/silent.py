@@ -214,6 +214,37 @@ def mixture_density_network():
     (-(logits.softmax(1) * densities).sum(1).log()).mean().backward()  # symptom
 
 
+@warns("unstable-formula", formula="log-softmax")
+def contrastive_loss_with_the_positives_on_the_diagonal():
+    model = linear()
+    powers = (model(batch()) @ model(batch()).T).exp()  # cause
+    (-(powers.diag() / powers.sum(1)).log()).mean().backward()  # symptom
+
+
+@warns("unstable-formula", formula="log-softmax")
+def contrastive_loss_with_the_negatives_apart():
+    queries = linear()(batch())
+    positives = (queries * batch()).sum(1).exp()  # cause
+    negatives = (queries @ batch().T).exp()
+    (-(positives / (positives + negatives.sum(1))).log()).mean().backward()  # symptom
+
+
+@warns("unstable-formula", formula="log-softmax")
+def contrastive_loss_with_a_mask_of_positives():
+    points = linear()(batch())
+    powers = (points @ points.T).exp()  # cause
+    (-((powers * torch.eye(8).to(DEVICE)).sum(1) / powers.sum(1)).log()).mean().backward()  # symptom
+
+
+@healthy
+def contrastive_losses_of_unit_vectors():
+    model = linear()
+    powers = (F.normalize(model(batch())) @ F.normalize(model(batch())).T / 0.1).exp()
+    own, total = powers.diag(), powers.sum(1)
+    shares = [own / total, own / (total - own), (powers * torch.eye(8).to(DEVICE)).sum(1) / total]
+    (-sum(share.log() for share in shares)).mean().backward()
+
+
 @healthy
 def kernel_of_unit_vectors_and_a_guarded_mixture():
     points = F.normalize(linear()(batch()))

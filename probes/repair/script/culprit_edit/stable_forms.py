@@ -51,6 +51,10 @@ class Term(Operation):
         ones = [number_in(each) == 1 for each in self.operands]
         return self[ones.index(False)] if self.name == "add" and sorted(ones) == [False, True] else Term(None)
 
+    def is_diagonal(self) -> bool:
+        """The main one, which takes no further argument."""
+        return self.name in ("diag", "diagonal") and len(self.operands) == 1 and not getattr(self.node, "keywords", ())
+
     def axes(self) -> str:
         """Its arguments for them, to be passed on."""
         operation = Operation(self.layer) if self.layer else self
@@ -84,8 +88,10 @@ def form_of_log(inner: Term) -> Form | None:
         return Form(f"{F}.softplus({{0}})", [inner.besides_one()])
     if inner.name == "sum" and inner[0].name == "exp":
         return Form(logsumexp(inner, 0), [inner[0]])
-    if inner.name == "div" and inner[0].name == "exp" and inner[1].name == "sum" and inner[1][0].name == "exp":
-        return Form(f"{{0}} - {logsumexp(inner[1], 1)}", [inner[0], inner[1][0]])
+    if inner.name == "div" and inner[1].name == "sum" and inner[1][0].name == "exp":
+        top, picking = (inner[0][0], f".{inner[0].name}()") if inner[0].is_diagonal() else (inner[0], "")
+        if top.name == "exp":
+            return Form(f"{{0}}{picking} - {logsumexp(inner[1], 1)}", [top, inner[1][0]])
     if inner.name == "div" and (sigmoid := form_of_quotient(inner[0], inner[1])) and "sigmoid" in sigmoid.code:
         return Form(sigmoid.code.replace("torch.sigmoid", f"{F}.logsigmoid"), sigmoid.terms)
     return None
