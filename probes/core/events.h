@@ -117,6 +117,17 @@ struct Seeded {
   std::string seed;
 };
 
+/// A random op is about to draw from a generator that the program gave it.
+struct GeneratorUsed {
+  struct State {
+    std::uint64_t seed = 0;
+    std::size_t digest = 0;  ///< Equal where the next numbers are.
+  };
+
+  CallSite site;
+  std::function<State()> state;  ///< It takes a copy, so ask at few steps.
+};
+
 /// One reading of a data set, from its start.
 struct DataPass {
   std::int64_t number = 0;  ///< It is 0 for rows that the program took from a tensor itself.
@@ -454,12 +465,12 @@ struct NonFinite {
   std::function<NanTrace()> trace;
 };
 
-using Events =
-    std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, ParametersAssigned, OptimizerStep,
-               WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached, RootWithoutGraph,
-               LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds, NonFinite, GradientsCleared,
-               GradientsClipped, ScheduleMade, ScheduleStepped, ScheduleOverrun, WeightsLoaded, Seeded,
-               PassBegan, BatchLoaded, WorkersStarted, AllocationFailed, ReductionFailed, CompiledRunFailed>;
+using Events = std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, ParametersAssigned, OptimizerStep,
+                          WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached,
+                          RootWithoutGraph, LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds,
+                          NonFinite, GradientsCleared, GradientsClipped, ScheduleMade, ScheduleStepped,
+                          ScheduleOverrun, WeightsLoaded, Seeded, GeneratorUsed, PassBegan, BatchLoaded,
+                          WorkersStarted, AllocationFailed, ReductionFailed, CompiledRunFailed>;
 
 inline constexpr std::size_t kEventKinds = std::tuple_size_v<Events>;
 

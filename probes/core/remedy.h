@@ -194,6 +194,8 @@ struct ClipOptimized {};
 struct NonReentrant {};
 /// Makes the scheduler of the chain again, for the optimizer at the cause.
 struct RebuildScheduler {};
+/// Moves the scheduler at the cause out of the loops that keep its optimizer.
+struct MakeSchedulerOnce {};
 /// Moves the scheduler's step() at the symptom to after its optimizer's.
 struct MoveStepToUpdate {};
 /// Multiplies that argument of the scheduler by the number of batches.
@@ -261,7 +263,7 @@ using InScript =
                  FillWithFinite, FillMaskedValues, GuardEmptyLoss, DropOnlyInTraining, ReplaceInferenceMode,
                  RunOnEveryRank, DecideTogether, JoinUnevenLoop, CallWrapper, CallModule, WrapAgain,
                  SumLosses, GatherUnderMask, ReshapeOperands, DropNoSync, BroadcastWeights, AverageMetric,
-                 KeepInLoss, ResizeTokenTable, SetLabelCount, LoadTrainable>;
+                 KeepInLoss, ResizeTokenTable, SetLabelCount, LoadTrainable, MakeSchedulerOnce>;
 
 using Any =
     std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,

@@ -86,6 +86,7 @@ CULPRIT_BARE_CHANGE(schedules, StepEachUpdate)
 CULPRIT_BARE_CHANGE(schedules, MoveStepToUpdate)
 CULPRIT_CHANGE(schedules, CountBatches, argument)
 CULPRIT_BARE_CHANGE(schedules, RebuildScheduler)
+CULPRIT_BARE_CHANGE(schedules, MakeSchedulerOnce)
 
 CULPRIT_CHANGE(sizes, ResizeLayer, summary, module, argument, size, needed, is_shared)
 CULPRIT_BARE_CHANGE(sizes, GatherUnderMask)

@@ -39,6 +39,9 @@ struct Evidence {
   static std::optional<Incident> compare(std::span<const std::vector<Member>> groups);
 };
 
-extern const DetectorType kLoaders, kSeedCalls;
+/// The `generator` of a seed that is set again for one that the program made.
+inline constexpr const char* kOwnGenerator = "torch.Generator";
+
+extern const DetectorType kLoaders, kSeedCalls, kOwnGenerators;
 
 }  // namespace culprit::probes::repeated_data

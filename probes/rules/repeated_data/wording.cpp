@@ -42,12 +42,22 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.cause_label = "no set_epoch() comes before this pass";
     wording.advise("call the sampler's set_epoch(epoch) before each pass over the loader",
                    {change::SetSamplerEpoch{}});
+  } else if (evidence.reason == Reason::SeedInLoop && evidence.generator == kOwnGenerator) {
+    wording.message = "a generator starts from" +
+                      first_of({phrase(" the seed {}", evidence.seed), " one seed"}) +
+                      " again and again, so every batch gets the same noise";
+    wording.symptom_label = "this draws the same numbers each time";
+    wording.cause_label =
+        same_stretch(fault.cause, fault.symptom) ? wording.symptom_label : "this rewinds the generator";
+    wording.advise("make and seed the generator once, before the loop",
+                   {change::SetArgument{"have {} draw from PyTorch's own generator, which moves on",
+                                        change::At::Symptom, "generator", "None", std::nullopt, true}});
   } else if (evidence.reason == Reason::SeedInLoop) {
     wording.message = "the seed" + phrase(" {}", evidence.seed) +
                       " is set again and again, so the training repeats its random numbers";
     wording.cause_label =
         "this rewinds " + first_of({phrase("the generator of `{}`", evidence.generator), "the generator"});
-    wording.advise("seed once, before the loop, or add the epoch to the seed",
+    wording.advise("seed once, before the loop, or with a seed that differs each time",
                    {change::RemoveStatement{"do not set the seed again with {}"}, change::VarySeed{}});
     wording.advise(
         "for an evaluation that is to repeat, give it a generator of its own, or restore the state "
@@ -61,7 +71,7 @@ Wording explain(const Fault<Evidence>& fault) {
   return wording;
 }
 
-constexpr std::array kDetectors{&kLoaders, &kSeedCalls};
+constexpr std::array kDetectors{&kLoaders, &kSeedCalls, &kOwnGenerators};
 
 }  // namespace
 

@@ -13,6 +13,8 @@ constexpr double kDeadRate = 0.009, kFinalRate = 1e-3;
 
 /// An optimizer that was there from the start may only be taking its turn, for fewer of a scheduler's steps.
 constexpr std::int64_t kLongestTurn = 8;
+/// One schedule that is given up may have been a trial.
+constexpr std::int64_t kFewestRestarts = 2;
 
 struct Schedule {
   ScheduleMade made;
@@ -28,9 +30,15 @@ struct Schedule {
   bool has_rebounded = false;   ///< The rate has risen again after its length.
   std::int64_t idle_steps = 0;  ///< In a row, with no update between them,
   double rate_before_idle = 0;  ///< and the rate before those.
+  std::int64_t restarts = 0;    ///< How many like it were cut short before it, in a row.
 
   bool counts_batches() const { return steps > 2 && 10 * steps >= 9 * (updates - updates_before); }
   bool ends_in_error() const { return argument == "total_steps"; }
+  bool is_flat() const { return setting("gamma") == 1 || setting("factor") == 1; }
+  double setting(const std::string& name) const {
+    const auto found = made.settings.find(name);
+    return found != made.settings.end() ? found->second : NAN;
+  }
   bool is_rising() const { return rate >= peak && rate > made.rate; }
 };
 
@@ -67,8 +75,10 @@ class Listener : public Detector {
   }
 
   void on(const ScheduleMade& event) {
+    const std::int64_t restarts = restarts_before(event);
     Schedule& schedule = schedules_[event.scheduler] = {event};
     read_length(schedule);
+    schedule.restarts = restarts;
     schedule.rate = schedule.peak = event.rate;
     schedule.first_epoch = epochs_.begun();
     schedule.optimizers_before = optimizers_made_;
@@ -136,6 +146,10 @@ class Listener : public Detector {
           (end.ran_out_of_data || epochs_.begun() == 0) && schedule.updates >= kFewestUpdates;
       if (end.saw_all_steps && (has_left_an_epoch || has_finished)) check_never_stepped(schedule);
       if (!end.is_whole) continue;
+      if (schedule.restarts >= kFewestRestarts && is_cut_short(schedule) &&
+          optimizers_[schedule.made.optimizer].last_scheduler == handle) {
+        blame(schedule, Reason::Remade);
+      }
       if (is_spent(schedule, true)) blame(schedule, Reason::SteppedTooOften);
       if (has_hardly_begun(schedule)) blame(schedule, Reason::SteppedTooSeldom);
     }
@@ -159,6 +173,32 @@ class Listener : public Detector {
         optimizer.last_scheduler == schedule.made.scheduler && schedule.updates > 0) {
       blame(schedule, Reason::NeverStepped);
     }
+  }
+
+  /// Whether it has lasted for one step or one epoch, which is too short for what it is to do.
+  bool is_cut_short(const Schedule& schedule) {
+    const bool is_brief =
+        schedule.steps == 1 || (schedule.steps > 1 && epochs_.begun() == schedule.first_epoch + 1);
+    // One that is told where to resume is further than its own steps.
+    if (!is_brief || schedule.updates == 0 || schedule.position > static_cast<double>(schedule.steps) ||
+        schedule.is_flat())
+      return false;
+    if (schedule.length && 3 * schedule.position <= *schedule.length) return true;
+    // Of many steps that leave the rate as it is, only a setting tells that more would not.
+    const bool is_to_change = schedule.steps == 1 || schedule.position < schedule.setting("step_size");
+    return is_to_change && !optimizers_[schedule.made.optimizer].has_changed_rate;
+  }
+
+  /// Counts the schedules that this line has made for this optimizer, and replaced too soon with their like.
+  std::int64_t restarts_before(const ScheduleMade& next) {
+    const auto found = schedules_.find(optimizers_[next.optimizer].last_scheduler);
+    if (found == schedules_.end()) return 0;
+    const Schedule& last = found->second;
+    const bool is_alike = last.made.optimizer == next.optimizer && last.made.site.line == next.site.line &&
+                          last.made.settings == next.settings;
+    if (!is_alike || !is_cut_short(last)) return 0;
+    if (last.restarts >= kLongestDelay) blame(last, Reason::Remade);
+    return last.restarts + 1;
   }
 
   /// An optimizer that wraps the schedule's own shares its groups, and so its rate changes too.

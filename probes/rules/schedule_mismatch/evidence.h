@@ -5,9 +5,16 @@
 
 namespace culprit::probes::schedule_mismatch {
 
-enum class Reason : std::uint8_t { NeverStepped, SteppedTooOften, SteppedTooSeldom, OtherOptimizer, Overrun };
+enum class Reason : std::uint8_t {
+  NeverStepped,
+  SteppedTooOften,
+  SteppedTooSeldom,
+  OtherOptimizer,
+  Overrun,
+  Remade
+};
 constexpr Names names_of(Reason /*reason*/) {
-  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer", "overrun"};
+  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer", "overrun", "remade"};
 }
 
 struct Evidence {

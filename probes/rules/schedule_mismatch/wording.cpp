@@ -32,6 +32,12 @@ Wording explain(const Fault<Evidence>& fault) {
         changes);
     wording.advise("call " + step +
                    " only after a step of the optimizer, and make the scheduler anew for each run");
+  } else if (evidence.reason == Reason::Remade) {
+    wording.message = type + " is made anew again and again, and never runs its course";
+    wording.cause_label = "each new one counts from 0";
+    wording.symptom_label = "the next one forgets this step";
+    wording.note(phrase("none gets further than step {}", evidence.position));
+    wording.advise("make the scheduler once, beside its optimizer", {change::MakeSchedulerOnce{}});
   } else if (evidence.reason == Reason::SteppedTooOften) {
     wording.message =
         type + phrase(" with {}", length) + " is stepped for every batch, and ends long before the training";

@@ -136,6 +136,43 @@ def optimizer_replaced_under_its_scheduler():
         scheduler.step()
 
 
+@warns("schedule-mismatch", reason="remade", type="StepLR", position=1)
+def scheduler_made_anew_in_each_epoch():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(4):
+        scheduler = lr_scheduler.StepLR(optimizer, 3)  # cause
+        fit(model, optimizer, 2)
+        scheduler.step()  # symptom
+
+
+@warns("schedule-mismatch", reason="remade", argument="T_max", length=12)
+def cosine_for_the_whole_run_made_anew_in_each_epoch():
+    model, data = mlp(), loader(torch.randn(24, 6))
+    optimizer = sgd(model)
+    for _ in range(4):
+        scheduler = lr_scheduler.CosineAnnealingLR(optimizer, 4 * len(data))  # cause
+        for (x,) in data:
+            train(optimizer, model(x.to(DEVICE)).mean())
+            scheduler.step()
+
+
+@healthy
+def schedules_made_anew_that_run_their_course_or_go_on():
+    model, data = mlp(), loader(torch.randn(24, 6))
+    for make in (
+        lambda _epoch: lr_scheduler.CosineAnnealingLR(optimizer, len(data)),
+        lambda _epoch: lr_scheduler.LambdaLR(optimizer, lambda _step: 1),
+        lambda epoch: lr_scheduler.StepLR(optimizer, 100, last_epoch=epoch * len(data) - 1),
+    ):
+        optimizer = sgd(model)
+        for epoch in range(4):
+            scheduler = make(epoch)
+            for (x,) in data:
+                train(optimizer, model(x.to(DEVICE)).mean())
+                scheduler.step()
+
+
 @healthy
 def schedules_in_sequence_and_one_for_later():
     model = mlp()

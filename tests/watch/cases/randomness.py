@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, TensorDataset
 
 from . import healthy, warns
-from .common import DEVICE, fit, loader, mlp, sgd, train, with_dropout
+from .common import DEVICE, batch, fit, loader, mlp, sgd, train, with_dropout
 
 
 def train_on(data, model, optimizer):
@@ -44,6 +44,47 @@ def seed_of_the_evaluation_rewinds_the_dropout():
     for _ in range(3):
         fit(model, optimizer, 1)
         set_seed(7)  # cause
+
+
+def seeded(seed):
+    return torch.Generator().manual_seed(seed)
+
+
+@warns("repeated-data", reason="seed-in-loop", seed="5", generator="torch.Generator")
+def augmentation_with_a_generator_that_starts_anew():
+    def augment(x):
+        generator = torch.Generator().manual_seed(5)  # cause
+        return x + 0.3 * torch.randn(x.shape, generator=generator).to(DEVICE)  # symptom
+
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        train(optimizer, model(augment(batch())).mean())
+
+
+@warns("repeated-data", reason="seed-in-loop", generator="torch.Generator")
+def every_sample_gets_the_same_noise():
+    class Jittered(TensorDataset):
+        def __getitem__(self, index):
+            return (self.tensors[0][index] + torch.randn(6, generator=seeded(0)),)  # cause
+
+    model = mlp()
+    train_on(DataLoader(Jittered(torch.randn(24, 6)), 8), model, sgd(model))
+
+
+@healthy
+def generators_that_move_on_or_are_meant_to_repeat():
+    model, running = mlp(), seeded(0)
+    optimizer = sgd(model)
+    for step in range(5):
+        x = batch() + torch.randn(8, 6, generator=running).to(DEVICE)
+        x = x + torch.randn(8, 6, generator=seeded(step)).to(DEVICE)
+        x = x[:, torch.randperm(6, generator=seeded(0)).to(DEVICE)]
+        features = x @ torch.randn(6, 8, generator=seeded(0)).to(DEVICE)
+        features = (features + torch.rand(8, generator=seeded(0)).to(DEVICE)).cos()
+        with torch.no_grad():
+            model(batch() + torch.randn(8, 6, generator=seeded(0)).to(DEVICE))
+        train(optimizer, model(features @ torch.randn(8, 6, generator=seeded(1)).to(DEVICE)).mean())
 
 
 @warns("repeated-data", reason="workers-alike", generator="dataset.generator", workers=[0, 1])

@@ -26,6 +26,13 @@ auto without_operands(Arguments arguments) {
   return kept;
 }
 
+GeneratorUsed::State state_of(at::Generator generator) {
+  const std::scoped_lock lock(generator.mutex());
+  const at::Tensor state = generator.get_state();
+  const std::string_view bytes(static_cast<const char*>(state.const_data_ptr()), state.nbytes());
+  return {generator.current_seed(), std::hash<std::string_view>()(bytes)};
+}
+
 }  // namespace
 
 RunningCall::RunningCall(TorchHost& host, const Schema& schema, const CallSite& site)
@@ -77,6 +84,10 @@ void RunningCall::begin(Arguments arguments) {
   if (schema.axes >= 0 && !schema.is_view) collect_axes(arguments[schema.axes]);
   collect_operands(arguments);
   if (schema.reduction >= 0) call_.loss_arguments = without_operands(arguments);
+  for (const c10::IValue& argument : schema.is_random ? arguments : Arguments()) {
+    if (argument.isGenerator() && argument.toGenerator().defined())
+      host_.debugger.emit(GeneratorUsed{call_.site, [&] { return state_of(argument.toGenerator()); }});
+  }
   host_.readback.poll();
   host_.monitor.before(call_);
   if (schema.assertion != Assertion::None) {

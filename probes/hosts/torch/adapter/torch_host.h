@@ -161,6 +161,7 @@ class TorchHost final : public Host {
   std::vector<Allocation> allocations() override;
   std::vector<Container> containers() override;
   std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) override;
+  std::optional<CallSite> seeded_at(const CallSite& draw) override;
   std::string driver_of(const CallSite& site) override;
   std::string last_driver() override;
   std::string package_of(const CallSite& site) override;

@@ -103,6 +103,35 @@ def filled_at(container: str, made_at: tuple[str, int, int, int] | None) -> Plac
     return min(candidates)[1] if candidates else None
 
 
+def seeded_at(draw: tuple[str, int, int, int] | None) -> Place | None:
+    """The last statement before it, in its own loop or function, that seeds or assigns its `generator` argument."""
+    if draw is None:
+        return None
+    file, line = draw[:2]
+    repeated = (each for each in nodes_in(file) if isinstance(each, (ast.For, ast.While, ast.FunctionDef)))
+    around = [each for each in repeated if spans(each, line)]
+    nodes = [node for scope in around[-1:] for node in ast.walk(scope)]
+    given = {
+        base_of(keyword.value)
+        for call in nodes
+        if isinstance(call, ast.Call) and spans(call, line)
+        for keyword in call.keywords
+        if keyword.arg == "generator"
+    }
+    found = [
+        place_of(file, node)
+        for node in nodes
+        if isinstance(node, (ast.Call, ast.Assign)) and node.lineno <= line and rewound_by(node) in given - {""}
+    ]
+    return max(found, default=None)
+
+
+def rewound_by(node: ast.Call | ast.Assign) -> str:
+    if isinstance(node, ast.Assign):
+        return base_of(node.targets[0])
+    return base_of(node) if getattr(node.func, "attr", "") in ("manual_seed", "set_state") else ""
+
+
 def collecting_at() -> Place | None:
     """The innermost comprehension, or call such as list(), that the error has left before it had a result."""
     for frame in reversed(containers.own_frames()):

@@ -14,6 +14,7 @@ from .operation import Operation
 from .source import Unfit, quote, span, text
 from .syntax import (
     FUNCTIONS,
+    LOOPS,
     first_of,
     holds,
     is_call,
@@ -22,6 +23,7 @@ from .syntax import (
     later,
     need,
     only,
+    parent,
     reads,
     receiver,
     scope_of,
@@ -194,3 +196,13 @@ def rebuild_scheduler(fault: Fault) -> Iterator[Edit]:
         code = code[: span(node)[0] - start] + renamed[node] + code[span(node)[1] - start :]
     edit = Edit(f"make {quote(first.targets[0])} again, for the new optimizer; it starts from its beginning")
     yield edit.insert_after(renewal, code)
+
+
+def make_scheduler_once(fault: Fault) -> Iterator[Edit]:
+    made, outermost = fault.cause.statement, None
+    if not isinstance(made, ast.Assign):
+        return
+    loop = parent(made)
+    while isinstance(loop, LOOPS) and not reads(made.value) & writes(loop):
+        outermost, loop = loop, parent(loop)
+    yield Edit(f"make {quote(made.targets[0])} once, before the loop").move_before([made], need(outermost))

@@ -24,7 +24,7 @@ from .syntax import (
     statements_around,
     writes,
 )
-from .training import epoch_at, loops_of
+from .training import counter_at, counter_of, loops_of, loops_running
 
 # How each kind of generator is made from a seed.
 GENERATORS = {
@@ -77,8 +77,12 @@ def vary_seed(fault: Fault) -> Iterator[Edit]:
     near = values(generator) if generator else [trail[-1] for trail in repeated_seedings(fault)]
     seedings = [call for node in near for call in calls_in(node) if "seed" in last_name(call) and call.args]
     seed = only(seedings).args[0]
-    if epoch := epoch_at(seed):
-        yield Edit(f"add `{epoch}` to the seed {quote(seed)}").append(seed, f" + {epoch}")
+    *outer, loop = need(loops_running(seed) or None)
+    # In the loop of the batches, the epoch is the same for many calls, and a batch's number comes again.
+    is_once_a_round = not outer or "epoch" in counter_of(loop).lower()
+    counter = counter_at(loop, seed)
+    if is_once_a_round and counter and counter not in reads(seed):
+        yield Edit(f"add `{counter}` to the seed {quote(seed)}").append(seed, f" + {counter}")
 
 
 def generators_of(made: ast.AST, path: str, depth: int = 3) -> Iterator[tuple[str, ast.Call]]:

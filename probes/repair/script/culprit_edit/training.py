@@ -123,12 +123,14 @@ def counter_of(loop: ast.For | ast.While) -> str:
     return key_of(loop.target) if any(calls_in(each, "range", "trange", "count") for each in values(loop.iter)) else ""
 
 
+def counter_at(loop: ast.For | ast.While, node: ast.AST) -> str:
+    """Its counter as it is called there, or nothing."""
+    counter = counter_of(loop)
+    if not counter or scope_of(loop) is scope_of(node):
+        return counter
+    return name_at(bindings(counter, loop.body[0]), node) or ""
+
+
 def epoch_at(node: ast.AST) -> str:
     """A variable there that differs from one round of the loops around it to the next, or nothing."""
-    for loop in reversed(loops_running(node)):
-        counter = counter_of(loop)
-        if counter and scope_of(loop) is scope_of(node):
-            return counter
-        if counter and (name := name_at(bindings(counter, loop.body[0]), node)):
-            return name
-    return ""
+    return next(filter(None, (counter_at(loop, node) for loop in reversed(loops_running(node)))), "")

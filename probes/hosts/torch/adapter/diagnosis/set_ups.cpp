@@ -117,6 +117,11 @@ std::string TorchHost::random_state(Generator generator) {
   return program.ask<std::string>("generators.global_state", static_cast<int>(generator));
 }
 
+std::optional<CallSite> TorchHost::seeded_at(const CallSite& draw) {
+  const auto place = program.ask<std::optional<Place>>("statements.seeded_at", place_of(draw.line));
+  return place ? std::optional(CallSite{.line = sites.line_at(place)}) : std::nullopt;
+}
+
 std::optional<double> TorchHost::loss_scale() { return program.ask<std::optional<double>>("loss_scale"); }
 
 std::vector<Handle> TorchHost::parameters_of(Handle module) {
