@@ -299,7 +299,7 @@ bool Tape::add_call(Call& call, std::int64_t began) {
   return can_repeat;
 }
 
-Tape::Stretch Tape::add_read_views(at::TensorList tensors) {
+Tape::IndexRange Tape::add_read_views(at::TensorList tensors) {
   const auto begin = static_cast<Index>(views_.size());
   for (const at::Tensor& tensor : tensors) {
     View& view = add_view(tensor, index_of(tensor));
@@ -318,10 +318,11 @@ void Tape::add_backward(const CallSite& site, at::TensorList losses, bool is_sca
   entries_.emplace_back(BackwardBegan{site, add_read_views(losses), is_scaled});
 }
 
-std::array<Tape::Stretch, 2> Tape::stretches_of(const Entry& entry) const {
+std::array<Tape::IndexRange, 2> Tape::ranges_of(const Entry& entry) const {
   if (const auto* kernel = std::get_if<Kernel>(&entry)) return {kernel->inputs, kernel->outputs};
   if (const auto* called = std::get_if<Called>(&entry)) return {called->operands, called->results};
-  if (const auto* reading = std::get_if<Reading>(&entry)) return {Stretch{reading->view, reading->view + 1}};
+  if (const auto* reading = std::get_if<Reading>(&entry))
+    return {IndexRange{reading->view, reading->view + 1}};
   return {std::get<BackwardBegan>(entry).losses};
 }
 

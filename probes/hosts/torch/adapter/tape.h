@@ -17,7 +17,7 @@ class Tape {
   static constexpr Index kAbsent = -1,
                          kEmpty = -2;  ///< In place of a slot: None, and a tensor of no elements.
 
-  struct Stretch {
+  struct IndexRange {
     Index begin = 0, end = 0;
   };
 
@@ -69,7 +69,7 @@ class Tape {
 
     Kind kind = Kind::Value;
     Index tensors = 0;  ///< How many of its kernel's inputs it takes.
-    Stretch integers;
+    IndexRange integers;
     c10::IValue value;
 
     bool is_value() const { return kind < Kind::Tensor; }
@@ -78,16 +78,16 @@ class Tape {
   struct Kernel {
     const Schema* schema = nullptr;
     std::int64_t began = 0;
-    Stretch arguments, inputs, outputs;  ///< An output in memory that it was given has no slot.
-    at::Generator generator;             ///< What it drew random numbers from,
-    at::Tensor random_state;             ///< and the state of that before.
-    bool can_run = true;                 ///< False if it failed, or had a tensor that is not plain.
+    IndexRange arguments, inputs, outputs;  ///< An output in memory that it was given has no slot.
+    at::Generator generator;                ///< What it drew random numbers from,
+    at::Tensor random_state;                ///< and the state of that before.
+    bool can_run = true;                    ///< False if it failed, or had a tensor that is not plain.
     bool is_blind = false;
   };
 
   struct Called {
     CallFacts facts;
-    Stretch operands, results;
+    IndexRange operands, results;
   };
 
   /// Values that were really read, by which a replay is judged.
@@ -98,7 +98,7 @@ class Tape {
 
   struct BackwardBegan {
     CallSite site;
-    Stretch losses;
+    IndexRange losses;
     bool is_scaled = false;
   };
 
@@ -135,14 +135,14 @@ class Tape {
   const std::vector<Entry>& entries() const { return entries_; }
   std::span<const Slot> slots() const { return slots_; }
   std::span<Slot> slots() { return slots_; }
-  std::span<const View> views(Stretch stretch) const { return part_of(views_, stretch); }
-  std::span<const Argument> arguments(Stretch stretch) const { return part_of(arguments_, stretch); }
+  std::span<const View> views(IndexRange range) const { return part_of(views_, range); }
+  std::span<const Argument> arguments(IndexRange range) const { return part_of(arguments_, range); }
   c10::IntArrayRef sizes_of(const View& view) const { return {numbers_.data() + view.shape, view.rank}; }
   c10::IntArrayRef strides_of(const View& view) const { return {sizes_of(view).end(), view.rank}; }
   /// Of an argument that takes none of the inputs.
   c10::IValue value_of(const Argument& argument) const;
   /// All that an entry reads or writes.
-  std::array<Stretch, 2> stretches_of(const Entry& entry) const;
+  std::array<IndexRange, 2> ranges_of(const Entry& entry) const;
 
   /// Whether to copy everything before it is overwritten, whatever that costs.
   bool copies_all = false;
@@ -150,13 +150,13 @@ class Tape {
 
  private:
   template <class T>
-  static std::span<const T> part_of(const std::vector<T>& all, Stretch stretch) {
-    return std::span(all).subspan(stretch.begin, stretch.end - stretch.begin);
+  static std::span<const T> part_of(const std::vector<T>& all, IndexRange range) {
+    return std::span(all).subspan(range.begin, range.end - range.begin);
   }
 
   Index index_of(const at::Tensor& tensor);
   View& add_view(const at::Tensor& tensor, Index slot);
-  Stretch add_read_views(at::TensorList tensors);
+  IndexRange add_read_views(at::TensorList tensors);
   void add_input(Kernel& kernel, const at::Tensor& tensor, std::size_t argument, bool is_statistic);
   void add_value(const c10::IValue& value);
   void hold(Slot& slot, const at::Tensor& tensor);

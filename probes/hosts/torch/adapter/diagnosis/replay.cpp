@@ -109,8 +109,8 @@ class Replay {
   };
 
   void for_each_view(const auto& visit) const {
-    for (const Tape::Stretch stretch : tape_.stretches_of(tape_.entries()[place_])) {
-      for (const View& view : tape_.views(stretch)) {
+    for (const Tape::IndexRange range : tape_.ranges_of(tape_.entries()[place_])) {
+      for (const View& view : tape_.views(range)) {
         if (view.slot >= 0) visit(view);
       }
     }

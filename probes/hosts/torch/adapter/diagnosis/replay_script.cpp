@@ -132,8 +132,8 @@ class ReplayScripts::Writer {
 
   /// The statements need not go back past weights, batches, and what no kernel was seen to write.
   bool stop_at(const Tape::Called& called, Tape::Index place, bool is_target) {
-    for (const Tape::Stretch stretch : {called.operands, called.results}) {
-      for (const Tape::View& view : tape_.views(stretch)) {
+    for (const Tape::IndexRange range : {called.operands, called.results}) {
+      for (const Tape::View& view : tape_.views(range)) {
         if (!needed_.contains(view.slot) || !(view.is_written || view.is_unseen)) continue;
         const Tape::Slot& slot = tape_.slots()[view.slot];
         const Write* write = host_.history().at(view.write);
@@ -184,7 +184,7 @@ class ReplayScripts::Writer {
     return key;
   }
 
-  /// Saves the stretch of a storage that the statements use, in its own shape if one view covers that.
+  /// Saves the part of a storage that the statements use, in its own shape if one view covers that.
   bool add_input(Tape::Index index, const Input& input) {
     const Tape::Slot& slot = tape_.slots()[index];
     const Tape::View& first = *input.views.back();
@@ -317,8 +317,8 @@ Repro ReplayScripts::leading_to(const Call& call, const at::Tensor& result) {
   const Tape& tape = host_.tape;
   if (call.place < 0) return {};
   const auto place = static_cast<Tape::Index>(call.place);
-  for (const Tape::Stretch stretch : tape.stretches_of(tape.entries()[place])) {
-    for (const Tape::View& view : tape.views(stretch)) {
+  for (const Tape::IndexRange range : tape.ranges_of(tape.entries()[place])) {
+    for (const Tape::View& view : tape.views(range)) {
       if ((view.is_written || view.is_statistic) && view.write == host_.last_write(result))
         return Writer(*this).write(place, view, "expect_finite({})", call.site);
     }
@@ -332,7 +332,7 @@ Repro ReplayScripts::leading_to(const Call& call, const at::Tensor& operand, con
   const std::string check =
       c10::str("expect_within({}, ", python_number(bounds.low), ", ", python_number(bounds.high),
                bounds.ignored ? ", ignored=" + python_number(*bounds.ignored) : "", ")");
-  return Writer(*this).write(place, tape.views(tape.stretches_of(tape.entries()[place])[0])[0], check,
+  return Writer(*this).write(place, tape.views(tape.ranges_of(tape.entries()[place])[0])[0], check,
                              call.site);
 }
 
