@@ -86,7 +86,13 @@ class Generators : public Detector {
         return noise != nullptr && noise->rank == write.rank && is_made_of(noise, *draw);
       });
     };
-    return history.has_ancestor(backward.roots, mixes_it_in, draw->id);
+    if (!is_for_sample) return history.has_ancestor(backward.roots, mixes_it_in, draw->id);
+    // A batch has no trail to its samples, but is the next one to be loaded.
+    const Write* mixed = history.first_since(draw->id, mixes_it_in);
+    const Write* batch =
+        history.first_since(draw->id, [](const Write& write) { return write.change == Change::Loaded; });
+    return mixed != nullptr && batch != nullptr && mixed->id < batch->id &&
+           history.descends_from(backward.roots, batch->id);
   }
 
   /// Of nothing else, as when it is scaled, compared or moved.

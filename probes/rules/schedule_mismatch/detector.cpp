@@ -75,7 +75,7 @@ class Listener : public Detector {
   }
 
   void on(const ScheduleMade& event) {
-    const std::int64_t restarts = restarts_before(event);
+    const std::int64_t restarts = retire_predecessor(event);
     Schedule& schedule = schedules_[event.scheduler] = {event};
     read_length(schedule);
     schedule.restarts = restarts;
@@ -189,8 +189,9 @@ class Listener : public Detector {
     return is_to_change && !optimizers_[schedule.made.optimizer].has_changed_rate;
   }
 
-  /// Counts the schedules that this line has made for this optimizer, and replaced too soon with their like.
-  std::int64_t restarts_before(const ScheduleMade& next) {
+  /// Forgets a schedule that its line replaces too soon with its like, and counts how often that has
+  /// happened.
+  std::int64_t retire_predecessor(const ScheduleMade& next) {
     const auto found = schedules_.find(optimizers_[next.optimizer].last_scheduler);
     if (found == schedules_.end()) return 0;
     const Schedule& last = found->second;
@@ -198,7 +199,7 @@ class Listener : public Detector {
                           last.made.settings == next.settings;
     if (!is_alike || !is_cut_short(last)) return 0;
     if (last.restarts >= kLongestDelay) blame(last, Reason::Remade);
-    return last.restarts + 1;
+    return schedules_.extract(found).mapped().restarts + 1;
   }
 
   /// An optimizer that wraps the schedule's own shares its groups, and so its rate changes too.

@@ -161,7 +161,7 @@ def cosine_for_the_whole_run_made_anew_in_each_epoch():
 def schedules_made_anew_that_run_their_course_or_go_on():
     model, data = mlp(), loader(torch.randn(24, 6))
     for make in (
-        lambda _epoch: lr_scheduler.CosineAnnealingLR(optimizer, len(data)),
+        lambda _epoch: lr_scheduler.LinearLR(optimizer, total_iters=len(data)),
         lambda _epoch: lr_scheduler.LambdaLR(optimizer, lambda _step: 1),
         lambda epoch: lr_scheduler.StepLR(optimizer, 100, last_epoch=epoch * len(data) - 1),
     ):

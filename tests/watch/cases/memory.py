@@ -24,7 +24,7 @@ def loss_summed_with_its_graph():
         total = total + loss  # cause
 
 
-@warns("memory-growth", holds="graphs", holder="history['loss']", bytes_per_step=4, grows_if_detached=None)
+@warns("memory-growth", holds="graphs", holder="history['loss']", bytes_per_step=4, grows_if_detached=False)
 def losses_kept_with_their_graphs():
     model, history = linear(), {"loss": [], "step": []}
     optimizer = sgd(model)
@@ -42,7 +42,7 @@ def activations_kept_by_a_hook():
     fit(model, sgd(model), STEPS)
 
 
-@warns("memory-growth", holds="graphs", grows_if_detached=None)
+@warns("memory-growth", holds="graphs", grows_if_detached=False)
 def one_number_kept_as_a_view_of_the_activations():
     model, firsts = linear(64), []
     model.register_forward_hook(lambda _module, _inputs, output: firsts.append(output[0, 0]))  # cause

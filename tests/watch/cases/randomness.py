@@ -73,6 +73,25 @@ def every_sample_gets_the_same_noise():
 
 
 @healthy
+def samples_with_seeds_of_their_own_and_a_validation_with_one():
+    class Jittered(TensorDataset):
+        def __getitem__(self, index):
+            return (self.tensors[0][index] + torch.randn(6, generator=seeded(index)),)
+
+    class Validation(TensorDataset):
+        def __getitem__(self, index):
+            return (self.tensors[0][index] + torch.randn(6, generator=seeded(0)),)
+
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(5):
+        for (x,) in DataLoader(Validation(torch.randn(8, 6)), 8):
+            with torch.no_grad():
+                model(x.to(DEVICE))
+        train_on(DataLoader(Jittered(torch.randn(8, 6)), 8), model, optimizer)
+
+
+@healthy
 def generators_that_move_on_or_are_meant_to_repeat():
     model, running = mlp(), seeded(0)
     optimizer = sgd(model)
