@@ -1,8 +1,10 @@
 #include "engine/run/split.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <random>
+#include <span>
 
 #include "base/input_error.h"
 #include "base/interrupt.h"
@@ -34,6 +36,22 @@ HostArray generate(const ColumnConfig& column, Interpreter& interpreter, std::ui
   }
   const Tensor& tensor = values.tensor();
   return tensor.buffer().known ? on_host(tensor) : HostArray{tensor.dtype(), tensor.shape()};
+}
+
+/// Not by std::shuffle, whose order differs between standard libraries.
+void fill_with_permutation(std::span<std::int64_t> order, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::iota(order.begin(), order.end(), 0);
+  // Nearly every partner misses the cache, so they are drawn some at a time, and fetched together.
+  std::array<std::int64_t*, 64> partners{};
+  for (std::size_t first = 1; first < order.size(); first += partners.size()) {
+    const std::size_t count = std::min(partners.size(), order.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      partners[i] = &order[random() % (first + i + 1)];
+      __builtin_prefetch(partners[i]);
+    }
+    for (std::size_t i = 0; i < count; ++i) std::swap(order[first + i], *partners[i]);
+  }
 }
 
 }  // namespace
@@ -83,11 +101,8 @@ Rows Split::batch(std::int64_t index, std::uint64_t shuffle_seed) {
     return rows;
   }
   if (std::exchange(order_seed_, shuffle_seed) != shuffle_seed) {
-    // Not std::shuffle, whose order differs between standard libraries.
     order_.resize(samples_);
-    std::mt19937_64 random(shuffle_seed);
-    std::iota(order_.begin(), order_.end(), 0);
-    for (std::int64_t i = 1; i < samples_; ++i) std::swap(order_[i], order_[random() % (i + 1)]);
+    fill_with_permutation(order_, shuffle_seed);
   }
   std::copy_n(order_.begin() + first, rows.size(), rows.begin());
   return rows;
