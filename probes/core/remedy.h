@@ -88,9 +88,9 @@ struct InferSize {
 struct MoveBeforeSymptom {
   std::string summary;
 };
-/// Takes the statement at the cause out.
-struct RemoveStatement {
-  std::string summary;
+/// Takes the seeding at the cause out of its loop.
+struct RemoveSeeding {
+  bool is_of_torch = true;  ///< fork_rng() restores no other generator.
 };
 /// Calls a scheduler's step() once after each epoch, and not at the symptom.
 struct StepEachEpoch {
@@ -196,6 +196,8 @@ struct NonReentrant {};
 struct RebuildScheduler {};
 /// Moves the scheduler at the cause out of the loops that keep its optimizer.
 struct MakeSchedulerOnce {};
+/// Calls a distribution's rsample() in place of the sample() at the cause.
+struct Reparameterize {};
 /// Moves the scheduler's step() at the symptom to after its optimizer's.
 struct MoveStepToUpdate {};
 /// Multiplies that argument of the scheduler by the number of batches.
@@ -263,7 +265,8 @@ using InScript =
                  FillWithFinite, FillMaskedValues, GuardEmptyLoss, DropOnlyInTraining, ReplaceInferenceMode,
                  RunOnEveryRank, DecideTogether, JoinUnevenLoop, CallWrapper, CallModule, WrapAgain,
                  SumLosses, GatherUnderMask, ReshapeOperands, DropNoSync, BroadcastWeights, AverageMetric,
-                 KeepInLoss, ResizeTokenTable, SetLabelCount, LoadTrainable, MakeSchedulerOnce>;
+                 KeepInLoss, ResizeTokenTable, SetLabelCount, LoadTrainable, MakeSchedulerOnce,
+                 Reparameterize>;
 
 using Any =
     std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,
@@ -272,7 +275,7 @@ using Any =
                  DetachBetweenRounds, DetachForFirstLoss, RetainGraph, KeepGraph, EnableGradients, Unfreeze,
                  CallTrain, CallEval, FreezeInsteadOfEval, UseStableForm, UseFiniteMask,
                  SkipBatchWithoutTargets, ComputeInFloat32, ReplaceFloat16, DivideLearningRate, ClipGradients,
-                 SetOptimizerEpsilon, AddToOptimizer, CallStep, MoveBeforeSymptom, RemoveStatement,
+                 SetOptimizerEpsilon, AddToOptimizer, CallStep, MoveBeforeSymptom, RemoveSeeding,
                  StepEachEpoch, StepEachUpdate, UnscaleFirst, PermuteInstead, RemoveCast, DetachKept,
                  RegisterLayers, RenameKeys, InScript>;
 

@@ -122,7 +122,7 @@ void apply(Editor& editor, const change::SetOptimizerEpsilon& change);
 void apply(Editor& editor, const change::AddToOptimizer& change);
 void apply(Editor& editor, const change::CallStep& change);
 void apply(Editor& editor, const change::MoveBeforeSymptom& change);
-void apply(Editor& editor, const change::RemoveStatement& change);
+void apply(Editor& editor, const change::RemoveSeeding& change);
 void apply(Editor& editor, const change::StepEachEpoch& change);
 void apply(Editor& editor, const change::StepEachUpdate& change);
 void apply(Editor& editor, const change::UnscaleFirst& change);

@@ -17,9 +17,9 @@ void apply(Editor& editor, const change::MoveBeforeSymptom& change) {
   edit.insert_before(*next, editor.source.text(*moved));
 }
 
-void apply(Editor& editor, const change::RemoveStatement& change) {
+void apply(Editor& editor, const change::RemoveSeeding& /*change*/) {
   if (const Stmt* statement = editor.at_cause.statement)
-    editor.offer(change.summary, editor.quote(*statement)).remove(*statement);
+    editor.offer("do not set the seed again with {}", editor.quote(*statement)).remove(*statement);
 }
 
 void apply(Editor& editor, const change::PermuteInstead& change) {

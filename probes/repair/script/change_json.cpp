@@ -47,6 +47,7 @@ CULPRIT_BARE_CHANGE(kept, DetachKept)
 
 CULPRIT_BARE_CHANGE(cuts, KeepGraph)
 CULPRIT_BARE_CHANGE(cuts, EnableGradients)
+CULPRIT_BARE_CHANGE(cuts, Reparameterize)
 CULPRIT_BARE_CHANGE(cuts, Unfreeze)
 CULPRIT_BARE_CHANGE(cuts, NonReentrant)
 CULPRIT_BARE_CHANGE(cuts, ReplaceInferenceMode)
@@ -101,7 +102,7 @@ CULPRIT_BARE_CHANGE(loaders, ShardLoader)
 CULPRIT_CHANGE(loaders, ConvertColumn, summary, column, operation)
 CULPRIT_BARE_CHANGE(loaders, ResizeByNearest)
 
-CULPRIT_CHANGE(seeds, RemoveStatement, summary)
+CULPRIT_CHANGE(seeds, RemoveSeeding, is_of_torch)
 CULPRIT_BARE_CHANGE(seeds, VarySeed)
 CULPRIT_BARE_CHANGE(seeds, SeedWorkers)
 

@@ -42,6 +42,14 @@ struct Evidence {
 /// The `generator` of a seed that is set again for one that the program made.
 inline constexpr const char* kOwnGenerator = "torch.Generator";
 
+/// The model that a backward pass trains, or null. Another one may well be given the same numbers.
+inline Handle learner_of(const History& history, const Backward& backward) {
+  const auto applies_weights = [](const Write& write) { return write.reads_parameter && write.site.model; };
+  const Write* last =
+      backward.roots.empty() ? nullptr : history.find_ancestor(backward.roots[0].write(), applies_weights);
+  return last != nullptr ? last->site.model : nullptr;
+}
+
 extern const DetectorType kLoaders, kSeedCalls, kOwnGenerators;
 
 }  // namespace culprit::probes::repeated_data

@@ -46,18 +46,20 @@ class Generators : public Detector {
     std::optional<GeneratorUsed::State> state;
     WriteId since = kNoWrite;  ///< Of the last draw that was looked at.
     std::int64_t updates = -1, draws = 0;
-    int looks = 0, repeats = 0, misses = 0;
+    std::map<Handle, int> repeats;  ///< By learner.
+    int looks = 0, misses = 0;
     bool is_settled = false;
   };
 
   void look(Line& line, const Backward& backward) {
+    int& repeats = line.repeats[learner_of(history, backward)];
     // Batches whose gradients are accumulated are one round.
     if (std::exchange(line.updates, updates_) < updates_) {
-      int& count = is_noise(line, backward) ? line.repeats : line.misses;
+      int& count = is_noise(line, backward) ? repeats : line.misses;
       ++count;
     }
-    line.is_settled = std::max(line.repeats, line.misses) == kFewestRepeats || ++line.looks == kMostLooks;
-    if (line.repeats < kFewestRepeats || !first_time(line.site)) return;
+    line.is_settled = std::max(repeats, line.misses) == kFewestRepeats || ++line.looks == kMostLooks;
+    if (repeats < kFewestRepeats || !first_time(line.site)) return;
     report({host.seeded_at(line.site).value_or(line.site).at_time_of(line.site), line.site},
            Evidence{.reason = Reason::SeedInLoop,
                     .seed = line.state ? std::to_string(line.state->seed) : "",

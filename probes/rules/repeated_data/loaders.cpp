@@ -68,6 +68,7 @@ class Loaders : public Detector {
       if (!reading.is_trained_on && ++reading.looks <= kBatchesFollowed && feeds(reading, backward)) {
         reading.is_trained_on = true;
         reading.trained_at = backwards_;
+        reading.learner = learner_of(history, backward);
       }
       reading.needs_check = !reading.is_trained_on && reading.looks < kBatchesFollowed;
       if (reading.is_trained_on && !check_order(reading, backward)) check_workers(reading, backward);
@@ -82,12 +83,14 @@ class Loaders : public Detector {
     std::vector<std::int64_t> order;
     std::vector<Stream> streams;
     std::set<WriteId> writes;
+    Handle learner = nullptr;
     int looks = 0;
     bool is_open = true, needs_check = false, is_trained_on = false;
 
     /// Two loaders that are read side by side may be meant to agree.
     bool follows(const Reading& other) const {
-      return other.is_trained_on && other.trained_at <= began_at && other.pass.dataset == pass.dataset;
+      return other.is_trained_on && other.trained_at <= began_at && other.pass.dataset == pass.dataset &&
+             other.learner == learner;
     }
   };
 

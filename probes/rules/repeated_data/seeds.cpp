@@ -43,6 +43,7 @@ class Seeds : public Detector {
     Seeded call;
     WriteId since = kNoWrite;  ///< Of its latest call, until a backward() follows.
     std::string seeded_state, state;
+    std::map<Handle, std::string> states;  ///< At the last look, by learner.
     std::int64_t updates = 0;
     int rounds = 0;
     bool awaits_draws = false;
@@ -51,7 +52,8 @@ class Seeds : public Detector {
   void look(Line& line, const Backward& backward) {
     const WriteId since = std::exchange(line.since, kNoWrite);
     const bool has_updated = std::exchange(line.updates, updates_) < updates_;
-    const std::string earlier = std::exchange(line.state, host.random_state(line.call.generator));
+    line.state = host.random_state(line.call.generator);
+    const std::string earlier = std::exchange(line.states[learner_of(history, backward)], line.state);
     // Batches whose gradients are accumulated are one round.
     if (earlier.empty() || !has_updated) return;
     ++line.rounds;

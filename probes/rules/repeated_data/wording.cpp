@@ -57,8 +57,9 @@ Wording explain(const Fault<Evidence>& fault) {
                       " is set again and again, so the training repeats its random numbers";
     wording.cause_label =
         "this rewinds " + first_of({phrase("the generator of `{}`", evidence.generator), "the generator"});
-    wording.advise("seed once, before the loop, or with a seed that differs each time",
-                   {change::RemoveStatement{"do not set the seed again with {}"}, change::VarySeed{}});
+    wording.advise(
+        "seed once, before the loop, or with a seed that differs each time",
+        {change::RemoveSeeding{evidence.generator == name_of(Generator::Torch)}, change::VarySeed{}});
     wording.advise(
         "for an evaluation that is to repeat, give it a generator of its own, or restore the state "
         "afterwards");

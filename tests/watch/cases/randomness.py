@@ -124,3 +124,21 @@ def seeds_that_differ_or_are_undone():
             torch.manual_seed(0)
             for (x,) in held_out:
                 model.eval()(x.to(DEVICE))
+
+
+@healthy
+def trials_from_one_seed_with_their_optimizers_made_first():
+    data, models = DataLoader(TensorDataset(torch.randn(32, 6)), 8, shuffle=True), [with_dropout() for _ in range(3)]
+    for model, optimizer in [(model, sgd(model)) for model in models]:
+        torch.manual_seed(0)
+        train_on(data, model, optimizer)
+
+
+@healthy
+def models_that_share_the_noise_of_each_step():
+    models = [mlp() for _ in range(3)]
+    optimizers = [sgd(model) for model in models]
+    for step in range(4):
+        x = batch()
+        for model, optimizer in zip(models, optimizers):
+            train(optimizer, model(x + torch.randn(8, 6, generator=seeded(step)).to(DEVICE)).mean())

@@ -145,6 +145,11 @@ def regions_without_gradients(node: ast.AST) -> Iterator[tuple[ast.stmt, ast.exp
             yield from ((region, each, inner) for each in managers_of(region) if turns_gradients_off(each))
 
 
+def reparameterize(fault: Fault) -> Iterator[Edit]:
+    if is_call(fault.cause.node, "sample"):
+        yield Edit(f"use rsample() in place of {quote(fault.cause.call)}").rename(fault.cause.call, "rsample")
+
+
 def enable_gradients(fault: Fault) -> Iterator[Edit]:
     backward = fault.symptom.node
     found = list(dict.fromkeys(regions_without_gradients(fault.cause.node)))

@@ -58,18 +58,18 @@ def evaluates(function: ast.AST) -> bool:
     )
 
 
-def remove_statement(fault: Fault, summary: str) -> Iterator[Edit]:
+def remove_seeding(fault: Fault, is_of_torch: bool) -> Iterator[Edit]:
     seeding = only(trail[-1] for trail in repeated_seedings(fault))
     if not isinstance(seeding, ast.Expr):
         return
     function, loops = scope_of(seeding), loops_of(statements_around(seeding))
-    if isinstance(function, FUNCTIONS) and evaluates(function):
+    if is_of_torch and isinstance(function, FUNCTIONS) and evaluates(function):
         edit = Edit(f"give the generators their state back after {function.name}(), which then still repeats")
         yield edit.insert_before(function, edit.spell("@torch.random.fork_rng()", function))
     elif loops and not reads(seeding) & writes(loops[-1]):
         yield Edit(f"run {quote(seeding)} once, before the loop").move_before([seeding], loops[-1])
         return
-    yield Edit(summary, quote(seeding)).remove(seeding)
+    yield Edit(f"do not set the seed again with {quote(seeding)}").remove(seeding)
 
 
 def vary_seed(fault: Fault) -> Iterator[Edit]:
