@@ -3,6 +3,13 @@
 namespace culprit::probes::device_assert {
 namespace {
 
+/// A table with fewer rows holds kinds of segment, say.
+constexpr std::int64_t kSmallestVocabulary = 16;
+
+bool is_made_by(const OutOfBounds& event, Traits traits) {
+  return event.maker && event.maker->op != nullptr && event.maker->op->has(traits);
+}
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -14,7 +21,10 @@ class Listener : public Detector {
     if (event.maker || event.source) evidence.origin = event.maker ? Origin::Op : Origin::Data;
     add_making(event, evidence);
     add_sample(event, evidence);
-    const double in_data = evidence.largest != event.bounds.ignored ? evidence.largest.value_or(0) : 0;
+    // The data's range tells nothing of an op that shrinks values, as a division does.
+    const bool is_shrunk = evidence.in_data > event.value && !is_made_by(event, kAdds);
+    const double in_data =
+        !is_shrunk && evidence.largest != event.bounds.ignored ? evidence.largest.value_or(0) : 0;
     evidence.layer = find_layer(event, std::max({event.value, event.largest.value_or(0), in_data}));
     path.topic = topic_of(event, evidence);
     report(path, evidence);
@@ -49,8 +59,7 @@ class Listener : public Detector {
   void add_making(const OutOfBounds& event, Evidence& evidence) const {
     if (event.by_collator) evidence.by_collator = true;
     const Write* made = history.at(event.made);
-    const bool is_count = made != nullptr ? counts_places(*made)
-                                          : event.maker && event.maker->op && event.maker->op->has(kCounts);
+    const bool is_count = made != nullptr ? counts_places(*made, event) : is_made_by(event, kCounts);
     // Outside a table, a count may as well run over the batch.
     if (is_count && event.value > 0 && event.site.op != nullptr &&
         (event.site.op->has(kLooksUp) ||
@@ -69,18 +78,19 @@ class Listener : public Detector {
   }
 
   /// A count along a sequence may be shifted past a cache or past the padding's own row, and masked.
-  bool counts_places(const Write& made) const {
+  bool counts_places(const Write& made, const OutOfBounds& event) const {
     const Write* write = &made;
     while (write != nullptr && write->has(kAdds | kMultiplies | kCopies)) {
       const bool is_scaled = write->has(kMultiplies) && !std::isnan(write->scalar);
       write = is_scaled ? nullptr : history.source_of(*write);
     }
-    return write != nullptr && write->has(kCounts | kAccumulates);
+    // A running sum that stays small, and far behind its place, counts separators.
+    const bool is_sparse = event.value < kSmallestVocabulary && !event.place.empty() &&
+                           2 * event.value < static_cast<double>(event.place.back());
+    return write != nullptr && (write->has(kCounts) || (write->has(kAccumulates) && !is_sparse));
   }
 
   std::optional<Topic> topic_of(const OutOfBounds& event, const Evidence& evidence) {
-    // A table with fewer rows holds kinds of segment, say.
-    constexpr std::int64_t kSmallestVocabulary = 16;
     if (event.maker && event.maker->library == nullptr) return std::nullopt;
     if (evidence.counts_places) return Topic::Positions;
     if (!evidence.layer) return std::nullopt;
@@ -107,7 +117,8 @@ class Listener : public Detector {
       if (event.place.empty()) return;
       evidence.batch_row = event.place[0];
       evidence.position = Shape(event.place.begin() + 1, event.place.end());
-    } else if (!datum->value) {
+    } else if (!datum->value || is_made_by(event, kAccumulates)) {
+      // A running sum depends on more than the one value.
       evidence.describe(*datum);
     } else if (datum->value == event.value) {
       evidence.describe(*datum, [&](double value) { return !event.bounds.allows(value); });

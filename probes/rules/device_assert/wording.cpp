@@ -149,6 +149,8 @@ void advise_on_arithmetic(const Fault<Evidence>& fault, Wording& wording) {
                        "if the values already count from 0, do not shift them; an offset that is meant needs "
                        "as many more rows or classes",
                    drop_shift);
+  } else if (op_at(fault.cause).has(kAccumulates)) {
+    wording.advise(lead + "find out why this input has more of what " + op + " counts");
   } else if (evidence.size && evidence.value == evidence.size) {
     wording.advise(lead + phrase("as {} is just one too many, ", evidence.value) + "make the upper end of " +
                    op + " exclusive: indices stop one short of the size");

@@ -132,3 +132,13 @@ def indices_that_only_look_wrong():
     batch()[batch()[:, 0] > 0, torch.tensor([5], device=DEVICE)]
     batch()[torch.empty(0, dtype=torch.long, device=DEVICE)]
     assert len(list(TensorDataset(batch()))) == 8  # Ends with an IndexError.
+
+
+@expects(RULE, origin="op", value=2, counts_places=None, sample=3, largest=None)
+def a_third_segment_is_no_position():
+    table = nn.Embedding(2, 4).to(DEVICE)
+    texts = torch.tensor([[5, 5, 9, 5, 5, 5, 5, 5]] * 8)
+    texts[3, 6] = 9
+    for (tokens,) in loader(texts):
+        segments = (tokens.to(DEVICE) == 9).cumsum(1)  # cause
+        table(segments).sum().item()
