@@ -3,11 +3,11 @@
 namespace culprit::probes {
 namespace {
 
-/// Whether gradients were on until the checkpoint turned them off.
-bool is_checkpointed(const History& history, const Write& cut) {
+/// Whether gradients were on until the code with that mark turned them off.
+bool are_turned_off_by(Mark mark, const History& history, const Write& cut) {
   const Write* before = history.last_before(
-      cut.id, [](const Write& write) { return write.op != nullptr && !write.site.has(kCheckpointed); });
-  return cut.site.has(kCheckpointed) && (before == nullptr || before->gradients_enabled);
+      cut.id, [&](const Write& write) { return write.op != nullptr && !write.site.has(mark); });
+  return cut.site.has(mark) && (before == nullptr || before->gradients_enabled);
 }
 
 }  // namespace
@@ -16,7 +16,15 @@ Cut kind_of_cut(const History& history, const Write& cut) {
   if (cut.has(kFreezes)) return Cut::Frozen;
   if (cut.has(kDetaches)) return Cut::Detach;
   if (cut.gradients_enabled) return Cut::Op;
-  return is_checkpointed(history, cut) ? Cut::Checkpoint : Cut::NoGrad;
+  if (are_turned_off_by(kDistribution, history, cut)) return Cut::Sample;
+  return are_turned_off_by(kCheckpointed, history, cut) ? Cut::Checkpoint : Cut::NoGrad;
+}
+
+void advise_on_sampling(Wording& wording) {
+  wording.cause_label = "a distribution's sample() records no graph";
+  wording.advise("draw with rsample(), which passes the gradient on", {change::Reparameterize{}});
+  wording.advise(
+      "for a discrete distribution, which has no rsample(), weigh log_prob() or use gumbel_softmax");
 }
 
 std::map<WriteId, const Write*> detaches_since(const History& history, WriteId id) {

@@ -96,12 +96,15 @@ void History::record(const OpCall& call) {
       append(common, result, Change::Viewed).cuts_graph = cuts_graph;
     }
   }
+  // With gradients on, an export shows by its detach().
+  const bool is_reading =
+      call.results.empty() && (op.has(kInspects) || (op.has(kExports) && !call.gradients_enabled));
   for (const TensorInfo& operand : call.operands) {
     if (op.has(kCollective)) {
       append(common, operand, Change::Exchanged);
     } else if (operand.is_written) {
       append(common, operand, operand.fills_storage ? Change::Overwritten : Change::PartlyWritten);
-    } else if (op.has(kInspects) && call.results.empty()) {
+    } else if (is_reading) {
       append(common, operand, Change::Read).cuts_graph = reads_graph;
     }
   }

@@ -65,7 +65,7 @@ enum class Change : std::uint8_t {
   Exchanged,  ///< Handed to a collective.
   // These two leave the values as they are, so they are no storage's last write.
   Viewed,  ///< Reshaped, detached or frozen.
-  Read,    ///< Turned into a Python number.
+  Read,    ///< Turned into Python's numbers.
 };
 
 struct Write {

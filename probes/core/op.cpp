@@ -91,6 +91,7 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
      "rand* normal uniform bernoulli multinomial exponential poisson gumbel_softmax *dropout dropout1d "
      "dropout2d dropout3d"},
     {kSeeds, "manual_seed"},
+    {kExports, "resolve_neg"},
 };
 
 /// The first row that fits counts.

@@ -92,6 +92,7 @@ enum Trait : Traits {
 
   kRandom = 1ULL << 60,
   kSeeds = 1ULL << 61,
+  kExports = 1ULL << 62,  ///< The last op that values meet on their way to NumPy or a list.
 
   kAnyOp = 1ULL << 63,  ///< Every op has this.
 };

@@ -29,6 +29,7 @@ enum Mark : std::uint16_t {
   kGradcheck = 1 << 10,    ///< Inside PyTorch's own check of gradients, which undoes each of its writes.
   kDriven = 1 << 11,       ///< A batch that a library's loop fetched. Its line is the one that gave the data.
   kClipping = 1 << 12,     ///< Inside one of PyTorch's functions for clipping gradients.
+  kDistribution = 1 << 13,  ///< Called directly by one of PyTorch's probability distributions.
 };
 
 /// A host's handle on one of the program's things. Rules compare these, and hand them back in questions.

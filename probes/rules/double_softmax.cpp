@@ -84,10 +84,12 @@ class SpreadSearch {
 class Listener : public Detector {
  public:
   using Detector::Detector;
-  static constexpr Traits kOps = kTakesScores | kTakesLogs;
+  static constexpr Traits kOps = kTakesScores | kTakesLogs | kReduces;
 
   void on(const OpCall& call) {
     if (call.operands.empty() || call.results.empty() || call.site.pass != Pass::Forward) return;
+    // A distribution over classes takes the logsumexp of its logits.
+    if (call.op->has(kReduces) && !(call.site.has(kDistribution) && call.op->stem == "logsumexp")) return;
     const std::optional<Spread> spread = SpreadSearch(history).spread_of(call.operands[0].write());
     if (!spread || spread->maker == nullptr || spread->width > kNarrow) return;
     const Suspect suspect{{spread->maker->site, call.site}, {call.op->has(kTakesLogs)}, history.now()};
@@ -101,14 +103,15 @@ class Listener : public Detector {
   void on(const Backward& /*backward*/) {
     const std::optional<Suspect> suspect = std::exchange(unreduced_, std::nullopt);
     if (!suspect) return;
-    const Write* reader = history.first_since(suspect->since, [&](const Write& write) {
-      return std::ranges::any_of(history.sources_of(write), [&](WriteId id) {
-        return id >= suspect->since && history.reaches(id) && history.at(id)->op == suspect->path.symptom.op;
-      });
-    });
-    if (reader != nullptr && !reader->has(kNegates) && !(reader->scalar < 0) &&
-        !(reader->has(kAdds) && reader->scalar == 1))
-      confirm(*suspect);
+    const Write* loss =
+        history.first_since(suspect->since, [](const Write& write) { return write.has(kTakesLogs); });
+    const Write* reader = loss != nullptr ? reader_of(loss->id) : nullptr;
+    if (reader == nullptr) return;
+    if (reader->has(kReduces)) reader = reader_of(reader->id);
+    const bool turns_sign =
+        reader != nullptr && reader->change != Change::Read &&
+        (reader->has(kNegates) || reader->scalar < 0 || (reader->has(kAdds) && reader->scalar == 1));
+    if (!turns_sign) confirm(*suspect);
   }
 
  private:
@@ -117,6 +120,12 @@ class Listener : public Detector {
     Evidence evidence;
     WriteId since;
   };
+
+  /// The first.
+  const Write* reader_of(WriteId id) const {
+    return history.first_since(
+        id, [&](const Write& write) { return std::ranges::count(history.sources_of(write), id) > 0; });
+  }
 
   void confirm(const Suspect& suspect) {
     if (first_time(suspect.path.cause)) report(suspect.path, suspect.evidence);
@@ -128,8 +137,9 @@ class Listener : public Detector {
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   const std::string maker = actor(cause, "a softmax");
-  Wording wording{.message = fmt::format("{} takes the output of {} for {}", quoted_op(symptom, "the loss"),
-                                         maker, evidence.wants_logs ? "log-probabilities" : "raw scores"),
+  const std::string taker = op_at(symptom).has(kReduces) ? "a distribution" : quoted_op(symptom, "the loss");
+  Wording wording{.message = fmt::format("{} takes the output of {} for {}", taker, maker,
+                                         evidence.wants_logs ? "log-probabilities" : "raw scores"),
                   .cause_label = "this makes probabilities",
                   .symptom_label = evidence.wants_logs ? "this wants their logarithms"
                                                        : "this turns its input into probabilities again"};

@@ -16,6 +16,9 @@ struct Evidence {
   Severity severity() const { return Severity::Warning; }
 };
 
+/// One gradient that is left over from an earlier stage of the training does no harm.
+constexpr int kFewestRepeats = 2;
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -38,15 +41,31 @@ class Listener : public Detector {
 
   void on(const OptimizerStep& step) {
     if (step.skipped) return;
+    Optimizer& optimizer = optimizers_[step.optimizer];
+    optimizer.has_just_repeated = false;
     for (const Handle parameter : step.parameters) {
       Applied& applied = applied_[parameter];
-      if (applied.optimizer == step.optimizer && applied.gradient &&
-          still_holds(parameter, *applied.gradient) && warned_.insert(step.optimizer).second) {
-        report(
-            {applied.backward.value_or(step.site), step.site},
-            Evidence{host.tensor_name(host.parameter(parameter)->storage), host.variable_of(step.optimizer)});
+      if (!optimizer.has_just_repeated && optimizer.repeats < kFewestRepeats &&
+          applied.optimizer == step.optimizer && applied.gradient &&
+          still_holds(parameter, *applied.gradient)) {
+        optimizer.has_just_repeated = true;
+        if (!optimizer.first) {
+          optimizer.first =
+              incident({applied.backward.value_or(step.site), step.site},
+                       write_evidence(Evidence{host.tensor_name(host.parameter(parameter)->storage),
+                                               host.variable_of(step.optimizer)}));
+        }
+        if (++optimizer.repeats == kFewestRepeats) report(*optimizer.first);
       }
       applied = {step.optimizer, gradient_of(parameter)};
+    }
+  }
+
+  /// No further step has shown that it happens only once.
+  void on(const End& /*end*/) {
+    for (const auto& [handle, optimizer] : optimizers_) {
+      if (optimizer.first && optimizer.has_just_repeated && optimizer.repeats < kFewestRepeats)
+        report(*optimizer.first);
     }
   }
 
@@ -58,6 +77,12 @@ class Listener : public Detector {
     Handle optimizer = nullptr;
     std::optional<WriteId> gradient;   ///< The latest state of `.grad` that is known to hold it.
     std::optional<CallSite> backward;  ///< The last that added to it.
+  };
+
+  struct Optimizer {
+    std::optional<Incident> first;
+    int repeats = 0;
+    bool has_just_repeated = false;
   };
 
   /// Clipping, scaling and adding noise change a gradient, but do not clear it.
@@ -76,7 +101,7 @@ class Listener : public Detector {
   }
 
   std::unordered_map<Handle, Applied> applied_;  ///< By parameter.
-  std::set<Handle> warned_;
+  std::map<Handle, Optimizer> optimizers_;
 };
 
 Wording explain(const Fault<Evidence>& fault) {

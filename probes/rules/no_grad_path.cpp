@@ -12,8 +12,8 @@ struct Evidence {
     field(
         "cut", cut,
         "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, a reentrant "
-        "checkpoint, or nothing, since nothing upstream needs a gradient. It is left out if the cut is older "
-        "than culprit remembers");
+        "checkpoint, a distribution's `sample()`, or nothing, since nothing upstream needs a gradient. It is "
+        "left out if the cut is older than culprit remembers");
   }
   Severity severity() const { return Severity::Error; }
 };
@@ -106,6 +106,9 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.cause_label = "no graph is recorded here";
     wording.advise("run the forward and the loss outside no_grad, or do not call backward() here",
                    {change::EnableGradients{}});
+  } else if (cut == Cut::Sample) {
+    wording.message = "the loss is computed from a sample, which has no gradient";
+    advise_on_sampling(wording);
   } else if (cut == Cut::Checkpoint) {
     wording.message = "a reentrant checkpoint recorded no graph for " + first_of({cause.module, "its block"});
     wording.cause_label = "no graph is recorded here";

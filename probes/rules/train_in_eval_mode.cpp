@@ -142,7 +142,8 @@ class Listener : public Detector {
     return last != nullptr && follows_an_update(call) && !is_later(call, last->site);
   }
 
-  /// Dropout has no weights of its own, so those around it count.
+  /// Dropout has no weights of its own, so those around it count. It does nothing for scales and biases,
+  /// which are all that adaptation at test time trains.
   bool is_trained(const Layer& layer, const std::unordered_set<Handle>& stepped) {
     std::vector<Handle> parameters = host.parameters_of(layer.site.module);
     for (Handle outer = parent_of(layer.site.module); layer.drops && parameters.empty() && outer != nullptr;
@@ -151,7 +152,8 @@ class Listener : public Detector {
     return std::ranges::any_of(parameters, [&](Handle parameter) {
       const std::optional<ParameterState> state =
           stepped.contains(parameter) ? host.parameter(parameter) : std::nullopt;
-      return state && state->needs_gradient;
+      const Write* value = state && layer.drops ? history.at(state->value) : nullptr;
+      return state && state->needs_gradient && (value == nullptr || value->rank > 1);
     });
   }
 

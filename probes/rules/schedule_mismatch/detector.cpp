@@ -146,8 +146,11 @@ class Listener : public Detector {
           (end.ran_out_of_data || epochs_.begun() == 0) && schedule.updates >= kFewestUpdates;
       if (end.saw_all_steps && (has_left_an_epoch || has_finished)) check_never_stepped(schedule);
       if (!end.is_whole) continue;
-      if (schedule.restarts >= kFewestRestarts && is_cut_short(schedule) &&
-          optimizers_[schedule.made.optimizer].last_scheduler == handle) {
+      // One that is made after the last update has had no chance.
+      const bool is_remade = schedule.updates == 0
+                                 ? schedule.restarts > kFewestRestarts
+                                 : schedule.restarts >= kFewestRestarts && is_cut_short(schedule);
+      if (is_remade && optimizers_[schedule.made.optimizer].last_scheduler == handle) {
         blame(schedule, Reason::Remade);
       }
       if (is_spent(schedule, true)) blame(schedule, Reason::SteppedTooOften);

@@ -100,7 +100,8 @@ class CutOff : public Detector {
     if (optimizer.parameters.empty()) return;
     // Nobody cuts a graph for a while by rounding or through NumPy, nor so that nothing learns.
     const bool may_be_meant =
-        (cut->cut == Cut::Detach || cut->cut == Cut::NoGrad) && !losses.reach_no_parameter;
+        (cut->cut == Cut::Detach || cut->cut == Cut::NoGrad || cut->cut == Cut::Sample) &&
+        !losses.reach_no_parameter;
     if (may_be_meant && is_frozen_on_purpose(optimizer, cut->cut)) return keep_only(optimizer, {});
 
     Path path{cut->site, backward_};
@@ -121,13 +122,13 @@ class CutOff : public Detector {
 
   /// A block under no_grad or a checkpoint has no graph from its first op on, so all that it reads counts.
   std::set<WriteId> values_behind(const Break& cut, const std::set<WriteId>& values, WriteId since) const {
-    const bool is_block = cut.cut == Cut::NoGrad || cut.cut == Cut::Checkpoint;
     const std::set<WriteId> ancestors =
-        ancestors_of(history, is_block ? roots_ : std::vector{cut.last_with_graph}, since);
+        ancestors_of(history, is_block(cut.cut) ? roots_ : std::vector{cut.last_with_graph}, since);
     std::set<WriteId> behind;
     if (values.contains(cut.last_with_graph)) behind.insert(cut.last_with_graph);
     for (const auto& [value, reader] : readers_of(history, values, since)) {
-      if (ancestors.contains(reader->id) || (is_block && !reader->gradients_enabled)) behind.insert(value);
+      if (ancestors.contains(reader->id) || (is_block(cut.cut) && !reader->gradients_enabled))
+        behind.insert(value);
     }
     return behind;
   }

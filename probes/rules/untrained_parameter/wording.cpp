@@ -55,6 +55,8 @@ void explain_cut(const Fault<Evidence>& fault, const Subject& subject, Wording& 
     wording.cause_label = "no graph is recorded here";
     wording.note("a reentrant checkpoint records one only if an input needs a gradient");
     wording.advise("call checkpoint() with use_reentrant=False", {change::NonReentrant{}});
+  } else if (cut == Cut::Sample) {
+    advise_on_sampling(wording);
   } else if (cut == Cut::NoGrad) {
     wording.cause_label = "this runs with gradients turned off";
     wording.advise("run that part outside no_grad", {change::EnableGradients{}});

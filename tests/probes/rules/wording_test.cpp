@@ -80,7 +80,8 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
      Json::parse(R"([{"requested": 8, "usage": {"leaked": 9}, "holds": "graphs"}, {"usage": {}}])")},
     {"graph-reuse", Json::parse(R"([{}, {"carried": true}, {"rivals": true}])")},
     {"no-grad-path",
-     Json::parse(R"([{}, {"cut": "op"}, {"cut": "detach"}, {"cut": "no-grad"}, {"cut": "frozen"}])")},
+     Json::parse(R"([{}, {"cut": "op"}, {"cut": "detach"}, {"cut": "no-grad"}, {"cut": "frozen"},
+                     {"cut": "sample"}])")},
 };
 
 /// The marks that a missing part leaves in a sentence.

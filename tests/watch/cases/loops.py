@@ -33,6 +33,12 @@ def one_of_two_unnamed_models_is_switched_back():
 
 
 @healthy
+def adaptation_at_test_time():
+    model, norm = with_dropout().requires_grad_(False), nn.BatchNorm1d(8, track_running_stats=False).to(DEVICE)
+    fit(model.insert(1, norm).eval(), sgd(norm))
+
+
+@healthy
 def eval_mode_for_norms_a_critic_and_an_attack():
     model = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), with_dropout()).to(DEVICE)
     critic = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).to(DEVICE).eval()
@@ -146,6 +152,15 @@ def scheduler_made_anew_in_each_epoch():
         scheduler.step()  # symptom
 
 
+@warns("schedule-mismatch", reason="remade", type="MultiStepLR")
+def scheduler_made_anew_just_before_its_step():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(4):
+        fit(model, optimizer, 2)
+        lr_scheduler.MultiStepLR(optimizer, [2, 3]).step()  # cause
+
+
 @warns("schedule-mismatch", reason="remade", argument="T_max", length=12)
 def cosine_for_the_whole_run_made_anew_in_each_epoch():
     model, data = mlp(), loader(torch.randn(24, 6))
@@ -161,13 +176,13 @@ def cosine_for_the_whole_run_made_anew_in_each_epoch():
 def schedules_made_anew_that_run_their_course_or_go_on():
     model, data = mlp(), loader(torch.randn(24, 6))
     for make in (
-        lambda _epoch: lr_scheduler.LinearLR(optimizer, total_iters=len(data)),
-        lambda _epoch: lr_scheduler.LambdaLR(optimizer, lambda _step: 1),
-        lambda epoch: lr_scheduler.StepLR(optimizer, 100, last_epoch=epoch * len(data) - 1),
+        lambda optimizer, _epoch: lr_scheduler.LinearLR(optimizer, total_iters=len(data)),
+        lambda optimizer, _epoch: lr_scheduler.LambdaLR(optimizer, lambda _step: 1),
+        lambda optimizer, epoch: lr_scheduler.StepLR(optimizer, 100, last_epoch=epoch * len(data) - 1),
     ):
         optimizer = sgd(model)
         for epoch in range(4):
-            scheduler = make(epoch)
+            scheduler = make(optimizer, epoch)
             for (x,) in data:
                 train(optimizer, model(x.to(DEVICE)).mean())
                 scheduler.step()

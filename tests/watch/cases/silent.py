@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import healthy, warns
-from .common import DEVICE, batch, labels, linear, mlp, sgd, train, with_dropout
+from .common import DEVICE, batch, labels, linear, loader, mlp, sgd, train, with_dropout
 
 
 def torchscript(name, model, *inputs):
@@ -54,6 +54,18 @@ def validation_after_each_full_batch_step():
         train(optimizer, F.cross_entropy(model(batch()), labels()))
         with torch.no_grad():
             (model(held_out).argmax(1) == answers).sum().item()  # cause
+
+
+@warns("eval-in-train-mode", layer_type="dropout")
+def predictions_that_leave_through_numpy():
+    model = with_dropout()
+    optimizer = sgd(model)
+    for _ in range(2):
+        train(optimizer, F.cross_entropy(model(batch()), labels()))
+        with torch.no_grad():
+            for (x,) in loader(torch.randn(16, 6)):
+                model(x.to(DEVICE)).cpu().numpy()  # cause
+        train(optimizer, F.cross_entropy(model(batch()), labels()))
 
 
 @warns("eval-in-train-mode", ignores_mode=True)
@@ -258,3 +270,37 @@ def kernel_of_unit_vectors_and_a_guarded_mixture():
 def checkpoint_loaded_and_never_used():
     state = mlp().state_dict(prefix="module.")
     mlp().load_state_dict(state, strict=False)  # cause
+
+
+@warns("double-softmax", wants_logs=False)
+def probabilities_as_the_logits_of_a_policy():
+    chances = linear(4)(batch()).softmax(1)  # cause
+    policy = torch.distributions.Categorical(logits=chances)  # symptom
+    policy.log_prob(labels()).mean().backward()
+
+
+@warns("double-softmax", wants_logs=True)
+def probabilities_into_an_unreduced_nll_loss():
+    chances = linear(4)(batch()).softmax(1)  # cause
+    loss = F.nll_loss(chances, labels(), reduction="none").mean()  # symptom
+    loss.item()
+    loss.backward()
+
+
+@healthy
+def absolute_error_of_the_target_and_a_smooth_maximum():
+    chances = linear(4)(batch()).softmax(1)
+    error = 1 + F.nll_loss(chances, labels(), reduction="none").mean()
+    policy = torch.distributions.Categorical(probs=chances)
+    (error + chances.logsumexp(1).mean() + policy.entropy().mean()).backward()
+
+
+@healthy
+def one_gradient_left_over_from_the_first_stage():
+    model = mlp()
+    optimizer = sgd(model)
+    train(optimizer, model(batch()).mean())
+    for _ in range(3):
+        model(batch()).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()

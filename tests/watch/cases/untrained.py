@@ -280,3 +280,12 @@ def losses_gathered_in_a_new_tensor():
 @healthy
 def second_loss_only_logged():
     train_beside(lambda aux, _main: (aux.item(), 0.5)[1])
+
+
+@warns("untrained-parameter", reason="cut", cut="sample")
+def encoder_behind_a_sample():
+    model = nn.ModuleList([linear(), linear()])
+    optimizer = sgd(model)
+    for _ in range(20):
+        code = torch.distributions.Normal(model[0](batch()), 0.1).sample()  # cause
+        train(optimizer, model[1](code).square().mean())

@@ -144,7 +144,7 @@ void RunningCall::record() {
   if (call_.site.pass == Pass::Forward) host_.parameters.note_operands(call_);
   // Dropout in eval mode returns its input.
   if (call_.results.empty() && !view_.defined() && call_.schema->written == 0 &&
-      !call_.op().has(kInspects | kCollective | kDropsOut)) {
+      !call_.op().has(kInspects | kExports | kCollective | kDropsOut)) {
     return;
   }
   c10::SmallVector<TensorInfo, 6> operands;

@@ -5,7 +5,7 @@
 namespace culprit::probes::adapter {
 namespace {
 
-constexpr std::uint16_t kOnlyIfInnermost = kOptimizer | kScaler | kDdp;
+constexpr std::uint16_t kOnlyIfInnermost = kOptimizer | kScaler | kDdp | kDistribution;
 
 constexpr std::pair<std::u32string_view, Mark> kMarkedFiles[] = {
     {U"/torch/_inductor/", kCompiled},
@@ -20,6 +20,7 @@ constexpr std::pair<std::u32string_view, Mark> kMarkedFiles[] = {
     {U"/torch/utils/checkpoint.py", kCheckpointed},
     {U"/torch/autograd/gradcheck.py", kGradcheck},
     {U"/torch/nn/utils/clip_grad.py", kClipping},
+    {U"/torch/distributions/", kDistribution},
 };
 
 constexpr std::pair<std::u32string_view, Mark> kMarkedFunctions[] = {

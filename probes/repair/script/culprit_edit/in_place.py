@@ -166,7 +166,9 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
     operands = [saver.slice] if isinstance(saver, ast.Subscript) else fault.symptom.operation.operands
     operands += [keyword.value for keyword in getattr(saver, "keywords", [])]
     named = [each for each in operands if {last_name(base_of(each)), last_name(base_of(local_value(each)))} & names]
-    is_result = any(key.rpartition(".")[2] in names for key in writes(fault.symptom.statement))
+    # `rows[k] = f(rows[j])` copies the result into the tensor, which so is not the result itself.
+    is_copied = isinstance(target, ast.Subscript) and fault.symptom.statement is fault.cause.statement
+    is_result = not is_copied and any(key.rpartition(".")[2] in names for key in writes(fault.symptom.statement))
     if isinstance(saver, ast.expr) and (is_result or not named) and "." not in tensor:
         yield Edit(f"go on with a copy of {quote(saver)}, which backward reads").append(saver, ".clone()")
     if not named and "." in tensor:
