@@ -167,8 +167,11 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
     operands += [keyword.value for keyword in getattr(saver, "keywords", [])]
     named = [each for each in operands if {last_name(base_of(each)), last_name(base_of(local_value(each)))} & names]
     # `rows[k] = f(rows[j])` copies the result into the tensor, which so is not the result itself.
-    is_copied = isinstance(target, ast.Subscript) and fault.symptom.statement is fault.cause.statement
-    is_result = not is_copied and any(key.rpartition(".")[2] in names for key in writes(fault.symptom.statement))
+    statement = fault.symptom.statement
+    is_copied = statement is fault.cause.statement and any(
+        isinstance(part, ast.Subscript) and is_stored(part) for part in ast.walk(statement)
+    )
+    is_result = not is_copied and any(key.rpartition(".")[2] in names for key in writes(statement))
     if isinstance(saver, ast.expr) and (is_result or not named) and "." not in tensor:
         yield Edit(f"go on with a copy of {quote(saver)}, which backward reads").append(saver, ".clone()")
     if not named and "." in tensor:

@@ -11,7 +11,7 @@ from .edit import Edit
 from .fault import Fault, is_alone
 from .flow import callers, name_at, parting, translate, values
 from .operation import Operation
-from .source import Unfit, quote, span, text
+from .source import Unfit, parent, quote, span, text
 from .syntax import (
     FUNCTIONS,
     LOOPS,
@@ -23,7 +23,6 @@ from .syntax import (
     later,
     need,
     only,
-    parent,
     reads,
     receiver,
     scope_of,
