@@ -11,6 +11,15 @@
 #include "torch_host.h"
 
 namespace culprit::probes::adapter {
+
+/// How a slot's values are laid out in the script's tensor for it.
+struct Variable {
+  std::string text;
+  Shape sizes, strides;
+  std::int64_t offset = 0;  ///< Of its first element, in the program's storage.
+  bool is_cut_out = false;  ///< Its own storage begins there.
+};
+
 namespace {
 
 std::string python_list(c10::IntArrayRef numbers) { return c10::str(numbers); }
@@ -62,14 +71,6 @@ std::string fault_at(TorchHost& host, const CallSite& call) {
                                site.line, ", in step ", site.step.value_or(0), "\n    ",
                                site.source.substr(indent)));
 }
-
-/// How a slot's values are laid out in the script's tensor for it.
-struct Variable {
-  std::string text;
-  Shape sizes, strides;
-  std::int64_t offset = 0;  ///< Of its first element, in the program's storage.
-  bool is_cut_out = false;  ///< Its own storage begins there.
-};
 
 /// The plainest expression for a view of a variable.
 std::string view_text(const Variable& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
