@@ -173,7 +173,8 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
                      " a label that is not ignored, or drop it; truncation may have cut its answer off");
     }
     wording.advise(
-        "a mean over no targets is 0/0: skip a batch whose targets are all ignored, or use reduction='sum'",
+        "a mean over no targets is 0/0: leave this loss out where all targets are ignored, or use "
+        "reduction='sum'",
         {change::SkipBatchWithoutTargets{}});
   } else if (op.domain == Domain::Logarithm && cause.pass == "forward" && is_all_negative(evidence)) {
     wording.note("every value of its input is negative, so a clamp would leave nothing to learn from");

@@ -29,6 +29,7 @@ from .syntax import (
     scope_of,
     statement_of,
     uses_in,
+    writes,
 )
 
 PRODUCTS = ("matmul", "mm", "bmm", "linear", "einsum", "addmm")
@@ -106,6 +107,14 @@ def guard_empty_loss(fault: Fault) -> Iterator[Edit]:
         )
 
 
+def is_one_of_several_terms(loss: ast.expr) -> bool:
+    def is_added(node: ast.AST) -> bool:
+        return any(isinstance(getattr(outer, "op", None), (ast.Add, ast.Sub)) for outer in ancestors(node))
+
+    uses = [use for key in writes(statement_of(loss)) for use in uses_in(scope_of(loss), key)]
+    return is_added(loss) or any(is_added(use) and not isinstance(parent(use), ast.Attribute) for use in uses)
+
+
 def skip_batch_without_targets(fault: Fault) -> Iterator[Edit]:
     site = fault.cause
     loss = site.operation
@@ -114,7 +123,11 @@ def skip_batch_without_targets(fault: Fault) -> Iterator[Edit]:
     target = operand_text(need(loss.operand(1)))
     given = (loss if site.is_written_out else Operation(site.layers()[0])).argument("ignore_index")
     ignored = text(given if site.is_written_out else values(given)[0]) if given else "-100"
-    if loop_around(site.node) is not None:
+    if is_one_of_several_terms(site.call):
+        zero = f"{operand_text(need(loss.operand(0)))}[:0].sum()"
+        edit = Edit(f"take {quote(site.call)} as 0 where all targets are ignored")
+        yield edit.replace(site.call, f"{text(site.call)} if ({target} != {ignored}).any() else {zero}")
+    elif loop_around(site.node) is not None:
         edit = Edit("skip a batch whose targets are all ignored")
         yield edit.insert_before(site.statement, nested(f"if ({target} == {ignored}).all():", "continue"))
     elif site.is_written_out and not loss.argument("weight") and not loss.argument("reduction"):
