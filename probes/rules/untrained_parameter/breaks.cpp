@@ -114,7 +114,8 @@ std::optional<Break> find_break(const History& history, const std::set<WriteId>&
   }
   for (const WriteId id : exports) {
     const Write& exported = *history.at(id);
-    if (!found && with_graph.contains(exported.previous)) found = {exported.site, Cut::Op, exported.previous};
+    if ((!found || !found->is_floating) && with_graph.contains(exported.previous))
+      found = {exported.site, Cut::Op, exported.previous};
   }
   return found ? found : find_new_leaf(history, values, with_graph, losses);
 }

@@ -126,10 +126,11 @@ class CutOff : public Detector {
         ancestors_of(history, is_block(cut.cut) ? roots_ : std::vector{cut.last_with_graph}, since);
     std::set<WriteId> behind;
     if (values.contains(cut.last_with_graph)) behind.insert(cut.last_with_graph);
-    for (const auto& [value, reader] : readers_of(history, values, since)) {
-      if (ancestors.contains(reader->id) || (is_block(cut.cut) && !reader->gradients_enabled))
-        behind.insert(value);
-    }
+    // A layer may run many times in a step, and the break lie behind any of them.
+    const auto leads_to_it = [&](const Write& reader) {
+      return ancestors.contains(reader.id) || (is_block(cut.cut) && !reader.gradients_enabled);
+    };
+    for (const auto& [value, reader] : readers_of(history, values, since, leads_to_it)) behind.insert(value);
     return behind;
   }
 

@@ -57,9 +57,9 @@ inline constexpr std::int64_t kLongestStage = 1000;
 /// For what no later stage explains. Tasks may still take turns, and an update by hand may come now and then.
 inline constexpr std::int64_t kStepsToBeSure = 16;
 
-/// The latest forward op to read each of these values, by value.
+/// The latest forward op to read each of these values, by value, among those that `counts`.
 std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values,
-                                           WriteId since);
+                                           WriteId since, const History::Test& counts = {});
 
 extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate, kFrozen;
 

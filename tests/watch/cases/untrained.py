@@ -289,3 +289,15 @@ def encoder_behind_a_sample():
     for _ in range(20):
         code = torch.distributions.Normal(model[0](batch()), 0.1).sample()  # cause
         train(optimizer, model[1](code).square().mean())
+
+
+@warns("untrained-parameter", reason="cut", parameters=["model.0.weight", "model.0.bias"])
+def log_probabilities_gathered_in_a_new_tensor():
+    model = nn.ModuleList([linear(2), linear(1)])
+    optimizer = sgd(model)
+    for _ in range(20):
+        states = batch()
+        policies = [torch.distributions.Categorical(logits=model[0](state)) for state in states[:3]]
+        chances = [policy.log_prob(policy.sample()) for policy in policies]
+        gathered = torch.tensor(chances).to(DEVICE)  # cause
+        train(optimizer, model[1](states).square().mean() - gathered.mean())
