@@ -23,6 +23,7 @@ struct Evidence {
 struct Suspect {
   CallSite site;
   WriteId since = kNoWrite, input = kNoWrite;
+  int repeats = 0;  ///< Of the forward on that very input.
   bool input_is_trained_on = false;
 
   bool made(const Write& write) const {
@@ -31,8 +32,11 @@ struct Suspect {
   }
 };
 
+/// Nobody runs a model on one input that often, but for the spread of its results.
+constexpr int kFewestRepeats = 4;
+
 /// The most that became of its result, outside the model.
-enum class Use : std::uint8_t { None, Read, Prediction, Score };
+enum class Use : std::uint8_t { None, Read, Prediction, Action, Score };
 
 Use use_of(const History& history, const Suspect& suspect) {
   std::set<WriteId> derived;
@@ -45,6 +49,10 @@ Use use_of(const History& history, const Suspect& suspect) {
     if (write.has(kInspects) && write.change != Change::Read) return false;  // A sanity check.
     derived.insert(write.id);
     if (write.site.model == suspect.site.model && write.site.model != nullptr) return false;
+    if (write.has(kRandom) && write.site.has(kDistribution)) {
+      use = Use::Action;
+      return true;
+    }
     const bool decides = !write.is_floating && !write.has(kCopies);
     const bool meets_targets = std::ranges::any_of(sources, [&](WriteId id) {
       return !derived.contains(id) &&
@@ -87,7 +95,11 @@ class Listener : public Detector {
     // The latest call of the first such layer, since the history forgets the early ones of a long evaluation.
     Suspect& known = suspects_.try_emplace(caller, Suspect{site}).first->second;
     if (known.site.module != site.module || known.site.line != site.line || call.operands.empty()) return;
-    known = {site, history.now(), input_behind(history, call.operands[0].write(), site.tick)};
+    const WriteId input = input_behind(history, call.operands[0].write(), site.tick);
+    known = {site, history.now(), input, is_repeat(known, call, input) ? known.repeats + 1 : 0};
+    if (known.repeats < kFewestRepeats) return;
+    settled_.insert(caller);
+    suspects_.erase(caller);
   }
 
   void on(const Backward& backward) {
@@ -126,6 +138,16 @@ class Listener : public Detector {
     return true;
   }
 
+  /// Monte Carlo dropout again. Slices of one tensor have fewer rows, and a generation reads its own results.
+  bool is_repeat(const Suspect& last, const OpCall& call, WriteId id) const {
+    const Write* input = history.at(id);
+    const TensorInfo& operand = call.operands[0];
+    return call.mode.drops_values && id == last.input && input != nullptr && !operand.shape.empty() &&
+           operand.shape[0] == input->rows &&
+           history.find_ancestor(
+               operand.write(), [&](const Write& write) { return last.made(write); }, last.since) == nullptr;
+  }
+
   bool may_train_on(WriteId loss, const Caller& caller, const Suspect& suspect) {
     // Where the trail breaks, as at a compiled region, the loss may well come from it.
     const auto may_be_it = [&](const Write& write) {
@@ -144,7 +166,8 @@ class Listener : public Detector {
       const Use use = history.reaches(suspect.since) ? use_of(history, suspect) : Use::None;
       if (use == Use::None) continue;  // It only found a shape, or renewed the statistics.
       const Write* input = history.at(suspect.input);
-      const bool draws_samples = use == Use::Read && !is_end && !(input && input->change == Change::Loaded);
+      const bool draws_samples =
+          (use == Use::Read || use == Use::Action) && !is_end && !(input && input->change == Change::Loaded);
       // What runs on each step's own batch serves that step, as in mining hard examples.
       const auto before = earlier.extract(caller);
       const bool serves_step = before && before.mapped() != suspect.input &&

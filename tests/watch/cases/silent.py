@@ -304,3 +304,37 @@ def one_gradient_left_over_from_the_first_stage():
         model(batch()).mean().backward()
         optimizer.step()
         optimizer.zero_grad()
+
+
+@healthy
+def monte_carlo_dropout_in_train_mode():
+    model, x = with_dropout(), batch()
+    with torch.no_grad():
+        torch.stack([model(x).softmax(1) for _ in range(8)]).std(0).tolist()
+
+
+@warns("eval-in-train-mode")
+def slices_of_one_tensor_are_no_repeats():
+    model, held_out = with_dropout(), batch()
+    with torch.no_grad():
+        [model(row).argmax(1) for row in held_out.split(1)]  # cause
+
+
+@warns("eval-in-train-mode")
+def a_generation_is_no_repeat():
+    model, x = with_dropout(), batch()
+    with torch.no_grad():
+        for _ in range(8):
+            x = torch.cat([x[:, 4:], model(x).softmax(1)], 1)  # cause
+
+
+@healthy
+def policy_with_dropout_that_is_trained_in_minibatches():
+    policy = with_dropout()
+    optimizer = sgd(policy)
+    for _ in range(3):
+        states = batch()
+        with torch.no_grad():
+            actions = [torch.distributions.Categorical(logits=policy(state)).sample().item() for state in states]
+        for part, chosen in zip(states.split(2), torch.tensor(actions).to(DEVICE).split(2)):
+            train(optimizer, F.cross_entropy(policy(part), chosen))
