@@ -18,6 +18,8 @@ constexpr bool kPooling = false;
 constexpr bool kPooling = true;
 #endif
 
+/// ASan aborts on a larger request, in place of throwing.
+constexpr int kSizeBits = kPooling ? 56 : 40;
 constexpr std::align_val_t kCacheLine{64};
 constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kRegion = 64 << 20;
@@ -46,7 +48,7 @@ MemoryPool::~MemoryPool() {
 }
 
 void* MemoryPool::allocate(std::size_t bytes) {
-  if (bytes >> 56 != 0) throw std::bad_alloc();
+  if (bytes >> kSizeBits != 0) throw std::bad_alloc();
   if (!kPooling) return operator new(bytes, kCacheLine);
   const SizeClass size(bytes);
   Idle* const idle = idle_[size.number];
