@@ -10,7 +10,7 @@ if(CULPRIT_SANITIZE)
     string(APPEND preload " ${path}")
   endforeach()
   list(JOIN sanitizers " " flags)
-  list(APPEND environment "LD_PRELOAD=${preload}" ASAN_OPTIONS=detect_leaks=0
+  list(APPEND environment "LD_PRELOAD=${preload}" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
     "CXX=env -u LD_PRELOAD ${CMAKE_CXX_COMPILER} ${flags} -g1")
   set(scripts cases_test.py parity_test.py)
 endif()

@@ -1,6 +1,7 @@
 """What piles up from step to step, and allocations that fail."""
 
 import contextlib
+import os
 import resource
 from collections import deque
 from pathlib import Path
@@ -80,7 +81,13 @@ def little_memory(spare=32 << 20):
         resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
-@expects("out-of-memory", holds="graphs", holder=None)
+def runs_out(**evidence):
+    """ASan's own allocator hangs under that limit."""
+    has_asan = "libasan" in os.environ.get("LD_PRELOAD", "")
+    return (lambda program: program) if has_asan else expects("out-of-memory", **evidence)
+
+
+@runs_out(holds="graphs", holder=None)
 def graphs_collected_by_a_comprehension():
     encoder = nn.Sequential(nn.Linear(16, 512), nn.Hardswish(), nn.Linear(512, 1))
     gallery = torch.zeros(200, 1024, 16)
@@ -92,7 +99,7 @@ def graphs_collected_by_a_comprehension():
         return [embed(images) for images in gallery]  # cause
 
 
-@expects("out-of-memory", holds="tensors")
+@runs_out(holds="tensors")
 def results_collected_from_a_generator():
     encoder, gallery = nn.Linear(16, 512), torch.zeros(200, 1024, 16)
     with little_memory(), torch.no_grad():
