@@ -1,24 +1,10 @@
-from . import (  # noqa: F401
-    compiled,
-    fetching,
-    in_place,
-    indices,
-    late,
-    loops,
-    memory,
-    models,
-    nan_sinks,
-    non_finite,
-    randomness,
-    refusals,
-    rnn_mode,
-    silent,
-    untrained,
-)
+import importlib
+
+from . import verdicts
 from .common import DEVICE
 from .runner import main
 
-if DEVICE != "cpu":
-    from . import accelerator  # noqa: F401
+for path in verdicts.files(DEVICE):
+    importlib.import_module(f".{path.stem}", __package__)
 
 main()

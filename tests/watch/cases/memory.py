@@ -1,13 +1,8 @@
 """What piles up from step to step, and allocations that fail."""
 
-import contextlib
-import os
-import resource
 from collections import deque
-from pathlib import Path
 
 import torch
-from torch import nn
 
 from . import expects, healthy, warns
 from .common import batch, fit, linear, sgd, train
@@ -68,39 +63,3 @@ def table_larger_than_any_memory():
     column = torch.zeros(1).expand(1 << 25, 1)
     linear()(batch())
     column - column.t()  # cause
-
-
-@contextlib.contextmanager
-def little_memory(spare=32 << 20):
-    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    limits = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (used + spare, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, limits)
-
-
-def runs_out(**evidence):
-    """ASan's own allocator hangs under that limit."""
-    has_asan = "libasan" in os.environ.get("LD_PRELOAD", "")
-    return (lambda program: program) if has_asan else expects("out-of-memory", **evidence)
-
-
-@runs_out(holds="graphs", holder=None)
-def graphs_collected_by_a_comprehension():
-    encoder = nn.Sequential(nn.Linear(16, 512), nn.Hardswish(), nn.Linear(512, 1))
-    gallery = torch.zeros(200, 1024, 16)
-
-    def embed(images):
-        return encoder(images)
-
-    with little_memory():
-        return [embed(images) for images in gallery]  # cause
-
-
-@runs_out(holds="tensors")
-def results_collected_from_a_generator():
-    encoder, gallery = nn.Linear(16, 512), torch.zeros(200, 1024, 16)
-    with little_memory(), torch.no_grad():
-        return list(map(encoder, gallery))  # cause

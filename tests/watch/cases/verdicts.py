@@ -1,5 +1,6 @@
 """Compares what `python -m cases` printed with culprit's findings. It needs only the standard library."""
 
+import os
 import re
 from pathlib import Path
 
@@ -10,13 +11,17 @@ def names_in(path):
     return re.findall(r"^@(?:expects|healthy|warns).*\ndef (\w+)", path.read_text(), re.MULTILINE)
 
 
-ACCELERATOR_NAMES = names_in(FOLDER / "accelerator.py")
+def files(device):
+    """The files with cases that can run on a device."""
+    left_out = ["accelerator"] if device == "cpu" else []
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        left_out.append("memory_limit")  # ASan's own allocator hangs under such a limit.
+    return [path for path in sorted(FOLDER.glob("*.py")) if names_in(path) and path.stem not in left_out]
 
 
 def names(device):
     """The cases that run on a device, found without importing PyTorch."""
-    every = [name for path in sorted(FOLDER.glob("*.py")) for name in names_in(path)]
-    return [name for name in every if device != "cpu" or name not in ACCELERATOR_NAMES]
+    return [name for path in files(device) for name in names_in(path)]
 
 
 def problems(case, findings):
