@@ -153,7 +153,8 @@ struct UseStableForm {};
 struct UseFiniteMask {
   double lowest;
 };
-struct SkipBatchWithoutTargets {};
+/// To skip the batch instead would also stop whatever other terms the loss has.
+struct ZeroLossWithoutTargets {};
 /// Casts that many float16 operands of the op at the cause.
 struct ComputeInFloat32 {
   std::size_t operands;
@@ -274,7 +275,7 @@ using Any =
                  DropLastBatch, InferSize, WriteOutOfPlace, SaveCopy, ReorderStep, DetachCarriedState,
                  DetachBetweenRounds, DetachForFirstLoss, RetainGraph, KeepGraph, EnableGradients, Unfreeze,
                  CallTrain, CallEval, FreezeInsteadOfEval, UseStableForm, UseFiniteMask,
-                 SkipBatchWithoutTargets, ComputeInFloat32, ReplaceFloat16, DivideLearningRate, ClipGradients,
+                 ZeroLossWithoutTargets, ComputeInFloat32, ReplaceFloat16, DivideLearningRate, ClipGradients,
                  SetOptimizerEpsilon, AddToOptimizer, CallStep, MoveBeforeSymptom, RemoveSeeding,
                  StepEachEpoch, StepEachUpdate, UnscaleFirst, PermuteInstead, RemoveCast, DetachKept,
                  RegisterLayers, RenameKeys, InScript>;

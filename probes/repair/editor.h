@@ -113,7 +113,7 @@ void apply(Editor& editor, const change::CallEval& change);
 void apply(Editor& editor, const change::FreezeInsteadOfEval& change);
 void apply(Editor& editor, const change::UseStableForm& change);
 void apply(Editor& editor, const change::UseFiniteMask& change);
-void apply(Editor& editor, const change::SkipBatchWithoutTargets& change);
+void apply(Editor& editor, const change::ZeroLossWithoutTargets& change);
 void apply(Editor& editor, const change::ComputeInFloat32& change);
 void apply(Editor& editor, const change::ReplaceFloat16& change);
 void apply(Editor& editor, const change::DivideLearningRate& change);

@@ -61,6 +61,14 @@ std::optional<Trend> trend_of(const Report& report, const std::string& phase) {
 std::string lost_learning(const Report& before, const Report& after) {
   if (const auto name = stopped_parameter(before.learning, after.learning))
     return fmt::format("`{}` no longer learns", *name);
+  // A run that died in its first step has learned nothing to compare with.
+  const auto is_zero_throughout = [&](const auto& phase) {
+    const Curve* loss = loss_in(after, phase.first);
+    return loss != nullptr && !loss->values.empty() &&
+           std::ranges::count(loss->values, 0) == std::ssize(loss->values);
+  };
+  if (after.learning.empty() && std::ranges::any_of(after.curves, is_zero_throughout))
+    return "the loss is 0 throughout, and nothing learns";
   for (const auto& [phase, curves] : before.curves) {
     const std::optional<Trend> was = trend_of(before, phase), is = trend_of(after, phase);
     if (!was || !is || !was->falls_by(kClearFall) || is->falls_by(kLeastFall)) continue;

@@ -4,22 +4,6 @@
 #include "probes/repair/editor.h"
 
 namespace culprit::probes::repair {
-namespace {
-
-bool is_one_of_several_terms(const Source& source, const Expr& loss, const Stmt& statement) {
-  const Names names = assigned_by(statement);
-  const auto adds_it = [&](const Expr& expr) {
-    const auto* sum = as<ast::Binary>(&expr);
-    if (sum == nullptr || (sum->op != ast::BinaryOp::Add && sum->op != ast::BinaryOp::Sub) ||
-        Span(expr).snippet != Span(loss).snippet)
-      return false;
-    return Span(expr).contains(loss) ||
-           std::ranges::any_of(names, [&](const std::string& name) { return mentions(expr, name); });
-  };
-  return !source.find_all(adds_it).empty();
-}
-
-}  // namespace
 
 void apply(Editor& editor, const change::UseFiniteMask& change) {
   const Source& source = editor.source;
@@ -36,26 +20,18 @@ void apply(Editor& editor, const change::UseFiniteMask& change) {
   for (const Expr* mask : masks) edit.replace(*mask, "-1e4");
 }
 
-void apply(Editor& editor, const change::SkipBatchWithoutTargets& /*change*/) {
+void apply(Editor& editor, const change::ZeroLossWithoutTargets& /*change*/) {
   const Operation loss = editor.operation_at(editor.cause);
   const Expr* target = loss.argument("target", 1);
-  const Stmt* line = editor.line_of_step(editor.at_cause.statement);
-  if (target == nullptr || line == nullptr) return;
+  if (target == nullptr || loss.input() == nullptr) return;
   const Constructor criterion = editor.constructor(editor.cause.module);
   const Expr* ignored = criterion ? criterion.argument("ignore_index") : loss.argument("ignore_index");
   const Source& source = editor.source;
   const std::string targets = source.operand(*target),
                     value = ignored != nullptr ? source.operand(*ignored) : "-100";
-  if (loss.input() != nullptr && is_one_of_several_terms(source, *loss.expr, *editor.at_cause.statement)) {
-    editor.offer("take {} as 0 where all targets are ignored", editor.quote(*loss.expr))
-        .replace(*loss.expr,
-                 fmt::format("({} if ({} != {}).any() else {}[:0].sum())", source.text(*loss.expr), targets,
-                             value, source.operand(*loss.input())));
-    return;
-  }
-  editor.offer("skip a batch whose targets are all ignored")
-      .insert_before(*editor.at_cause.statement,
-                     fmt::format("if ({} == {}).all(): continue", targets, value));
+  editor.offer("take {} as 0 where all targets are ignored", editor.quote(*loss.expr))
+      .replace(*loss.expr, fmt::format("({} if ({} != {}).any() else {}[:0].sum())", source.text(*loss.expr),
+                                       targets, value, source.operand(*loss.input())));
 }
 
 void apply(Editor& editor, const change::ComputeInFloat32& change) {

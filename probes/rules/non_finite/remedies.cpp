@@ -25,6 +25,13 @@ bool is_all_negative(const Evidence& evidence) {
   return input.max.value_or(1) <= 0 && input.min.value_or(0) < input.max;
 }
 
+/// A softmax that is written out, as in a distribution, takes a row's logsumexp or maximum from it.
+Domain domain_of(const Fault<Evidence>& fault) {
+  const Op& op = op_at(fault.cause);
+  const auto masked = std::ranges::count(fault.evidence.operands, -HUGE_VAL, &NanTrace::Operand::value);
+  return op.has(kSubtracts) && masked == 2 ? Domain::Masked : op.domain;
+}
+
 /// A small number whose reciprocal the type can still hold.
 std::string epsilon(const Evidence& evidence) { return in_half(evidence) ? "1e-4" : "1e-8"; }
 
@@ -53,7 +60,7 @@ Changes guards_for(const Fault<Evidence>& fault) {
   // A power of a large base overflows, and no lower bound helps it.
   const bool has_large_base =
       !evidence.operands.empty() && std::abs(evidence.operands[0].value.value_or(0)) > 1 && !is_nan(evidence);
-  switch (op_at(fault.cause).domain) {
+  switch (domain_of(fault)) {
     case Domain::Power:
       if (has_large_base) return {};
       [[fallthrough]];
@@ -118,7 +125,7 @@ std::string advice_for_backward(const Site& cause) {
 }
 
 std::string advice_for_forward(const Fault<Evidence>& fault) {
-  switch (op_at(fault.cause).domain) {
+  switch (domain_of(fault)) {
     case Domain::Masked:
       return "softmax of a row that is all -Inf is NaN: leave one position unmasked, or drop samples that "
              "are all padding";
@@ -173,9 +180,11 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
                      " a label that is not ignored, or drop it; truncation may have cut its answer off");
     }
     wording.advise(
-        "a mean over no targets is 0/0: leave this loss out where all targets are ignored, or use "
+        "a mean over no targets is 0/0: take this loss as 0 where all targets are ignored, or use "
         "reduction='sum'",
-        {change::SkipBatchWithoutTargets{}});
+        {change::ZeroLossWithoutTargets{}});
+    if (cause.step == 0)
+      wording.note("this is the first batch: if all are like it, the fault is in how labels are masked");
   } else if (op.domain == Domain::Logarithm && cause.pass == "forward" && is_all_negative(evidence)) {
     wording.note("every value of its input is negative, so a clamp would leave nothing to learn from");
     wording.advise("if they are logarithms already, as from log_softmax, take the logarithm only once");
@@ -187,7 +196,7 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
                                         "1e-4",
                                         {},
                                         /*only_if_given=*/op.domain != Domain::Epsilon}};
-    if (op.domain != Domain::Masked && has_infinite_operand(evidence))
+    if (domain_of(fault) != Domain::Masked && has_infinite_operand(evidence))
       changes.emplace_back(change::FillWithFinite{});
     // An operand without elements has no values to report.
     if (op.has(kLoss) && is_nan(evidence) && evidence.operands.empty())

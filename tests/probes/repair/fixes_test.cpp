@@ -163,6 +163,15 @@ TEST_CASE("a rate that is computed from another is divided once") {
   CHECK_THAT(patch.dump(), has_text("(rate * 2) / 10}], rate / 10)"));
 }
 
+TEST_CASE("a loss of 0 is no cure where no batch has a target") {
+  Json entry = cases_in("non_finite")["batch without a target"];
+  entry["config"]["data"]["train"]["columns"]["y"]["generate"] = "torch.full((32,), -100)";
+  const Report report = diagnose(parse(config_of(entry)), {.verify_fixes = true});
+  const std::vector<Fix>& fixes = report.findings.at(0).fixes;
+  CHECK(std::ranges::any_of(fixes, probes::has_edit));
+  CHECK(std::ranges::none_of(fixes, &Fix::verified));
+}
+
 TEST_CASE("learning is not lost to a new name, nor by a loss that starts low") {
   const auto with_loss = [](double first, double last) {
     Report report;

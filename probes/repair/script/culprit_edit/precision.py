@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from .calls import leave_operand, runs_op_on_its_arguments
-from .edit import Edit, nested
+from .edit import Edit
 from .fault import Fault
 from .flow import values
 from .operation import Operation
@@ -20,7 +20,6 @@ from .syntax import (
     is_literal,
     key_of,
     last_name,
-    loop_around,
     need,
     number_in,
     operand_text,
@@ -29,7 +28,6 @@ from .syntax import (
     scope_of,
     statement_of,
     uses_in,
-    writes,
 )
 
 PRODUCTS = ("matmul", "mm", "bmm", "linear", "einsum", "addmm")
@@ -107,15 +105,7 @@ def guard_empty_loss(fault: Fault) -> Iterator[Edit]:
         )
 
 
-def is_one_of_several_terms(loss: ast.expr) -> bool:
-    def is_added(node: ast.AST) -> bool:
-        return any(isinstance(getattr(outer, "op", None), (ast.Add, ast.Sub)) for outer in ancestors(node))
-
-    uses = [use for key in writes(statement_of(loss)) for use in uses_in(scope_of(loss), key)]
-    return is_added(loss) or any(is_added(use) and not isinstance(parent(use), ast.Attribute) for use in uses)
-
-
-def skip_batch_without_targets(fault: Fault) -> Iterator[Edit]:
+def zero_loss_without_targets(fault: Fault) -> Iterator[Edit]:
     site = fault.cause
     loss = site.operation
     if not runs_op_on_its_arguments(site):
@@ -123,17 +113,9 @@ def skip_batch_without_targets(fault: Fault) -> Iterator[Edit]:
     target = operand_text(need(loss.operand(1)))
     given = (loss if site.is_written_out else Operation(site.layers()[0])).argument("ignore_index")
     ignored = text(given if site.is_written_out else values(given)[0]) if given else "-100"
-    if is_one_of_several_terms(site.call):
-        zero = f"{operand_text(need(loss.operand(0)))}[:0].sum()"
-        edit = Edit(f"take {quote(site.call)} as 0 where all targets are ignored")
-        yield edit.replace(site.call, f"{text(site.call)} if ({target} != {ignored}).any() else {zero}")
-    elif loop_around(site.node) is not None:
-        edit = Edit("skip a batch whose targets are all ignored")
-        yield edit.insert_before(site.statement, nested(f"if ({target} == {ignored}).all():", "continue"))
-    elif site.is_written_out and not loss.argument("weight") and not loss.argument("reduction"):
-        edit = Edit("divide the summed loss by the number of targets, or by 1 if there is none")
-        edit.add_argument(site.call, 'reduction="sum"')
-        yield edit.append(site.call, f".div(({target} != {ignored}).sum().clamp_min(1))")
+    zero = f"{operand_text(need(loss.operand(0)))}[:0].sum()"
+    edit = Edit(f"take {quote(site.call)} as 0 where all targets are ignored")
+    yield edit.replace(site.call, f"{text(site.call)} if ({target} != {ignored}).any() else {zero}")
 
 
 def compute_in_float32(fault: Fault, operands: int) -> Iterator[Edit]:
