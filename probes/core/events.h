@@ -373,7 +373,7 @@ struct NanTrace {
     Rank,
     Literal
   };
-  enum class Sink : std::uint8_t { Output, Loss, Gradient, Parameter, Buffer, Assert, Zeros };
+  enum class Sink : std::uint8_t { Output, Loss, Gradient, Parameter, Buffer, Assert, Zeros, Check };
 
   struct Operand {
     std::optional<Shape> shape;

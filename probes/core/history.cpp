@@ -71,6 +71,7 @@ void History::record(const OpCall& call) {
     if (!operand.is_read || common.sources == kMostSources) continue;
     if (operand.write() == kNoWrite) record(operand, Change::Found, call.site);
     reads_graph |= operand.needs_gradient;
+    common.offsets += operand.offset_digest();
     common.reads_parameter |= operand.is_parameter;
     if (operand.needs_gradient && common.sources < 16) common.graph_sources |= 1U << common.sources;
     if (common.same_shape_as < 0 &&

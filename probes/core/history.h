@@ -29,9 +29,12 @@ struct TensorInfo {
   bool is_parameter = false;  ///< Or a view of one.
   std::uint8_t element_size = 4;
   std::span<const std::int64_t> strides;
+  std::int64_t offset = 0;  ///< In its storage.
 
   WriteId write() const { return *last_write; }
   std::int64_t elements() const;
+  /// Modulo a prime, since slices are often a power of two apart.
+  std::uint16_t offset_digest() const { return static_cast<std::uint16_t>(offset % 65521); }
 };
 
 /// Autograd numbers its nodes, per thread.
@@ -81,6 +84,7 @@ struct Write {
   double low = -HUGE_VAL, high = HUGE_VAL;  ///< They enclose the values, if the host has measured them.
   std::int64_t first_source = 0;
   std::uint32_t version_before = 0, version = 0;
+  std::uint16_t offsets = 0;  ///< A digest of the operands', which tells one slice of a tensor from the next.
   std::uint16_t sources = 0;
   std::int16_t same_shape_as = -1;  ///< The first source that had the shape of the result.
   std::uint16_t graph_sources = 0;  ///< A bit for each of the first sources that needed a gradient.

@@ -117,7 +117,7 @@ class Host {
   /// A digest, which is equal where the next random numbers are.
   virtual std::string random_state(Generator generator) = 0;
 
-  // These may search the whole program, so ask them only to report.
+  // These may search the whole program, so ask them only to report, or once.
   virtual Site describe(const CallSite& site) = 0;
   /// A parameter that its module keeps in a plain container has a subscript: "net.layers[0].weight".
   virtual std::string tensor_name(Handle storage) = 0;
@@ -142,6 +142,8 @@ class Host {
   virtual std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) = 0;
   /// The statement that makes or seeds the generator that this random op is given, if it is in plain sight.
   virtual std::optional<CallSite> seeded_at(const CallSite& /*draw*/) { return std::nullopt; }
+  /// How many rounds the innermost loop that is running was set up for, if that is in plain sight.
+  virtual std::optional<std::int64_t> rounds_of_loop() { return std::nullopt; }
 
   // Only a script has libraries.
   /// The package whose loop runs beneath the site's line, as under `trainer.train()`.

@@ -56,6 +56,7 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
      "multilabel_soft_margin_loss"},
     {kTakesLogs, "nll_loss* kl_div ctc_loss"},
     {kDraws, "multinomial bernoulli"},
+    {kLogSumExp, "logsumexp"},
     {kLoss, "*loss* *entropy* kl_div"},
     {kClassLoss, "cross_entropy cross_entropy_loss nll_loss*"},
     {kPairsUp, "mse_loss l1_loss smooth_l1_loss huber_loss"},
@@ -87,6 +88,10 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
     {kRectifies, "*elu silu mish softplus"},
     {kDropsSign, "abs square"},
     {kSubtracts, "sub rsub subtract"},
+    {kWantsFinite,
+     "linalg_cholesky linalg_eig* linalg_svd* linalg_inv linalg_pinv linalg_lstsq linalg_solve "
+     "linalg_matrix_rank "
+     "cholesky svd inverse pinverse histc histogram"},
     {kRandom,
      "rand* normal uniform bernoulli multinomial exponential poisson gumbel_softmax *dropout dropout1d "
      "dropout2d dropout3d"},
@@ -135,8 +140,8 @@ std::string stem_of(std::string_view name) {
 
 Op look_up(std::string_view name) {
   Op op{.name = std::string(name), .stem = stem_of(name), .traits = kAnyOp};
-  for (const auto& [trait, row] : kTraits) {
-    if (op.is_among(row)) op.traits |= trait;
+  for (const auto& [each, row] : kTraits) {
+    if (op.is_among(row)) op.traits |= each;
   }
   const auto* row = std::ranges::find_if(kDomains, [&](auto& each) { return op.is_among(each.second); });
   if (row != std::end(kDomains)) op.domain = row->first;

@@ -9,92 +9,96 @@
 
 namespace culprit::probes {
 
-using Traits = std::uint64_t;
+using Traits = __uint128_t;
+
+constexpr Traits trait(int number) { return Traits{1} << number; }
 
 enum Trait : Traits {
   // What becomes of the operands' values.
-  kCopies = 1ULL << 0,        ///< Each is moved or cast, perhaps among others, as by `cat` or `where`.
-  kSelects = 1ULL << 1,       ///< Some of the first operand's are copied.
-  kStaysInRange = 1ULL << 2,  ///< The results lie about where the first operand's do: a mean, a clamp.
-  kAdds = 1ULL << 3,          ///< Adds or subtracts.
-  kMultiplies = 1ULL << 4,
-  kDivides = 1ULL << 5,
-  kNegates = 1ULL << 6,
-  kSums = 1ULL << 7,
-  kBounded = 1ULL << 8,     ///< Finite operands give finite results.
-  kOverwrites = 1ULL << 9,  ///< The first operand's are not read.
-  kImitates = 1ULL << 10,   ///< The second operand's are not read, as in `view_as`.
-  kSetsItems = 1ULL << 11,  ///< It writes only some of the first operand's.
+  kCopies = trait(0),        ///< Each is moved or cast, perhaps among others, as by `cat` or `where`.
+  kSelects = trait(1),       ///< Some of the first operand's are copied.
+  kStaysInRange = trait(2),  ///< The results lie about where the first operand's do: a mean, a clamp.
+  kAdds = trait(3),          ///< Adds or subtracts.
+  kMultiplies = trait(4),
+  kDivides = trait(5),
+  kNegates = trait(6),
+  kSums = trait(7),
+  kBounded = trait(8),     ///< Finite operands give finite results.
+  kOverwrites = trait(9),  ///< The first operand's are not read.
+  kImitates = trait(10),   ///< The second operand's are not read, as in `view_as`.
+  kSetsItems = trait(11),  ///< It writes only some of the first operand's.
 
   // Where values come from, and where they go.
-  kAllocates = 1ULL << 12,  ///< Returns memory that holds anything.
-  kFills = 1ULL << 13,      ///< Returns one value throughout.
-  kCounts = 1ULL << 14,     ///< Returns evenly spaced values.
-  kImports = 1ULL << 15,    ///< Wraps values from Python or NumPy.
-  kInspects = 1ULL << 16,   ///< Tells the program what a value is, or whether it is finite.
-  kCollective = 1ULL << 17,
-  kDetaches = 1ULL << 18,
-  kFreezes = 1ULL << 19,
-  kReshapes = 1ULL << 20,  ///< To a shape that the program gives.
-  kSqueezes = 1ULL << 21,
-  kBroadcasts = 1ULL << 22,  ///< Expands its operands to one shape.
+  kAllocates = trait(12),  ///< Returns memory that holds anything.
+  kFills = trait(13),      ///< Returns one value throughout.
+  kCounts = trait(14),     ///< Returns evenly spaced values.
+  kImports = trait(15),    ///< Wraps values from Python or NumPy.
+  kInspects = trait(16),   ///< Tells the program what a value is, or whether it is finite.
+  kCollective = trait(17),
+  kDetaches = trait(18),
+  kFreezes = trait(19),
+  kReshapes = trait(20),  ///< To a shape that the program gives.
+  kSqueezes = trait(21),
+  kBroadcasts = trait(22),  ///< Expands its operands to one shape.
 
   // Layers.
-  kLayer = 1ULL << 23,  ///< Applies weights.
-  kRecurrent = 1ULL << 24,
-  kDropsOut = 1ULL << 25,
-  kKeepsStatistics = 1ULL << 26,
-  kLooksUp = 1ULL << 27,  ///< Takes indices first, as an embedding does.
-  kHasInplaceFlag = 1ULL << 28,
-  kSavesResult = 1ULL << 29,  ///< Its gradient reads its result, not its input.
+  kLayer = trait(23),  ///< Applies weights.
+  kRecurrent = trait(24),
+  kDropsOut = trait(25),
+  kKeepsStatistics = trait(26),
+  kLooksUp = trait(27),  ///< Takes indices first, as an embedding does.
+  kHasInplaceFlag = trait(28),
+  kSavesResult = trait(29),  ///< Its gradient reads its result, not its input.
 
   // Probabilities and losses.
-  kSoftmax = 1ULL << 30,
-  kSigmoid = 1ULL << 31,
-  kLogSoftmax = 1ULL << 32,
-  kTakesScores = 1ULL << 33,  ///< Turns its first operand into probabilities itself.
-  kTakesLogs = 1ULL << 34,    ///< Wants the logarithms of probabilities.
-  kDraws = 1ULL << 35,        ///< Samples from probabilities.
-  kLoss = 1ULL << 36,
-  kClassLoss = 1ULL << 37,
-  kPairsUp = 1ULL << 38,  ///< A loss that broadcasts its input against its target.
+  kSoftmax = trait(30),
+  kSigmoid = trait(31),
+  kLogSoftmax = trait(32),
+  kTakesScores = trait(33),  ///< Turns its first operand into probabilities itself.
+  kTakesLogs = trait(34),    ///< Wants the logarithms of probabilities.
+  kDraws = trait(35),        ///< Samples from probabilities.
+  kLogSumExp = trait(36),
+  kLoss = trait(37),
+  kClassLoss = trait(38),
+  kPairsUp = trait(39),  ///< A loss that broadcasts its input against its target.
 
   // Optimizers.
-  kFused = 1ULL << 39,
-  kUnscales = 1ULL << 40,  ///< GradScaler's look for overflows.
+  kFused = trait(40),
+  kUnscales = trait(41),  ///< GradScaler's look for overflows.
 
   // The operand that must be boolean.
-  kMaskFirst = 1ULL << 41,
-  kMaskSecond = 1ULL << 42,
+  kMaskFirst = trait(42),
+  kMaskSecond = trait(43),
 
   // What becomes of whole numbers.
-  kCasts = 1ULL << 43,
-  kRounds = 1ULL << 44,       ///< They stay as they are, or are left out.
-  kBlends = 1ULL << 45,       ///< Neighbours are mixed, which gives the values between them.
-  kAccumulates = 1ULL << 46,  ///< A running sum, which counts the places of a mask.
+  kCasts = trait(44),
+  kRounds = trait(45),       ///< They stay as they are, or are left out.
+  kBlends = trait(46),       ///< Neighbours are mixed, which gives the values between them.
+  kAccumulates = trait(47),  ///< A running sum, which counts the places of a mask.
 
   // What becomes of the operands' axes.
-  kKeepsAxes = 1ULL << 47,  ///< The result has them too, counted from the last, if perhaps with other sizes.
-  kReduces = 1ULL << 48,    ///< It lacks those that the call names, or has them with size 1.
-  kJoins = 1ULL << 49,      ///< The operands follow each other along the axis that the call names.
-  kStacks = 1ULL << 50,     ///< They follow each other along a new axis.
-  kRegroups = 1ULL << 51,   ///< The elements keep their row-major order, in another shape.
-  kProduct = 1ULL << 52,    ///< Multiplies its last two operands as matrices.
-  kLinear = 1ULL << 53,     ///< Applies weights along the last axis.
-  kAttends = 1ULL << 54,    ///< Each row of its result blends the rows of its third operand.
+  kKeepsAxes = trait(48),  ///< The result has them too, counted from the last, if perhaps with other sizes.
+  kReduces = trait(49),    ///< It lacks those that the call names, or has them with size 1.
+  kJoins = trait(50),      ///< The operands follow each other along the axis that the call names.
+  kStacks = trait(51),     ///< They follow each other along a new axis.
+  kRegroups = trait(52),   ///< The elements keep their row-major order, in another shape.
+  kProduct = trait(53),    ///< Multiplies its last two operands as matrices.
+  kLinear = trait(54),     ///< Applies weights along the last axis.
+  kAttends = trait(55),    ///< Each row of its result blends the rows of its third operand.
 
   // What becomes of large values.
-  kLogarithm = 1ULL << 55,
-  kClamps = 1ULL << 56,
-  kRectifies = 1ULL << 57,  ///< Positive ones stay large, and negative ones do not.
-  kDropsSign = 1ULL << 58,
-  kSubtracts = 1ULL << 59,
+  kLogarithm = trait(56),
+  kClamps = trait(57),
+  kRectifies = trait(58),  ///< Positive ones stay large, and negative ones do not.
+  kDropsSign = trait(59),
+  kSubtracts = trait(60),
+  kWantsFinite = trait(61),  ///< It raises an error for an operand that is not, as a decomposition does.
 
-  kRandom = 1ULL << 60,
-  kSeeds = 1ULL << 61,
-  kExports = 1ULL << 62,  ///< The last op that values meet on their way to NumPy or a list.
+  kRandom = trait(62),
+  kSeeds = trait(63),
+  kExports = trait(64),  ///< The last op that values meet on their way to NumPy or a list.
 
-  kAnyOp = 1ULL << 63,  ///< Every op has this.
+  kAnyOp = trait(65),  ///< Every op has this.
 };
 
 /// Where an op, or its slope, stops being finite.

@@ -84,12 +84,12 @@ class SpreadSearch {
 class Listener : public Detector {
  public:
   using Detector::Detector;
-  static constexpr Traits kOps = kTakesScores | kTakesLogs | kReduces;
+  static constexpr Traits kOps = kTakesScores | kTakesLogs | kLogSumExp;
 
   void on(const OpCall& call) {
     if (call.operands.empty() || call.results.empty() || call.site.pass != Pass::Forward) return;
     // A distribution over classes takes the logsumexp of its logits.
-    if (call.op->has(kReduces) && !(call.site.has(kDistribution) && call.op->stem == "logsumexp")) return;
+    if (call.op->has(kLogSumExp) && !call.site.has(kDistribution)) return;
     const std::optional<Spread> spread = SpreadSearch(history).spread_of(call.operands[0].write());
     if (!spread || spread->maker == nullptr || spread->width > kNarrow) return;
     const Suspect suspect{{spread->maker->site, call.site}, {call.op->has(kTakesLogs)}, history.now()};
@@ -137,7 +137,8 @@ class Listener : public Detector {
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   const std::string maker = actor(cause, "a softmax");
-  const std::string taker = op_at(symptom).has(kReduces) ? "a distribution" : quoted_op(symptom, "the loss");
+  const std::string taker =
+      op_at(symptom).has(kLogSumExp) ? "a distribution" : quoted_op(symptom, "the loss");
   Wording wording{.message = fmt::format("{} takes the output of {} for {}", taker, maker,
                                          evidence.wants_logs ? "log-probabilities" : "raw scores"),
                   .cause_label = "this makes probabilities",

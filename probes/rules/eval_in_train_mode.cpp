@@ -19,10 +19,20 @@ struct Evidence {
   Severity severity() const { return Severity::Warning; }
 };
 
+/// The batch, or the tensor from an earlier step, that a layer's operand was computed from, and which part of
+/// it.
+struct Input {
+  WriteId write = kNoWrite;
+  std::int64_t part = 0;  ///< Equal for equal slices, and for no two selections.
+
+  bool operator==(const Input&) const = default;
+};
+
 /// A forward without gradients, by its first op that train mode changes.
 struct Suspect {
   CallSite site;
-  WriteId since = kNoWrite, input = kNoWrite;
+  WriteId since = kNoWrite;
+  Input input;
   int repeats = 0;  ///< Of the forward on that very input.
   bool input_is_trained_on = false;
 
@@ -65,17 +75,17 @@ Use use_of(const History& history, const Suspect& suspect) {
   return use;
 }
 
-/// The batch, or the tensor from an earlier step, that these values were computed from.
-WriteId input_behind(const History& history, WriteId id, std::int64_t tick) {
-  for (const Write* write = history.at(id); write != nullptr; write = history.at(id)) {
+Input input_behind(const History& history, const TensorInfo& operand, std::int64_t tick) {
+  Input input{operand.write(), operand.offset_digest() + operand.elements()};
+  while (const Write* write = history.at(input.write)) {
     if (write->change == Change::Loaded || write->site.tick < tick) break;
     std::vector<WriteId> sources = history.sources_of(*write);
     std::erase_if(sources,
                   [&](WriteId each) { return history.at(each) && history.at(each)->needs_gradient; });
     if (sources.empty()) break;
-    id = sources[0];
+    input = {sources[0], input.part + (write->has(kSelects) ? sources.back() : write->offsets)};
   }
-  return id;
+  return input;
 }
 
 class Listener : public Detector {
@@ -90,33 +100,32 @@ class Listener : public Detector {
     if (site.model == nullptr) return;  // Outside any module, dropout is noise on the data.
     const Caller caller{site.entry != nullptr ? site.entry : site.line, site.model};
     if (settled_.contains(caller) || (!incidents_.contains(caller.first) && !prepare(caller, call))) return;
-    if (site.has(kEvaluating)) return confirm(caller);
 
     // The latest call of the first such layer, since the history forgets the early ones of a long evaluation.
     Suspect& known = suspects_.try_emplace(caller, Suspect{site}).first->second;
     if (known.site.module != site.module || known.site.line != site.line || call.operands.empty()) return;
-    const WriteId input = input_behind(history, call.operands[0].write(), site.tick);
-    known = {site, history.now(), input, is_repeat(known, call, input) ? known.repeats + 1 : 0};
+    const Input input = input_behind(history, call.operands[0], site.tick);
+    const bool repeats = is_repeat(known, call, input);
+    if (site.has(kEvaluating) && known.since != kNoWrite && !repeats) return confirm(caller);
+    known = {site, history.now(), input, repeats ? known.repeats + 1 : 0};
     if (known.repeats < kFewestRepeats) return;
     settled_.insert(caller);
     suspects_.erase(caller);
   }
 
   void on(const Backward& backward) {
+    confirm_evaluations();
     for (const TensorInfo& root : backward.roots) {
       std::erase_if(suspects_,
                     [&](const auto& entry) { return may_train_on(root.write(), entry.first, entry.second); });
       for (auto& [caller, suspect] : suspects_)
-        suspect.input_is_trained_on |= history.descends_from(root.write(), suspect.input);
+        suspect.input_is_trained_on |= history.descends_from(root.write(), suspect.input.write);
     }
   }
 
   void on(const WeightsUpdated& /*event*/) { judge_suspects(false); }
-  void on(const StepAbandoned& /*event*/) { suspects_.clear(); }
-
-  void on(const End& end) {
-    if (!end.died) judge_suspects(true);
-  }
+  void on(const StepAbandoned& /*event*/) { drop_suspects(); }
+  void on(const End& end) { end.died ? drop_suspects() : judge_suspects(true); }
 
  private:
   using Caller = std::pair<Handle, Handle>;  ///< A line, and the model that it calls.
@@ -138,14 +147,11 @@ class Listener : public Detector {
     return true;
   }
 
-  /// Monte Carlo dropout again. Slices of one tensor have fewer rows, and a generation reads its own results.
-  bool is_repeat(const Suspect& last, const OpCall& call, WriteId id) const {
-    const Write* input = history.at(id);
-    const TensorInfo& operand = call.operands[0];
-    return call.mode.drops_values && id == last.input && input != nullptr && !operand.shape.empty() &&
-           operand.shape[0] == input->rows &&
-           history.find_ancestor(
-               operand.write(), [&](const Write& write) { return last.made(write); }, last.since) == nullptr;
+  /// As in Monte Carlo dropout. A generation also begins with one input, but reads its own results.
+  bool is_repeat(const Suspect& last, const OpCall& call, const Input& input) const {
+    const auto is_last = [&](const Write& write) { return last.made(write); };
+    return call.mode.drops_values && input == last.input &&
+           history.find_ancestor(call.operands[0].write(), is_last, last.since) == nullptr;
   }
 
   bool may_train_on(WriteId loss, const Caller& caller, const Suspect& suspect) {
@@ -160,24 +166,38 @@ class Listener : public Detector {
     return found != nullptr;
   }
 
+  /// Those that the host knows to be part of no training step, and that were not repeated.
+  void confirm_evaluations() {
+    std::erase_if(suspects_, [&](const auto& entry) {
+      if (entry.second.site.has(kEvaluating)) confirm(entry.first);
+      return entry.second.site.has(kEvaluating);
+    });
+  }
+
+  void drop_suspects() {
+    confirm_evaluations();
+    suspects_.clear();
+  }
+
   void judge_suspects(bool is_end) {
+    confirm_evaluations();
     std::map<Caller, WriteId> earlier = std::exchange(waiting_, {});
     for (const auto& [caller, suspect] : std::exchange(suspects_, {})) {
       const Use use = history.reaches(suspect.since) ? use_of(history, suspect) : Use::None;
       if (use == Use::None) continue;  // It only found a shape, or renewed the statistics.
-      const Write* input = history.at(suspect.input);
+      const Write* input = history.at(suspect.input.write);
       const bool draws_samples =
           (use == Use::Read || use == Use::Action) && !is_end && !(input && input->change == Change::Loaded);
       // What runs on each step's own batch serves that step, as in mining hard examples.
       const auto before = earlier.extract(caller);
-      const bool serves_step = before && before.mapped() != suspect.input &&
+      const bool serves_step = before && before.mapped() != suspect.input.write &&
                                (suspect.input_is_trained_on || use != Use::Score || is_end);
       if (draws_samples || serves_step) {
         settled_.insert(caller);
       } else if (before || is_end) {
         confirm(caller);
       } else {
-        waiting_[caller] = suspect.input;
+        waiting_[caller] = suspect.input.write;
       }
     }
     for (const auto& [caller, input] : earlier) confirm(caller);

@@ -1,4 +1,4 @@
-// An op refuses the shapes or dtypes of its operands.
+// An op refuses the shapes or dtypes of its operands, or a distribution their values.
 #include "probes/core/layers.h"
 #include "probes/core/loss_shapes.h"
 #include "probes/core/rule.h"
@@ -44,6 +44,10 @@ bool is_batch(const Write& write) { return write.change == Change::Loaded; }
 
 bool says_type(const std::string& reason) { return reason.find("type") != std::string::npos; }
 
+bool says_constraint(const std::string& reason) {
+  return reason.find("found invalid values") != std::string::npos;
+}
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -65,6 +69,7 @@ class Listener : public Detector {
       return report(path, evidence);
     }
     add_makers(event, evidence);
+    if (says_constraint(event.reason)) return report(path, evidence);
     if (says_type(event.reason) && std::ranges::count(evidence.dtypes, "float16") > 0 &&
         std::ranges::count(evidence.dtypes, "float32") > 0) {
       path.topic = Topic::Float16;
@@ -239,9 +244,34 @@ Wording explain_objection(const Fault<Evidence>& fault) {
   return wording;
 }
 
+/// A distribution has been given finite values that it does not allow.
+Wording explain_constraint(const Fault<Evidence>& fault) {
+  const std::string& reason = fault.evidence.reason;
+  Wording wording{.message = "a distribution is given values that it does not allow",
+                  .symptom_label = "refused here",
+                  .notes = {reason.substr(0, reason.rfind(", but"))}};
+  for (const Site& site : fault.evidence.made_at) {
+    if (site.line != fault.symptom.line) wording.related.push_back(site);
+  }
+  if (reason.starts_with("Expected value")) {
+    wording.advise(
+        "bring the values into its support, as by scaling or rounding, or use a distribution that has "
+        "theirs");
+  } else if (reason.starts_with("Expected parameter probs")) {
+    wording.advise("pass raw scores as logits=, or make probabilities of them with softmax or sigmoid");
+  } else if (reason.find("GreaterThan") != std::string::npos) {
+    wording.advise("keep the parameter positive where it is made, as with `F.softplus(x) + 1e-6`");
+  } else {
+    wording.advise(
+        "make the parameter in a way that meets this constraint, as torch.distributions.transform_to does");
+  }
+  return wording;
+}
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   if (evidence.objection) return explain_objection(fault);
+  if (says_constraint(evidence.reason)) return explain_constraint(fault);
   const Op& op = op_at(symptom);
   Wording wording{.message = actor(symptom) + " cannot run" + phrase(": {}", evidence.reason),
                   .cause_label = same_stretch(cause, symptom) ? "" : "what it is given comes from here",

@@ -16,9 +16,6 @@ struct Evidence {
   Severity severity() const { return Severity::Warning; }
 };
 
-/// One gradient that is left over from an earlier stage of the training does no harm.
-constexpr int kFewestRepeats = 2;
-
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -41,31 +38,24 @@ class Listener : public Detector {
 
   void on(const OptimizerStep& step) {
     if (step.skipped) return;
-    Optimizer& optimizer = optimizers_[step.optimizer];
-    optimizer.has_just_repeated = false;
-    for (const Handle parameter : step.parameters) {
-      Applied& applied = applied_[parameter];
-      if (!optimizer.has_just_repeated && optimizer.repeats < kFewestRepeats &&
-          applied.optimizer == step.optimizer && applied.gradient &&
-          still_holds(parameter, *applied.gradient)) {
-        optimizer.has_just_repeated = true;
-        if (!optimizer.first) {
-          optimizer.first =
-              incident({applied.backward.value_or(step.site), step.site},
-                       write_evidence(Evidence{host.tensor_name(host.parameter(parameter)->storage),
-                                               host.variable_of(step.optimizer)}));
-        }
-        if (++optimizer.repeats == kFewestRepeats) report(*optimizer.first);
-      }
-      applied = {step.optimizer, gradient_of(parameter)};
+    const auto is_applied_again = [&](Handle parameter) {
+      const Applied& applied = applied_[parameter];
+      return applied.optimizer == step.optimizer && applied.gradient &&
+             still_holds(parameter, *applied.gradient);
+    };
+    if (Optimizer& optimizer = optimizers_[step.optimizer]; !optimizer.is_blamed) {
+      const auto stale = std::ranges::find_if(step.parameters, is_applied_again);
+      optimizer.has_just_repeated = stale != step.parameters.end();
+      if (optimizer.has_just_repeated) note_repeat(optimizer, step, *stale);
     }
+    for (const Handle parameter : step.parameters)
+      applied_[parameter] = {step.optimizer, gradient_of(parameter)};
   }
 
   /// No further step has shown that it happens only once.
   void on(const End& /*end*/) {
     for (const auto& [handle, optimizer] : optimizers_) {
-      if (optimizer.first && optimizer.has_just_repeated && optimizer.repeats < kFewestRepeats)
-        report(*optimizer.first);
+      if (optimizer.has_just_repeated && !optimizer.is_blamed) report(*optimizer.first_repeat);
     }
   }
 
@@ -80,10 +70,19 @@ class Listener : public Detector {
   };
 
   struct Optimizer {
-    std::optional<Incident> first;
-    int repeats = 0;
-    bool has_just_repeated = false;
+    std::optional<Incident> first_repeat;
+    bool has_just_repeated = false, is_blamed = false;
   };
+
+  /// It takes two, since one gradient that is left over from an earlier stage of the training does no harm.
+  void note_repeat(Optimizer& optimizer, const OptimizerStep& step, Handle parameter) {
+    optimizer.is_blamed = optimizer.first_repeat.has_value();
+    if (optimizer.is_blamed) return report(*optimizer.first_repeat);
+    const Evidence evidence{host.tensor_name(host.parameter(parameter)->storage),
+                            host.variable_of(step.optimizer)};
+    optimizer.first_repeat =
+        incident({applied_[parameter].backward.value_or(step.site), step.site}, write_evidence(evidence));
+  }
 
   /// Clipping, scaling and adding noise change a gradient, but do not clear it.
   bool still_holds(Handle parameter, WriteId applied) {

@@ -75,7 +75,7 @@ def test_a_probe_that_is_left_out_does_not_look_passed():
 @pytest.mark.skipif(not LABELS.exists(), reason="dataset-fashion-mnist is not installed")
 class TestFashionMnist:
     def test_one_epoch_learns(self):
-        printed = culprit("run", FASHION).stderr
+        printed = culprit("run", FASHION, "--threads", "1").stderr  # Other tests are using the other cores.
         assert float(re.search(r"test accuracy ([\d.]+)%", printed)[1]) > 84
 
     @pytest.mark.parametrize("command", ["run", "check"])

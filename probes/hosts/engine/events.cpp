@@ -20,7 +20,8 @@ TensorInfo info_of(const Tensor& tensor) {
           .needs_gradient = tensor.requires_grad(),
           .is_parameter = (tensor->base ? tensor->base : tensor)->leaf_requires_grad,
           .element_size = static_cast<std::uint8_t>(kernels::size_of(tensor.dtype())),
-          .strides = {tensor.strides().begin(), tensor.strides().end()}};
+          .strides = {tensor.strides().begin(), tensor.strides().end()},
+          .offset = tensor.offset()};
 }
 
 void add_infos(const Value& value, std::vector<TensorInfo>& infos) {

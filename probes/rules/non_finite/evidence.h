@@ -12,7 +12,7 @@ constexpr Names names_of(NanTrace::Origin /*origin*/) {
           "compiled", "input", "uninitialized", "rank",       "literal"};
 }
 constexpr Names names_of(NanTrace::Sink /*sink*/) {
-  return {"output", "loss", "gradient", "parameter", "buffer", "assert", "zeros"};
+  return {"output", "loss", "gradient", "parameter", "buffer", "assert", "zeros", "check"};
 }
 
 namespace non_finite {
@@ -53,7 +53,9 @@ struct Evidence : SampleEvidence {
           "watched");
     field("born", born, "The value at the cause");
     field("value", value, "The value at the symptom");
-    field("harm", sink, "What it reached. `zeros` is a division by it, which left zeros and no NaN");
+    field("harm", sink,
+          "What it reached. `zeros` is a division by it, which left zeros and no NaN, and `check` one that "
+          "raised an error");
     field("tensor", tensor, "The name of that");
     field("operands", operands, "Of the op in which it was born");
     field("dtype", dtype, "Of that op's result");

@@ -12,6 +12,7 @@ std::string victim(const Fault<Evidence>& fault) {
     case Sink::Output: return "the output of " + first_of({fault.symptom.module, tensor, "the model"});
     case Sink::Gradient: return first_of({phrase("the gradient of {}", tensor), "a gradient"});
     case Sink::Assert: return "the assert in " + quoted_op(fault.symptom, "a kernel");
+    case Sink::Check: return "a check that raised an error";
     case Sink::Zeros: return quoted_op(fault.symptom, "a division");
     case Sink::Parameter: return first_of({tensor, "a parameter"});
     case Sink::Buffer: break;
@@ -93,7 +94,8 @@ Wording from_growth(const Fault<Evidence>& fault) {
   const std::string tensor = first_of({growth.tensor, "the values"});
   const std::string driver =
       first_of({phrase("updates at lr={}", evidence.lr), "repeated " + actor(fault.cause, "writes")});
-  const bool is_victim = victim(fault) == tensor || evidence.sink == Sink::Assert;
+  const bool is_victim =
+      victim(fault) == tensor || evidence.sink == Sink::Assert || evidence.sink == Sink::Check;
   Wording wording{.message = fmt::format("{} made {} grow until {} overflowed", driver, tensor,
                                          is_victim ? "it" : victim(fault)),
                   .cause_label = "this drives the growth, step after step"};

@@ -16,6 +16,8 @@ constexpr std::int64_t kLongestTurn = 8;
 /// One schedule that is given up may have been a trial.
 constexpr std::int64_t kFewestRestarts = 2;
 
+constexpr End kEndOfOneTraining{.ran_out_of_data = false};
+
 struct Schedule {
   ScheduleMade made;
   std::string argument;
@@ -26,11 +28,12 @@ struct Schedule {
   std::int64_t updates_before = 0;      ///< Those before its first step.
   std::int64_t first_epoch = 0, optimizers_before = 0;
   double position = 0, rate = NAN, peak = 0;
-  std::int64_t dead_since = 0;  ///< The step of its own since which the rate is dead, or 0.
-  bool has_rebounded = false;   ///< The rate has risen again after its length.
-  std::int64_t idle_steps = 0;  ///< In a row, with no update between them,
-  double rate_before_idle = 0;  ///< and the rate before those.
-  std::int64_t restarts = 0;    ///< How many like it were cut short before it, in a row.
+  std::int64_t dead_since = 0;     ///< The step of its own since which the rate is dead, or 0.
+  bool has_rebounded = false;      ///< The rate has risen again after its length.
+  std::int64_t idle_steps = 0;     ///< In a row, with no update between them,
+  double rate_before_idle = 0;     ///< and the rate before those.
+  std::int64_t planned_steps = 0;  ///< If the loop that steps it shows how many rounds it has.
+  std::int64_t restarts = 0;       ///< How many like it were cut short before it, in a row.
 
   bool counts_batches() const { return steps > 2 && 10 * steps >= 9 * (updates - updates_before); }
   bool ends_in_error() const { return argument == "total_steps"; }
@@ -68,14 +71,19 @@ class Listener : public Detector {
   void on(const ParametersAssigned& event) {
     if (!event.is_new) return;
     // Its handle may be that of a dead one, whose run is over.
-    std::erase_if(schedules_,
-                  [&](const auto& each) { return each.second.made.optimizer == event.optimizer; });
+    std::erase_if(schedules_, [&](const auto& each) {
+      if (each.second.made.optimizer == event.optimizer) conclude(each.second, kEndOfOneTraining);
+      return each.second.made.optimizer == event.optimizer;
+    });
     optimizers_[event.optimizer] = {
         event.site, {event.parameters.begin(), event.parameters.end()}, ++optimizers_made_};
   }
 
   void on(const ScheduleMade& event) {
     const std::int64_t restarts = retire_predecessor(event);
+    const auto dead = schedules_.find(event.scheduler);
+    if (dead != schedules_.end() && dead->second.made.optimizer != event.optimizer)
+      conclude(dead->second, kEndOfOneTraining);
     Schedule& schedule = schedules_[event.scheduler] = {event};
     read_length(schedule);
     schedule.restarts = restarts;
@@ -111,6 +119,8 @@ class Listener : public Detector {
     if (schedule.steps > 0 && event.position == schedule.position && event.rate == schedule.rate) return;
     if (schedule.idle_steps++ == 0) schedule.rate_before_idle = schedule.rate;
     if (schedule.steps++ == 0) schedule.updates_before = std::max<std::int64_t>(schedule.updates - 1, 0);
+    if (schedule.steps == 1 && schedule.length && schedule.updates > 2 && schedule.restarts == 0)
+      schedule.planned_steps = host.rounds_of_loop().value_or(0);
     schedule.has_rebounded |=
         event.position > schedule.length.value_or(HUGE_VAL) && event.rate > schedule.rate;
     schedule.stepped_at = event.site;
@@ -140,22 +150,7 @@ class Listener : public Detector {
 
   void on(const End& end) {
     if (end.died) return;
-    for (const auto& [handle, schedule] : schedules_) {
-      const bool has_left_an_epoch = epochs_.begun() > schedule.first_epoch + 1;
-      const bool has_finished =
-          (end.ran_out_of_data || epochs_.begun() == 0) && schedule.updates >= kFewestUpdates;
-      if (end.saw_all_steps && (has_left_an_epoch || has_finished)) check_never_stepped(schedule);
-      if (!end.is_whole) continue;
-      // One that is made after the last update has had no chance.
-      const bool is_remade = schedule.updates == 0
-                                 ? schedule.restarts > kFewestRestarts
-                                 : schedule.restarts >= kFewestRestarts && is_cut_short(schedule);
-      if (is_remade && optimizers_[schedule.made.optimizer].last_scheduler == handle) {
-        blame(schedule, Reason::Remade);
-      }
-      if (is_spent(schedule, true)) blame(schedule, Reason::SteppedTooOften);
-      if (has_hardly_begun(schedule)) blame(schedule, Reason::SteppedTooSeldom);
-    }
+    for (const auto& [handle, schedule] : schedules_) conclude(schedule, end);
   }
 
  private:
@@ -168,6 +163,22 @@ class Listener : public Detector {
     double rate = NAN;
     bool has_changed_rate = false, is_driven = false, is_blamed = false;
   };
+
+  void conclude(const Schedule& schedule, const End& end) {
+    const bool has_left_an_epoch = epochs_.begun() > schedule.first_epoch + 1;
+    const bool has_finished =
+        (end.ran_out_of_data || epochs_.begun() == 0) && schedule.updates >= kFewestUpdates;
+    if (end.saw_all_steps && (has_left_an_epoch || has_finished)) check_never_stepped(schedule);
+    if (!end.is_whole) return;
+    // One that is made after the last update has had no chance.
+    const bool is_remade = schedule.updates == 0
+                               ? schedule.restarts > kFewestRestarts
+                               : schedule.restarts >= kFewestRestarts && is_cut_short(schedule);
+    if (is_remade && optimizers_[schedule.made.optimizer].last_scheduler == schedule.made.scheduler)
+      blame(schedule, Reason::Remade);
+    if (is_spent(schedule, true)) blame(schedule, Reason::SteppedTooOften);
+    if (has_hardly_begun(schedule)) blame(schedule, Reason::SteppedTooSeldom);
+  }
 
   /// One of several schedulers may be for a later stage, and a loop may set the rate itself.
   void check_never_stepped(const Schedule& schedule) {
@@ -258,6 +269,7 @@ class Listener : public Detector {
   /// batches.
   static bool has_hardly_begun(const Schedule& schedule) {
     if (!schedule.length || schedule.position < 1 || 3 * schedule.position > schedule.updates) return false;
+    if (3.0 * schedule.planned_steps > *schedule.length) return false;  // Its loop was left early.
     const double length = *schedule.length, updates = static_cast<double>(schedule.updates);
     const bool is_whole_run = std::abs(length - updates) <= std::max(0.02 * length, 1.0);
     return is_whole_run || (schedule.is_rising() && schedule.position > 2 &&

@@ -16,7 +16,7 @@ class Cleared : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_.erase(event.optimizer);
+    if (event.is_new) make_room(optimizers_, event.optimizer);
     if (begins_training(event)) optimizers_.try_emplace(event.optimizer);
     if (const auto found = optimizers_.find(event.optimizer); found != optimizers_.end())
       found->second.parameters.insert(event.parameters.begin(), event.parameters.end());

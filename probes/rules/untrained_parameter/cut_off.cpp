@@ -17,7 +17,7 @@ class CutOff : public Detector {
   void on(const WeightsLoaded& /*event*/) { has_loaded_ = true; }
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_.erase(event.optimizer);
+    if (event.is_new) make_room(optimizers_, event.optimizer);
     if (begins_training(event)) optimizers_[event.optimizer].since = history.now();
     const auto found = optimizers_.find(event.optimizer);
     if (found == optimizers_.end() || found->second.steps > 0) return;

@@ -63,4 +63,14 @@ std::map<WriteId, const Write*> readers_of(const History& history, const std::se
 
 extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate, kFrozen;
 
+/// Clears the way for a new optimizer. A dead one may have had its handle, and a verdict that waits for the
+/// end.
+template <class Optimizer>
+void make_room(std::map<Handle, Optimizer>& optimizers, Handle handle) {
+  auto dead = optimizers.extract(handle);
+  if (dead.empty() || !dead.mapped().suspicion) return;
+  dead.key() = &dead.mapped();  // Nothing of the program's has this address.
+  optimizers.insert(std::move(dead));
+}
+
 }  // namespace culprit::probes::untrained_parameter

@@ -10,7 +10,7 @@ class Frozen : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_.erase(event.optimizer);
+    if (event.is_new) make_room(optimizers_, event.optimizer);
     if (begins_training(event)) optimizers_[event.optimizer] = {event.site};
     const auto found = optimizers_.find(event.optimizer);
     if (found == optimizers_.end()) return;

@@ -12,7 +12,10 @@ class ZeroRate : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {event.site};
+    if (event.is_new) {
+      make_room(optimizers_, event.optimizer);
+      optimizers_[event.optimizer] = {event.site};
+    }
     if (event.rate == 0) optimizers_[event.optimizer].given_zero_at = event.site;
   }
 

@@ -117,6 +117,21 @@ TEST_CASE("untrained-parameter lets a rate be 0 for a while, and tells of a long
   CHECK(reason_of(host.finish()) == late);
 }
 
+TEST_CASE("a verdict that waits for the end outlives its optimizer, whose handle the next one takes") {
+  FakeHost host("untrained-parameter");
+  auto* weight = host.weight("weight");
+  for (const double rate : {0.0, 0.1}) {
+    host.make_optimizer({weight});
+    host.rate = rate;
+    for (int step = 0; step < 40; ++step) {
+      host.line = 1;
+      host.backward(weight, {weight});
+      host.step({weight});
+    }
+  }
+  CHECK(reason_of(host.finish()) == "zero-rate");
+}
+
 TEST_CASE("weights-not-loaded tells a new head from keys that do not fit") {
   const auto [loaded, missing, unexpected, reason] =
       GENERATE(table<int, std::string, std::string, std::string>({

@@ -1,5 +1,7 @@
 """Statements of the training loop that are missing or in the wrong place: modes, clipping and schedules."""
 
+import types
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -196,4 +198,26 @@ def schedules_in_sequence_and_one_for_later():
     scheduler, _later = lr_scheduler.SequentialLR(optimizer, parts, [2]), torch.optim.swa_utils.SWALR(optimizer, 0.1)
     for _ in range(12):
         fit(model, optimizer, 1)
+        scheduler.step()
+
+
+@healthy
+def cosine_stopped_early_when_its_updates_equal_its_length():
+    model, settings = mlp(), types.SimpleNamespace(epochs=20)
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.CosineAnnealingLR(optimizer, T_max=settings.epochs)
+    for epoch in range(1, settings.epochs + 1):
+        fit(model, optimizer, 5)
+        scheduler.step()
+        if epoch == 4:
+            break
+
+
+@warns("schedule-mismatch", reason="stepped-too-seldom")
+def cosine_in_batches_stepped_by_epoch():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.CosineAnnealingLR(optimizer, T_max=20)  # cause
+    for _ in range(4):
+        fit(model, optimizer, 5)
         scheduler.step()

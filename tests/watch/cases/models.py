@@ -141,3 +141,14 @@ def second_try_and_a_new_head():
     wider = mlp(4)
     wider.load_state_dict({"0.weight": state["module.0.weight"], "0.bias": state["module.0.bias"]}, strict=False)
     fit(model, sgd(model), 1)
+
+
+@warns("mixed-samples", mixer="attention")
+def copied_layers_at_the_addresses_of_dead_ones():
+    layer = nn.TransformerEncoderLayer(6, 2, 8)  # cause
+    dead = {id(each) for each in [nn.Linear(1, 1) for _ in range(1000)]}
+    copies = [copy.deepcopy(layer) for _ in range(50)]
+    model = max(copies, key=lambda each: id(each.self_attn) in dead).to(DEVICE)
+    optimizer = sgd(model)
+    for (x,) in loader(torch.randn(8, 5, 6), shuffle=True):
+        train(optimizer, model(x.to(DEVICE)).mean())

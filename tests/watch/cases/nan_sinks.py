@@ -2,13 +2,15 @@
 
 import math
 import sys
+import threading
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from . import expects, healthy
-from .common import DEVICE, batch, linear, loader, mlp, sgd
+from .common import DEVICE, batch, linear, loader, mlp, sgd, train
 
 RULE = "non-finite"
 
@@ -135,3 +137,89 @@ def weight_looked_up_in_a_schedule():
     ratio = signal[torch.tensor([3, 49])].to(DEVICE)
     weights = ratio.clamp(max=5) / ratio  # cause
     (model(batch()[:2]).squeeze(1) * weights).mean().backward()
+
+
+class Checked(nn.Module):
+    def __init__(self, check):
+        super().__init__()
+        self.layer, self.check = linear(), check
+
+    def forward(self, x):
+        hidden = self.layer(x)
+        self.check(hidden)
+        return hidden.nan_to_num()
+
+
+def fit_until_step_five(check, spoil):
+    model = Checked(check)
+    optimizer = sgd(model)
+    for step in range(8):
+        train(optimizer, model(spoil(batch().abs() - 9 * (step == 5))).mean())
+
+
+@expects(RULE, harm="check", cause={"op": "log"})
+def distribution_inside_the_model_refuses():
+    fit_until_step_five(
+        lambda mean: torch.distributions.Normal(mean, 1),  # symptom
+        lambda x: x.log(),  # cause
+    )
+
+
+@expects(RULE, harm="check", cause={"op": "sqrt"})
+def assert_inside_the_model_fails():
+    def check(hidden):
+        are_ordered = hidden.abs() >= 0
+        assert are_ordered.all(), f"{hidden}"  # symptom
+
+    fit_until_step_five(check, lambda x: x.sqrt())  # cause
+
+
+@expects(RULE, harm="check", cause={"op": "sqrt"})
+def model_raises_its_own_error():
+    def check(hidden):
+        if torch.isnan(hidden).any():  # symptom
+            print(hidden.max(), file=sys.stderr)
+            raise FloatingPointError
+
+    fit_until_step_five(check, lambda x: x.sqrt())  # cause
+
+
+@expects(RULE, harm="check", cause={"op": "log"})
+def numpy_refuses_what_the_model_hands_it():
+    fit_until_step_five(
+        lambda hidden: np.linalg.eig(hidden.detach().cpu().numpy()[:6]),  # symptom
+        lambda x: x.log(),  # cause
+    )
+
+
+@expects(RULE, harm="check", cause={"op": "log"})
+def decomposition_refuses():
+    fit_until_step_five(
+        lambda hidden: torch.linalg.svd(hidden.cpu()),  # symptom
+        lambda x: x.log(),  # cause
+    )
+
+
+@expects(RULE, harm="check")
+def every_action_is_masked():
+    scores = linear()(batch()).masked_fill(batch() < 9, -math.inf)
+    torch.distributions.Categorical(logits=scores)  # cause
+
+
+@expects("invalid-op")
+def scale_that_is_negative_beside_missing_values():
+    table = batch()
+    table[0, 5] = math.nan
+    torch.distributions.Normal(table[:, 0], -table[:, 1].abs())  # cause
+
+
+@healthy
+def assert_that_a_missing_value_has_no_part_in():
+    def check():
+        targets = batch()
+        targets[0] = math.nan
+        assert (targets[~targets.isnan()] > 0).all(), targets
+
+    thread = threading.Thread(target=check)
+    thread.start()
+    thread.join()

@@ -338,3 +338,17 @@ def policy_with_dropout_that_is_trained_in_minibatches():
             actions = [torch.distributions.Categorical(logits=policy(state)).sample().item() for state in states]
         for part, chosen in zip(states.split(2), torch.tensor(actions).to(DEVICE).split(2)):
             train(optimizer, F.cross_entropy(policy(part), chosen))
+
+
+@warns("eval-in-train-mode")
+def rolling_windows_are_no_repeats():
+    model, series = with_dropout(), torch.randn(1, 20, device=DEVICE)
+    with torch.no_grad():
+        [model(series[:, i : i + 6]).argmax(1) for i in range(12)]  # cause
+
+
+@healthy
+def monte_carlo_dropout_on_a_slice():
+    model, x = with_dropout(), batch()
+    with torch.no_grad():
+        torch.stack([model(x[2:4]).softmax(1) for _ in range(8)]).std(0).tolist()

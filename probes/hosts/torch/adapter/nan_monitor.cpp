@@ -181,7 +181,8 @@ void NanMonitor::after(Call& call, std::int64_t began, std::optional<double> num
   }
   const bool reads_reals = !call.operands.empty() && is_real(call.operands[0].tensor);
   const bool has_effect = !call.results.empty() || call.schema->written != 0 || call.op().has(kCollective);
-  const bool was_read = reads_reals && call.site.model == nullptr && call.site.pass == Pass::Forward;
+  const bool was_read = reads_reals && call.site.pass == Pass::Forward &&
+                        (call.site.model == nullptr || call.op().has(kExports));
   if (!has_effect && !was_read && !(reads_reals && call.reads_back)) return;
 
   if (number && reads_reals && !std::isfinite(*number)) {

@@ -197,7 +197,7 @@ void RunningCall::end(const std::vector<c10::IValue>& outputs) {
     host_.steps.note_writes(call_);
   }
   if (call_.op().has(kAllocates) && call_.site.has(kConstructing))
-    host_.built_at[host_.sites.under_construction()] = call_.site;
+    host_.built_at.note(host_.sites.under_construction(), call_.site);
   host_.batches.note_indexed(call_);
   if (call_.site.has(kScaler)) host_.curves.note_scaler_call(call_);
   if (host_.is_rank && call_.site.pass != Pass::Backward && !call_.site.has(kFetching))

@@ -32,6 +32,7 @@ void Sinks::after_update() {
   inspected_.reset();
   in_step_.reset();
   unused_gradient_.reset();
+  looks_.clear();
 }
 
 }  // namespace culprit::probes::adapter

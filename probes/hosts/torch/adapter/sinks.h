@@ -24,6 +24,12 @@ class Sinks {
   void in_state(const Taint& taint);
   /// False if the storage's values have no known origin.
   bool set_off_assert(StorageId storage, const CallSite& site);
+  /// The program dies of a check on these values. False if they are only a mask.
+  bool in_check(const Taint& taint, const CallSite& site);
+  /// It dies of an assert, or the like, whose condition is that write. False if no tainted value decided it.
+  bool failed_test(const Write& condition);
+  /// It dies of an error that speaks of NaN. False unless the last values to leave PyTorch were tainted.
+  bool failed_outside(const CallSite& site);
   /// The values go to another rank, or from a DataLoader's worker to its parent.
   void leaves_process(const Taint& taint, const CallSite& site);
   /// Looks among parameters and buffers for what was written through .data, or by a module itself. Unless
@@ -43,6 +49,13 @@ class Sinks {
   void at_exit();
 
  private:
+  /// The program has compared tainted values, asked about them, or taken them out of PyTorch.
+  struct Look {
+    Taint taint;
+    WriteId first_write;
+  };
+
+  const Taint* taint_behind(const Write& condition) const;
   NonFinite event_for(const Taint& taint, NonFinite::Use use, std::optional<NanTrace::Sink> sink,
                       const CallSite& symptom);
   void in_output(const Taint& taint);
@@ -59,6 +72,7 @@ class Sinks {
   std::optional<NonFinite> inspected_;
   std::optional<NonFinite> overflow_;
   std::optional<std::pair<NonFinite, std::shared_ptr<Origin>>> unused_gradient_;
+  std::map<Handle, Look> looks_;                   ///< The latest of each line, since the last update.
   bool ran_backward_ = false, is_scaled_ = false;  ///< Since the last forward.
 };
 

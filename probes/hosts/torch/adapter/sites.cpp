@@ -158,7 +158,8 @@ Handle Sites::under_construction() {
   for (const void* next = culprit_innermost_frame(); next != nullptr;) {
     const CulpritFrame frame = culprit_read_frame(next);
     next = frame.caller;
-    if (frame.code != nullptr && (code_of(frame.code).marks & kConstructing) != 0) return frame.self;
+    if (frame.code != nullptr && (code_of(frame.code).marks & kConstructing) != 0)
+      return frame.code->co_argcount > 0 ? module_in(frame) : nullptr;
   }
   return nullptr;
 }

@@ -27,6 +27,11 @@ struct Line {
 /// The user's line, or else a library's. May be null.
 inline const Line* line_at(const CallSite& site) { return static_cast<const Line*>(site.place()); }
 
+/// A library's line, or else the user's. The user's may run a whole library.
+inline const Line* innermost_line_at(const CallSite& site) {
+  return static_cast<const Line*>(site.library != nullptr ? site.library : site.line);
+}
+
 /// Files and line numbers, outermost first.
 using Traceback = std::vector<std::pair<std::u32string, int>>;
 
@@ -56,7 +61,7 @@ class Sites {
   /// Reads the calling thread's stack, down to the backward() that it runs under, if any.
   CallSite current();
   UserStack user_stack();
-  /// The object whose __init__ is the innermost on that stack.
+  /// The module whose __init__ is the innermost on that stack. Null if that is no module's.
   Handle under_construction();
   CallSite innermost_in(const Traceback& traceback);
   const Line* line_at(const std::optional<Place>& place);

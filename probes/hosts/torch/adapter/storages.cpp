@@ -29,7 +29,8 @@ TensorInfo Storages::info_of(const at::Tensor& tensor, Entry& entry) {
           .needs_gradient = tensor.requires_grad(),
           .is_parameter = entry.is_parameter,
           .element_size = static_cast<std::uint8_t>(tensor.itemsize()),
-          .strides = {tensor.strides().data(), tensor.strides().size()}};
+          .strides = {tensor.strides().data(), tensor.strides().size()},
+          .offset = tensor.storage_offset()};
 }
 
 void Storages::sweep() {

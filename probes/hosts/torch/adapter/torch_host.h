@@ -8,6 +8,7 @@
 #include "bounds.h"
 #include "curves.h"
 #include "diagnosis/collations.h"
+#include "diagnosis/module_sites.h"
 #include "diagnosis/refusals.h"
 #include "diagnosis/replay_script.h"
 #include "in_place.h"
@@ -112,7 +113,7 @@ class TorchHost final : public Host {
   /// The last call into a region of torch.compile, whose kernels cannot be seen.
   std::optional<CallSite> last_compiled_site;
   std::optional<CallSite> last_graph_replay;  ///< Of a CUDA graph of the program's own, which is as opaque.
-  std::unordered_map<Handle, CallSite> built_at, switched_at;  ///< By module.
+  ModuleSites built_at, switched_at;
 
   Program program;
   Sites sites;
@@ -162,6 +163,7 @@ class TorchHost final : public Host {
   std::vector<Container> containers() override;
   std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) override;
   std::optional<CallSite> seeded_at(const CallSite& draw) override;
+  std::optional<std::int64_t> rounds_of_loop() override;
   std::string driver_of(const CallSite& site) override;
   std::string last_driver() override;
   std::string package_of(const CallSite& site) override;

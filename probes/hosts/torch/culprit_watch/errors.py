@@ -14,18 +14,19 @@ import sys
 import threading
 import traceback
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from . import blocks, eager, lifetime, names, observing, records, refusals
+from . import blocks, eager, lifetime, names, observing, places, records, refusals, statements
 from .wrapping import Function, around, around_once_imported
 
 RESERVE_BYTES = 64 << 20
+NON_FINITE = re.compile(r"\b(nans?|infs?|infinity|(in)?finite|invalid numeric)\b", re.IGNORECASE)
 
 # Address space alone, which is given back so that a program that has none left can still be looked through.
 reserve = mmap.mmap(-1, RESERVE_BYTES, flags=mmap.MAP_PRIVATE, prot=0)
-caught: dict[int, Any] = {}  # By process: the last error that was printed or exited on.
+caught: dict[int, tuple[int, list[Error]]] = {}  # By process: the last error that was printed or exited on, and when.
 
 
 def chain_of(error: BaseException | None) -> list[BaseException]:
@@ -40,23 +41,35 @@ def chain_of(error: BaseException | None) -> list[BaseException]:
     return chain
 
 
-def described(
-    host: Any, error: BaseException | None, with_callers: bool = False
-) -> list[tuple[bytes, list[tuple[str, int]]]]:
-    """The messages, and the lines of those that PyTorch may have raised. It notes a refusal that no op showed."""
+class Error(NamedTuple):
+    message: bytes
+    traceback: list[tuple[str, int]]
+    may_be_pytorchs: bool
+    condition: statements.Condition | None  # Under which the program or a library has raised it.
+    speaks_of_nan: bool
 
-    def lines_of(each: BaseException) -> list[tuple[str, int]]:
+
+def described(host: Any, error: BaseException | None, with_callers: bool = False) -> list[Error]:
+    """It notes a refusal that no op showed."""
+
+    def describe(each: BaseException) -> Error:
         if refusal := refusals.refusal_in(each):
             host.note_refusal(refusal)
-        elif not isinstance(each, (RuntimeError, IndexError, ValueError, MemoryError)):
-            return []
-        if each.__traceback__ is None:
-            return []
-        callers = traceback.walk_stack(each.__traceback__.tb_frame) if with_callers else ()
-        frames = [*reversed(list(callers)), *traceback.walk_tb(each.__traceback__)]
-        return [(frame.f_code.co_filename.encode(errors="replace").decode(), line or 0) for frame, line in frames]
+        frames = list(traceback.walk_tb(each.__traceback__))
+        if frames and with_callers:
+            frames[:0] = reversed(list(traceback.walk_stack(frames[0][0])))
+        lines = [(frame.f_code.co_filename.encode(errors="replace").decode(), line or 0) for frame, line in frames]
+        own = [line for line, (frame, _) in zip(lines, frames) if not places.is_framework(frame.f_code)]
+        message = message_of(each)
+        return Error(
+            message.encode(errors="replace"),
+            lines,
+            refusal is not None or isinstance(each, (RuntimeError, IndexError, ValueError, MemoryError)),
+            statements.condition_of(*own[-1]) if own and not isinstance(each, MemoryError) else None,
+            NON_FINITE.search(message.partition("tensor(")[0]) is not None,
+        )
 
-    return [(message_of(each).encode(errors="replace"), lines_of(each)) for each in chain_of(error)]
+    return list(map(describe, chain_of(error)))
 
 
 def message_of(error: BaseException) -> str:
@@ -76,8 +89,8 @@ def install(host: Any) -> None:
         host.catch_up()
         if error is not None:
             explain(host, error)
-        elif caught.get(os.getpid()):
-            host.explain_if_last(caught[os.getpid()], "caught")
+        elif (last := caught.get(os.getpid())) and last[0] == host.writes():
+            host.explain(last[1], "caught")
         host.leave_job(error is not None or lifetime.is_failing())
         host.finish(error is not None)
 
@@ -119,8 +132,8 @@ def watch_handlers(host: Any) -> None:
 
     def keep(error: BaseException | None) -> None:
         errors = described(host, error)
-        if any(lines for _, lines in errors):
-            caught[os.getpid()] = errors
+        if any(each.may_be_pytorchs or each.condition or each.speaks_of_nan for each in errors):
+            caught[os.getpid()] = host.writes(), errors
 
     @around(sys, "exit")
     def exit_(original: Function, *args: Any) -> None:

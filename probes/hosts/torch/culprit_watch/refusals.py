@@ -1,4 +1,4 @@
-"""Finds the call behind an error that one of PyTorch's layers, losses or schedulers raised in Python, before any op."""
+"""Finds the call behind an error that one of PyTorch's layers, losses, schedulers or distributions raised in Python."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .places import Place
 
 FUNCTIONS = nn.functional.__file__
 LAYERS = os.path.dirname(nn.modules.__file__) + os.sep
+DISTRIBUTIONS = torch.distributions.distribution.__file__
 SCHEDULERS = torch.optim.lr_scheduler.__file__
 
 
@@ -29,6 +30,7 @@ class Refusal(NamedTuple):
     model: int
     op: str
     operands: list[torch.Tensor]
+    is_distribution: bool
 
 
 def entries_of(traceback: TracebackType | None) -> Iterator[TracebackType]:
@@ -58,6 +60,9 @@ def call_among(frames: list[FrameType], error: BaseException) -> tuple[str, list
     """The op and the operands of the innermost layer's function, or else of that layer."""
     if frames[-1].f_code.co_filename == SCHEDULERS:
         return ("step", []) if str(error).startswith("Tried to step") else None
+    if frames[-1].f_code.co_filename == DISTRIBUTIONS:
+        checked = frames[-1].f_locals.get("value")
+        return ("", [checked]) if isinstance(checked, torch.Tensor) else None
     layer = max((place for place, frame in enumerate(frames) if module_in(frame) is not None), default=0)
     for frame in frames[layer:]:
         if frame.f_code.co_filename == FUNCTIONS and (operands := tensors_given_to(frame)):
@@ -82,4 +87,5 @@ def refusal_in(error: BaseException) -> Refusal | None:
     users = [entry for entry in callers if places.is_users(entry.tb_frame.f_code)]
     modules = [id(module) for entry in entries if (module := module_in(entry.tb_frame)) is not None] or [0]
     line = place_of(users[-1]) if users else None
-    return Refusal(line, None if callers[-1] in users else place_of(callers[-1]), modules[-1], modules[0], *call)
+    library = None if callers[-1] in users else place_of(callers[-1])
+    return Refusal(line, library, modules[-1], modules[0], *call, frames[-1].f_code.co_filename == DISTRIBUTIONS)

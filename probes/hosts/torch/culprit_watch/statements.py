@@ -19,6 +19,8 @@ ADDING_METHODS = {"append", "appendleft", "add", "extend", "insert", "setdefault
 COLLECTORS = {"list", "tuple", "dict", "sum"}
 NOT_USERS = (*places.FRAMEWORK, *places.LIBRARIES)
 
+Condition = tuple[str, tuple[int, int], tuple[int, int]]
+
 
 def nodes_in(file: str) -> list[ast.AST]:
     """The outer ones first. There are none for a file that is gone, or that is no longer Python."""
@@ -139,6 +141,16 @@ def collecting_at() -> Place | None:
             collects = isinstance(node, ast.Call) and getattr(node.func, "id", "") in COLLECTORS
             if spans(node, frame.f_lineno) and (collects or isinstance(node, COMPREHENSIONS)):
                 return place_of(file, node)
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def condition_of(file: str, line: int) -> Condition | None:
+    """From the start of the `assert` on that line, or of the `if` around its `raise`, to the end of the test."""
+    around = [node for node in nodes_in(file) if isinstance(node, ast.stmt) and spans(node, line)]
+    for node in around[-2:]:
+        if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(around[-1], ast.Raise)):
+            return file, (node.lineno, node.col_offset), (node.test.end_lineno or line, node.test.end_col_offset or 0)
     return None
 
 

@@ -4,14 +4,6 @@
 #include "torch_host.h"
 
 namespace culprit::probes::adapter {
-namespace {
-
-std::optional<CallSite> site_for(const std::unordered_map<Handle, CallSite>& sites, Handle module) {
-  const auto found = sites.find(module);
-  return found != sites.end() ? std::optional(found->second) : std::nullopt;
-}
-
-}  // namespace
 
 void TorchHost::take(const Verdict& verdict) {
   constexpr const char* kKinds[] = {"incident", "incident", "provisional", "lead"};
@@ -33,7 +25,7 @@ void TorchHost::take(const Verdict& verdict) {
                             py::bytes(c10::DeviceTypeName(saved.device, /*lower_case=*/true))));
 }
 
-std::optional<CallSite> TorchHost::mode_set_at(Handle module) { return site_for(switched_at, module); }
+std::optional<CallSite> TorchHost::mode_set_at(Handle module) { return switched_at.of(module); }
 
 bool TorchHost::is_on_gpu() const { return !std::ranges::all_of(parameters.alive(), &at::Tensor::is_cpu); }
 
@@ -86,8 +78,7 @@ std::optional<ModuleState> TorchHost::module(Handle module) {
           "module_state", module);
   if (!state) return std::nullopt;
   const auto& [path, type, training, is_trained, parent] = *state;
-  return ModuleState{
-      path, type, training, is_trained, site_for(built_at, module), std::bit_cast<Handle>(parent)};
+  return ModuleState{path, type, training, is_trained, built_at.of(module), std::bit_cast<Handle>(parent)};
 }
 
 std::optional<std::int64_t> TorchHost::module_size(Handle module, std::string_view argument) {

@@ -8,8 +8,20 @@
 namespace culprit::probes::adapter {
 namespace {
 
-/// An exception and those that it wraps, the first to be raised first.
-using Errors = std::vector<std::pair<std::string, Traceback>>;
+/// From the start of an `assert` or an `if` to the end of its condition: a file, and two lines with columns.
+using Condition = std::tuple<std::u32string, std::pair<int, int>, std::pair<int, int>>;
+/// Each is a culprit_watch.errors.Error, the first to be raised first.
+using Errors = std::vector<std::tuple<std::string, Traceback, bool, std::optional<Condition>, bool>>;
+
+/// The last value that the program read there.
+const Write* outcome_of(const History& history, const Condition& condition) {
+  return history.last_before(history.now(), [&](const Write& write) {
+    const Line* line = write.change == Change::Read ? innermost_line_at(write.site) : nullptr;
+    const auto& [file, begin, end] = condition;
+    return line != nullptr && line->number >= begin.first && std::pair(line->number, line->begin) < end &&
+           line->file == file;
+  });
+}
 
 void backward_failed(TorchHost& host, const std::vector<at::Tensor>& roots, const std::string& message) {
   host.in_place.explain(message, host.graph.failed_node.value_or(Forward{.site = host.graph.backward}),
@@ -26,13 +38,14 @@ void explain(TorchHost& host, const Errors& errors, const std::string& key) {
     host.pending_error.clear();
     if (!key.empty()) host.debugger.has_found_error = had_error;
   });
-  for (const auto& [message, traceback] : errors) {
-    if (host.refusals.explain_death(message, traceback)) return;
+  for (const auto& [message, traceback, may_be_pytorchs, condition, speaks_of_nan] : errors) {
+    if (host.refusals.explain_death(message, may_be_pytorchs ? traceback : Traceback())) return;
+    const Write* outcome = condition ? outcome_of(host.history(), *condition) : nullptr;
+    if (outcome != nullptr && host.sinks.failed_test(Write(*outcome))) return;
+    if (outcome == nullptr && speaks_of_nan &&
+        host.sinks.failed_outside(host.sites.innermost_in(traceback).at_time_of(host.steps.now())))
+      return;
   }
-}
-
-void explain_if_last(TorchHost& host, const Errors& errors, const std::string& key) {
-  if (!host.refusals.has_moved_on()) explain(host, errors, key);
 }
 
 /// `refusal` is a culprit_watch.refusals.Refusal.
@@ -48,7 +61,8 @@ void note_refusal(TorchHost& host, const py::handle& refusal) {
                       .library = line("library"),
                       .module = module("module"),
                       .model = module("model"),
-                      .op = op.empty() ? nullptr : &op_named(op)};
+                      .op = op.empty() ? nullptr : &op_named(op),
+                      .marks = refusal.attr("is_distribution").cast<bool>() ? kDistribution : Mark()};
   std::vector<Operand> operands;
   for (const at::Tensor& tensor : refusal.attr("operands").cast<std::vector<at::Tensor>>()) {
     if (is_plain(tensor)) operands.push_back({tensor});
@@ -66,7 +80,6 @@ void bind_failures(HostClass& host_class) {
   host_class.def("backward_failed", guarded(backward_failed))
       .def("note_refusal", guarded(note_refusal))
       .def("explain", guarded(explain))
-      .def("explain_if_last", guarded(explain_if_last))
       .def("note_compiled_call", guarded(note_compiled_call))
       .def("has_found_error", [](const TorchHost& host) { return host.debugger.has_found_error; });
 }

@@ -32,7 +32,7 @@ void TorchHost::after_fork() {
   // Freeing pinned memory calls the device, which ends a forked child. So every tensor that we hold gets a
   // second owner that lasts for good.
   static auto& inherited = *new std::vector<std::any>;
-  inherited.emplace_back(std::tuple(batches, taints, sinks, readback, tape, monitor, repro));
+  inherited.emplace_back(std::tuple(batches, taints, sinks, readback, tape, monitor, refusals, repro));
   readback = {};
   monitor.start_afresh();
   curves.start_afresh();

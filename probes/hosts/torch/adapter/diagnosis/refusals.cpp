@@ -60,6 +60,17 @@ void Refusals::note_refused(const CallSite& site, std::span<const Operand> opera
                                 host_.last_write(tensor), tensor.is_inference()});
   }
   note_raised(site);
+  spoiled_.reset();
+  if (site.op == nullptr ? !site.has(kDistribution) : !site.op->has(kWantsFinite)) return;
+  for (const Operand& operand : operands) {
+    const at::Tensor& tensor = operand.tensor;
+    if (spoiled_ || !is_real(tensor) || !host_.can_read(tensor) || std::isfinite(worst_value(tensor)))
+      continue;
+    host_.monitor.sound_alarm();
+    if (host_.taints.of(storage_of(tensor)) == nullptr) host_.taints.check_found(tensor);
+    if (const Taint* taint = host_.taints.of(storage_of(tensor))) spoiled_ = *taint;
+    if (host_.taints.has_stopped()) last_ = {};  // It follows from a NaN that has been reported.
+  }
 }
 
 void Refusals::note_raised(const CallSite& site) {
@@ -93,9 +104,7 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
   if (host_.last_compiled_site && says(message, "device-side assert"))
     host_.debugger.emit(CompiledRunFailed{*host_.last_compiled_site});
 
-  // The user's line may run a whole library, which raises errors of its own.
-  const auto* line =
-      static_cast<const Line*>(raised_at_.library != nullptr ? raised_at_.library : raised_at_.line);
+  const Line* line = innermost_line_at(raised_at_);
   const bool is_its = line != nullptr ? std::ranges::count(traceback, std::pair(line->file, line->number)) > 0
                                       : !has_moved_on() && !traceback.empty() &&
                                             host_.sites.innermost_in(traceback).line == nullptr;
@@ -121,6 +130,7 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
 
 void Refusals::explain_refusal(OpRefused refusal, const std::string& message) {
   Debugger& debugger = host_.debugger;
+  if (spoiled_ && host_.sinks.in_check(*spoiled_, refusal.site)) return;
   if (says(message, "leaf Variable that requires grad")) {
     written_.through_view = says(message, "a view of");
     debugger.emit(written_);

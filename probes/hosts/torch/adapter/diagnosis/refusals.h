@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "graph.h"
+#include "origin.h"
 #include "probes/core/events.h"
 #include "sites.h"
 
@@ -24,13 +25,13 @@ class Refusals {
   void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots);
   /// The program, or one of its threads, is ending with this exception. False if it is not the last refusal.
   bool explain_death(const std::string& message, const Traceback& traceback);
-  /// Whether anything has been written since the last refusal.
-  bool has_moved_on() const;
   /// What was alive when the op failed that the program is dying of.
   const std::vector<Allocation>& live_at_failure() const { return live_; }
   void forget() { last_ = {}; }
 
  private:
+  /// Whether anything has been written since the last refusal.
+  bool has_moved_on() const;
   void note_raised(const CallSite& site);
   void explain_refusal(OpRefused refusal, const std::string& message);
 
@@ -40,7 +41,8 @@ class Refusals {
   WriteId raised_before_ = 0;
   std::vector<Allocation> live_;  ///< Unwinding frees some, and only the error tells whether they matter.
 
-  LeafWritten written_;  ///< What the refused op was to write, if anything.
+  std::optional<Taint> spoiled_;  ///< Of an operand, if the refused op wants finite ones.
+  LeafWritten written_;           ///< What the refused op was to write, if anything.
 };
 
 }  // namespace culprit::probes::adapter

@@ -78,7 +78,7 @@ void note_group(TorchHost& host, const py::handle& optimizer, const py::handle& 
 }
 
 void note_mode(TorchHost& host, const py::handle& module, bool training) {
-  host.switched_at[module.ptr()] = host.here(&op_named(training ? "train" : "eval"));
+  host.switched_at.note(module.ptr(), host.here(&op_named(training ? "train" : "eval")));
 }
 
 void release(TorchHost& host, const at::Tensor& tensor) { host.parameters.release(tensor); }
@@ -122,6 +122,10 @@ std::optional<CallSite> TorchHost::seeded_at(const CallSite& draw) {
   return place ? std::optional(CallSite{.line = sites.line_at(place)}) : std::nullopt;
 }
 
+std::optional<std::int64_t> TorchHost::rounds_of_loop() {
+  return program.ask<std::optional<std::int64_t>>("loops.rounds_of_innermost");
+}
+
 std::optional<double> TorchHost::loss_scale() { return program.ask<std::optional<double>>("loss_scale"); }
 
 std::vector<Handle> TorchHost::parameters_of(Handle module) {
@@ -153,8 +157,8 @@ std::optional<SetUpCall> TorchHost::set_up(SetUp what, Handle module, double num
   if (what != SetUp::Layer && !(what == SetUp::Precision && program.ask<bool>("set_up.is_half", module)))
     return std::nullopt;
   for (const std::uintptr_t layer : program.ask<std::vector<std::uintptr_t>>("set_up.layers_near", module)) {
-    const auto built = built_at.find(std::bit_cast<Handle>(layer));
-    if (built != built_at.end()) return SetUpCall{built->second, package_of(built->second)};
+    if (const std::optional<CallSite> built = built_at.of(std::bit_cast<Handle>(layer)))
+      return SetUpCall{*built, package_of(*built)};
   }
   return std::nullopt;
 }

@@ -69,6 +69,8 @@ void Sinks::note_read(const Taint& taint, const Call& call) {
   }
   const bool compares = !call.results.empty() && call.results[0].scalar_type() == at::kBool;
   const bool hands_over = call.reads_back || (reader.op->has(kDetaches) && taint.origin != in_step_);
+  if (compares || call.reads_back || reader.op->has(kInspects | kDetaches | kExports))
+    looks_.insert_or_assign(innermost_line_at(reader), Look{taint, call.first_write});
   if (reader.op->has(kInspects) || (taint.is_scalar && (compares || hands_over)))
     note_inspection(taint, call);
 }

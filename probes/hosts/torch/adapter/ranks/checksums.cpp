@@ -80,10 +80,9 @@ std::vector<at::Tensor> Replicas::list_parameters(Replica& replica) {
                                   : host_.program.ask<std::uintptr_t>(
                                         "module_at", parameter.name.substr(0, parameter.name.rfind('.'))));
     // One that was there before the wrapper has only been unfrozen since.
-    const auto built = host_.built_at.find(owner);
-    if (built != host_.built_at.end() &&
-        (replica.wrapper == nullptr || replica.older.count(storage_of(tensor)) == 0))
-      parameter.made_at = host_.describe_line(line_at(built->second));
+    const std::optional<CallSite> built = host_.built_at.of(owner);
+    if (built && (replica.wrapper == nullptr || replica.older.count(storage_of(tensor)) == 0))
+      parameter.made_at = host_.describe_line(line_at(*built));
   }
   // The norms of earlier checksums are in another order.
   host_.journal.change([&](Journal::Exchanges& all) {
