@@ -16,8 +16,23 @@ Cut kind_of_cut(const History& history, const Write& cut) {
   if (cut.has(kFreezes)) return Cut::Frozen;
   if (cut.has(kDetaches)) return Cut::Detach;
   if (cut.gradients_enabled) return Cut::Op;
+  if (cut.site.pass == Pass::Backward) return Cut::Gradient;
   if (are_turned_off_by(kDistribution, history, cut)) return Cut::Sample;
   return are_turned_off_by(kCheckpointed, history, cut) ? Cut::Checkpoint : Cut::NoGrad;
+}
+
+CallSite site_of_cut(const History& history, const Write& cut) {
+  const CallSite* backward = cut.site.pass == Pass::Backward ? history.backward_of(cut) : nullptr;
+  if (backward == nullptr) return cut.site;
+  CallSite site = *backward;
+  site.op = nullptr;  // Hosts do not tell backward() from autograd.grad().
+  return site;
+}
+
+void advise_on_gradient(Wording& wording) {
+  wording.cause_label = "this gradient gets no graph of its own";
+  const std::string advice = "pass create_graph=True, so that the gradient can be trained on";
+  wording.advise(advice, {change::SetArgument{advice, change::At::Cause, "create_graph", "True"}});
 }
 
 void advise_on_sampling(Wording& wording) {

@@ -7,20 +7,22 @@
 
 namespace culprit::probes {
 
-enum class Cut : std::uint8_t { Op, Detach, NoGrad, Frozen, None, Checkpoint, Sample };
+enum class Cut : std::uint8_t { Op, Detach, NoGrad, Frozen, None, Checkpoint, Sample, Gradient };
 constexpr Names names_of(Cut /*cut*/) {
-  return {"op", "detach", "no-grad", "frozen", "none", "checkpoint", "sample"};
+  return {"op", "detach", "no-grad", "frozen", "none", "checkpoint", "sample", "gradient"};
 }
 
 /// Whether gradients are off for a block of code.
 constexpr bool is_block(Cut cut) {
-  return cut == Cut::NoGrad || cut == Cut::Checkpoint || cut == Cut::Sample;
+  return cut == Cut::NoGrad || cut == Cut::Checkpoint || cut == Cut::Sample || cut == Cut::Gradient;
 }
 
 /// For a write that `cuts_graph`.
 Cut kind_of_cut(const History& history, const Write& cut);
+CallSite site_of_cut(const History& history, const Write& cut);
 
 void advise_on_sampling(Wording& wording);
+void advise_on_gradient(Wording& wording);
 
 /// A detach makes no values of its own, so it is found by the write whose values it passed on.
 std::map<WriteId, const Write*> detaches_since(const History& history, WriteId id);

@@ -33,6 +33,7 @@ class Debugger {
   /// False if no rule listens.
   template <class Event>
   bool emit(const Event& event) {
+    if constexpr (std::is_same_v<Event, Backward>) history.note_backward(event.site);
     for (const Listener& listener : listeners_[kind_of<Event>()]) listener.hear(*listener.detector, &event);
     return hears<Event>();
   }

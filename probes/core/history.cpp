@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::int64_t kSourcesPerWrite = 4;
 constexpr std::uint16_t kMostSources = 256;
-constexpr std::size_t kMostPinned = 2048;
+constexpr std::size_t kMostPinned = 2048, kMostBackwards = 16;
 
 /// The place for the item with this number, in a ring that grows until it is full.
 template <class T>
@@ -74,6 +74,7 @@ void History::record(const OpCall& call) {
     common.offsets += operand.offset_digest();
     common.reads_parameter |= operand.is_parameter;
     if (operand.needs_gradient && common.sources < 16) common.graph_sources |= 1U << common.sources;
+    if (operand.is_leaf && common.sources < 16) common.leaf_sources |= 1U << common.sources;
     if (common.same_shape_as < 0 &&
         (call.results.empty() || std::ranges::equal(operand.shape, call.results[0].shape))) {
       common.same_shape_as = static_cast<std::int16_t>(common.sources);
@@ -109,6 +110,16 @@ void History::record(const OpCall& call) {
       append(common, operand, Change::Read).cuts_graph = reads_graph;
     }
   }
+}
+
+void History::note_backward(const CallSite& site) {
+  if (backwards_.size() == kMostBackwards) backwards_.erase(backwards_.begin());
+  backwards_.emplace_back(end_, site);
+}
+
+const CallSite* History::backward_of(const Write& write) const {
+  const auto later = std::ranges::upper_bound(backwards_, write.id, {}, &std::pair<WriteId, CallSite>::first);
+  return later != backwards_.begin() ? &std::prev(later)->second : nullptr;
 }
 
 Write* History::recent(WriteId id) {
@@ -200,12 +211,22 @@ std::vector<const Write*> History::lineage(WriteId id) const {
 
 bool History::has_run_again(const CallSite& forward) const {
   if (forward.has(kCompiled)) return true;  // Its kernels leave no writes that could deny it.
-  const auto is_rerun = [&](const Write& write) {
-    const CallSite& site = write.site;
-    return site.tick > forward.tick && site.pass == Pass::Forward && write.needs_gradient &&
-           site.module == forward.module && (forward.module != nullptr || site.line == forward.line);
+  const auto was_rerun = [&](const CallSite& old) {
+    return last_before(now(), [&](const Write& write) {
+             const CallSite& site = write.site;
+             return site.tick > old.tick && site.pass == Pass::Forward && write.needs_gradient &&
+                    site.module == old.module && (old.module != nullptr || site.line == old.line);
+           }) != nullptr;
   };
-  return last_before(now(), is_rerun) != nullptr;
+  if (was_rerun(forward)) return true;
+  // Arithmetic has nothing to learn, so the layer behind it counts, as the policy does for an old log_prob().
+  const Write* made = last_before(now(), [&](const Write& write) {
+    return write.site.tick == forward.tick && write.site.line == forward.line &&
+           write.site.op == forward.op && write.has_node();
+  });
+  const auto is_layer = [](const Write& write) { return write.reads_parameter && write.has(kLayer); };
+  const Write* layer = made != nullptr ? find_ancestor(made->id, is_layer) : nullptr;
+  return layer != nullptr && was_rerun(layer->site);
 }
 
 }  // namespace culprit::probes

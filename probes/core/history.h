@@ -30,6 +30,7 @@ struct TensorInfo {
   std::uint8_t element_size = 4;
   std::span<const std::int64_t> strides;
   std::int64_t offset = 0;  ///< In its storage.
+  bool is_leaf = false;     ///< Its graph begins with it, whatever computed its values.
 
   WriteId write() const { return *last_write; }
   std::int64_t elements() const;
@@ -87,7 +88,8 @@ struct Write {
   std::uint16_t offsets = 0;  ///< A digest of the operands', which tells one slice of a tensor from the next.
   std::uint16_t sources = 0;
   std::int16_t same_shape_as = -1;  ///< The first source that had the shape of the result.
-  std::uint16_t graph_sources = 0;  ///< A bit for each of the first sources that needed a gradient.
+  std::uint16_t graph_sources = 0;  ///< A bit for each of the first sources that needed a gradient,
+  std::uint16_t leaf_sources = 0;   ///< and for each of those that was a leaf.
   std::uint8_t rank = 0, element_size = 0;
   Change change = Change::Found;
   bool is_floating = true, needs_gradient = false, gradients_enabled = true;
@@ -105,6 +107,7 @@ struct Write {
   bool follows_graph_of(std::size_t source) const {
     return source >= 16 || (graph_sources >> source & 1) != 0;
   }
+  bool reads_leaf(std::size_t source) const { return source < 16 && (leaf_sources >> source & 1) != 0; }
   bool may_hold(double value) const { return !(value < low || value > high); }
 };
 
@@ -119,6 +122,8 @@ class History {
   void record(const OpCall& call);
   /// For a change that no op was seen to make.
   void record(const TensorInfo& tensor, Change change, const CallSite& site);
+  /// backward() or autograd.grad() is about to run.
+  void note_backward(const CallSite& site);
   /// Turns what an op has just made into a batch.
   void mark_loaded(WriteId id);
   void set_range(WriteId id, double low, double high);
@@ -146,7 +151,10 @@ class History {
   bool has_ancestor(std::span<const TensorInfo> tensors, const Test& matches, WriteId since) const;
   /// What made a tensor what it is, latest first: the writes in place, and the copies and casts before them.
   std::vector<const Write*> lineage(WriteId id) const;
-  /// Whether the layer or the line of a forward call has made a graph again in a later step.
+  /// The call that ran a write of a backward pass, whose own site is its forward op's. Null if it is too old.
+  const CallSite* backward_of(const Write& write) const;
+  /// Whether the layer or the line of a forward call, or the last layer behind it, has made a graph again in
+  /// a later step.
   bool has_run_again(const CallSite& forward) const;
 
  private:
@@ -160,6 +168,7 @@ class History {
   WriteId end_ = 0;
   std::int64_t sources_end_ = 0;
   std::map<WriteId, Write> pinned_;
+  std::vector<std::pair<WriteId, CallSite>> backwards_;  ///< The latest, with the id at which each began.
 };
 
 }  // namespace culprit::probes

@@ -30,7 +30,7 @@ GraphChain longest_chain(const History& history, WriteId since, Links links) {
     Way best;
     const std::vector<WriteId> sources = history.sources_of(write);
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (!write.follows_graph_of(i)) continue;
+      if (!write.follows_graph_of(i) || write.reads_leaf(i)) continue;
       const Write* source = history.at(sources[i]);
       if (source != nullptr ? !source->has_node() : write.reads_parameter) continue;
       const auto known = ways.find(sources[i]);

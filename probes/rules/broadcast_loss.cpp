@@ -95,6 +95,7 @@ class Listener : public Detector {
   const Write* shaped_by(const TensorInfo& tensor) const {
     const Write* write = history.at(tensor.write());
     while (write != nullptr && write->change != Change::Loaded && !write->has(kLayer)) {
+      if (write->has(kRandom) && !write->has(kDropsOut)) break;  // An action that was drawn is data.
       const int place = write->same_shape_as < 0 && write->has(kSelects | kCopies) ? 0 : write->same_shape_as;
       if (place < 0 || place >= write->sources) break;
       write = history.source_of(*write, place);

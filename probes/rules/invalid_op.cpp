@@ -82,7 +82,9 @@ class Listener : public Detector {
     if (evidence.hint.empty() && !evidence.layer) evidence.hint = hint_for_float64(event);
     const Write* batch = history.last_before(history.now(), is_batch);
     if (batch != nullptr && is_short(*batch)) evidence.batch_size = batch->rows;
-    if (const Write* view = batch != nullptr ? find_lost_batch(*batch, evidence.shapes) : nullptr) {
+    const Write* view = batch != nullptr ? find_lost_batch(*batch, evidence.shapes) : nullptr;
+    if (view == nullptr) view = find_greedy_squeeze(event.site);
+    if (view != nullptr) {
       path.cause = view->site;
       path.topic.reset();
       evidence.hint =
@@ -136,6 +138,22 @@ class Listener : public Detector {
       return is_batch(write) && write.site.line == batch.site.line && write.site.tick < batch.site.tick;
     });
     return before != nullptr && before->rows > batch.rows;
+  }
+
+  /// One that has dropped more axes than ever before, since the refused line last got through.
+  const Write* find_greedy_squeeze(const CallSite& refused) const {
+    const Write* success = history.last_before(history.now(), [&](const Write& write) {
+      return write.site.line == refused.line && write.site.op == refused.op &&
+             write.site.module == refused.module && write.site.pass == Pass::Forward;
+    });
+    if (success == nullptr) return nullptr;
+    std::map<Handle, std::uint8_t> least_ranks;  // By line.
+    return history.first_since(0, [&](const Write& write) {
+      if (!write.has(kSqueezes) || write.site.pass != Pass::Forward || write.site.library != nullptr)
+        return false;
+      std::uint8_t& least = least_ranks.try_emplace(write.site.line, write.rank).first->second;
+      return std::exchange(least, std::min(least, write.rank)) > write.rank && write.id > success->id;
+    });
   }
 
   /// The reshape that lost the batch's axis, if that is why the op's operands do not fit.
@@ -198,14 +216,20 @@ std::string clash_of(const std::vector<Shape>& shapes) {
   return fmt::format("shapes line up from their last axes, so {} meets {}", *first, *second);
 }
 
+void show_makers(const Fault<Evidence>& fault, Wording& wording) {
+  for (const Site& site : fault.evidence.made_at) {
+    if (site.line > 0 && site.line != fault.symptom.line) wording.related.push_back(site);
+  }
+}
+
 /// For operands that no one layer or cast would mend.
 void advise_on_makers(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
   std::vector<std::string> origins;
   for (const Site& site : evidence.made_at) {
     origins.push_back(site.label + (site.line > 0 ? fmt::format(" on line {}", site.line) : ""));
-    if (site.line > 0 && site.line != fault.symptom.line) wording.related.push_back(site);
   }
+  show_makers(fault, wording);
   if (origins.empty()) wording.note("the trail breaks here: what made the operands was not seen");
   const std::string clash =
       op_at(fault.symptom).has(kAdds | kMultiplies | kDivides | kBroadcasts | kMaskSecond)
@@ -250,9 +274,7 @@ Wording explain_constraint(const Fault<Evidence>& fault) {
   Wording wording{.message = "a distribution is given values that it does not allow",
                   .symptom_label = "refused here",
                   .notes = {reason.substr(0, reason.rfind(", but"))}};
-  for (const Site& site : fault.evidence.made_at) {
-    if (site.line != fault.symptom.line) wording.related.push_back(site);
-  }
+  show_makers(fault, wording);
   if (reason.starts_with("Expected value")) {
     wording.advise(
         "bring the values into its support, as by scaling or rounding, or use a distribution that has "
@@ -268,6 +290,20 @@ Wording explain_constraint(const Fault<Evidence>& fault) {
   return wording;
 }
 
+bool says_ill_conditioned(const std::string& reason) {
+  return std::ranges::any_of(std::array{"positive-definite", "singular", "converge"},
+                             [&](const char* words) { return reason.find(words) != std::string::npos; });
+}
+
+void advise_on_matrix(const Fault<Evidence>& fault, Wording& wording) {
+  show_makers(fault, wording);
+  wording.note("its shape is sound, and its values are finite");
+  wording.advise(
+      "if a learned variance or noise goes into it, keep that positive, as with `F.softplus(raw) + 1e-4`");
+  wording.advise(
+      "if it is only nearly singular, add a small multiple of torch.eye to it, or compute it in float64");
+}
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   if (evidence.objection) return explain_objection(fault);
@@ -281,6 +317,11 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.note("the dtypes are " + listing(evidence.dtypes));
   }
   wording.note(phrase("this is the split's last batch, whose size is only {}", evidence.batch_size));
+
+  if (op.has(kWantsFinite) && says_ill_conditioned(evidence.reason)) {
+    advise_on_matrix(fault, wording);
+    return wording;
+  }
 
   if (evidence.length) {
     wording.note(first_of({phrase("sample {}", evidence.sample), "the batch"}) +

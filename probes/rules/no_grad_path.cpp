@@ -12,7 +12,8 @@ struct Evidence {
     field(
         "cut", cut,
         "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, a reentrant "
-        "checkpoint, a distribution's `sample()`, or nothing, since nothing upstream needs a gradient. It is "
+        "checkpoint, a distribution's `sample()`, a gradient without `create_graph`, or nothing, since "
+        "nothing upstream needs a gradient. It is "
         "left out if the cut is older than culprit remembers");
   }
   Severity severity() const { return Severity::Error; }
@@ -32,7 +33,8 @@ class Listener : public Detector {
     Evidence evidence;
     if (const Write* cut = find_cut(event.root)) {
       evidence.cut = kind_of_cut(history, *cut);
-      path.cause = evidence.cut == Cut::NoGrad ? event.gradients_off_at.value_or(cut->site) : cut->site;
+      path.cause = evidence.cut == Cut::NoGrad ? event.gradients_off_at.value_or(cut->site)
+                                               : site_of_cut(history, *cut);
     } else if (const Write* last = history.find_ancestor(event.root, has_graph)) {
       // A detach that is no op, as `.data` may be: the graph was last seen here.
       path.cause = last->site;
@@ -109,6 +111,9 @@ Wording explain(const Fault<Evidence>& fault) {
   } else if (cut == Cut::Sample) {
     wording.message = "the loss is computed from a sample, which has no gradient";
     advise_on_sampling(wording);
+  } else if (cut == Cut::Gradient) {
+    wording.message = "the loss is computed from a gradient that was taken without create_graph";
+    advise_on_gradient(wording);
   } else if (cut == Cut::Checkpoint) {
     wording.message = "a reentrant checkpoint recorded no graph for " + first_of({cause.module, "its block"});
     wording.cause_label = "no graph is recorded here";

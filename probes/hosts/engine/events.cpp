@@ -13,15 +13,17 @@ using engine::Tensor;
 using engine::Value;
 
 TensorInfo info_of(const Tensor& tensor) {
+  const bool is_leaf = (tensor->base ? tensor->base : tensor)->leaf_requires_grad;
   return {.last_write = &tensor->storage->observer_note,
           .storage = tensor->storage.get(),
           .shape = {tensor.shape().begin(), tensor.shape().end()},
           .is_floating = tensor.is_floating(),
           .needs_gradient = tensor.requires_grad(),
-          .is_parameter = (tensor->base ? tensor->base : tensor)->leaf_requires_grad,
+          .is_parameter = is_leaf,
           .element_size = static_cast<std::uint8_t>(kernels::size_of(tensor.dtype())),
           .strides = {tensor.strides().begin(), tensor.strides().end()},
-          .offset = tensor.offset()};
+          .offset = tensor.offset(),
+          .is_leaf = is_leaf};
 }
 
 void add_infos(const Value& value, std::vector<TensorInfo>& infos) {

@@ -43,6 +43,8 @@ change::WrapOperand guard(const std::string& method, std::size_t operand = 0) {
 Changes guard_divisor(const Evidence& evidence, std::size_t place) {
   const NanTrace::Operand divisor =
       evidence.operands.empty() ? NanTrace::Operand() : evidence.operands.back();
+  if (divisor.value && !divisor.shape)
+    return {change::WrapOperand{"divide by 1 where {} is 0", At::Cause, place, "({} or 1)"}};
   if (divisor.dtype.starts_with("int")) return {guard(".clamp_min(1)", place)};
   Changes changes;
   // Clamping a divisor that can be negative would turn those quotients into huge ones.

@@ -78,6 +78,17 @@ std::optional<Break> find_new_leaf(const History& history, const std::set<WriteI
   return found;
 }
 
+/// A detach that is no op, as `.data` may be, is at the first reader. But a layer only finds its weight that
+/// way, after `layer.weight.data = ...` where the values were made.
+CallSite place_of_unseen_cut(const History& history, const Write& reader, std::size_t place) {
+  const Write* source = history.source_of(reader, place);
+  const bool is_weight = place > 0 && reader.has(kLayer) && source != nullptr && source->has_node() &&
+                         reader.site.module != nullptr && source->site.module != reader.site.module;
+  CallSite site = is_weight ? source->site : reader.site;
+  site.op = nullptr;
+  return site;
+}
+
 }  // namespace
 
 std::set<WriteId> ancestors_of(const History& history, std::span<const WriteId> roots, WriteId since) {
@@ -106,9 +117,9 @@ std::optional<Break> find_break(const History& history, const std::set<WriteId>&
       } else if (!found || (!found->is_floating && write.is_floating)) {
         const auto detach = detaches.find(sources[i]);
         const Write& cut = write.follows_graph_of(i) || detach == detaches.end() ? write : *detach->second;
-        found = {cut.site, cut.cuts_graph ? kind_of_cut(history, cut) : Cut::Detach, sources[i],
-                 write.is_floating};
-        if (!cut.cuts_graph) found->site.op = nullptr;  // A detach that is no op, as `.data` may be.
+        found = {site_of_cut(history, cut), cut.cuts_graph ? kind_of_cut(history, cut) : Cut::Detach,
+                 sources[i], write.is_floating};
+        if (!cut.cuts_graph) found->site = place_of_unseen_cut(history, write, i);
       }
     }
   }

@@ -99,9 +99,9 @@ class CutOff : public Detector {
     keep_only(optimizer, cut ? values_behind(*cut, values, optimizer.since) : std::set<WriteId>());
     if (optimizer.parameters.empty()) return;
     // Nobody cuts a graph for a while by rounding or through NumPy, nor so that nothing learns.
-    const bool may_be_meant =
-        (cut->cut == Cut::Detach || cut->cut == Cut::NoGrad || cut->cut == Cut::Sample) &&
-        !losses.reach_no_parameter;
+    const bool may_be_meant = (cut->cut == Cut::Detach || cut->cut == Cut::NoGrad ||
+                               cut->cut == Cut::Sample || cut->cut == Cut::Gradient) &&
+                              !losses.reach_no_parameter;
     if (may_be_meant && is_frozen_on_purpose(optimizer, cut->cut)) return keep_only(optimizer, {});
 
     Path path{cut->site, backward_};

@@ -57,6 +57,8 @@ void explain_cut(const Fault<Evidence>& fault, const Subject& subject, Wording& 
     wording.advise("call checkpoint() with use_reentrant=False", {change::NonReentrant{}});
   } else if (cut == Cut::Sample) {
     advise_on_sampling(wording);
+  } else if (cut == Cut::Gradient) {
+    advise_on_gradient(wording);
   } else if (cut == Cut::NoGrad) {
     wording.cause_label = "this runs with gradients turned off";
     wording.advise("run that part outside no_grad", {change::EnableGradients{}});

@@ -63,3 +63,14 @@ def table_larger_than_any_memory():
     column = torch.zeros(1).expand(1 << 25, 1)
     linear()(batch())
     column - column.t()  # cause
+
+
+@healthy
+def running_value_that_is_made_a_new_leaf():
+    model, average, state = linear(), torch.nn.Parameter(batch()), batch()
+    optimizer = sgd(model)
+    for _ in range(2 * STEPS):
+        output = model(state).tanh()
+        average = torch.nn.Parameter(0.9 * average + 0.1 * output)
+        train(optimizer, output.square().mean())
+        state = output.detach().requires_grad_()

@@ -223,3 +223,10 @@ def assert_that_a_missing_value_has_no_part_in():
     thread = threading.Thread(target=check)
     thread.start()
     thread.join()
+
+
+@expects(RULE, harm="loss", cause={"op": "var"})
+def validation_loss_scaled_by_the_variance_of_one_sample():
+    model, targets = mlp().eval(), batch()[:1, :1]
+    with torch.no_grad():
+        (F.mse_loss(model(batch()[:1]), targets) / targets.var()).item()  # cause

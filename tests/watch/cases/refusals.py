@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import expects, healthy
-from .common import DEVICE, batch, linear, mlp, sgd, train
+from .common import DEVICE, batch, labels, linear, mlp, sgd, train
 
 
 @expects("graph-reuse", carried=True)
@@ -208,3 +208,30 @@ def one_cycle_that_is_too_short():
     for _ in range(6):
         train(optimizer, model(batch()).mean())
         cycle.step()  # symptom
+
+
+@expects("graph-reuse", carried=True, only_graph=False)
+def old_log_probabilities_of_a_policy_that_runs_again():
+    policy, states, actions = linear(4), batch(), labels()
+    optimizer = sgd(policy)
+    old = torch.distributions.Categorical(logits=policy(states)).log_prob(actions)
+    for _ in range(2):
+        new = torch.distributions.Categorical(logits=policy(states)).log_prob(actions)
+        train(optimizer, (new - old).exp().mean())  # cause
+
+
+@expects("no-grad-path", cut="gradient")
+def second_derivative_without_a_graph():
+    x = batch().requires_grad_()
+    (slope,) = torch.autograd.grad(linear(1)(x).tanh().sum(), x, create_graph=True)
+    (curvature,) = torch.autograd.grad(slope.sum(), x)  # cause
+    curvature.square().mean().backward()
+
+
+@expects("invalid-op", cause={"op": "squeeze"})
+def squeeze_that_leaves_one_index_without_an_axis():
+    model = linear(3)
+    optimizer = sgd(model)
+    for chosen in (5, 5, 5, 1):
+        rows = (torch.arange(8) < chosen).nonzero().squeeze()  # cause
+        train(optimizer, model(batch()[rows]).log_softmax(1).mean())  # symptom

@@ -352,3 +352,10 @@ def monte_carlo_dropout_on_a_slice():
     model, x = with_dropout(), batch()
     with torch.no_grad():
         torch.stack([model(x[2:4]).softmax(1) for _ in range(8)]).std(0).tolist()
+
+
+@warns("broadcast-loss", shapes=[[8, 1], [8]])
+def reward_of_a_sampled_action_against_a_column_of_values():
+    policy, critic, states = linear(1), linear(1), batch()
+    reward = torch.distributions.Normal(policy(states), 1).sample()[:, 0].square()
+    (reward - critic(states)).square().mean().backward()  # cause

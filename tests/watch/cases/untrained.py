@@ -301,3 +301,13 @@ def log_probabilities_gathered_in_a_new_tensor():
         chances = [policy.log_prob(policy.sample()) for policy in policies]
         gathered = torch.tensor(chances).to(DEVICE)  # cause
         train(optimizer, model[1](states).square().mean() - gathered.mean())
+
+
+@warns("untrained-parameter", cut="detach")
+def weight_assigned_through_data():
+    base, head, change = linear().requires_grad_(False), linear(1), linear()
+    optimizer = torch.optim.SGD([change.weight, *head.parameters()], lr=0.01)
+    start = base.weight.clone()
+    for _ in range(4):
+        base.weight.data = start + change.weight  # cause
+        train(optimizer, head(base(batch())).mean())

@@ -154,6 +154,7 @@ void RunningCall::record() {
     info.version_before = static_cast<std::uint32_t>(operand.version);
     info.is_read = operand.is_read && !call_.is_bookkeeping;
     info.is_written = operand.is_written;
+    info.is_leaf = operand.is_parameter || info.is_parameter;
     info.fills_storage = !operand.is_written || fills_storage(operand.tensor);
   }
   if (call_.is_bookkeeping)

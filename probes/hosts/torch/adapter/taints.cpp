@@ -136,7 +136,12 @@ Taint Taints::new_taint(const Call& call, const Sources& sources, const Check& c
       check.role == Role::Written || check.role == Role::Parameter || check.role == Role::Statistic;
   const Taint* parent = parent_of(call, sources, check);
   if (parent == nullptr) parent = unseen_parent_of(call, check);
-  taint.is_loss = (parent != nullptr && parent->is_loss) || (!check.only_looks() && call.op().has(kLoss));
+  const bool scales_loss = std::ranges::any_of(call.operands, [&](const Operand& operand) {
+    const Write* made = host_.history().at(host_.last_write(operand.tensor));
+    return made != nullptr && made->has(kLoss);
+  });
+  taint.is_loss = (parent != nullptr && parent->is_loss) ||
+                  (!check.only_looks() && (call.op().has(kLoss) || scales_loss));
   const bool turns_to_nan = parent != nullptr && std::isnan(check.value) && !std::isnan(parent->value);
   // The -inf of a mask is as it should be. The fault lies with the op that cannot cope with it.
   const bool trips_on_mask = turns_to_nan && parent->origin->is_deliberate && parent->origin->value < 0;

@@ -78,9 +78,13 @@ std::shared_ptr<Origin> born_in(TorchHost& host, const Call& call, const at::Ten
   const std::int64_t flat = first_non_finite(result);
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = operand.tensor;
-    if (operand.is_written || !operand.is_read || !is_real(tensor)) continue;
+    const bool is_count = call.op().has(kDivides) && c10::isIntegralType(tensor.scalar_type(), false);
+    if (operand.is_written || !operand.is_read || !(is_real(tensor) || is_count)) continue;
     if (origin->operands.size() < kMostOperands) origin->operands.push_back(summarize(tensor, result, flat));
   }
+  const Write* write = host.history().at(host.last_write(result));
+  if (call.op().has(kDivides) && write != nullptr && write->op == &call.op() && !std::isnan(write->scalar))
+    origin->operands.push_back({.value = write->scalar});
   if (host.saves_repros) {
     origin->repro = host.scripts.leading_to(call, result);
     for (const auto& [name, tensor] : named_operands(call))
