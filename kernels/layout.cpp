@@ -63,7 +63,10 @@ Array coalesced(const Array& array) {
       result.strides.push_back(stride);
     }
   }
-  if (result.rank() == 0) result.shape = result.strides = {1};
+  if (result.rank() == 0) {
+    result.shape.push_back(1);
+    result.strides.push_back(1);
+  }
   return result;
 }
 
