@@ -5,7 +5,7 @@
 
 namespace culprit::kernels {
 
-/// A strided window on device memory. It owns nothing. Strides count elements and may be 0, never negative.
+/// A window on device memory, owning none. Strides count elements. Only those of Copy's `in` may be negative.
 struct Array {
   void* data = nullptr;  ///< Null for an optional operand that is left out.
   DType dtype = DType::Float32;

@@ -70,6 +70,11 @@ bool compute_activation(const Block<float>& block) {
         const Normal at(x);
         return g * (at.below + x * at.density);
       });
+    case MapOp::Clamp: {  // As hardtanh and relu6 are. Bounds that are numbers need one look for NaN in all.
+      const float low = *block.operands[1], high = *block.operands[2];
+      return block.ends_in_numbers && !std::isunordered(low, high) &&
+             apply(block, [=](float x) { return portable::least(high, portable::greatest(low, x)); });
+    }
     default: return false;
   }
 }

@@ -31,12 +31,19 @@ struct Runs {
     }
     if (stride == 1) return each_with(std::integral_constant<Index, 1>{});
     if (stride == 0) return each_with(std::integral_constant<Index, 0>{});
+    if (stride == -1) return each_with(std::integral_constant<Index, -1>{});
     each_with(stride);
   }
 };
 
 template <class T, class Stored>
 void read_runs(const Runs& given, T* values) {
+  if (std::is_same_v<T, Stored> && given.stride == 1 && given.length >= 256) {  // memcpy aligns its stores.
+    for (Index run = 0; run < given.count; ++run)
+      std::memcpy(values + run * given.length, static_cast<const T*>(given.data) + run * given.pitch,
+                  given.length * sizeof(T));
+    return;
+  }
   vectorized_for<T>([&given, values](auto) {
     const Runs runs = given;
     runs.each(
@@ -92,11 +99,11 @@ template <class Value>
 void each_run(const Array& array, Index first, Index count, Value* values,
               void (*move)(const Runs&, Value*)) {
   const int last = array.rank() - 1;
-  const Index width = array.shape[last];
+  const Index width = array.shape[last], bytes = size_of(array.dtype);
   while (count > 0) {
     const Position start(array, first);
     const Index* position = start.along;
-    Runs runs{static_cast<std::byte*>(array.data) + start.offset * size_of(array.dtype), 1, 0,
+    Runs runs{static_cast<std::byte*>(array.data) + start.offset * bytes, 1, 0,
               std::min(count, width - position[last]), array.strides[last]};
     if (last > 0 && runs.length == width && count >= 2 * width) {
       runs.count = std::min(count / width, array.shape[last - 1] - position[last - 1]);

@@ -21,6 +21,7 @@ class Blocks {
       : array_(coalesced(array)),
         plain_(array.dtype == kPlain && array_.rank() == 1 && array_.strides[0] == 1) {}
 
+  bool is_plain() const { return plain_; }
   /// Where the elements from `first` on can be used as they lie, or else `buffer`.
   T* place(Index first, T* buffer) const { return plain_ ? static_cast<T*>(array_.data) + first : buffer; }
 
@@ -41,7 +42,9 @@ class Blocks {
   static constexpr DType kPlain = std::is_same_v<T, std::uint8_t> ? DType::Bool : portable::kDType<T>;
 
   /// Each is plain memory, or one value repeated.
-  bool has_plain_rows() const { return array_.dtype == kPlain && array_.strides.back() <= 1; }
+  bool has_plain_rows() const {
+    return array_.dtype == kPlain && (array_.strides.back() == 0 || array_.strides.back() == 1);
+  }
   const T* gather(Index first, Index count, T* values) const;
   void scatter(Index first, Index count, const T* values) const;
 

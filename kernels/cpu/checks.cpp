@@ -1,6 +1,7 @@
 #include "kernels/portable/checks.h"
 
 #include <atomic>
+#include <cmath>
 
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/device.h"
@@ -46,6 +47,17 @@ auto rejects_integer(const CheckRange& check) {
       [=](Index value) -> bool { return ((value < low) | (value > high)) & !(ignores & (value == ignored)); };
 }
 
+/// The same on floats, of which a vector holds twice as many.
+auto rejects_float(const portable::OutOfRange& test) {
+  constexpr float kInfinity = portable::kInfinity<float>;
+  float low = static_cast<float>(test.low), high = static_cast<float>(test.high);
+  if (low < test.low) low = std::nextafter(low, kInfinity);
+  if (high > test.high) high = std::nextafter(high, -kInfinity);
+  float ignored = static_cast<float>(test.ignored);
+  if (ignored != test.ignored) ignored = portable::kNan<float>;
+  return [=](float value) { return !(((value >= low) & (value <= high)) | (value == ignored)); };
+}
+
 }  // namespace
 
 void run(Device& device, const ScanNonFinite& kernel) {
@@ -62,7 +74,7 @@ void run(Device& device, const CheckRange& kernel) {
   const auto rejects = [&test](double value) { return test.rejects(value); };
   const Index first = !is_floating(kernel.in.dtype) ? find_first<Index>(kernel.in, rejects_integer(kernel))
                       : kernel.in.dtype == DType::Float64 ? find_first<double>(kernel.in, rejects)
-                                                          : find_first<float>(kernel.in, rejects);
+                                                          : find_first<float>(kernel.in, rejects_float(test));
   device.range_violation().reset();
   if (first < kernel.in.numel()) device.range_violation() = RangeViolation{first, test.value(first)};
 }

@@ -54,9 +54,11 @@ void run(Device& /*device*/, const Copy& kernel) {
     const Blocks<T> out(copy.out), in(copy.in);
     parallel_for(count, 2, [&](Index begin, Index end) {
       T buffer[kBlock];
-      each_block(begin, end, [&](Index first, Index n) {
+      const auto move = [&](Index first, Index n) {
         out.write(first, n, in.read(first, n, out.place(first, buffer)));
-      });
+      };
+      if (out.is_plain()) return move(begin, end - begin);
+      each_block(begin, end, move);
     });
   });
 }

@@ -17,6 +17,7 @@ constexpr Index kBlockBytes = 160 * 1024;
 constexpr Index kWideBlockBytes = 256 * 1024;  // Where `a` is packed again for each block.
 constexpr Index kBand = 48;
 constexpr Index kMostColumns = 512;
+constexpr Index kLongDot = 128;
 static_assert(kWideBlockBytes / sizeof(float) + kBand * (kDepth + kMostColumns) <= kGemmScratch);
 
 /// The size of equal pieces of `total`, a multiple of `unit` and at most about `limit`.
@@ -159,13 +160,15 @@ void multiply_blocks(const Gemm<T>& gemm, T* memory) {
 
 template <class T>
 bool is_dot_products(const Gemm<T>& gemm) {
-  return gemm.out.columns == 1 && gemm.a.across == 1 && gemm.b.down == 1;
+  const Index most_columns = gemm.a.columns < kLongDot ? 1 : 3;
+  return gemm.out.columns <= most_columns && gemm.a.across == 1 && gemm.b.down == 1;
 }
 
 template <class T>
-void store_dot(const Gemm<T>& gemm, Index row, T dot) {
-  const T added = gemm.addend.data ? gemm.beta * gemm.addend.data[row * gemm.addend.down] : 0;
-  gemm.out.data[row * gemm.out.down] = gemm.alpha * dot + added;
+void store_dot(const Gemm<T>& gemm, Index row, Index column, T dot) {
+  const Matrix<const T>& addend = gemm.addend;
+  const T added = addend.data ? gemm.beta * addend.data[row * addend.down + column * addend.across] : 0;
+  gemm.out.data[row * gemm.out.down + column * gemm.out.across] = gemm.alpha * dot + added;
 }
 
 /// Four rows side by side, since each step of one sum waits for the one before.
@@ -182,20 +185,22 @@ void multiply_short_dots(const Gemm<T>& gemm) {
     unrolled<4>([&](int n) {
       T dot = (totals[n][0] + totals[n][2]) + (totals[n][1] + totals[n][3]);
       for (Index i = whole; i < k; ++i) dot += rows[n][i] * gemm.b.data[i];
-      if (top + n < gemm.out.rows) store_dot(gemm, top + n, dot);
+      if (top + n < gemm.out.rows) store_dot(gemm, top + n, 0, dot);
     });
   }
 }
 
-/// A matrix times a vector, which would leave all lanes of a panel but one empty.
+/// A matrix times one vector or a few, which would leave most lanes of a panel empty.
 template <class T>
 void multiply_dots(const Gemm<T>& gemm) {
   vectorized_for<T>([gemm](auto) {
-    if (gemm.a.columns < 128) return multiply_short_dots(gemm);
+    if (gemm.a.columns < kLongDot) return multiply_short_dots(gemm);
     for (Index row = 0; row < gemm.out.rows; ++row) {
-      const T* a = gemm.a.data + row * gemm.a.down;
-      store_dot(gemm, row,
-                portable::sum(Lanes(), gemm.a.columns, [&](Index i) { return a[i] * gemm.b.data[i]; }));
+      for (Index column = 0; column < gemm.out.columns; ++column) {
+        const T *a = gemm.a.data + row * gemm.a.down, *b = gemm.b.data + column * gemm.b.across;
+        store_dot(gemm, row, column,
+                  portable::sum(Lanes(), gemm.a.columns, [&](Index i) { return a[i] * b[i]; }));
+      }
     }
   });
 }

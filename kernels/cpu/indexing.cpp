@@ -46,7 +46,7 @@ bool gather_by_slices(Device& device, const Gather& gather, const portable::Look
   return true;
 }
 
-/// Takes lines that are a few long runs, as those of a flip or a reflection are.
+/// Takes lines that are a few long runs, as those of a reflection are.
 bool gather_by_runs(const portable::Lookup& lookup) {
   if (lookup.stride != 1 || lookup.plain_stride != 1) return false;
   const Index lines = lookup.rows / lookup.length;
@@ -84,6 +84,33 @@ void each_row(const portable::Lookup& lookup, F f) {
   });
 }
 
+/// Takes the counting of many labels into few bins. In one table, each sum would wait for the one before it.
+bool count_into_few_bins(const Scatter& scatter) {
+  constexpr Index kTables = 4, kMostBins = 256;
+  const Array &out = scatter.out, &index = scatter.index;
+  const bool counts = scatter.op == ScatterOp::Add && out.dtype == DType::Int64 && out.rank() == 1 &&
+                      scatter.source.strides[0] == 0 && index.shape == scatter.source.shape &&
+                      !scatter.skipped;
+  if (!counts || out.numel() > kMostBins || index.numel() < kBlock) return false;
+  std::uint64_t tables[kTables][2 * kMostBins] = {};  // The lower half is for negative indices.
+  const Blocks<Index> labels(index);
+  Index buffer[kBlock];
+  each_block(0, index.numel(), [&](Index first, Index count) {
+    const Index* label = labels.read(first, count, buffer);
+    Index i = 0;
+    for (; i + kTables <= count; i += kTables)
+      unrolled<kTables>([&](int table) { ++tables[table][kMostBins + label[i + table]]; });
+    for (; i < count; ++i) ++tables[0][kMostBins + label[i]];
+  });
+  const Index amount = *static_cast<const Index*>(scatter.source.data), bins = out.numel();
+  for (const auto& table : tables) {
+    for (Index bin = 0; bin < bins; ++bin)
+      static_cast<Index*>(out.data)[bin * out.strides[0]] +=
+          amount * (table[kMostBins + bin] + table[kMostBins + bin - bins]);
+  }
+  return true;
+}
+
 template <class T>
 void find_nonzero(Index* places, Index wanted, const Array& array) {
   const Blocks<T> in(array);
@@ -113,7 +140,10 @@ void run(Device& device, const Gather& kernel) {
   });
 }
 
-void run(Device& device, const Scatter& kernel) { portable::run(device, kernel); }
+void run(Device& device, const Scatter& kernel) {
+  if (!count_into_few_bins(kernel)) portable::run(device, kernel);
+}
+
 void run(Device& device, const SumRows& kernel) { portable::run(device, kernel); }
 void run(Device& device, const SearchSorted& kernel) { portable::run(device, kernel); }
 

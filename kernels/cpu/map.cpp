@@ -1,5 +1,6 @@
 #include "kernels/cpu/activations.h"
 #include "kernels/cpu/blocks.h"
+#include "kernels/cpu/broadcast_rows.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/map_shortcuts.h"
 #include "kernels/portable/elementwise.h"
@@ -59,23 +60,23 @@ void run_blocks(const Map& map) {
   const Operand* const operands[] = {&map.a, &map.b, &map.c};
   const int used = operand_count<T>(map.op);
   const Blocks<T> out(map.out);
-  std::optional<Blocks<T>> arrays[3];
+  const Blocks<T> arrays[] = {Blocks<T>(map.a.array), Blocks<T>(map.b.array), Blocks<T>(map.c.array)};
   Index row = std::max<Index>(map.out.numel(), 1);
   for (int n = 0; n < used; ++n) {
-    if (!operands[n]->array) continue;
-    row = std::min(row, arrays[n].emplace(operands[n]->array).long_row().value_or(row));
+    if (operands[n]->array) row = std::min(row, arrays[n].long_row().value_or(row));
   }
   const bool cheap = map.op <= MapOp::Div || map.op == MapOp::ReluBackward;
   parallel_for(map.out.numel(), cheap ? 1 : 4, [&](Index begin, Index end) {
     alignas(64) T buffers[4][kBlock];
     Block<T> block{map.op, portable::cast<T>(map.alpha), portable::cast<T>(map.beta)};
+    block.ends_in_numbers = !map.b.array && !map.c.array;
     for (int n = 0; n < used; ++n) {
-      if (!arrays[n])
+      if (!operands[n]->array)
         std::fill_n(buffers[n], std::min(kBlock, end - begin), portable::cast<T>(operands[n]->scalar));
     }
     each_block(begin, end, row, [&](Index first, Index count) {
       for (int n = 0; n < used; ++n)
-        block.operands[n] = arrays[n] ? arrays[n]->read(first, count, buffers[n]) : buffers[n];
+        block.operands[n] = operands[n]->array ? arrays[n].read(first, count, buffers[n]) : buffers[n];
       block.out = out.place(first, buffers[3]);
       block.count = count;
       compute(block);
@@ -88,6 +89,7 @@ void run_blocks(const Map& map) {
 
 void run(Device& /*device*/, const Map& kernel) {
   const Map map = portable::normalized(kernel);
+  if (map_broadcast_rows(map)) return;
   if (combines_masks(map)) return run_blocks<std::uint8_t>(map);
   portable::with_number_type(portable::arithmetic_of(map), [&]<class T>(T) { run_blocks<T>(map); });
 }

@@ -192,6 +192,7 @@ bool compute_by_shortcut(const Block<float>& block) {
       return attempt(block, divisible, [](float a, float b) {
         return std::copysign(static_cast<float>(quotient(a, b)), a * b) - borrow(fmod(a, b), b);
       });
+    case NanToNum: return attempt(block, finite, [](float x) { return x; });
     case LogSigmoid: return attempt(block, finite, [](float x) { return -softplus(-x); });
     case LogAddExp:
       return attempt(block, both_finite,

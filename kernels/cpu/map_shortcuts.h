@@ -14,6 +14,7 @@ struct Block {
   T* out;
   const T* operands[3];
   Index count;
+  bool ends_in_numbers;  ///< Every operand but the first is one value repeated.
 };
 
 /// Computes the block by a formula that vectorises, and is good to a few units in the last place. Each such

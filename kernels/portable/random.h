@@ -157,6 +157,13 @@ struct IntegerBody {
   Sheets sheets;
   Index* out;
   std::uint64_t low, range;
+  std::uint64_t inverse = ~std::uint64_t{0} / range;
+
+  /// bits % range, by Barrett's reduction, since a division takes as long as making the bits.
+  CULPRIT_BODY std::uint64_t reduced(std::uint64_t bits) const {
+    const std::uint64_t rest = bits - static_cast<std::uint64_t>(__uint128_t{bits} * inverse >> 64) * range;
+    return least(rest, rest - range);  // The quotient was right, or one short.
+  }
 
   template <class Team>
   CULPRIT_BODY void operator()(Index sheet, Team& team) const {
@@ -165,7 +172,7 @@ struct IntegerBody {
       emit(1, std::uint64_t{words.c} << 32 | words.d);
     };
     sheets.draw<kPerBlock>(sheet, team, split,
-                           [&](Index i, std::uint64_t bits) { out[i] = low + bits % range; });
+                           [&](Index i, std::uint64_t bits) { out[i] = low + reduced(bits); });
   }
 };
 

@@ -228,6 +228,27 @@ TEST_CASE("Map reads long rows that are shared or apart") {
   expect_close(values_of(out), wanted);
 }
 
+TEST_CASE("arithmetic on many rows broadcasts along them and across them") {
+  const MapOp op = GENERATE(Add, Sub, Mul, Div, AddCMul);
+  const Dims left = GENERATE(Dims{5, 47, 83}, Dims{5, 1, 83}, Dims{47, 1});
+  const Dims right = GENERATE(Dims{83}, Dims{5, 47, 1}, Dims{5, 1, 1});
+  CAPTURE(op, to_string(left), to_string(right));
+  expect_agreement([&](Bench& bench) {
+    const Array out = bench.blank({5, 47, 83});
+    bench.run(Map{op, out, bench.random(left), bench.random(right, 1, 2), 3., 0.5});
+    return std::vector{out};
+  });
+}
+
+TEST_CASE("Clamp to numbers passes on a NaN, also a bound that is one") {
+  Bench bench;
+  const Array in = bench.of({4}, {-kInf, 0.25, kNaN, 7}), out = bench.blank({4});
+  bench.run(Map{Clamp, out, in, -1., 0.5});
+  expect_close(values_of(out), {-1, 0.25, kNaN, 0.5});
+  bench.run(Map{Clamp, out, in, kNaN, 0.5});
+  expect_close(values_of(out), {kNaN, kNaN, kNaN, kNaN});
+}
+
 TEST_CASE("Map is the same where rows divide into a GPU's packets") {
   const MapOp op = GENERATE(Add, Relu, ReluBackward, Div, Gelu, SiluBackward, Where, AddCMul, Cos);
   CAPTURE(op);
@@ -271,6 +292,30 @@ TEST_CASE("Copy moves between all layouts") {
   }
 }
 
+TEST_CASE("Copy reads any axes backwards") {
+  const Dims shape = GENERATE(Dims{3, 5, 300}, Dims{16, 9, 8});
+  const Dims axes = GENERATE(Dims{0}, Dims{2}, Dims{0, 2}, Dims{0, 1, 2});
+  Bench bench(GENERATE(DType::Float32, DType::Float16, DType::Int64),
+              GENERATE(Strides::Contiguous, Strides::ChannelsLast));
+  const Array in = bench.random(shape, -99, 99);
+  bench.strides = Strides::Contiguous;
+  const Array out = bench.blank(shape);
+  Array backwards = in;
+  for (const std::int64_t axis : axes) {
+    backwards.data = narrowed(backwards, axis, shape[axis] - 1, 1).data;
+    backwards.strides[axis] *= -1;
+  }
+  bench.run(Copy{out, backwards});
+  const Values given = values_of(in);
+  Values wanted;
+  for (std::int64_t i = 0; i < out.numel(); ++i) {
+    Dims at = unravel(i, shape);
+    for (const std::int64_t axis : axes) at[axis] = shape[axis] - 1 - at[axis];
+    wanted.push_back(given[(at[0] * shape[1] + at[1]) * shape[2] + at[2]]);
+  }
+  expect_close(values_of(out), wanted, 0);
+}
+
 TEST_CASE("casts round to the nearest even, and overflow to infinity") {
   const auto cast = [](const Values& values, DType dtype) {
     Bench bench;
@@ -310,6 +355,19 @@ TEST_CASE("ScanNonFinite finds one bad element anywhere") {
     CHECK(flagged(false));
     set(in, place, 0);
   }
+}
+
+TEST_CASE("CheckRange does not round its bounds to floats") {
+  Bench bench;
+  const Array in = bench.of({1}, {1});
+  const auto rejects = [&](const CheckRange& check) {
+    bench.run(check);
+    return bench.backend->take_range_violation().has_value();
+  };
+  CHECK_FALSE(rejects({in, 1 - 1e-12, 1 + 1e-12}));
+  CHECK(rejects({in, 1 + 1e-12, 2}));
+  CHECK(rejects({in, 0, 1 - 1e-12}));
+  CHECK(rejects({in, 2, 3, 1 + 1e-12}));
 }
 
 TEST_CASE("CheckRange reports the first offender by logical index") {

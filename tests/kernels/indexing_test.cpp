@@ -77,6 +77,15 @@ TEST_CASE("Scatter keeps its order along long lines, with negative and skipped i
   });
 }
 
+TEST_CASE("Scatter counts many labels into few bins") {
+  Bench bench(DType::Int64);
+  const Array labels = bench.random({2051}, -7, 6), bins = bench.of({7}, Values(7, 10));
+  bench.run(Scatter{ScatterOp::Add, bins, broadcast(bench.of({1}, {2}), labels.shape), labels});
+  Values wanted(7, 10);
+  for (const double label : values_of(labels)) wanted[static_cast<int>(label + 7) % 7] += 2;
+  expect_close(values_of(bins), wanted, 0);
+}
+
 TEST_CASE("Gather shares one long line among threads") {
   expect_agreement([](Bench& bench) {
     const Array out = bench.blank({20001});

@@ -18,6 +18,8 @@ TEST_CASE("MatMul agrees with the reference for odd sizes and transposed factors
                                                         {13, 1, 40},
                                                         {6, 1, 7},
                                                         {5, 1, 130},
+                                                        {9, 3, 131},
+                                                        {2, 11, 200},
                                                         {1, 37, 9},
                                                         {64, 48, 20},
                                                         {25, 70, 530},

@@ -57,6 +57,16 @@ TEST_CASE("draws go by logical index, whatever the layout, dtype or device") {
   });
 }
 
+TEST_CASE("an integer is the exact remainder of its bits") {
+  constexpr std::uint64_t kMost = ~std::uint64_t{0};
+  for (const std::uint64_t range :
+       std::initializer_list<std::uint64_t>{1, 2, 5, 1000003, kMost / 2 + 2, kMost}) {
+    const portable::IntegerBody body{.range = range};
+    for (const std::uint64_t bits : {range - 1, range, kMost / range * range, kMost / 3, kMost})
+      CHECK(body.reduced(bits) == bits % range);
+  }
+}
+
 TEST_CASE("Dropout keeps the mean, and hides no NaN") {
   Bench bench;
   const Array values = bench.of({50'000}, Values(50'000, 1));

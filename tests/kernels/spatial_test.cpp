@@ -191,12 +191,13 @@ TEST_CASE("Resample places its samples as PyTorch's interpolate does") {
 }
 
 TEST_CASE("GridSample reads zeros or the border outside the image, however far") {
-  const auto sampled = [](bool nearest, bool border) {
+  const std::int64_t rows = GENERATE(1, 9);
+  const auto sampled = [rows](bool nearest, bool border) {
     Bench bench;
-    const Array points = bench.of({1, 1, 5, 2}, {0.5, -1, 2, 1, -1e30, 1e30, kNaN, 0, -1, -1});
-    const Array out = bench.blank({1, 1, 1, 5});
+    const Array row = bench.of({5, 2}, {0.5, -1, 2, 1, -1e30, 1e30, kNaN, 0, -1, -1});
+    const Array points = broadcast(row, {1, rows, 5, 2}), out = bench.blank({1, 1, rows, 5});
     bench.run(GridSample{out, bench.of({1, 1, 2, 2}, {1, 2, 3, 4}), {points, nearest, border, true}});
-    return values_of(out);
+    return values_of(narrowed(out, 2, rows - 1, 1));
   };
   expect_close(sampled(false, false), {1.75, 2, 0, kNaN, 1});
   expect_close(sampled(false, true), {1.75, 4, 3, kNaN, 1});
