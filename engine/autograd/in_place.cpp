@@ -165,7 +165,16 @@ void overwrite(const Tensor& target, const Tensor& source) {
   check_writable(target);
   check_no_partial_overlap(target, source);
   const Edge edge = replacement_edge(target, source);
-  copy_values(target, source->storage == target->storage ? copy_of(source) : source);
+  const Tensor values = source->storage == target->storage ? copy_of(source) : source;
+  if (target.fills_storage()) target.buffer().owes_zeros = false;
+  copy_values(target, values);
+  note_write(target);
+  if (edge.node) rebase_history(target, edge);
+}
+
+void write_in_place(const Tensor& target, const std::function<Tensor()>& write) {
+  check_writable(target);
+  const Edge edge = gradient_edge(write());
   note_write(target);
   if (edge.node) rebase_history(target, edge);
 }

@@ -23,6 +23,10 @@ void apply_in_place(const Tensor& target, const std::function<Tensor(const Tenso
 /// `target.copy_(source)`: broadcasts and converts, and the old values get a gradient of zero.
 void overwrite(const Tensor& target, const Tensor& source);
 
+/// For a write whose gradient reads none of the old values, so that they need no copy. `write` changes the
+/// memory of `target`, and returns an alias of that shape whose history `target` takes.
+void write_in_place(const Tensor& target, const std::function<Tensor()>& write);
+
 /// The in-place form of a view op, such as `squeeze_`: `target` takes the shape, strides and history of
 /// `view(target)`.
 void change_geometry(const Tensor& target, const std::function<Tensor(const Tensor&)>& view);

@@ -82,6 +82,12 @@ Tensor isin(const Operand& sought, const Operand& among, bool /*assume_unique*/,
   if (!among.is_tensor()) return contiguous(map(comparison, {elements, among}));
   const Tensor row = reshape(among.tensor().detach(), {-1});
   if (row.numel() == 0) return Tensor::full(elements.shape(), invert ? 1 : 0, DType::Bool);
+  if (elements.numel() <= 1024 / row.numel()) {  // Too few pairs to pay for a sort.
+    const Tensor pairs = map(comparison, {reshape(elements, {elements.numel(), 1}), row});
+    return reshape_result(
+        Fold(pairs.shape(), {1}, false).reduce(invert ? ReduceOp::All : ReduceOp::Any, pairs),
+        elements.shape());
+  }
   const Tensor table = sorted(row, 0, false).values;
   const Tensor places = map(Minimum, {flatten(search_sorted(table, elements, false)), row.numel() - 1});
   return map(comparison,

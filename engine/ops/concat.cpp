@@ -11,6 +11,7 @@
 #include "engine/ops/views.h"
 #include "engine/tensor/basic.h"
 #include "engine/tensor/errors.h"
+#include "engine/tensor/launch.h"
 #include "engine/values/containers.h"
 
 namespace culprit::engine::ops {
@@ -236,13 +237,8 @@ Tensor stack(Tensors tensors, std::int64_t dim) {
 Tensor flip(const Tensor& input, const Dims& axes) {
   const Dims flipped = wrap_axes(axes, input.dim());
   if (flipped.empty() || input.dim() == 0) return clone(input);
-  Tensor result = input;
-  for (const std::int64_t axis : flipped) {
-    const std::int64_t length = input.size(axis);
-    const Tensor backwards = arange(length, DType::Int64, static_cast<double>(length - 1), -1);
-    const Tensor source = std::exchange(result, Tensor::empty_like(input));
-    gather_into(result, source, axis, along_axis(backwards, axis, input.dim()));
-  }
+  Tensor result = Tensor::empty_like(input);
+  launch(kernels::Copy{.out = write(result), .in = read_flipped(input, flipped)});
   if (Tape tape{input}) {
     tape.record(result, [flipped](Backward& back) { back.give(0, flip(back.grad(), flipped)); });
   }

@@ -90,7 +90,6 @@ Tensor filled_like(const Tensor& model, const Value& value, Chosen dtype, Device
   return leaf(result, requires_grad);
 }
 
-// `empty` gives zeros, since a run must repeat exactly.
 template <int Fill>
 Tensor constant(const Dims& shape, Chosen dtype, Device device, bool requires_grad) {
   return full(shape, double{Fill}, dtype, device, requires_grad);
@@ -110,6 +109,25 @@ Tensor new_full(const Tensor& model, const Dims& shape, const Value& value, Chos
 template <int Fill>
 Tensor new_constant(const Tensor& model, const Dims& shape, Chosen dtype, Device device, bool requires_grad) {
   return new_full(model, shape, Fill, dtype, device, requires_grad);
+}
+
+/// `empty` gives zeros, since a run must repeat exactly. Mostly they are replaced unread, so they can wait.
+Tensor zeroed_lazily(const Tensor& result, bool requires_grad) {
+  result.buffer().owes_zeros = true;
+  return leaf(result, requires_grad);
+}
+
+Tensor empty(const Dims& shape, Chosen dtype, Device /*device*/, bool requires_grad) {
+  return zeroed_lazily(Tensor::empty(shape, dtype.value_or(DType::Float32)), requires_grad);
+}
+
+Tensor empty_like(const Tensor& model, Chosen dtype, Device /*device*/, bool requires_grad,
+                  const Value& format) {
+  return zeroed_lazily(empty_in_format(model, dtype.value_or(model.dtype()), format), requires_grad);
+}
+
+Tensor new_empty(const Tensor& model, const Dims& shape, Chosen dtype, Device device, bool requires_grad) {
+  return empty(shape, dtype.value_or(model.dtype()), device, requires_grad);
 }
 
 Tensor new_tensor(const Tensor& model, const Value& data, Chosen dtype, Device device, bool requires_grad) {
@@ -248,7 +266,7 @@ void declare_creation(OpList& ops) {
   ops.push_back({{"ones(*size, dtype=None, device=None, requires_grad=False)", constant<1>},
                  kTorch,
                  {"torch.ones(i.shape)"}});
-  ops.push_back({{"empty(*size, dtype=None, device=None, requires_grad=False)", constant<0>},
+  ops.push_back({{"empty(*size, dtype=None, device=None, requires_grad=False)", empty},
                  kTorch,
                  {"torch.empty(2, 3).fill_(1)"}});
   ops.push_back({{"full(size, fill_value, *, dtype=None, device=None, requires_grad=False)", full},
@@ -263,10 +281,10 @@ void declare_creation(OpList& ops) {
                   constant_like<1>},
                  kTorch,
                  {"torch.ones_like(x, dtype=torch.int64)"}});
-  ops.push_back({{"empty_like(input, *, dtype=None, device=None, requires_grad=False, memory_format=None)",
-                  constant_like<0>},
-                 kTorch,
-                 {"torch.empty_like(k).fill_(1)"}});
+  ops.push_back(
+      {{"empty_like(input, *, dtype=None, device=None, requires_grad=False, memory_format=None)", empty_like},
+       kTorch,
+       {"torch.empty_like(k).fill_(1)"}});
   ops.push_back(
       {{"full_like(input, fill_value, *, dtype=None, device=None, requires_grad=False, memory_format=None)",
         filled_like},
@@ -279,7 +297,7 @@ void declare_creation(OpList& ops) {
   ops.push_back({{"new_ones(input, *size, dtype=None, device=None, requires_grad=False)", new_constant<1>},
                  kMethod,
                  {"x.new_ones((2,))"}});
-  ops.push_back({{"new_empty(input, *size, dtype=None, device=None, requires_grad=False)", new_constant<0>},
+  ops.push_back({{"new_empty(input, *size, dtype=None, device=None, requires_grad=False)", new_empty},
                  kMethod,
                  {"x.new_empty(2).fill_(1)"}});
   ops.push_back(

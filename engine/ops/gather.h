@@ -20,6 +20,10 @@ Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, con
 /// two are tensors that PyTorch saves though the gradient does not read them.
 Tensor scattered(ScatterOp op, const Tensor& input, int axis, const Tensor& index, const Tensor& source,
                  std::span<const Tensor> index_made_from = {}, const Tensor& saved_for_source = {});
+/// The same, written into `result`, which holds the values of `input` already and has no history.
+Tensor scattered_into(Tensor result, ScatterOp op, const Tensor& input, int axis, const Tensor& index,
+                      const Tensor& source, std::span<const Tensor> index_made_from = {},
+                      const Tensor& saved_for_source = {});
 
 /// Its counterpart: gather_values() with a gradient.
 Tensor gathered(const Tensor& input, int axis, const Tensor& index, const Dims& shape,

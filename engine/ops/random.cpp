@@ -136,9 +136,10 @@ Tensor multinomial(const Tensor& input, std::int64_t count, bool replacement) {
   }
   check_range(input, {Range::Kind::Probability, 0, FLT_MAX});
   const Tensor weights = cast(input.detach(), widened(input.dtype()));
-  check_range(amax(weights, {-1}), {Range::Kind::Probability, FLT_TRUE_MIN, FLT_MAX});
+  const Range positive{Range::Kind::Probability, FLT_TRUE_MIN, DBL_MAX};
   const int axis = input.dim() - 1;
   if (!replacement) {
+    check_range(amax(weights, {-1}), positive);
     const Tensor clocks = random(Distribution::Exponential, input.shape(), weights.dtype(), 1);
     return sorted(weights / clocks, axis, true, count).indices;
   }
@@ -147,6 +148,7 @@ Tensor multinomial(const Tensor& input, std::int64_t count, bool replacement) {
   launch(kernels::Cumulate{.out = write(running), .in = read(weights), .axis = axis});
   const Tensor totals =
       running.alias(with_size(input.shape(), axis, 1), running.strides(), input.size(-1) - 1);
+  check_range(totals, positive);
   const Tensor draws = random(Distribution::Uniform, with_size(input.shape(), axis, count), DType::Float64);
   map_into(draws, MapOp::Mul, {draws, totals});
   return search_sorted(running, draws, true);

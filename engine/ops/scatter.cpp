@@ -197,7 +197,13 @@ Tensor masked_scatter(const Tensor& input, const Tensor& mask, const Tensor& sou
 
 Tensor scattered(ScatterOp op, const Tensor& input, int axis, const Tensor& index, const Tensor& source,
                  std::span<const Tensor> index_made_from, const Tensor& saved_for_source) {
-  Tensor result = Places{axis, index, source.shape()}.written(op, input, source);
+  return scattered_into(copy_of(input), op, input, axis, index, source, index_made_from, saved_for_source);
+}
+
+Tensor scattered_into(Tensor result, ScatterOp op, const Tensor& input, int axis, const Tensor& index,
+                      const Tensor& source, std::span<const Tensor> index_made_from,
+                      const Tensor& saved_for_source) {
+  scatter_values(op, result, axis, index, source);
   if (Tape tape{input, source}) {
     // A sum passes the input's gradient on without looking at the index.
     const bool reads_index = op == ScatterOp::Assign || tape.needs(1);

@@ -4,15 +4,18 @@
 #include "base/input_error.h"
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
+#include "engine/ops/concat.h"
 #include "engine/ops/families.h"
 #include "engine/ops/map.h"
 #include "engine/ops/matmul.h"
+#include "engine/ops/nn/support.h"
 #include "engine/ops/reductions.h"
 #include "engine/ops/shapes.h"
 #include "engine/ops/unary.h"
 #include "engine/ops/views.h"
 #include "engine/ops/where.h"
 #include "engine/tensor/basic.h"
+#include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/values/containers.h"
 
@@ -133,6 +136,21 @@ Tensor distance(const Tensor& a, const Tensor& b, double order, const Dims& axes
   return result;
 }
 
+/// For `a` [..., n, 1, width] and `b` [..., 1, m, width]. A CPU takes a few of the n rows at a time, so that
+/// their differences stay in its cache. Halves would lose digits as the bands' gradients add up.
+Tensor distances_by_bands(const Tensor& a, const Tensor& b, double order) {
+  constexpr std::int64_t kBandSize = 1 << 20;
+  const std::int64_t rows = a.size(-3), size = broadcast_shapes(a.shape(), b.shape()).product();
+  if (size <= kBandSize || !context().backend->is_host() || is_half(a.dtype()))
+    return distance(a, b, order, {-1});
+  const std::int64_t height = std::max<std::int64_t>(kBandSize / (size / rows), 1);
+  std::vector<Tensor> bands;
+  for (std::int64_t top = 0; top < rows; top += height)
+    bands.push_back(distance(narrow(a, -3, top, std::min(height, rows - top)), b, order, {-1}));
+  const Tensor result = cat(bands, -2);
+  return also_saving(result, {result});
+}
+
 /// The distances between rows from |a|² + |b|² - 2 a·b, which is far faster and a little less exact.
 Tensor distances_by_product(const Tensor& a, const Tensor& b) {
   const auto row_totals = [](ReduceOp op, const Tensor& rows) {
@@ -167,7 +185,7 @@ Tensor cdist(const Tensor& a, const Tensor& b, double order, const std::string& 
   if (order < 0) refuse("cdist only supports non-negative p values");
   const bool many = std::max(a.size(-2), b.size(-2)) > 25 && mode != "donot_use_mm_for_euclid_dist";
   if (order == 2 && (many || mode == "use_mm_for_euclid_dist")) return distances_by_product(a, b);
-  return distance(unsqueeze(a, -2), unsqueeze(b, -3), order, {-1});
+  return distances_by_bands(unsqueeze(a, -2), unsqueeze(b, -3), order);
 }
 
 }  // namespace

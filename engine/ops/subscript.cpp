@@ -133,15 +133,21 @@ Tensor checked_positions(const Tensor& input, const TensorIndex& index) {
   return index.tensor;
 }
 
-/// The row-major position of each element that the indices pick, among the indexed axes in this `order`.
-Tensor flat_positions(const Tensor& input, const std::vector<TensorIndex>& indices, const Dims& order) {
+/// The row-major position of each element that the indices pick, among the axes in this `order`. Those that
+/// are `gaps` have no index and are taken whole, so each adds an axis to the positions.
+Tensor flat_positions(const Tensor& input, const std::vector<TensorIndex>& indices, const Dims& gaps,
+                      const Dims& order) {
   if (indices.size() == 1) return checked_positions(input, indices[0]);
+  const auto step_along = [&](std::int64_t axis) {
+    double step = 1;
+    for (int later = order.size() - 1; order[later] != axis; --later)
+      step *= static_cast<double>(input.size(order[later]));
+    return step;
+  };
   Tensor flat;
   for (const TensorIndex& index : indices) {
     const std::int64_t length = sizes_between(input.shape(), index.axis, index.axis + index.axes()).product();
-    double step = 1;
-    for (int later = order.size() - 1; order[later] != index.axis + index.axes() - 1; --later)
-      step *= static_cast<double>(input.size(order[later]));
+    const double step = step_along(index.axis + index.axes() - 1);
     const Tensor positions =
         map(MapOp::Remainder, {checked_positions(input, index), length}, {.dtype = DType::Int64});
     try {
@@ -151,7 +157,33 @@ Tensor flat_positions(const Tensor& input, const std::vector<TensorIndex>& indic
              flat.shape(), positions.shape());
     }
   }
+  for (const std::int64_t axis : gaps)
+    flat = add(unsqueeze(flat, -1), arange(input.size(axis)), step_along(axis));
   return flat;
+}
+
+bool are_neighbours(const Dims& axes) { return axes.back() - axes[0] + 1 == axes.size(); }
+
+/// The axes before and between the `indexed` ones, if those lie apart and few of their elements are picked.
+/// To spell out the positions along these axes is then quicker than to copy the tensor so that the others
+/// meet.
+Dims gaps_to_index(const Subscript& subscript, const Dims& indexed) {
+  if (are_neighbours(indexed)) return {};
+  double share = 1;  // At most.
+  Dims last_shape;
+  for (const TensorIndex& index : subscript.indices) {
+    if (std::exchange(last_shape, index.tensor.shape()) != index.tensor.shape() || is_mask(index.tensor))
+      share *= static_cast<double>(index.tensor.numel());
+  }
+  Dims gaps;
+  for (int axis = 0; axis <= indexed.back(); ++axis) {
+    if (has_axis(indexed, axis)) {
+      share /= static_cast<double>(std::max<std::int64_t>(subscript.view.size(axis), 1));
+    } else {
+      gaps.push_back(axis);
+    }
+  }
+  return share <= 0.25 ? gaps : Dims();
 }
 
 /// Tensor indices as one list of positions along one axis. The indexed axes merge into that axis, which stays
@@ -165,18 +197,21 @@ class Selection {
       given_.push_back(index.tensor);
       for (int axis = 0; axis < index.axes(); ++axis) indexed.push_back(index.axis + axis);
     }
-    axis_ = indexed.back() - indexed[0] + 1 == indexed.size() ? indexed[0] : 0;
+    const bool each_has_one_axis = indexed.size() == std::ssize(indices);
+    axis_ = are_neighbours(indexed) ? indexed[0] : 0;
+    const Dims gaps = gaps_to_index(subscript, indexed);
+    indexed = joined(indexed, gaps);
     // In the order of their memory they often merge without a copy. A mask's axes must keep theirs.
-    if (indexed.size() == std::ssize(indices))
-      std::ranges::sort(indexed, std::greater(),
-                        [&](std::int64_t axis) { return std::pair(subscript.view.strides()[axis], -axis); });
+    std::ranges::sort(indexed, std::greater(), [&](std::int64_t axis) {
+      return std::pair(each_has_one_axis ? subscript.view.strides()[axis] : 0, -axis);
+    });
     order_ = joined(all_axes(axis_), indexed);
     for (int axis = axis_; axis < input.dim(); ++axis) {
       if (!has_axis(indexed, axis)) order_.push_back(axis);
     }
     for (const std::int64_t axis : order_) ordered_.push_back(input.size(axis));
 
-    const Tensor positions = flat_positions(input, indices, indexed);
+    const Tensor positions = flat_positions(input, indices, gaps, indexed);
     const int end = axis_ + indexed.size();
     const Dims before = sizes_between(ordered_, 0, axis_), after = sizes_between(ordered_, end, input.dim());
     merged_ = joined(joined(before, {sizes_between(ordered_, axis_, end).product()}), after);
@@ -192,26 +227,35 @@ class Selection {
 
   /// A differentiable copy.
   Tensor written(ScatterOp op, const Tensor& input, const Tensor& values) const {
-    const Tensor result = scattered(op, merge(input), axis_, index_, spread(values), given_);
-    return is_plain() ? result : permute(reshape(result, ordered_), inverse_order(order_));
+    return unmerge(scattered(op, merge(input), axis_, index_, spread(values), given_));
   }
 
   void write(ScatterOp op, const Tensor& target, const Tensor& values) const {
-    const bool records = context().modes.grad && ((target->base ? target->base : target).requires_grad() ||
-                                                  target.requires_grad() || values.requires_grad());
-    if (records || !is_viewable(permute(target.detach(), order_), merged_)) {
+    if (!is_viewable(permute(target.detach(), order_), merged_)) {
       apply_in_place(target, [&](const Tensor& old) { return written(op, old, values); });
       return;
     }
-    const Tensor source = spread(values->storage == target->storage ? copy_of(values) : values);
-    scatter_values(op, merge(target), axis_, index_, source);
-    note_write(target);
+    const Tensor source = spread(values->storage == target->storage ? clone(values) : values);
+    const bool records = context().modes.grad && ((target->base ? target->base : target).requires_grad() ||
+                                                  target.requires_grad() || values.requires_grad());
+    if (!records) {
+      scatter_values(op, merge(target), axis_, index_, source);
+      note_write(target);
+      return;
+    }
+    write_in_place(target, [&] {
+      const Tensor merged = merge(target);
+      return unmerge(scattered_into(merged.detach(), op, merged, axis_, index_, source, given_));
+    });
   }
 
  private:
   bool is_plain() const { return merged_.size() == order_.size(); }
   Tensor merge(const Tensor& input) const {
     return is_plain() ? input : reshape(permute(input, order_), merged_);
+  }
+  Tensor unmerge(const Tensor& merged) const {
+    return is_plain() ? merged : permute(reshape(merged, ordered_), inverse_order(order_));
   }
 
   Tensor spread(const Tensor& values) const {

@@ -4,6 +4,7 @@
 
 #include "base/interrupt.h"
 #include "engine/tensor/context.h"
+#include "kernels/layout.h"
 
 namespace culprit::engine {
 namespace {
@@ -61,6 +62,14 @@ void convert_to_channels_first(Storage& storage) {
   storage.channels_last.reset();
 }
 
+void write_owed_zeros(const std::shared_ptr<Buffer>& buffer) {
+  const kernels::Fill fill{window(*buffer, {buffer->count()}, {1}, 0), 0};
+  const Scoped interrupted(pending, {{buffer, fill.out, false, true}});
+  const Scoped at_creation(context().site, buffer->written_at);
+  buffer->owes_zeros = false;
+  launch(fill);
+}
+
 Array access(const Tensor& tensor, bool reads, bool writes) {
   if (!tensor) return {};
   Array array = physical_array(tensor);
@@ -100,6 +109,7 @@ void launch_if_known(const kernels::Kernel& kernel, Context& run) {
 Array physical_array(const Tensor& tensor) {
   if (!tensor) return {};
   Storage& storage = *tensor->storage;
+  if (storage.buffer->owes_zeros) write_owed_zeros(storage.buffer);
   if (storage.channels_last) {
     if (const auto array = channels_last_window(tensor, *storage.channels_last)) return *array;
     convert_to_channels_first(storage);
@@ -108,6 +118,16 @@ Array physical_array(const Tensor& tensor) {
 }
 
 Array read(const Tensor& tensor) { return access(tensor, true, false); }
+Array read_flipped(const Tensor& tensor, const Dims& axes) {
+  read(tensor);
+  Array& array = pending.back().array;
+  if (array.numel() == 0 || !tensor.buffer().has_memory()) return array;
+  for (const std::int64_t axis : axes) {
+    array.data = narrowed(array, axis, array.shape[axis] - 1, 1).data;
+    array.strides[axis] *= -1;
+  }
+  return array;
+}
 Array write(const Tensor& tensor) { return access(tensor, false, true); }
 Array update(const Tensor& tensor) { return access(tensor, true, true); }
 

@@ -12,6 +12,8 @@ namespace culprit::engine {
 
 /// The tensor as kernels see it, with its physical strides. An undefined tensor gives an absent array.
 kernels::Array read(const Tensor& tensor);
+/// The same with `axes` running backwards, which only a Copy can read.
+kernels::Array read_flipped(const Tensor& tensor, const Dims& axes);
 /// For a result. It bumps no version; a write that users can see also goes through autograd/in_place.h.
 kernels::Array write(const Tensor& tensor);
 /// For an array that the kernel both reads and writes.

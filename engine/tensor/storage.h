@@ -25,6 +25,8 @@ class Buffer {
 
   ConfigSite written_at;
   bool known = true;  ///< False if it has no memory, or was computed from a buffer that has none.
+  /// It stands for zeros, which physical_array() writes when they are first wanted.
+  bool owes_zeros = false;
   /// The least and the greatest value, for integers that are as the host uploaded them.
   std::optional<std::pair<std::int64_t, std::int64_t>> bounds;
 

@@ -52,6 +52,7 @@ void Snapshot::keep_values(const std::shared_ptr<Buffer>& buffer) {
   restorers_.emplace_back([buffer, copy] { copy_buffer(*buffer, *copy); });
   keep(buffer->written_at);
   keep(buffer->bounds);
+  keep(buffer->owes_zeros);
 }
 
 void Snapshot::restore() const {

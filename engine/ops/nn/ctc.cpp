@@ -2,17 +2,16 @@
 #include <limits>
 
 #include "engine/ops/arithmetic.h"
-#include "engine/ops/concat.h"
 #include "engine/ops/creation.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/map.h"
 #include "engine/ops/nn/families.h"
 #include "engine/ops/nn/loss.h"
-#include "engine/ops/nn/padding.h"
 #include "engine/ops/nn/support.h"
 #include "engine/ops/reductions.h"
 #include "engine/ops/views.h"
 #include "engine/ops/where.h"
+#include "engine/tensor/basic.h"
 
 namespace culprit::engine::ops {
 namespace {
@@ -54,30 +53,34 @@ Tensor label_rows(const Tensor& targets, const Lengths& lengths, std::int64_t bl
   return masked_fill(view(index_select(targets, 0, flatten(positions)), positions.shape()), padding, blank);
 }
 
-/// The log-probability of each sample's labels. Its states are the labels, with a blank around each.
+/// The log-probability of each sample's labels. Its states are the labels, with a blank around each. One more
+/// comes first, which no path reaches, and a move that is not allowed is made from there.
 Tensor log_likelihood(const Tensor& log_probs, const Tensor& labels, const Lengths& steps,
                       const Lengths& counts, std::int64_t blank) {
-  const Tensor states = pad_constant(flatten(stack({full_like(labels, blank), labels}, 2), 1), {0, 1}, blank);
-  const Tensor emissions = clamp(
-      gather(log_probs, 2, expand(states, {log_probs.size(0), states.size(0), states.size(1)})), kNever, {});
-  const Tensor repeats =
-      map(MapOp::Equal, {states, narrow(pad_constant(states, {2, 0}, blank), 1, 0, states.size(1))});
+  const Dims shape{labels.size(0), 2 * labels.size(1) + 2};
+  const Tensor states = Tensor::full(shape, static_cast<double>(blank), DType::Int64);
+  copy_values(states.alias(labels.shape(), {shape[1], 2}, 2), labels);
+  const Dims every_step{log_probs.size(0), shape[0], shape[1]};
+  const Tensor emissions = clamp(gathered(log_probs, 2, unsqueeze(states, 0), every_step), kNever, {});
 
-  Tensor reached =
-      pad_constant(zeros({states.size(0), 1}, log_probs.dtype()), {0, states.size(1) - 1}, kNever);
+  // A path stays, moves on, or skips the blank between two different labels.
+  const Tensor places = along_axis(arange(shape[1]), 1, 2);
+  const auto back = [&](int count) { return map(MapOp::Relu, {map(MapOp::Sub, {places, count})}); };
+  const Tensor moves = back(1), two_back = back(2);
+  const Tensor skips =
+      map(MapOp::Mul, {two_back, map(MapOp::NotEqual, {states, gather_values(states, 1, two_back, shape)})});
+
+  Tensor reached = Tensor::full(shape, kNever, log_probs.dtype());
+  fill_values(narrow(reached, 1, 1, 1), 0);
   int step = 0;
   for (const Tensor& emission : unbind(emissions, 0)) {
-    // A path stays, moves on, or skips the blank between two different labels.
-    const Tensor padded = pad_constant(reached, {2, 0}, kNever);
-    const Tensor moved = narrow(padded, 1, 1, states.size(1)), skipped = narrow(padded, 1, 0, states.size(1));
-    const Tensor next =
-        logaddexp(logaddexp(reached, moved), masked_fill(skipped, repeats, kNever)) + emission;
+    const Tensor moved = gathered(reached, 1, moves, shape), skipped = gathered(reached, 1, skips, shape);
+    const Tensor next = logaddexp(logaddexp(reached, moved), skipped) + emission;
     reached = step < steps.shortest ? next : where(map(MapOp::Greater, {steps.column, step}), next, reached);
     ++step;
   }
   // A path ends on the last label or on the blank after it.
-  const Tensor ends =
-      map(MapOp::Equal, {map(MapOp::FloorDiv, {arange(states.size(1)) + 1, 2}), counts.column});
+  const Tensor ends = map(MapOp::Equal, {map(MapOp::FloorDiv, {places, 2}), counts.column});
   return logsumexp(where(ends, reached, kNever), {1});
 }
 

@@ -55,6 +55,8 @@ TEST_CASE("equal, isin and repeat_interleave take no wrong shortcut") {
   CHECK(values_of(odd + "t.equal(t)") == Values{0});
   CHECK(values_of(odd + "torch.isin(torch.tensor([0, 1, 2, math.inf, math.nan]), t)") ==
         Values{1, 0, 1, 1, 0});
+  CHECK(values_of(odd + "torch.isin(torch.tensor([0, 1, 2, math.inf, math.nan]), t.repeat(99))") ==
+        Values{1, 0, 1, 1, 0});
   CHECK(values_of(odd + "torch.isin(t[:2], t[:0], invert=True)") == Values{1, 1});
   CHECK(values_of("torch.repeat_interleave(torch.tensor([0, 2, 0, 0, 1, 0]))") == Values{1, 1, 4});
   CHECK(values_of("torch.repeat_interleave(torch.tensor([0, 0]))").empty());
@@ -141,6 +143,40 @@ TEST_CASE("subscripts read and write the right elements") {
   CHECK(values_of(cube + "t[[1, 0], :, [0, -1]] = -1; t[:, 0]") == Values{0, 1, 2, -1, -1, 13, 14, 15});
 }
 
+TEST_CASE("few indices on axes that lie apart pick what slices do") {
+  const std::string block = "t = torch.arange(1080.).view(2, 6, 3, 10, 3); ";
+  const std::string layout =
+      GENERATE("", "t = t.transpose(1, 3).contiguous().transpose(1, 3); ", "t = t[:, :, 1:]; ");
+  CHECK(values_of(block + layout + "t[:, [4, -1], :, [-2, 0]]") ==
+        values_of(block + layout + "torch.stack([t[:, 4, :, -2], t[:, -1, :, 0]])"));
+  CHECK(
+      values_of(block + layout + "t[:, [4, -1], :, [-2, 0]] = torch.arange(3.); t") ==
+      values_of(block + layout + "t[:, 4, :, -2] = torch.arange(3.); t[:, -1, :, 0] = torch.arange(3.); t"));
+}
+
+TEST_CASE("a write by index through a view reaches its base's gradient") {
+  CHECK(values_of("t = torch.ones(2, 3, requires_grad=True); s = t * 2; s[1][[0, 2]] = s[0, 1:] * 5; "
+                  "s.sum().backward(); (s, t.grad)") == Values{2, 2, 2, 10, 2, 10, 2, 12, 12, 0, 2, 0});
+}
+
+TEST_CASE("an empty tensor reads as zeros wherever it was not written") {
+  const std::string dirty = "torch.ones(4).sum(); ";
+  CHECK(values_of(dirty + "torch.empty(4)") == Values{0, 0, 0, 0});
+  CHECK(values_of(dirty + "t = torch.empty(4); t[1:3] = 2; t") == Values{0, 2, 2, 0});
+  CHECK(values_of(dirty + "t = torch.empty(4); t += 3; t") == Values{3, 3, 3, 3});
+  CHECK(values_of(dirty + "t = torch.empty(4); t.copy_(t)") == Values{0, 0, 0, 0});
+  CHECK(values_of(dirty + "torch.empty(4).fill_(5)") == Values{5, 5, 5, 5});
+}
+
+TEST_CASE("cdist of many rows has the values and gradients of its definition") {
+  const std::string rows =
+      "s = torch.randn(2, 70, 90, requires_grad=True); t = torch.randn(100, 90, requires_grad=True); ";
+  const auto with_gradients = [&](const std::string& distances) {
+    return values_of(rows + "r = " + distances + "; r.sum().backward(); (r.round(), s.grad, t.grad)");
+  };
+  CHECK(with_gradients("torch.cdist(s, t, p=1)") == with_gradients("(s.unsqueeze(2) - t).norm(1, -1)"));
+}
+
 TEST_CASE("what PyTorch refuses is an OpError in its words") {
   const auto [code, words] = GENERATE(table<const char*, const char*>({
       {"x + y_3", "The size of tensor a (4) must match the size of tensor b (3)"},
@@ -161,10 +197,11 @@ TEST_CASE("what PyTorch refuses is an OpError in its words") {
 }
 
 TEST_CASE("what a GPU kernel would assert on is a RangeError") {
-  const std::string code = GENERATE(
-      "x[i + 1]", "x[i_2, j_2 - 7]", "x.gather(1, i - 1)", "x.index_select(0, i_9 + 1)", "x.take(k * 9)",
-      "x.scatter(1, i + 2, 0)", "x.index_add(0, i_3 + 3, y)", "t = c.clone(); t[i + 1] = 0; t",
-      "F.one_hot(i, 2)", "torch.multinomial(x, 1)", "torch.multinomial(c * 0, 1)", "torch.bernoulli(p)");
+  const std::string code =
+      GENERATE("x[i + 1]", "x[i_2, j_2 - 7]", "x.gather(1, i - 1)", "x.index_select(0, i_9 + 1)",
+               "x.take(k * 9)", "x.scatter(1, i + 2, 0)", "x.index_add(0, i_3 + 3, y)",
+               "t = c.clone(); t[i + 1] = 0; t", "F.one_hot(i, 2)", "torch.multinomial(x, 1)",
+               "torch.multinomial(c * 0, 1)", "torch.multinomial(c * 0, 1, True)", "torch.bernoulli(p)");
   INFO(code);
   CHECK_THROWS_AS(results_of(code), RangeError);
 }
