@@ -156,6 +156,7 @@ void multiply(const PanelProduct<T>& product) {
   // Two rows alone cannot keep the multipliers busy, so eight are split evenly.
   multiply_bands<6>(product, top, rows / 6 - (rows > 6 && rows % 6 == 2));
   multiply_bands<4>(product, top, (rows - top) / 4);
+  multiply_bands<3>(product, top, (rows - top) / 3);
   multiply_bands<1>(product, top, rows - top);
 }
 
