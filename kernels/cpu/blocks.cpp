@@ -1,5 +1,8 @@
 #include "kernels/cpu/blocks.h"
 
+#include <cmath>
+#include <cstring>
+
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -64,6 +67,17 @@ void read_runs(const Runs& given, T* values) {
 }
 #endif
 
+/// Few processors turn vectors of floats into int64, but all into int32. Writes nothing if a value does not
+/// fit that.
+bool truncate_through_int32(Index* integers, const float* values, Index count) {
+  bool fits = false;
+  vectorized([=, &fits](auto) {
+    fits = portable::sum(Lanes(), count, [&](Index i) { return int{!(std::abs(values[i]) < 0x1p31F)}; }) == 0;
+    Lanes().each(fits ? count : 0, [&](Index i) { integers[i] = static_cast<std::int32_t>(values[i]); });
+  });
+  return fits;
+}
+
 template <class T, class Stored>
 void write_runs(const Runs& given, const T* values) {
 #ifdef __x86_64__
@@ -72,6 +86,11 @@ void write_runs(const Runs& given, const T* values) {
       return round_to_halves(static_cast<Stored*>(given.data), values, given.length);
   }
 #endif
+  if constexpr (std::is_same_v<T, float> && std::is_same_v<Stored, Index>) {
+    if (given.count == 1 && given.stride == 1 &&
+        truncate_through_int32(static_cast<Index*>(given.data), values, given.length))
+      return;
+  }
   vectorized_for<T>([&given, values](auto) {
     const Runs runs = given;
     runs.each(

@@ -30,10 +30,11 @@ float mish_gate(float x) {
   return grown / (grown + 2);
 }
 
-/// Exact at whole numbers.
+/// Taylor's series from the nearest whole number, where it is exact.
 float exp2(float x) {
-  const auto power = static_cast<std::int32_t>(x);
-  return math::two_to(power) * math::exp((x - static_cast<float>(power)) * std::numbers::ln2_v<float>);
+  const float power = std::nearbyint(x), rest = (x - power) * std::numbers::ln2_v<float>;
+  return math::two_to(static_cast<std::int32_t>(power)) *
+         polynomial(rest, 1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040);
 }
 
 /// To the base whose logarithm of 2 is `of_two`. The sum is a double, so that the base's powers come out

@@ -330,6 +330,14 @@ TEST_CASE("casts round to the nearest even, and overflow to infinity") {
   CHECK(cast({0, 0.1, kNaN}, DType::Bool) == Values{0, 1, 1});
 }
 
+TEST_CASE("floats become int64 whether or not they fit int32") {
+  Bench bench;
+  const double last = GENERATE(7., 0x1p31, -0x1p40);
+  const Array out = bench.blank({3}, DType::Int64);
+  bench.run(Copy{out, bench.of({3}, {-2.75, 2.75, last})});
+  expect_close(values_of(out), {-2, 2, last}, 0);
+}
+
 TEST_CASE("Fill and Arange go by logical index") {
   Bench bench(DType::Int32, Strides::Reversed);
   const Array out = bench.blank({2, 3});
