@@ -13,6 +13,7 @@
 #include "engine/tensor/context.h"
 #include "engine/tensor/errors.h"
 #include "engine/tensor/launch.h"
+#include "kernels/layout.h"
 
 namespace culprit::engine::ops {
 namespace {
@@ -136,10 +137,9 @@ Tensor multinomial(const Tensor& input, std::int64_t count, bool replacement) {
   }
   check_range(input, {Range::Kind::Probability, 0, FLT_MAX});
   const Tensor weights = cast(input.detach(), widened(input.dtype()));
-  const Range positive{Range::Kind::Probability, FLT_TRUE_MIN, DBL_MAX};
+  check_range(amax(weights, {-1}), {Range::Kind::Probability, FLT_TRUE_MIN, FLT_MAX});
   const int axis = input.dim() - 1;
   if (!replacement) {
-    check_range(amax(weights, {-1}), positive);
     const Tensor clocks = random(Distribution::Exponential, input.shape(), weights.dtype(), 1);
     return sorted(weights / clocks, axis, true, count).indices;
   }
@@ -148,10 +148,17 @@ Tensor multinomial(const Tensor& input, std::int64_t count, bool replacement) {
   launch(kernels::Cumulate{.out = write(running), .in = read(weights), .axis = axis});
   const Tensor totals =
       running.alias(with_size(input.shape(), axis, 1), running.strides(), input.size(-1) - 1);
-  check_range(totals, positive);
   const Tensor draws = random(Distribution::Uniform, with_size(input.shape(), axis, count), DType::Float64);
   map_into(draws, MapOp::Mul, {draws, totals});
-  return search_sorted(running, draws, true);
+  Tensor picks = Tensor::empty(draws.shape(), DType::Int64);
+  const auto matrix = [rows = input.numel() / input.size(-1)](const kernels::Array& array) {
+    return broadcast(array, {rows, array.shape.back()});
+  };
+  launch(kernels::SearchSorted{.out = matrix(write(picks)),
+                               .sorted = matrix(read(running)),
+                               .values = matrix(read(draws)),
+                               .right = true});
+  return picks;
 }
 
 }  // namespace

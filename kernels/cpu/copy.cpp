@@ -31,6 +31,19 @@ bool copy_by_transposing(const Copy& copy) {
   return true;
 }
 
+template <class T>
+void copy_through(const Copy& copy) {
+  const Blocks<T> out(copy.out), in(copy.in);
+  parallel_for(copy.out.numel(), 2, [&](Index begin, Index end) {
+    T buffer[kBlock];
+    const auto move = [&](Index first, Index n) {
+      out.write(first, n, in.read(first, n, out.place(first, buffer)));
+    };
+    if (out.is_plain()) return move(begin, end - begin);
+    each_block(begin, end, move);
+  });
+}
+
 }  // namespace
 
 void run(Device& /*device*/, const Copy& kernel) {
@@ -45,22 +58,13 @@ void run(Device& /*device*/, const Copy& kernel) {
     });
   }
   if (copy_by_transposing(copy)) return;
+  if (copy.in.dtype == copy.out.dtype && size_of(copy.in.dtype) == 1) return copy_through<std::uint8_t>(copy);
   // Floats hold a byte exactly, and theirs are the fastest loops, but for the one that makes int64.
   const bool bytes_in = copy.in.dtype <= DType::UInt8 && copy.out.dtype != DType::Int64;
   const DType through = is_floating(copy.in.dtype) ? copy.in.dtype
                         : bytes_in                 ? DType::Float32
                                                    : copy.out.dtype;
-  portable::with_number_type(through, [&]<class T>(T) {
-    const Blocks<T> out(copy.out), in(copy.in);
-    parallel_for(count, 2, [&](Index begin, Index end) {
-      T buffer[kBlock];
-      const auto move = [&](Index first, Index n) {
-        out.write(first, n, in.read(first, n, out.place(first, buffer)));
-      };
-      if (out.is_plain()) return move(begin, end - begin);
-      each_block(begin, end, move);
-    });
-  });
+  portable::with_number_type(through, [&]<class T>(T) { copy_through<T>(copy); });
 }
 
 void run(Device& /*device*/, const Fill& kernel) {

@@ -48,7 +48,9 @@ Entry* sort_by_bytes(Entry* from, Entry* spare, Index length) {
     std::exclusive_scan(next.begin(), next.end(), next.begin(), Index{0});
     for (Index i = 0; i < length; ++i) {
       const Entry entry = from[i];
-      spare[next[digit(entry, byte)]++] = entry;
+      Entry* to = spare + next[digit(entry, byte)]++;
+      *to = entry;
+      __builtin_prefetch(to + 64 / sizeof(Entry));  // The processor cannot follow 256 streams.
     }
     std::swap(from, spare);
   }

@@ -295,9 +295,9 @@ TEST_CASE("Copy moves between all layouts") {
 TEST_CASE("Copy reads any axes backwards") {
   const Dims shape = GENERATE(Dims{3, 5, 300}, Dims{16, 9, 8});
   const Dims axes = GENERATE(Dims{0}, Dims{2}, Dims{0, 2}, Dims{0, 1, 2});
-  Bench bench(GENERATE(DType::Float32, DType::Float16, DType::Int64),
+  Bench bench(GENERATE(DType::Float32, DType::Float16, DType::Int64, DType::UInt8),
               GENERATE(Strides::Contiguous, Strides::ChannelsLast));
-  const Array in = bench.random(shape, -99, 99);
+  const Array in = bench.random(shape, 0, 255);
   bench.strides = Strides::Contiguous;
   const Array out = bench.blank(shape);
   Array backwards = in;

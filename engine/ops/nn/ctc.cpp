@@ -108,6 +108,7 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Value& inp
                   {log_probs, targets});
   const Tensor losses = masked_fill(-likelihoods, map(MapOp::Less, {likelihoods, kNever / 2}),
                                     zero_infinity ? 0 : std::numeric_limits<double>::infinity());
+  if (!zero_infinity) also_saving(losses, {losses});
   const Reduction how = reduction_of(reduction);
   const Tensor result =
       reduced(how == Reduction::Mean ? losses / clamp(flatten(counts.column), 1, {}) : losses, how);
