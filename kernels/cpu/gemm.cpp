@@ -210,6 +210,12 @@ void multiply_alone(const Gemm<T>& gemm, T* scratch) {
   const Gemm<T> other = gemm.transposed();
   if (is_dot_products(gemm) || is_dot_products(other))
     return multiply_dots(is_dot_products(gemm) ? gemm : other);
+  const Index columns = gemm.out.columns, whole = columns - columns % panel_width<T>();
+  if (gemm.out.rows <= 6 && gemm.b.across == 1 && needs_packed_b(gemm) && whole >= 128) {
+    // So few rows do not pay for a copy of `b`, which only its ragged end needs.
+    multiply_alone(gemm.block(0, gemm.out.rows, 0, whole), scratch);
+    return multiply_alone(gemm.block(0, gemm.out.rows, whole, columns - whole), scratch);
+  }
   multiply_blocks(cost_of(other) < cost_of(gemm) ? other : gemm, scratch + thread_number() * kGemmScratch);
 }
 

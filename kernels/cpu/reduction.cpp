@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/device.h"
+#include "kernels/portable/math.h"
 
 namespace culprit::kernels::cpu {
 namespace {
@@ -80,6 +81,39 @@ bool add_few_rows(Backend& backend, const Reduce& reduce) {
   return true;
 }
 
+/// Takes the extremes down the columns of wide matrices of floats, a lane for each, which spares transposing
+/// them.
+bool pick_down_columns(Backend& backend, const ArgReduce& pick) {
+  const Index length = pick.in.shape[pick.axis], width = extent(pick.in.shape, pick.axis + 1, pick.in.rank());
+  if (pick.in.dtype != DType::Float32 || !is_contiguous(pick.in) || width < 16 || length == 0 ||
+      length >> 31 != 0)
+    return false;
+  portable::Staging staging(backend);
+  const auto* in = static_cast<const float*>(pick.in.data);
+  Index* indices = staging.write<Index>(pick.indices);
+  const auto pick_strip = [=, sign = pick.largest ? 1.F : -1.F](Index first, Index count) {
+    const float* top = in + first / width * length * width + first % width;
+    float bests[kBlock];
+    std::int32_t places[kBlock];
+    Lanes().each(count, [&](Index i) { bests[i] = sign * top[i], places[i] = 0; });
+    for (std::int32_t row = 1; row < length; ++row) {
+      Lanes().each(count, [&](Index i) {
+        const float value = sign * top[row * width + i], best = bests[i];
+        const bool wins = (best == best) & !(value <= best);  // The first NaN stays.
+        bests[i] = portable::math::maximum(best, value);
+        places[i] = std::max(places[i], wins * row);
+      });
+    }
+    std::copy_n(places, count, indices + first);
+  };
+  parallel_for(pick.indices.numel(), length, [&](Index begin, Index end) {
+    vectorized([=](auto) { each_block(begin, end, width, pick_strip); });
+  });
+  staging.finish();
+  if (pick.values) backend.launch(Gather{pick.values, pick.in, pick.indices, pick.axis});
+  return true;
+}
+
 /// Takes the running totals down the columns of wide matrices, a lane for each, which spares transposing
 /// them.
 bool cumulate_columns(Backend& backend, const Cumulate& scan) {
@@ -121,7 +155,9 @@ void run(Device& device, const Reduce& kernel) {
   portable::run(device, kernel);
 }
 
-void run(Device& device, const ArgReduce& kernel) { portable::run(device, kernel); }
+void run(Device& device, const ArgReduce& kernel) {
+  if (!pick_down_columns(device.backend(), kernel)) portable::run(device, kernel);
+}
 
 void run(Device& device, const Cumulate& kernel) {
   if (!cumulate_columns(device.backend(), kernel)) portable::run(device, kernel);

@@ -21,6 +21,7 @@ TEST_CASE("MatMul agrees with the reference for odd sizes and transposed factors
                                                         {9, 3, 131},
                                                         {2, 11, 200},
                                                         {1, 37, 9},
+                                                        {3, 301, 40},
                                                         {64, 48, 20},
                                                         {25, 70, 530},
                                                         {150, 19, 3},

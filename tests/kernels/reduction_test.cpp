@@ -92,6 +92,17 @@ TEST_CASE("ArgReduce takes the first of equals, and NaN before all") {
   CHECK(values_of(indices) == Values{0, 1});
 }
 
+TEST_CASE("ArgReduce keeps those rules down the columns of wide matrices") {
+  const bool largest = GENERATE(true, false);
+  expect_agreement([&](Bench& bench) {
+    const Array in = bench.random({3, 11, 1100}, 0, 0.1), values = bench.blank({3, 1, 1100});
+    const Array indices = bench.blank(values.shape, DType::Int64);
+    for (const std::int64_t place : {5, 1106, 3306}) set(in, place, kNaN);
+    bench.run(ArgReduce{values, indices, in, 1, largest});
+    return std::vector{values, indices};
+  });
+}
+
 TEST_CASE("Cumulate runs either way") {
   Bench bench(DType::Int64);
   const Array in = bench.of({3, 2}, {1, 2, 3, 4, 5, 6}), out = bench.blank({3, 2});
