@@ -9,7 +9,7 @@ add_library(culprit_kernels STATIC ${sources})
 # NaN and infinities behave as they should.
 target_compile_options(culprit_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast)
 # Shapes and launches are small structs, which g++'s default tuning clears with `rep stos`. That is slow to start, and took
-# a fifth of a small op's time. This tuning stores vectors, and uses no instruction that an older processor lacks.
+# up to a tenth of a small op's time. This tuning stores vectors, and uses no instruction that an older processor lacks.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set(CULPRIT_QUICK_CLEARS -mtune=skylake CACHE INTERNAL "")
 endif()
