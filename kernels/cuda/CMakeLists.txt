@@ -4,6 +4,7 @@ add_library(culprit_cuda_host OBJECT ${sources})
 target_include_directories(culprit_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 target_link_libraries(culprit_cuda_host PUBLIC culprit_kernels CUDA::cublas CUDA::cublasLt ${CUDNN_LIBRARY})
 target_link_options(culprit_cuda_host INTERFACE LINKER:--as-needed LINKER:--no-undefined)
+culprit_compile_by_folder(culprit_cuda_host)
 
 # It links the runtime statically and the driver not at all, so it loads on a machine without a GPU.
 add_library(culprit_cuda MODULE launchers.cu)
