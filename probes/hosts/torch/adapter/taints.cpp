@@ -27,6 +27,16 @@ const Write* completed_collective(TorchHost& host, const Call& call) {
   return is_unseen && before != nullptr && before->change == Change::Exchanged ? before : nullptr;
 }
 
+/// It may also go on with one, as to scale it.
+bool makes_loss(TorchHost& host, const Call& call) {
+  const auto is_loss = [&](const Operand& operand) {
+    const Write* made = host.history().at(host.last_write(operand.tensor));
+    return made != nullptr && made->has(kLoss);
+  };
+  return call.site.pass == Pass::Forward &&
+         (call.op().has(kLoss) || std::ranges::any_of(call.operands, is_loss));
+}
+
 }  // namespace
 
 void Taints::forget_dead() {
@@ -136,12 +146,7 @@ Taint Taints::new_taint(const Call& call, const Sources& sources, const Check& c
       check.role == Role::Written || check.role == Role::Parameter || check.role == Role::Statistic;
   const Taint* parent = parent_of(call, sources, check);
   if (parent == nullptr) parent = unseen_parent_of(call, check);
-  const bool scales_loss = std::ranges::any_of(call.operands, [&](const Operand& operand) {
-    const Write* made = host_.history().at(host_.last_write(operand.tensor));
-    return made != nullptr && made->has(kLoss);
-  });
-  taint.is_loss = (parent != nullptr && parent->is_loss) ||
-                  (!check.only_looks() && (call.op().has(kLoss) || scales_loss));
+  taint.is_loss = (parent != nullptr && parent->is_loss) || (!check.only_looks() && makes_loss(host_, call));
   const bool turns_to_nan = parent != nullptr && std::isnan(check.value) && !std::isnan(parent->value);
   // The -inf of a mask is as it should be. The fault lies with the op that cannot cope with it.
   const bool trips_on_mask = turns_to_nan && parent->origin->is_deliberate && parent->origin->value < 0;
