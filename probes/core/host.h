@@ -142,8 +142,8 @@ class Host {
   virtual std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) = 0;
   /// The statement that makes or seeds the generator that this random op is given, if it is in plain sight.
   virtual std::optional<CallSite> seeded_at(const CallSite& /*draw*/) { return std::nullopt; }
-  /// How many rounds the innermost loop that is running was set up for, if that is in plain sight.
-  virtual std::optional<std::int64_t> rounds_of_loop() { return std::nullopt; }
+  /// The round that the innermost running loop is in, and its last, if those are in plain sight.
+  virtual std::optional<std::pair<std::int64_t, std::int64_t>> rounds_of_loop() { return std::nullopt; }
 
   // Only a script has libraries.
   /// The package whose loop runs beneath the site's line, as under `trainer.train()`.

@@ -23,7 +23,7 @@ struct Evidence {
 /// it.
 struct Input {
   WriteId write = kNoWrite;
-  std::int64_t part = 0;  ///< Equal for equal slices, and for no two selections.
+  std::int64_t part = 0;  ///< Equal for equal slices, and for rows that one index picks.
 
   bool operator==(const Input&) const = default;
 };
@@ -83,7 +83,8 @@ Input input_behind(const History& history, const TensorInfo& operand, std::int64
     std::erase_if(sources,
                   [&](WriteId each) { return history.at(each) && history.at(each)->needs_gradient; });
     if (sources.empty()) break;
-    input = {sources[0], input.part + (write->has(kSelects) ? sources.back() : write->offsets)};
+    const bool picks_rows = write->has(kSelects) && write->rows != write->input_rows;
+    input = {sources[0], input.part + (picks_rows ? sources.back() : write->offsets)};
   }
   return input;
 }

@@ -83,7 +83,7 @@ class Listener : public Detector {
     const Write* batch = history.last_before(history.now(), is_batch);
     if (batch != nullptr && is_short(*batch)) evidence.batch_size = batch->rows;
     const Write* view = batch != nullptr ? find_lost_batch(*batch, evidence.shapes) : nullptr;
-    if (view == nullptr) view = find_greedy_squeeze(event.site);
+    if (view == nullptr) view = find_greedy_squeeze(event);
     if (view != nullptr) {
       path.cause = view->site;
       path.topic.reset();
@@ -141,18 +141,28 @@ class Listener : public Detector {
   }
 
   /// One that has dropped more axes than ever before, since the refused line last got through.
-  const Write* find_greedy_squeeze(const CallSite& refused) const {
+  const Write* find_greedy_squeeze(const OpRefused& event) const {
+    const CallSite& refused = event.site;
     const Write* success = history.last_before(history.now(), [&](const Write& write) {
       return write.site.line == refused.line && write.site.op == refused.op &&
              write.site.module == refused.module && write.site.pass == Pass::Forward;
     });
-    if (success == nullptr) return nullptr;
+    if (success == nullptr || event.operands.empty()) return nullptr;
+    // An index without axes is read as a number, so then only the loss of an axis shows the connection.
+    const Write* usual = history.source_of(*success);
+    const bool lacks_axis = usual != nullptr && event.operands[0].shape.size() < usual->rank;
+    const auto reaches_op = [&](const Write& squeeze) {
+      return lacks_axis || std::ranges::any_of(event.operands, [&](const OpRefused::Operand& each) {
+               return history.descends_from(each.write, squeeze.previous);
+             });
+    };
     std::map<Handle, std::uint8_t> least_ranks;  // By line.
     return history.first_since(0, [&](const Write& write) {
       if (!write.has(kSqueezes) || write.site.pass != Pass::Forward || write.site.library != nullptr)
         return false;
       std::uint8_t& least = least_ranks.try_emplace(write.site.line, write.rank).first->second;
-      return std::exchange(least, std::min(least, write.rank)) > write.rank && write.id > success->id;
+      return std::exchange(least, std::min(least, write.rank)) > write.rank && write.id > success->id &&
+             reaches_op(write);
     });
   }
 
@@ -297,7 +307,6 @@ bool says_ill_conditioned(const std::string& reason) {
 
 void advise_on_matrix(const Fault<Evidence>& fault, Wording& wording) {
   show_makers(fault, wording);
-  wording.note("its shape is sound, and its values are finite");
   wording.advise(
       "if a learned variance or noise goes into it, keep that positive, as with `F.softplus(raw) + 1e-4`");
   wording.advise(

@@ -28,12 +28,12 @@ struct Schedule {
   std::int64_t updates_before = 0;      ///< Those before its first step.
   std::int64_t first_epoch = 0, optimizers_before = 0;
   double position = 0, rate = NAN, peak = 0;
-  std::int64_t dead_since = 0;     ///< The step of its own since which the rate is dead, or 0.
-  bool has_rebounded = false;      ///< The rate has risen again after its length.
-  std::int64_t idle_steps = 0;     ///< In a row, with no update between them,
-  double rate_before_idle = 0;     ///< and the rate before those.
-  std::int64_t planned_steps = 0;  ///< If the loop that steps it shows how many rounds it has.
-  std::int64_t restarts = 0;       ///< How many like it were cut short before it, in a row.
+  std::int64_t dead_since = 0;        ///< The step of its own since which the rate is dead, or 0.
+  bool has_rebounded = false;         ///< The rate has risen again after its length.
+  std::int64_t idle_steps = 0;        ///< In a row, with no update between them,
+  double rate_before_idle = 0;        ///< and the rate before those.
+  std::optional<bool> fits_its_loop;  ///< Asked once, when it would seem to have hardly begun.
+  std::int64_t restarts = 0;          ///< How many like it were cut short before it, in a row.
 
   bool counts_batches() const { return steps > 2 && 10 * steps >= 9 * (updates - updates_before); }
   bool ends_in_error() const { return argument == "total_steps"; }
@@ -70,9 +70,10 @@ class Listener : public Detector {
 
   void on(const ParametersAssigned& event) {
     if (!event.is_new) return;
-    // Its handle may be that of a dead one, whose run is over.
+    // Its handle may be that of a dead one, whose run is over. If one line makes both, the new one will tell.
+    const bool is_other = optimizers_[event.optimizer].made_at.line != event.site.line;
     std::erase_if(schedules_, [&](const auto& each) {
-      if (each.second.made.optimizer == event.optimizer) conclude(each.second, kEndOfOneTraining);
+      if (each.second.made.optimizer == event.optimizer && is_other) conclude(each.second, kEndOfOneTraining);
       return each.second.made.optimizer == event.optimizer;
     });
     optimizers_[event.optimizer] = {
@@ -82,7 +83,8 @@ class Listener : public Detector {
   void on(const ScheduleMade& event) {
     const std::int64_t restarts = retire_predecessor(event);
     const auto dead = schedules_.find(event.scheduler);
-    if (dead != schedules_.end() && dead->second.made.optimizer != event.optimizer)
+    if (dead != schedules_.end() && dead->second.made.optimizer != event.optimizer &&
+        dead->second.made.site.line != event.site.line)
       conclude(dead->second, kEndOfOneTraining);
     Schedule& schedule = schedules_[event.scheduler] = {event};
     read_length(schedule);
@@ -119,8 +121,6 @@ class Listener : public Detector {
     if (schedule.steps > 0 && event.position == schedule.position && event.rate == schedule.rate) return;
     if (schedule.idle_steps++ == 0) schedule.rate_before_idle = schedule.rate;
     if (schedule.steps++ == 0) schedule.updates_before = std::max<std::int64_t>(schedule.updates - 1, 0);
-    if (schedule.steps == 1 && schedule.length && schedule.updates > 2 && schedule.restarts == 0)
-      schedule.planned_steps = host.rounds_of_loop().value_or(0);
     schedule.has_rebounded |=
         event.position > schedule.length.value_or(HUGE_VAL) && event.rate > schedule.rate;
     schedule.stepped_at = event.site;
@@ -133,6 +133,8 @@ class Listener : public Detector {
       schedule.dead_since = schedule.steps;
     }
     optimizers_[schedule.made.optimizer].is_driven = true;
+    stepped_lines_.insert(schedule.made.site.line);
+    if (!schedule.fits_its_loop && has_hardly_begun(schedule)) schedule.fits_its_loop = fits_loop(schedule);
     check_optimizer(schedule);
     if (is_spent(schedule, false)) blame(schedule, Reason::SteppedTooOften);
   }
@@ -177,13 +179,16 @@ class Listener : public Detector {
     if (is_remade && optimizers_[schedule.made.optimizer].last_scheduler == schedule.made.scheduler)
       blame(schedule, Reason::Remade);
     if (is_spent(schedule, true)) blame(schedule, Reason::SteppedTooOften);
-    if (has_hardly_begun(schedule)) blame(schedule, Reason::SteppedTooSeldom);
+    if (has_hardly_begun(schedule) && schedule.fits_its_loop != true)
+      blame(schedule, Reason::SteppedTooSeldom);
   }
 
-  /// One of several schedulers may be for a later stage, and a loop may set the rate itself.
+  /// One of several schedulers may be for a later stage, a loop may set the rate itself, and one of many
+  /// trials may be cut short.
   void check_never_stepped(const Schedule& schedule) {
     const Optimizer& optimizer = optimizers_[schedule.made.optimizer];
     if (!optimizer.is_driven && !optimizer.has_changed_rate &&
+        !stepped_lines_.contains(schedule.made.site.line) &&
         optimizer.last_scheduler == schedule.made.scheduler && schedule.updates > 0) {
       blame(schedule, Reason::NeverStepped);
     }
@@ -269,11 +274,16 @@ class Listener : public Detector {
   /// batches.
   static bool has_hardly_begun(const Schedule& schedule) {
     if (!schedule.length || schedule.position < 1 || 3 * schedule.position > schedule.updates) return false;
-    if (3.0 * schedule.planned_steps > *schedule.length) return false;  // Its loop was left early.
     const double length = *schedule.length, updates = static_cast<double>(schedule.updates);
     const bool is_whole_run = std::abs(length - updates) <= std::max(0.02 * length, 1.0);
     return is_whole_run || (schedule.is_rising() && schedule.position > 2 &&
                             length >= 3 * schedule.position && length <= updates);
+  }
+
+  /// Whether it is stepped in each round of a loop that is as long as it is, and may yet be left early.
+  bool fits_loop(const Schedule& schedule) {
+    const auto rounds = host.rounds_of_loop();
+    return rounds && rounds->first <= schedule.position + 1 && 3.0 * rounds->second > schedule.length;
   }
 
   void blame(const Schedule& schedule, Reason reason) {
@@ -304,6 +314,7 @@ class Listener : public Detector {
   Epochs epochs_;
   std::map<Handle, Schedule> schedules_;
   std::map<Handle, Optimizer> optimizers_;
+  std::set<Handle> stepped_lines_;  ///< That have made a scheduler which was stepped.
   Handle last_stepped_ = nullptr;
   std::int64_t optimizers_made_ = 0;
 };

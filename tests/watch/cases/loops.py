@@ -1,6 +1,7 @@
 """Statements of the training loop that are missing or in the wrong place: modes, clipping and schedules."""
 
 import types
+import weakref
 
 import torch
 import torch.nn.functional as F
@@ -203,7 +204,7 @@ def schedules_in_sequence_and_one_for_later():
 
 @healthy
 def cosine_stopped_early_when_its_updates_equal_its_length():
-    model, settings = mlp(), types.SimpleNamespace(epochs=20)
+    model, settings, teacher = mlp(), types.SimpleNamespace(epochs=20), mlp()
     optimizer = sgd(model)
     scheduler = lr_scheduler.CosineAnnealingLR(optimizer, T_max=settings.epochs)
     for epoch in range(1, settings.epochs + 1):
@@ -211,6 +212,9 @@ def cosine_stopped_early_when_its_updates_equal_its_length():
         scheduler.step()
         if epoch == 4:
             break
+    weak = weakref.ref(teacher)
+    del teacher
+    assert weak() is None, "a look at the loop's variables has kept them alive"
 
 
 @warns("schedule-mismatch", reason="stepped-too-seldom")
@@ -221,3 +225,25 @@ def cosine_in_batches_stepped_by_epoch():
     for _ in range(4):
         fit(model, optimizer, 5)
         scheduler.step()
+
+
+@warns("schedule-mismatch", reason="stepped-too-seldom")
+def cosine_stepped_in_few_rounds_of_its_loop():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.CosineAnnealingLR(optimizer, T_max=20)  # cause
+    for step in range(20):
+        fit(model, optimizer, 1)
+        if step % 5 == 4:
+            scheduler.step()
+
+
+@healthy
+def one_of_several_trials_is_pruned_before_its_schedule_steps():
+    for is_pruned in (False, True, False):
+        model = mlp()
+        optimizer = sgd(model)
+        scheduler = lr_scheduler.StepLR(optimizer, 1)
+        fit(model, optimizer, 12)
+        if not is_pruned:
+            scheduler.step()

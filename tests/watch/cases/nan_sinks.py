@@ -3,6 +3,7 @@
 import math
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -214,15 +215,30 @@ def scale_that_is_negative_beside_missing_values():
 
 
 @healthy
-def assert_that_a_missing_value_has_no_part_in():
-    def check():
-        targets = batch()
-        targets[0] = math.nan
+def errors_that_a_missing_value_has_no_part_in():
+    targets, names = batch(), ["a"]
+    targets[0] = math.nan
+
+    def of_the_other_values():
         assert (targets[~targets.isnan()] > 0).all(), targets
 
-    thread = threading.Thread(target=check)
-    thread.start()
-    thread.join()
+    def of_another_clause():
+        assert (~targets.isnan()).any() and len(names) == 8  # noqa: PT018
+
+    def of_a_path():
+        targets.isnan()
+        Path("runs/inf/results.csv").read_text()
+
+    for check in (of_the_other_values, of_another_clause, of_a_path):
+        thread = threading.Thread(target=check)
+        thread.start()
+        thread.join()
+
+
+@healthy
+def perplexity_that_overflows():
+    with torch.no_grad():
+        F.cross_entropy(1000 * mlp(4).eval()(10 * batch()), labels(0)).exp().item()
 
 
 @expects(RULE, harm="loss", cause={"op": "var"})

@@ -235,3 +235,11 @@ def squeeze_that_leaves_one_index_without_an_axis():
     for chosen in (5, 5, 5, 1):
         rows = (torch.arange(8) < chosen).nonzero().squeeze()  # cause
         train(optimizer, model(batch()[rows]).log_softmax(1).mean())  # symptom
+
+
+@expects("invalid-op", cause={"op": "linear"})
+def squeeze_that_has_no_part_in_the_refusal():
+    model = linear()
+    for chosen, width in ((5, 6), (5, 6), (1, 5)):
+        (torch.arange(8) < chosen).nonzero().squeeze().tolist()
+        model(batch()[:, :width])  # cause

@@ -27,14 +27,15 @@ const Write* completed_collective(TorchHost& host, const Call& call) {
   return is_unseen && before != nullptr && before->change == Change::Exchanged ? before : nullptr;
 }
 
-/// It may also go on with one, as to scale it.
+/// It may also scale one, or add to it. A perplexity is none, and may well overflow.
 bool makes_loss(TorchHost& host, const Call& call) {
   const auto is_loss = [&](const Operand& operand) {
     const Write* made = host.history().at(host.last_write(operand.tensor));
     return made != nullptr && made->has(kLoss);
   };
-  return call.site.pass == Pass::Forward &&
-         (call.op().has(kLoss) || std::ranges::any_of(call.operands, is_loss));
+  if (call.site.pass != Pass::Forward) return false;
+  return call.op().has(kLoss) ||
+         (call.op().has(kAdds | kMultiplies | kDivides) && std::ranges::any_of(call.operands, is_loss));
 }
 
 }  // namespace

@@ -163,7 +163,7 @@ class TorchHost final : public Host {
   std::vector<Container> containers() override;
   std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) override;
   std::optional<CallSite> seeded_at(const CallSite& draw) override;
-  std::optional<std::int64_t> rounds_of_loop() override;
+  std::optional<std::pair<std::int64_t, std::int64_t>> rounds_of_loop() override;
   std::string driver_of(const CallSite& site) override;
   std::string last_driver() override;
   std::string package_of(const CallSite& site) override;

@@ -50,7 +50,7 @@ def own_frames() -> list[FrameType]:
 
 def roots() -> list[tuple[str, Any]]:
     own = own_frames()
-    scopes = [names.main_variables(), *(frame.f_globals for frame in own), *(frame.f_locals for frame in own)]
+    scopes = [names.main_variables(), *(frame.f_globals for frame in own), *map(names.locals_of, own)]
     return [(name, value) for scope in scopes for name, value in list(scope.items()) if not name.startswith("__")]
 
 

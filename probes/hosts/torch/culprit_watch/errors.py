@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import blocks, eager, lifetime, names, observing, places, records, refusals, statements
+from . import blocks, eager, lifetime, names, observing, places, records, refusals
 from .wrapping import Function, around, around_once_imported
 
 RESERVE_BYTES = 64 << 20
@@ -45,7 +45,7 @@ class Error(NamedTuple):
     message: bytes
     traceback: list[tuple[str, int]]
     may_be_pytorchs: bool
-    condition: statements.Condition | None  # Under which the program or a library has raised it.
+    raised_at: tuple[str, int] | None  # If the program or a library has raised it itself.
     speaks_of_nan: bool
 
 
@@ -59,14 +59,14 @@ def described(host: Any, error: BaseException | None, with_callers: bool = False
         if frames and with_callers:
             frames[:0] = reversed(list(traceback.walk_stack(frames[0][0])))
         lines = [(frame.f_code.co_filename.encode(errors="replace").decode(), line or 0) for frame, line in frames]
-        own = [line for line, (frame, _) in zip(lines, frames) if not places.is_framework(frame.f_code)]
+        is_own = refusals.was_raised_in_python(each) and not places.is_framework(frames[-1][0].f_code)
         message = message_of(each)
         return Error(
             message.encode(errors="replace"),
             lines,
             refusal is not None or isinstance(each, (RuntimeError, IndexError, ValueError, MemoryError)),
-            statements.condition_of(*own[-1]) if own and not isinstance(each, MemoryError) else None,
-            NON_FINITE.search(message.partition("tensor(")[0]) is not None,
+            lines[-1] if is_own else None,
+            not isinstance(each, (OSError, LookupError)) and bool(NON_FINITE.search(message.partition("tensor(")[0])),
         )
 
     return list(map(describe, chain_of(error)))
@@ -131,9 +131,10 @@ def watch_handlers(host: Any) -> None:
     """A framework may print an error and exit."""
 
     def keep(error: BaseException | None) -> None:
-        errors = described(host, error)
-        if any(each.may_be_pytorchs or each.condition or each.speaks_of_nan for each in errors):
-            caught[os.getpid()] = host.writes(), errors
+        with contextlib.suppress(Exception):  # The stack may be nearly full.
+            errors = described(host, error)
+            if any(each.may_be_pytorchs or each.raised_at or each.speaks_of_nan for each in errors):
+                caught[os.getpid()] = host.writes(), errors
 
     @around(sys, "exit")
     def exit_(original: Function, *args: Any) -> None:
@@ -195,7 +196,8 @@ def watch_tasks(host: Any) -> None:
 
     def hand_over(original: Function, *args: Any, **kwargs: Any) -> None:
         if (error := sys.exc_info()[1]) is not None:
-            host.explain(described(host, error, with_callers=True), key_of(message_of(error).partition("\n")[0]))
+            with contextlib.suppress(Exception):
+                host.explain(described(host, error, with_callers=True), key_of(message_of(error).partition("\n")[0]))
         original(*args, **kwargs)
 
     around(torch._utils.ExceptionWrapper, "__init__")(hand_over)

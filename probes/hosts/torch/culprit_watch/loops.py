@@ -1,4 +1,4 @@
-"""Reads how many rounds a running loop is to have, without running any of the program's code."""
+"""Reads how far a running loop is, and is to go, without running any of the program's code."""
 
 from __future__ import annotations
 
@@ -26,22 +26,23 @@ def value_of(node: ast.expr, variables: Mapping[str, Any]) -> Any:
 
 
 @functools.lru_cache(maxsize=16)
-def loop_around(file: str, line: int) -> ast.stmt | None:
+def loop_around(file: str, line: int) -> Any:
     kinds = (ast.For, ast.While, ast.FunctionDef)
     around = [each for each in statements.nodes_in(file) if isinstance(each, kinds) and statements.spans(each, line)]
     return around[-1] if around and not isinstance(around[-1], ast.FunctionDef) else None
 
 
-def rounds_of_innermost() -> int | None:
-    """The end of its `range`, which a progress bar or the like may wrap."""
+def innermost() -> tuple[int, int] | None:
+    """Its variable, and the end of its `range`, which a progress bar or the like may wrap."""
     for frame in reversed(names.frames()):
         loop = loop_around(frame.f_code.co_filename, frame.f_lineno) if places.is_users(frame.f_code) else None
         if loop is None:
             continue
-        for call in ast.walk(loop.iter) if isinstance(loop, ast.For) else ():
-            if isinstance(call, ast.Call) and statements.base_of(call.func) in ("range", "trange"):
-                with contextlib.suppress(LookupError, TypeError, ValueError):
-                    end = value_of(call.args[:2][-1], ChainMap(dict(frame.f_locals), frame.f_globals))
-                    return min(int.__index__(end), 1 << 62) if len(call.args) < 3 else None
+        with contextlib.suppress(AttributeError, LookupError, StopIteration, TypeError, ValueError):
+            calls = (each for each in ast.walk(loop.iter) if isinstance(each, ast.Call) and len(each.args) < 3)
+            bounds = next(each.args for each in calls if statements.base_of(each.func) in ("range", "trange"))
+            variables = ChainMap(names.locals_of(frame), frame.f_globals)
+            at, end = (min(int.__index__(value_of(each, variables)), 1 << 62) for each in (loop.target, bounds[-1]))
+            return at, end
         break
     return None

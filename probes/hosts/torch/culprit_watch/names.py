@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 import re
 import sys
@@ -43,6 +44,17 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
         yield from ((name, tensor) for name, tensor in table.items() if isinstance(tensor, torch.Tensor))
 
 
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a look leaves a copy on the frame, which would keep alive what the function drops."""
+    snapshot, code = frame.f_locals, frame.f_code
+    variables = dict(snapshot)
+    is_only_ours = type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None
+    if is_only_ours and code.co_flags & inspect.CO_OPTIMIZED:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            snapshot.pop(name, None)
+    return variables
+
+
 def frames() -> list[FrameType]:
     """Those of a fatal error, and then those of the main thread, outermost first."""
     fatal = block_traceback if blocks.open_blocks else getattr(sys, "last_traceback", None)
@@ -65,7 +77,7 @@ def variables() -> Iterator[tuple[str, Any]]:
     theirs = [
         frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith(("torch.", __package__))
     ]
-    for scope in (main_variables(), *(frame.f_locals for frame in theirs)):
+    for scope in (main_variables(), *map(locals_of, theirs)):
         yield from ((name, value) for name, value in list(scope.items()) if not UNNAMED.fullmatch(str(name)))
 
 

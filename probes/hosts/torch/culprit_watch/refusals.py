@@ -30,7 +30,7 @@ class Refusal(NamedTuple):
     model: int
     op: str
     operands: list[torch.Tensor]
-    is_distribution: bool
+    checks_values: bool  # As a distribution does.
 
 
 def entries_of(traceback: TracebackType | None) -> Iterator[TracebackType]:
@@ -74,12 +74,15 @@ def call_among(frames: list[FrameType], error: BaseException) -> tuple[str, list
     return (module.mode.lower() if isinstance(module, nn.RNNBase) else "", operands) if operands else None
 
 
+def was_raised_in_python(error: BaseException) -> bool:
+    last = list(entries_of(error.__traceback__))[-1:]
+    return any(each.tb_frame.f_code.co_code[each.tb_lasti] == dis.opmap["RAISE_VARARGS"] for each in last)
+
+
 def refusal_in(error: BaseException) -> Refusal | None:
+    if not isinstance(error, (AssertionError, RuntimeError, ValueError)) or not was_raised_in_python(error):
+        return None
     entries = list(entries_of(error.__traceback__))
-    if not entries or not isinstance(error, (AssertionError, RuntimeError, ValueError)):
-        return None
-    if entries[-1].tb_frame.f_code.co_code[entries[-1].tb_lasti] != dis.opmap["RAISE_VARARGS"]:
-        return None
     callers = [entry for entry in entries if not places.is_framework(entry.tb_frame.f_code)]
     frames = [entry.tb_frame for entry in entries[entries.index(callers[-1]) + 1 :]] if callers else []
     if not frames or (call := call_among(frames, error)) is None:
@@ -88,4 +91,4 @@ def refusal_in(error: BaseException) -> Refusal | None:
     modules = [id(module) for entry in entries if (module := module_in(entry.tb_frame)) is not None] or [0]
     line = place_of(users[-1]) if users else None
     library = None if callers[-1] in users else place_of(callers[-1])
-    return Refusal(line, library, modules[-1], modules[0], *call, frames[-1].f_code.co_filename == DISTRIBUTIONS)
+    return Refusal(line, library, modules[-1], modules[0], *call, "found invalid values" in str(error))

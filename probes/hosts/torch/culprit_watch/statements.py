@@ -24,8 +24,10 @@ Condition = tuple[str, tuple[int, int], tuple[int, int]]
 
 def nodes_in(file: str) -> list[ast.AST]:
     """The outer ones first. There are none for a file that is gone, or that is no longer Python."""
-    with contextlib.suppress(SyntaxError, ValueError):
-        return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
+    with contextlib.suppress(Exception):
+        # Python would warn of an invalid escape once more.
+        source = re.sub(r"\\[^\n'\"]", lambda escape: escape[0].replace("\\", "_"), "".join(linecache.getlines(file)))
+        return list(ast.walk(ast.parse(source)))
     return []
 
 
@@ -145,13 +147,22 @@ def collecting_at() -> Place | None:
 
 
 @functools.lru_cache(maxsize=64)
-def condition_of(file: str, line: int) -> Condition | None:
+def condition_of(raised_at: tuple[str, int]) -> Condition | None:
     """From the start of the `assert` on that line, or of the `if` around its `raise`, to the end of the test."""
+    file, line = raised_at
     around = [node for node in nodes_in(file) if isinstance(node, ast.stmt) and spans(node, line)]
     for node in around[-2:]:
         if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(around[-1], ast.Raise)):
-            return file, (node.lineno, node.col_offset), (node.test.end_lineno or line, node.test.end_col_offset or 0)
+            end = (node.test.end_lineno or line, node.test.end_col_offset or 0)
+            return (file, (node.lineno, node.col_offset), end) if has_one_subject(node.test) else None
     return None
+
+
+def has_one_subject(test: ast.expr) -> bool:
+    """Of clauses about different things, nothing tells which has failed."""
+    clauses = test.values if isinstance(test, ast.BoolOp) else [test]
+    variables = ({node.id for node in ast.walk(each) if isinstance(node, ast.Name)} for each in clauses)
+    return bool(set.intersection(*variables) - {"torch"})
 
 
 def is_freezing(node: ast.AST) -> bool:

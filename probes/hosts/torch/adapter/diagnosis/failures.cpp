@@ -11,7 +11,8 @@ namespace {
 /// From the start of an `assert` or an `if` to the end of its condition: a file, and two lines with columns.
 using Condition = std::tuple<std::u32string, std::pair<int, int>, std::pair<int, int>>;
 /// Each is a culprit_watch.errors.Error, the first to be raised first.
-using Errors = std::vector<std::tuple<std::string, Traceback, bool, std::optional<Condition>, bool>>;
+using Errors =
+    std::vector<std::tuple<std::string, Traceback, bool, std::optional<Traceback::value_type>, bool>>;
 
 /// The last value that the program read there.
 const Write* outcome_of(const History& history, const Condition& condition) {
@@ -38,8 +39,11 @@ void explain(TorchHost& host, const Errors& errors, const std::string& key) {
     host.pending_error.clear();
     if (!key.empty()) host.debugger.has_found_error = had_error;
   });
-  for (const auto& [message, traceback, may_be_pytorchs, condition, speaks_of_nan] : errors) {
+  for (const auto& [message, traceback, may_be_pytorchs, raised_at, speaks_of_nan] : errors) {
     if (host.refusals.explain_death(message, may_be_pytorchs ? traceback : Traceback())) return;
+    const auto condition =
+        raised_at ? host.program.ask<std::optional<Condition>>("statements.condition_of", *raised_at)
+                  : std::nullopt;
     const Write* outcome = condition ? outcome_of(host.history(), *condition) : nullptr;
     if (outcome != nullptr && host.sinks.failed_test(Write(*outcome))) return;
     if (outcome == nullptr && speaks_of_nan &&
@@ -62,7 +66,7 @@ void note_refusal(TorchHost& host, const py::handle& refusal) {
                       .module = module("module"),
                       .model = module("model"),
                       .op = op.empty() ? nullptr : &op_named(op),
-                      .marks = refusal.attr("is_distribution").cast<bool>() ? kDistribution : Mark()};
+                      .marks = refusal.attr("checks_values").cast<bool>() ? kDistribution : Mark()};
   std::vector<Operand> operands;
   for (const at::Tensor& tensor : refusal.attr("operands").cast<std::vector<at::Tensor>>()) {
     if (is_plain(tensor)) operands.push_back({tensor});

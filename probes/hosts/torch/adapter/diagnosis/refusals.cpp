@@ -61,16 +61,16 @@ void Refusals::note_refused(const CallSite& site, std::span<const Operand> opera
   }
   note_raised(site);
   spoiled_.reset();
-  if (site.op == nullptr ? !site.has(kDistribution) : !site.op->has(kWantsFinite)) return;
-  for (const Operand& operand : operands) {
-    const at::Tensor& tensor = operand.tensor;
-    if (spoiled_ || !is_real(tensor) || !host_.can_read(tensor) || std::isfinite(worst_value(tensor)))
-      continue;
-    host_.monitor.sound_alarm();
-    if (host_.taints.of(storage_of(tensor)) == nullptr) host_.taints.check_found(tensor);
-    if (const Taint* taint = host_.taints.of(storage_of(tensor))) spoiled_ = *taint;
-    if (host_.taints.has_stopped()) last_ = {};  // It follows from a NaN that has been reported.
-  }
+  const bool wants_finite = site.op != nullptr ? site.op->has(kWantsFinite) : site.has(kDistribution);
+  if (wants_finite && !operands.empty()) look_at_values(operands[0].tensor);
+}
+
+void Refusals::look_at_values(const at::Tensor& tensor) {
+  if (!is_real(tensor) || !host_.can_read(tensor) || std::isfinite(worst_value(tensor))) return;
+  host_.monitor.sound_alarm();
+  if (host_.taints.of(storage_of(tensor)) == nullptr) host_.taints.check_found(tensor);
+  if (const Taint* taint = host_.taints.of(storage_of(tensor))) spoiled_ = *taint;
+  if (host_.taints.has_stopped()) last_ = {};  // It follows from a NaN that has been reported.
 }
 
 void Refusals::note_raised(const CallSite& site) {

@@ -32,6 +32,7 @@ class Refusals {
  private:
   /// Whether anything has been written since the last refusal.
   bool has_moved_on() const;
+  void look_at_values(const at::Tensor& tensor);
   void note_raised(const CallSite& site);
   void explain_refusal(OpRefused refusal, const std::string& message);
 
@@ -41,7 +42,7 @@ class Refusals {
   WriteId raised_before_ = 0;
   std::vector<Allocation> live_;  ///< Unwinding frees some, and only the error tells whether they matter.
 
-  std::optional<Taint> spoiled_;  ///< Of an operand, if the refused op wants finite ones.
+  std::optional<Taint> spoiled_;  ///< Of the first operand, if the refused op wants finite ones.
   LeafWritten written_;           ///< What the refused op was to write, if anything.
 };
 

@@ -122,8 +122,8 @@ std::optional<CallSite> TorchHost::seeded_at(const CallSite& draw) {
   return place ? std::optional(CallSite{.line = sites.line_at(place)}) : std::nullopt;
 }
 
-std::optional<std::int64_t> TorchHost::rounds_of_loop() {
-  return program.ask<std::optional<std::int64_t>>("loops.rounds_of_innermost");
+std::optional<std::pair<std::int64_t, std::int64_t>> TorchHost::rounds_of_loop() {
+  return program.ask<std::optional<std::pair<std::int64_t, std::int64_t>>>("loops.innermost");
 }
 
 std::optional<double> TorchHost::loss_scale() { return program.ask<std::optional<double>>("loss_scale"); }
