@@ -152,8 +152,17 @@ class Listener : public Detector {
       // A clip that has left gradients behind may be for an optimizer that steps after this one.
       if (clip.is_used || std::exchange(clip.has_missed_step, true)) continue;
       const int enough = clip.reason == Reason::OtherParameters ? kWastedRoundsOnOthers : kWastedRounds;
-      if (++clip.wasted_rounds >= enough) blame(clip, step, {clip.reason});
+      if (++clip.wasted_rounds >= enough && !has_moved_weights(clip)) blame(clip, step, {clip.reason});
     }
+  }
+
+  /// As in sharpness-aware training, where a first gradient tells where to take the second.
+  bool has_moved_weights(const Clip& clip) const {
+    const auto is_its = [&](const Write& write) { return write.id < clip.end && write.is_in_place(); };
+    return history.first_since(clip.end, [&](const Write& write) {
+      return write.is_in_place() && write.reads_parameter && write.site.pass == Pass::Forward &&
+             history.find_ancestor(write.id, is_its, clip.call.since) != nullptr;
+    }) != nullptr;
   }
 
   void check_scale(const Clip& clip, WriteId gradient, WriteId clipped, const OptimizerStep& step) {

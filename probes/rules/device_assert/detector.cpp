@@ -19,6 +19,8 @@ class Listener : public Detector {
     if (!first_time(path.cause)) return;
     Evidence evidence = describe_bounds(event);
     if (event.maker || event.source) evidence.origin = event.maker ? Origin::Op : Origin::Data;
+    if (evidence.checks == Checks::Probability && holds_probabilities(event.first_operand))
+      evidence.is_target = true;
     add_making(event, evidence);
     add_sample(event, evidence);
     // The data's range tells nothing of an op that shrinks values, as a division does.
@@ -54,6 +56,12 @@ class Listener : public Detector {
     if (event.block) evidence.block = *event.block;
     if (event.thread) evidence.thread = *event.thread;
     return evidence;
+  }
+
+  bool holds_probabilities(WriteId values) const {
+    const std::vector<const Write*> lineage = history.lineage(values);
+    const auto maker = std::ranges::find_if(lineage, [](const Write* write) { return !write->has(kCopies); });
+    return maker != lineage.end() && (*maker)->has(kSigmoid | kSoftmax);
   }
 
   void add_making(const OutOfBounds& event, Evidence& evidence) const {

@@ -34,7 +34,7 @@ struct Evidence : SampleEvidence {
   std::vector<Site> suspects;
   std::vector<Extent> made_from;
   std::optional<double> scalar;
-  std::optional<bool> counts_places, by_collator, kept;
+  std::optional<bool> counts_places, by_collator, kept, is_target;
 
   void fields(auto&& field) {
     field("checks", checks, "What the kernel checks. A `trap` is an assert in someone else's kernel");
@@ -50,6 +50,7 @@ struct Evidence : SampleEvidence {
     field("counts_places", counts_places, "The value is a position in a sequence");
     field("by_collator", by_collator, "A `collate_fn` put it into the batch, and no sample held it");
     field("kept", kept, "A model has kept it from an earlier step");
+    field("is_target", is_target, "It is in the target of a loss whose predictions are probabilities");
     SampleEvidence::fields(field);
     field("offenders_in_batch", offenders_in_batch, "How many values of the operand are out of range");
     field("batch_row", batch_row, "Its row in the operand, where the sample is unknown");

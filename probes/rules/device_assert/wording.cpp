@@ -203,6 +203,10 @@ void advise_on_probability(const Fault<Evidence>& fault, Wording& wording) {
     if (evidence.value != 255) return;
     wording.remedies.back().changes.emplace_back(
         change::ConvertColumn{"scale {} from 0..255 to 0..1", evidence.column, "/ 255"});
+  } else if (evidence.is_target == true) {
+    wording.advise(
+        "keep the targets within 0..1, as they are before a normalisation, or use a loss for real values, "
+        "such as mse_loss");
   } else {
     wording.advise("if these are raw scores, use BCEWithLogitsLoss or F.binary_cross_entropy_with_logits",
                    {change::ReplaceOp{"if these are raw scores, use the loss that applies the sigmoid itself",

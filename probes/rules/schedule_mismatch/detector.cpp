@@ -299,6 +299,7 @@ class Listener : public Detector {
   }
 
   Evidence describe(const Schedule& schedule, Reason reason) {
+    const double start = schedule.position - static_cast<double>(schedule.steps);
     return {reason,
             host.variable_of(schedule.made.scheduler),
             schedule.made.type,
@@ -308,7 +309,8 @@ class Listener : public Detector {
             schedule.rate,
             schedule.peak,
             schedule.updates,
-            epochs_.batches()};
+            epochs_.batches(),
+            start > 0 ? std::optional(start) : std::nullopt};
   }
 
   Epochs epochs_;

@@ -22,6 +22,7 @@ struct Evidence {
   std::string scheduler, type, argument;
   std::optional<double> length, position, rate, peak_rate;
   std::optional<std::int64_t> updates, batches;
+  std::optional<double> resumed_at;
 
   void fields(auto&& field) {
     field("reason", reason, "What is wrong");
@@ -30,6 +31,7 @@ struct Evidence {
     field("argument", argument, "The argument that sets its length, such as `T_max`,");
     field("length", length, "and that length");
     field("position", position, "How far it has been stepped");
+    field("resumed_at", resumed_at, "Where it began, if a checkpoint gave it a start");
     field("updates", updates, "How many steps the optimizer has taken meanwhile");
     field("batches", batches, "How many an epoch has");
     field("rate", rate, "The learning rate by then,");

@@ -21,6 +21,12 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = type + phrase(" with {}", length) + " is stepped past its end";
     if (same_stretch(fault.cause, fault.symptom)) wording.cause_label.clear();
     wording.symptom_label = "this is one step too many";
+    if (evidence.resumed_at) {
+      wording.note(phrase("it was resumed at step {}", evidence.resumed_at));
+      wording.advise("resume the loop where the schedule is: with the epoch after the one that was saved");
+      wording.advise("to train for longer than was planned, make a new schedule for the rest");
+      return wording;
+    }
     std::vector<change::Any> changes;
     // One that ends within an epoch was given the number of epochs.
     if (evidence.length && evidence.length < evidence.batches)

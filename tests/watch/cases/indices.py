@@ -4,7 +4,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
 from . import expects, healthy
-from .common import DEVICE, batch, loader, mlp
+from .common import DEVICE, batch, linear, loader, mlp
 
 RULE = "device-assert"
 
@@ -142,3 +142,9 @@ def a_third_segment_is_no_position():
     for (tokens,) in loader(texts):
         segments = (tokens.to(DEVICE) == 9).cumsum(1)  # cause
         table(segments).sum().item()
+
+
+@expects("device-assert", is_target=True)
+def targets_of_a_reconstruction_are_normalised():
+    images = (batch().sigmoid() - 0.5) / 0.5  # cause
+    F.binary_cross_entropy(linear()(images).sigmoid(), images)

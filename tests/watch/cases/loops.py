@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn.utils import clip_grad_norm_
 from torch.optim import lr_scheduler
 
-from . import healthy, warns
-from .common import DEVICE, batch, fit, labels, loader, mlp, sgd, train, with_dropout
+from . import expects, healthy, warns
+from .common import DEVICE, batch, fit, labels, linear, loader, mlp, sgd, train, with_dropout
 
 
 @warns("train-in-eval-mode", left_by="evaluation", model="model", dropouts=["model.1"])
@@ -247,3 +247,30 @@ def one_of_several_trials_is_pruned_before_its_schedule_steps():
         fit(model, optimizer, 12)
         if not is_pruned:
             scheduler.step()
+
+
+@expects("schedule-mismatch", reason="overrun", resumed_at=6)
+def resumed_schedule_whose_loop_starts_again():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=10)  # cause
+    scheduler.load_state_dict({**scheduler.state_dict(), "last_epoch": 6})
+    for _ in range(10):
+        fit(model, optimizer, 1)
+        scheduler.step()
+
+
+@healthy
+def clipped_gradient_that_perturbs_the_weights():
+    model = linear()
+    optimizer = sgd(model)
+    for _ in range(4):
+        model(batch()).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        shift = 0.05 * model.weight.grad
+        model.weight.data.add_(shift)
+        optimizer.zero_grad()
+        model(batch()).square().mean().backward()
+        model.weight.data.sub_(shift)
+        optimizer.step()
+        optimizer.zero_grad()

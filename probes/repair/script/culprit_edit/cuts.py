@@ -12,6 +12,7 @@ from .fault import Fault
 from .flow import parting, trails, values
 from .modes import start_of_training
 from .operation import Operation
+from .passes import lines_behind, uses_by_rival
 from .source import Unfit, parent, quote, span, text
 from .syntax import (
     COMPREHENSIONS,
@@ -36,7 +37,7 @@ from .syntax import (
     turns_gradients_off,
     writes,
 )
-from .training import all_optimizers, loops_of, owners_in, parameters_given
+from .training import all_optimizers, backwards_in, loops_of, owners_in, parameters_given
 
 LEAVING_METHODS = ("detach", "detach_", "item", "numpy", "tolist")
 MAKERS = ("tensor", "Tensor", "as_tensor", "FloatTensor", "from_numpy", "Variable", "Parameter")
@@ -124,6 +125,11 @@ def keep_graph(fault: Fault) -> Iterator[Edit]:
         remove_maker(edit, maker)
     for cut in dict.fromkeys(filter(left_by, way)):
         remove_cut(edit, cut)
+    # A critic's loss has to do without the graph, which its backward() would free.
+    made = statement_of(cause)
+    passes = [each for each in later(made) if backwards_in(each) and made in lines_behind(each)]
+    for use in uses_by_rival(passes[0], passes[1], [made]) if len(passes) == 2 else ():
+        edit.append(use, ".detach()")
     yield edit
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterator
 
 from .bindings import assigned_value, bindings, bound_in
@@ -100,11 +101,21 @@ def step_of(fault: Fault) -> tuple[ast.For | ast.While, ast.stmt]:
     raise Unfit
 
 
+def needs(statement: ast.stmt) -> set[str]:
+    """The variables whose earlier values it may read."""
+    if not isinstance(statement, ast.If):
+        return reads(statement)
+    needed = reads(statement.test)
+    for arm in (statement.body, statement.orelse):
+        needed |= functools.reduce(lambda keys, each: (keys - rebinds(each)) | needs(each), reversed(arm), set[str]())
+    return needed
+
+
 def inputs_of(backward: ast.stmt) -> set[str]:
     """What it depends on at the start of its block."""
     needed = reads(backward)
     for statement in reversed(feeders(earlier(backward), needed)):
-        needed = (needed - rebinds(statement)) | reads(statement)
+        needed = (needed - rebinds(statement)) | needs(statement)
     return needed
 
 

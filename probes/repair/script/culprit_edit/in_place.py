@@ -213,6 +213,8 @@ def reorder_step(fault: Fault) -> Iterator[Edit]:
     """A step that has had its own pass stays ahead of the next, whose gradients are not meant for it."""
     update = fault.cause.call
     step, backward = later_backward(update)
+    if step in feeders(earlier(backward), reads(backward)):
+        return  # A branch that also adds to the loss cannot move behind it.
     if not any(map(backwards_in, earlier(step))):
         yield move_behind(step, backward)
         return

@@ -22,6 +22,7 @@ from .syntax import (
     key_of,
     last_name,
     later,
+    line_in,
     need,
     operand_text,
     reads,
@@ -39,23 +40,30 @@ def first_backward(fault: Fault) -> ast.Call:
     )
 
 
-def detach_for_first_loss(fault: Fault) -> Iterator[Edit]:
-    """Of two rivals' losses, the one that is not meant for the network that made their shared input is cut from it."""
-    _, (first, *_), (second, *_) = parting(first_backward(fault), fault.symptom.node)
-    behind = {each: [*feeders(earlier(each), reads(each)), each] for each in (first, second)}
-    shared = [each for each in behind[first] if each in behind[second] and isinstance(each, ast.Assign)]
-    shared = [each for each in shared if may_hold_graph(each.value)]
+def lines_behind(backward: ast.stmt) -> list[ast.stmt]:
+    return [*feeders(earlier(backward), reads(backward)), backward]
+
+
+def uses_by_rival(first: ast.stmt, second: ast.stmt, shared: list[ast.stmt]) -> list[ast.expr]:
+    """Of two rivals' backward passes, one is not meant for the network that made their shared input."""
     steps = [call for each in later(first) for call in updates_in(each)]
     if len(steps) < 2 or not shared:
-        return
+        return []
     makers = reads(*shared)
-    cut = second if trained_by(steps[0]) & makers else first
+    cut, kept = (second, first) if trained_by(steps[0]) & makers else (first, second)
     if trained_by(steps[0 if cut is first else -1]) & makers:
-        return
-    lines = [each for each in behind[cut] if each not in behind[first if cut is second else second]]
+        return []
+    lines = [each for each in lines_behind(cut) if each not in lines_behind(kept)]
     uses = [use for each in lines for key in writes(*shared) for use in uses_in(each, key)]
-    uses = [use for use in uses if last_name(parent(use)) not in ("detach", "size", "shape", "device")]
-    if uses:
+    return [use for use in uses if last_name(parent(use)) not in ("detach", "size", "shape", "device")]
+
+
+def detach_for_first_loss(fault: Fault) -> Iterator[Edit]:
+    _, (first, *_), (second, *_) = parting(first_backward(fault), fault.symptom.node)
+    shared = [each for each in lines_behind(first) if each in lines_behind(second)]
+    shared = [each for each in shared if isinstance(each, ast.Assign) and may_hold_graph(each.value)]
+    if uses := uses_by_rival(first, second, shared):
+        cut = first if line_in(lines_behind(first), uses[0]) else second
         edit = Edit(f"detach {quote(uses[0])} for {quote(cut)}, which then no longer trains what made it")
         for use in uses:
             edit.append(use, ".detach()")
