@@ -135,6 +135,14 @@ Value state_dict(Module& module) {
 
 Value load_state_dict(Module& module, Dict& state, bool strict) {
   const auto own = module.state_dict();
+  const auto refuse_load = [&](const std::string& message) {
+    LoadError error(message);
+    for (const auto& [key, tensor] : own) error.own.emplace_back(key, tensor.shape());
+    for (const auto& [key, value] : state.entries())
+      error.given.emplace_back(from_value<std::string>(key),
+                               value.is_tensor() ? value.tensor().shape() : Dims());
+    throw error;
+  };
   std::vector<std::string> missing, unexpected;
   std::unordered_set<std::string_view> own_keys;
   for (const auto& [key, tensor] : own) {
@@ -143,10 +151,10 @@ Value load_state_dict(Module& module, Dict& state, bool strict) {
     if (given == nullptr) {
       missing.push_back(key);
     } else if (given->tensor().shape() != tensor.shape()) {
-      refuse(
+      refuse_load(fmt::format(
           "size mismatch for {}: copying a param with shape {} from checkpoint, the shape in current model "
           "is {}",
-          key, given->tensor().shape(), tensor.shape());
+          key, given->tensor().shape(), tensor.shape()));
     }
   }
   for (const auto& [key, _] : state.entries()) {
@@ -154,8 +162,8 @@ Value load_state_dict(Module& module, Dict& state, bool strict) {
     if (!own_keys.contains(text)) unexpected.push_back(text);
   }
   if (strict && !(missing.empty() && unexpected.empty())) {
-    refuse("Error(s) in loading state_dict for {}: missing keys {}, unexpected keys {}", module.type_name(),
-           missing, unexpected);
+    refuse_load(fmt::format("Error(s) in loading state_dict for {}: missing keys {}, unexpected keys {}",
+                            module.type_name(), missing, unexpected));
   }
   const NoGrad no_grad;
   for (const auto& [key, tensor] : own) {

@@ -32,6 +32,14 @@ class OpError : public ModelError {
   std::string hint;  ///< What to write instead, where the op can tell.
 };
 
+/// load_state_dict() refuses a checkpoint.
+class LoadError : public OpError {
+ public:
+  using OpError::OpError;
+
+  std::vector<std::pair<std::string, Dims>> own, given;
+};
+
 template <class... Parts>
 [[noreturn]] void refuse(fmt::format_string<Parts...> message, Parts&&... parts) {
   throw OpError(fmt::format(message, std::forward<Parts>(parts)...));

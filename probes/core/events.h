@@ -256,6 +256,24 @@ struct OpRefused {
   std::optional<TooLong> too_long;
 };
 
+/// load_state_dict() has refused a checkpoint.
+struct WeightsRefused {
+  struct Misfit {
+    std::string key;
+    Shape given, wanted;
+
+    void fields(auto&& field) {
+      field("key", key, "Its name");
+      field("given", given, "Its shape in the checkpoint");
+      field("wanted", wanted, "Its shape in the model");
+    }
+  };
+
+  CallSite site;
+  WeightsLoaded::Keys keys;  ///< Only their names and shapes, and those of buffers too.
+  std::vector<Misfit> misfits;
+};
+
 /// The memory of a live tensor, with its views.
 struct Allocation {
   enum class Role : std::uint8_t { Other, Parameter, Gradient, OptimizerState };
@@ -469,8 +487,8 @@ using Events = std::tuple<OpCall, Backward, NodeRun, GradientsAccumulated, Param
                           WeightsUpdated, StepAbandoned, End, SavedTensorChanged, FreedNodeReached,
                           RootWithoutGraph, LeafWritten, HookedTensorWritten, OpRefused, OutOfBounds,
                           NonFinite, GradientsCleared, GradientsClipped, ScheduleMade, ScheduleStepped,
-                          ScheduleOverrun, WeightsLoaded, Seeded, GeneratorUsed, PassBegan, BatchLoaded,
-                          WorkersStarted, AllocationFailed, ReductionFailed, CompiledRunFailed>;
+                          ScheduleOverrun, WeightsLoaded, WeightsRefused, Seeded, GeneratorUsed, PassBegan,
+                          BatchLoaded, WorkersStarted, AllocationFailed, ReductionFailed, CompiledRunFailed>;
 
 inline constexpr std::size_t kEventKinds = std::tuple_size_v<Events>;
 

@@ -1,4 +1,4 @@
-// A checkpoint is loaded, and the model goes on without its weights.
+// A checkpoint is refused, or it is loaded and the model goes on without its weights.
 #include <unordered_map>
 
 #include "probes/core/rule.h"
@@ -6,25 +6,28 @@
 namespace culprit::probes::weights_not_loaded {
 namespace {
 
-enum class Reason : std::uint8_t { Unmatched, Reinitialised };
-constexpr Names names_of(Reason /*reason*/) { return {"unmatched", "reinitialised"}; }
+enum class Reason : std::uint8_t { Unmatched, Reinitialised, Refused };
+constexpr Names names_of(Reason /*reason*/) { return {"unmatched", "reinitialised", "refused"}; }
 
 struct Evidence {
   std::optional<Reason> reason;
   std::vector<std::string> parameters, unexpected;
   std::optional<std::int64_t> loaded, renamed;
   std::string strip_prefix, add_prefix;
+  std::vector<WeightsRefused::Misfit> misfits;
 
   void fields(auto&& field) {
-    field("reason", reason, "The checkpoint's keys are not the model's, or what was loaded is overwritten");
+    field("reason", reason,
+          "The checkpoint's keys are not the model's, what was loaded is overwritten, or PyTorch raises");
     field("parameters", parameters, "The keys of the parameters that lack the checkpoint's values");
     field("loaded", loaded, "How many parameters the call did load");
     field("unexpected", unexpected, "The keys of the checkpoint that the model has no place for");
     field("strip_prefix", strip_prefix, "What to take off the front of those,");
     field("add_prefix", add_prefix, "and what to put there,");
     field("renamed", renamed, "so that this many more would fit");
+    field("misfits", misfits, "The tensors that have another shape in the checkpoint");
   }
-  Severity severity() const { return Severity::Warning; }
+  Severity severity() const { return reason == Reason::Refused ? Severity::Error : Severity::Warning; }
 };
 
 using Key = WeightsLoaded::Key;
@@ -82,6 +85,18 @@ std::vector<std::string> names_in(const std::vector<Key>& keys) {
   return names;
 }
 
+Evidence evidence_on(const Keys& keys, Reason reason) {
+  const std::int64_t loaded = std::ssize(keys.loaded);
+  Evidence evidence{reason, names_in(keys.missing), names_in(keys.unexpected), loaded};
+  const Renaming renaming = best_renaming(keys);
+  if (renaming.matches > loaded || (renaming.matches == loaded && loaded > 2)) {
+    evidence.renamed = renaming.matches;
+    evidence.strip_prefix = renaming.strip;
+    evidence.add_prefix = renaming.add;
+  }
+  return evidence;
+}
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -105,6 +120,13 @@ class Listener : public Detector {
     });
     load.end = history.now();
     pending_.push_back(std::move(load));
+  }
+
+  void on(const WeightsRefused& event) {
+    if (!first_time(event.site)) return;
+    Evidence evidence = evidence_on(event.keys, Reason::Refused);
+    evidence.misfits = event.misfits;
+    report({event.site, event.site}, evidence);
   }
 
   void on(const Backward& backward) {
@@ -152,21 +174,12 @@ class Listener : public Detector {
   bool check_keys(const Load& load, const CallSite& use) {
     const Keys& keys = load.keys;
     if (keys.missing.empty()) return false;
-    const std::int64_t loaded = std::ssize(keys.loaded);
-    const Renaming renaming = best_renaming(keys);
-    const bool is_misnamed = renaming.matches > loaded || (renaming.matches == loaded && loaded > 2);
-    const bool fits_little = 2 * loaded < std::ssize(keys.missing) &&
+    const Evidence evidence = evidence_on(keys, Reason::Unmatched);
+    const bool fits_little = 2 * keys.loaded.size() < keys.missing.size() &&
                              2 * (keys.given - std::ssize(keys.unexpected)) < std::ssize(keys.unexpected);
     const bool is_empty = keys.given == 0 && load.site.library == nullptr;
-    if (!(is_misnamed || fits_little || is_empty) || is_filled_by_hand(load)) return false;
-    if (!first_time(load.site)) return true;
-    Evidence evidence{Reason::Unmatched, names_in(keys.missing), names_in(keys.unexpected), loaded};
-    if (is_misnamed) {
-      evidence.renamed = renaming.matches;
-      evidence.strip_prefix = renaming.strip;
-      evidence.add_prefix = renaming.add;
-    }
-    report({load.site, use}, evidence);
+    if (!(evidence.renamed || fits_little || is_empty) || is_filled_by_hand(load)) return false;
+    if (first_time(load.site)) report({load.site, use}, evidence);
     return true;
   }
 
@@ -233,8 +246,49 @@ void advise_renaming(const Evidence& evidence, Wording& wording) {
                  {change::RenameKeys{strip, add}});
 }
 
+/// Adds to the last advice.
+void offer_unwrapping(const Evidence& evidence, Wording& wording) {
+  for (const char* key : {"state_dict", "model_state_dict", "model_state", "model", "net", "weights"}) {
+    if (std::ranges::count(evidence.unexpected, key) > 0)
+      wording.remedies.back().changes.emplace_back(change::UnwrapCheckpoint{key});
+  }
+}
+
+void show_keys(const Evidence& evidence, Wording& wording) {
+  wording.note(phrase("the model has {}", listing(evidence.parameters)));
+  wording.note(phrase("the checkpoint has {}", listing(evidence.unexpected)));
+  if (!evidence.strip_prefix.empty() || !evidence.add_prefix.empty()) advise_renaming(evidence, wording);
+}
+
+Wording explain_refusal(const Evidence& evidence) {
+  Wording wording{.message = evidence.misfits.empty()
+                                 ? "the checkpoint's keys are not the model's"
+                                 : "the checkpoint's tensors have other shapes than the model's",
+                  .symptom_label = "refused here"};
+  for (const auto& [key, given, wanted] :
+       std::span(evidence.misfits).first(std::min<std::size_t>(evidence.misfits.size(), 3)))
+    wording.note(phrase("{} is {} in the checkpoint, and {} in the model", key, given, wanted));
+  show_keys(evidence, wording);
+  const std::size_t unfit = evidence.parameters.size() + evidence.misfits.size();
+  if (evidence.renamed || std::cmp_less(evidence.loaded.value_or(0), unfit)) {
+    wording.note("strict=False would leave most of the model as it was initialised");
+    if (evidence.renamed) return wording;
+    wording.advise(evidence.misfits.empty()
+                       ? "check that this is the state_dict of this model, and not a dict that holds it"
+                       : "build the model with the sizes that it was saved with");
+    offer_unwrapping(evidence, wording);
+    return wording;
+  }
+  wording.advise("build the model as it was when it was saved");
+  wording.advise(
+      fmt::format("or, if that part is meant to differ, as a new head does, {}load with strict=False",
+                  evidence.misfits.empty() ? "" : "delete its keys from the checkpoint and "));
+  return wording;
+}
+
 Wording explain(const Fault<Evidence>& fault) {
   const Evidence& evidence = fault.evidence;
+  if (evidence.reason == Reason::Refused) return explain_refusal(evidence);
   const std::int64_t lacking = std::ssize(evidence.parameters);
   Wording wording{.symptom_label =
                       fault.symptom.op == "load_state_dict" ? "" : "the model is used without those weights"};
@@ -253,9 +307,7 @@ Wording explain(const Fault<Evidence>& fault) {
                                 : phrase("the checkpoint matches only {} of the model's {} parameters",
                                          loaded, loaded + lacking);
   wording.cause_label = "this lets that pass";
-  wording.note(phrase("the model has {}", listing(evidence.parameters)));
-  wording.note(phrase("the checkpoint has {}", listing(evidence.unexpected)));
-  if (!evidence.strip_prefix.empty() || !evidence.add_prefix.empty()) advise_renaming(evidence, wording);
+  show_keys(evidence, wording);
   if (evidence.unexpected.empty()) {
     wording.advise(
         "if the checkpoint was filtered by the model's keys, compare the two for a prefix such as `module.`");
@@ -266,10 +318,7 @@ Wording explain(const Fault<Evidence>& fault) {
           ? "check the missing_keys that load_state_dict returns, or leave strict on"
           : "check that this is the model's own state_dict, and not a dict that holds it, and look at "
             "the missing_keys that load_state_dict returns");
-  for (const char* key : {"state_dict", "model_state_dict", "model_state", "model", "net", "weights"}) {
-    if (std::ranges::count(evidence.unexpected, key) > 0)
-      wording.remedies.back().changes.emplace_back(change::UnwrapCheckpoint{key});
-  }
+  offer_unwrapping(evidence, wording);
   return wording;
 }
 

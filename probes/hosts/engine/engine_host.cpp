@@ -22,6 +22,23 @@ std::vector<const Rule*> chosen_rules(const DiagnosisOptions& options) {
   return rules;
 }
 
+WeightsRefused refusal_of(const CallSite& site, const engine::LoadError& error) {
+  WeightsRefused event{site};
+  std::map left(error.given.begin(), error.given.end());
+  for (const auto& [key, shape] : error.own) {
+    const auto given = left.extract(key);
+    if (given && given.mapped() != shape) {
+      event.misfits.push_back({key, shape_of(given.mapped()), shape_of(shape)});
+    } else {
+      (given ? event.keys.loaded : event.keys.missing).push_back({key, shape_of(shape)});
+    }
+  }
+  for (const auto& [key, shape] : error.given) {
+    if (left.contains(key)) event.keys.unexpected.push_back({key, shape_of(shape)});
+  }
+  return event;
+}
+
 }  // namespace
 
 EngineHost::EngineHost(engine::Run& run, const DiagnosisOptions& options)
@@ -58,6 +75,8 @@ bool EngineHost::explain(const engine::ModelError& error) {
     return debugger.emit(LeafWritten{site, write->written->storage.get(), !write->written->leaf_requires_grad,
                                      last_write(write->written), writes_graph});
   }
+  if (const auto* load = dynamic_cast<const engine::LoadError*>(&error))
+    return debugger.emit(refusal_of(site, *load));
   if (std::string_view(error.what()).starts_with(ScheduleOverrun::kMessage))
     return debugger.emit(ScheduleOverrun{site});
   const auto& refusal = dynamic_cast<const engine::OpError&>(error);

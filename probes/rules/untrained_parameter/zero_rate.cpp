@@ -26,13 +26,16 @@ class ZeroRate : public Detector {
     Optimizer& optimizer = optimizers_[step.optimizer];
     ++optimizer.steps;
     const std::int64_t zeros = std::ranges::count(step.rates, 0);
+    if (zeros < std::ssize(step.rates) && !std::exchange(optimizer.has_moved, true)) excuse_stages(step);
     // Groups that are thawed one by one begin a new stage.
     if (zeros < std::exchange(optimizer.zeros, zeros) || zeros == 0) {
       optimizer.steps_at_zero = 0;
       optimizer.suspicion.reset();
     }
     if (zeros == 0) return;
-    if (++optimizer.steps_at_zero == kStepsAtZero) optimizer.suspicion = prepare(optimizer, step);
+    if (++optimizer.steps_at_zero == kStepsAtZero) suspect(optimizer, step);
+    if (const auto state = optimizer.suspicion ? host.parameter(optimizer.halted) : std::nullopt)
+      optimizer.value = state->value;
     if (optimizer.steps_at_zero == kLongestStage && optimizer.suspicion)
       report(*std::exchange(optimizer.suspicion, std::nullopt));
   }
@@ -50,20 +53,40 @@ class ZeroRate : public Detector {
     CallSite made_at;
     std::optional<CallSite> given_zero_at, scheduled_at;
     std::int64_t steps = 0, steps_at_zero = 0, zeros = 0;
+    bool has_moved = false;
     std::optional<Incident> suspicion;
+    Handle halted = nullptr;   ///< The first parameter that the suspicion is about,
+    WriteId value = kNoWrite;  ///< and what the last step left in it.
   };
 
-  std::optional<Incident> prepare(const Optimizer& optimizer, const OptimizerStep& step) {
+  /// A stage at rate 0, as for settling batch norm's statistics, is meant if another optimizer then takes
+  /// over.
+  void excuse_stages(const OptimizerStep& step) {
+    for (auto& [handle, stage] : optimizers_) {
+      if (handle == step.optimizer || !stage.suspicion) continue;
+      const auto found = std::ranges::find(step.parameters, stage.halted);
+      if (found == step.parameters.end() || step.rates[found - step.parameters.begin()] == 0) continue;
+      // A new model may have the handles of a dead one.
+      const auto goes_on = [value = stage.value](const Write* write) {
+        return write->id == value || write->previous == value;
+      };
+      const std::optional<ParameterState> state = host.parameter(*found);
+      if (state && std::ranges::any_of(history.lineage(state->value), goes_on)) stage.suspicion.reset();
+    }
+  }
+
+  void suspect(Optimizer& optimizer, const OptimizerStep& step) {
     std::vector<Handle> halted;
     for (std::size_t i = 0; i < step.rates.size(); ++i) {
       if (step.rates[i] == 0 && gradient_of(step.parameters[i])) halted.push_back(step.parameters[i]);
     }
-    if (halted.empty()) return std::nullopt;
+    if (halted.empty()) return;
+    optimizer.halted = halted.front();
     const CallSite cause =
         optimizer.given_zero_at.value_or(optimizer.scheduled_at.value_or(optimizer.made_at));
     Evidence evidence{Reason::ZeroRate, parameter_names(halted), host.variable_of(step.optimizer)};
     if (optimizer.given_zero_at) evidence.rate = 0;
-    return incident({cause, step.site}, write_evidence(evidence));
+    optimizer.suspicion = incident({cause, step.site}, write_evidence(evidence));
   }
 
   std::map<Handle, Optimizer> optimizers_;

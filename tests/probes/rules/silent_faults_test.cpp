@@ -119,8 +119,10 @@ TEST_CASE("untrained-parameter lets a rate be 0 for a while, and tells of a long
 
 TEST_CASE("a verdict that waits for the end outlives its optimizer, whose handle the next one takes") {
   FakeHost host("untrained-parameter");
+  const bool is_new_model = GENERATE(true, false);
   auto* weight = host.weight("weight");
   for (const double rate : {0.0, 0.1}) {
+    if (is_new_model) weight->last_write = kNoWrite;
     host.make_optimizer({weight});
     host.rate = rate;
     for (int step = 0; step < 40; ++step) {
@@ -129,7 +131,8 @@ TEST_CASE("a verdict that waits for the end outlives its optimizer, whose handle
       host.step({weight});
     }
   }
-  CHECK(reason_of(host.finish()) == "zero-rate");
+  // The same model has only had a stage at rate 0.
+  CHECK(reason_of(host.finish()) == (is_new_model ? "zero-rate" : ""));
 }
 
 TEST_CASE("weights-not-loaded tells a new head from keys that do not fit") {

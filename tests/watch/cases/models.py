@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from . import healthy, warns
+from . import expects, healthy, warns
 from .common import DEVICE, batch, fit, labels, linear, loader, mlp, sgd, train
 
 
@@ -112,6 +112,28 @@ def formulas_with_guards():
 def checkpoint_of_a_wrapped_model():
     model = mlp()
     model.load_state_dict(mlp().state_dict(prefix="module."), strict=False)  # cause
+    fit(model, sgd(model), 1)
+
+
+@expects("weights-not-loaded", reason="refused", strip_prefix="_orig_mod.", renamed=4)
+def strict_load_of_a_compiled_model():
+    mlp().load_state_dict(mlp().state_dict(prefix="_orig_mod."))  # cause
+
+
+@expects("weights-not-loaded", reason="refused", misfits=[{"key": "2.bias", "given": [4], "wanted": [1]}], loaded=2)
+def head_of_another_size():
+    state = mlp(4).state_dict()
+    del state["2.weight"]
+    mlp().load_state_dict(state, strict=False)  # cause
+
+
+@healthy
+def refused_load_that_the_program_expects():
+    model, state = mlp(), mlp().state_dict(prefix="module.")
+    try:
+        model.load_state_dict(state)
+    except RuntimeError:
+        model.load_state_dict({key[7:]: value for key, value in state.items()})
     fit(model, sgd(model), 1)
 
 

@@ -1,4 +1,4 @@
-"""Finds the call behind an error that one of PyTorch's layers, losses, schedulers or distributions raised in Python."""
+"""Finds the call behind an error that one of PyTorch's modules, losses, schedulers or distributions raised in Python."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from . import places
+from . import places, weights
 from .places import Place
 
 FUNCTIONS = nn.functional.__file__
@@ -31,6 +31,7 @@ class Refusal(NamedTuple):
     op: str
     operands: list[torch.Tensor]
     checks_values: bool  # As a distribution does.
+    checkpoint: weights.RefusedKeys | None
 
 
 def entries_of(traceback: TracebackType | None) -> Iterator[TracebackType]:
@@ -58,6 +59,8 @@ def tensors_given_to(frame: FrameType) -> list[torch.Tensor]:
 
 def call_among(frames: list[FrameType], error: BaseException) -> tuple[str, list[torch.Tensor]] | None:
     """The op and the operands of the innermost layer's function, or else of that layer."""
+    if frames[-1].f_code.co_name == "load_state_dict" and frames[-1].f_code.co_filename.startswith(LAYERS):
+        return ("load_state_dict", []) if str(error).startswith("Error(s) in loading") else None
     if frames[-1].f_code.co_filename == SCHEDULERS:
         return ("step", []) if str(error).startswith("Tried to step") else None
     if frames[-1].f_code.co_filename == DISTRIBUTIONS:
@@ -91,4 +94,5 @@ def refusal_in(error: BaseException) -> Refusal | None:
     modules = [id(module) for entry in entries if (module := module_in(entry.tb_frame)) is not None] or [0]
     line = place_of(users[-1]) if users else None
     library = None if callers[-1] in users else place_of(callers[-1])
-    return Refusal(line, library, modules[-1], modules[0], *call, "found invalid values" in str(error))
+    checkpoint = weights.refused_keys(frames[-1].f_locals) if call[0] == "load_state_dict" else None
+    return Refusal(line, library, modules[-1], modules[0], *call, "found invalid values" in str(error), checkpoint)

@@ -28,6 +28,13 @@ class Keys(NamedTuple):
     given: int
 
 
+class RefusedKeys(NamedTuple):
+    """As WeightsRefused there."""
+
+    keys: Keys
+    misfits: list[tuple[str, tuple[int, ...], tuple[int, ...]]]
+
+
 def install(host: Any) -> None:
     @around(nn.Module, "load_state_dict")
     def load(original: Function, module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
@@ -79,3 +86,18 @@ def keys_of(module: nn.Module, state: Mapping[str, Any], missing: Collection[str
         [key_for(name, state.get(name)) for name in unexpected],
         len(state),
     )
+
+
+def refused_keys(variables: Mapping[str, Any]) -> RefusedKeys:
+    """From the variables of the load_state_dict() that has raised. state_dict() would run the module's hooks."""
+    module, state = variables["self"], variables["state_dict"]
+    own = dict(nn.Module.named_parameters(module, remove_duplicate=False))
+    own.update(nn.Module.named_buffers(module, remove_duplicate=False))
+    pairs = [(key_for(name, state[name]), key_for(name, value)) for name, value in own.items() if name in state]
+    keys = Keys(
+        [wanted for given, wanted in pairs if given == wanted],
+        [key_for(name, own.get(name)) for name in variables["missing_keys"]],
+        [key_for(name, state.get(name)) for name in variables["unexpected_keys"]],
+        len(state),
+    )
+    return RefusedKeys(keys, [(given.name, given.shape, wanted.shape) for given, wanted in pairs if given != wanted])

@@ -52,6 +52,23 @@ void explain(TorchHost& host, const Errors& errors, const std::string& key) {
   }
 }
 
+/// `checkpoint` is a culprit_watch.weights.RefusedKeys.
+WeightsRefused refused_load(const CallSite& site, const py::handle& checkpoint) {
+  const py::object keys = checkpoint.attr("keys");
+  const auto read = [&](const char* kind) {
+    std::vector<WeightsLoaded::Key> listed;
+    for (const py::handle key : keys.attr(kind))
+      listed.push_back({key.attr("name").cast<std::string>(), key.attr("shape").cast<Shape>()});
+    return listed;
+  };
+  WeightsRefused load{site, {read("loaded"), read("missing"), read("unexpected")}};
+  for (const py::handle misfit : checkpoint.attr("misfits")) {
+    const auto [key, given, wanted] = misfit.cast<std::tuple<std::string, Shape, Shape>>();
+    load.misfits.push_back({key, given, wanted});
+  }
+  return load;
+}
+
 /// `refusal` is a culprit_watch.refusals.Refusal.
 void note_refusal(TorchHost& host, const py::handle& refusal) {
   const auto line = [&](const char* name) {
@@ -67,6 +84,8 @@ void note_refusal(TorchHost& host, const py::handle& refusal) {
                       .model = module("model"),
                       .op = op.empty() ? nullptr : &op_named(op),
                       .marks = refusal.attr("checks_values").cast<bool>() ? kDistribution : Mark()};
+  if (const py::object checkpoint = refusal.attr("checkpoint"); !checkpoint.is_none())
+    return host.refusals.note_refused(refused_load(site.at_time_of(host.steps.now()), checkpoint));
   std::vector<Operand> operands;
   for (const at::Tensor& tensor : refusal.attr("operands").cast<std::vector<at::Tensor>>()) {
     if (is_plain(tensor)) operands.push_back({tensor});

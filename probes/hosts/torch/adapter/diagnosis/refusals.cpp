@@ -65,6 +65,11 @@ void Refusals::note_refused(const CallSite& site, std::span<const Operand> opera
   if (wants_finite && !operands.empty()) look_at_values(operands[0].tensor);
 }
 
+void Refusals::note_refused(WeightsRefused load) {
+  note_raised(load.site);
+  last_ = std::move(load);
+}
+
 void Refusals::look_at_values(const at::Tensor& tensor) {
   if (!is_real(tensor) || !host_.can_read(tensor) || std::isfinite(worst_value(tensor))) return;
   host_.monitor.sound_alarm();
@@ -124,6 +129,7 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
   Debugger& debugger = host_.debugger;
   if (const auto* reuse = std::get_if<FreedNodeReached>(&last_)) debugger.emit(*reuse);
   if (const auto* root = std::get_if<RootWithoutGraph>(&last_)) debugger.emit(*root);
+  if (const auto* load = std::get_if<WeightsRefused>(&last_)) debugger.emit(*load);
   if (const auto* refusal = std::get_if<OpRefused>(&last_)) explain_refusal(*refusal, message);
   return true;
 }

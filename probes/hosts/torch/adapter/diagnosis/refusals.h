@@ -22,6 +22,7 @@ class Refusals {
   void note_failed_call(const Call& call);
   /// PyTorch's own Python has raised for these operands, before it came to an op.
   void note_refused(const CallSite& site, std::span<const Operand> operands);
+  void note_refused(WeightsRefused load);
   void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots);
   /// The program, or one of its threads, is ending with this exception. False if it is not the last refusal.
   bool explain_death(const std::string& message, const Traceback& traceback);
@@ -37,7 +38,7 @@ class Refusals {
   void explain_refusal(OpRefused refusal, const std::string& message);
 
   TorchHost& host_;
-  std::variant<std::monostate, OpRefused, FreedNodeReached, RootWithoutGraph> last_;
+  std::variant<std::monostate, OpRefused, FreedNodeReached, RootWithoutGraph, WeightsRefused> last_;
   CallSite raised_at_;
   WriteId raised_before_ = 0;
   std::vector<Allocation> live_;  ///< Unwinding frees some, and only the error tells whether they matter.
