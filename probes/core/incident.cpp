@@ -50,15 +50,21 @@ std::optional<double> number_in(const Json& json) {
   return json == "-inf" ? std::optional(-HUGE_VAL) : std::nullopt;
 }
 
-std::string masked_text(Json json) {
-  for (std::vector open{&json}; !open.empty();) {
-    Json& part = *open.back();
-    open.pop_back();
-    if (part.is_string()) part = mask_secrets(part.get_ref<const std::string&>());
-    if (!part.is_structured()) continue;
-    for (Json& item : part) open.push_back(&item);
+Json masked_json(Json json) {
+  if (json.is_string()) return mask_secrets(json.get_ref<const std::string&>());
+  if (!json.is_structured()) return json;
+  for (const auto& item : json.items()) {
+    if (item.key() == "file" && item.value().is_string()) {
+      mask_path(item.value().get_ref<std::string&>());
+    } else {
+      item.value() = masked_json(std::move(item.value()));
+    }
   }
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json;
+}
+
+std::string masked_text(Json json) {
+  return masked_json(std::move(json)).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void to_json(Json& json, const Site& site) {

@@ -26,7 +26,10 @@ Json json_value(double value);
 /// Reads what these two write.
 std::optional<double> number_in(const Json& json);
 
-/// On one line, with the credentials in its strings masked.
+/// With the credentials in its strings masked, and each `file` taken for a path. Sites and findings are
+/// masked as JSON, so that a new field cannot be forgotten.
+Json masked_json(Json json);
+/// The same, on one line.
 std::string masked_text(Json json);
 
 void to_json(Json& json, const Site& site);

@@ -369,4 +369,8 @@ std::vector<std::string> mask_secrets(std::span<const std::string> command) {
   return masked;
 }
 
+void mask_path(std::string& path) {
+  if (path.find("://") != path.npos || path.find(' ') != path.npos) path = mask_secrets(path);
+}
+
 }  // namespace culprit::probes

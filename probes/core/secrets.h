@@ -18,4 +18,7 @@ std::string mask_secrets(std::string_view text);
 /// same after a token has been replaced.
 std::vector<std::string> mask_secrets(std::span<const std::string> command);
 
+/// A path stays whole, since baselines and annotations go by it. But a URL or a command may be in its place.
+void mask_path(std::string& path);
+
 }  // namespace culprit::probes

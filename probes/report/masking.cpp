@@ -9,25 +9,6 @@
 namespace culprit::probes {
 namespace {
 
-/// A path stays whole, since baselines and annotations go by it. But a URL or a command may be in its place.
-void mask_path(std::string& path) {
-  if (path.find("://") != path.npos || path.find(' ') != path.npos) path = mask_secrets(path);
-}
-
-/// Sites and findings are masked as JSON, so that a new field cannot be forgotten.
-Json masked_json(Json json) {
-  if (json.is_string()) return mask_secrets(json.get_ref<const std::string&>());
-  if (!json.is_structured()) return json;
-  for (const auto& item : json.items()) {
-    if (item.key() == "file" && item.value().is_string()) {
-      mask_path(item.value().get_ref<std::string&>());
-    } else {
-      item.value() = masked_json(std::move(item.value()));
-    }
-  }
-  return json;
-}
-
 bool holds_secret(const TextEdit& edit) {
   return mask_secrets(edit.removed) != edit.removed || mask_secrets(edit.added) != edit.added;
 }

@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "probes/core/incident.h"
 #include "tests/support/catch.h"
 
 namespace culprit::probes {
@@ -109,6 +110,13 @@ TEST_CASE("a command's credentials are masked whole, and their length is not tol
   const Command masked = command("***", "***");
   CHECK(mask_secrets(command("s3cr3t", "-a b'c;d")) == masked);
   CHECK(mask_secrets(masked) == masked);
+}
+
+TEST_CASE("a record keeps a path that looks like a token") {
+  const Site site{.file = "sk-learn-baseline-experiments/train.py", .source = "login('abc')"};
+  const auto masked = Json::parse(masked_text(site)).get<Site>();
+  CHECK(masked.file == site.file);
+  CHECK(masked.source == "login('***')");
 }
 
 TEST_CASE("masking takes linear time") {
