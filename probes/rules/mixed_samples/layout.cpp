@@ -7,6 +7,7 @@ namespace culprit::probes::mixed_samples {
 std::optional<Placement> placement_in(const TensorInfo& view, Layout layout) {
   const std::int64_t whole = layout.stride * layout.count;
   if (whole <= 0 || view.strides.size() != view.shape.size() || view.shape.size() > 32) return std::nullopt;
+  if (view.elements() == 0) return std::nullopt;
   std::uint32_t axes = 0;
   bool straddles = false, has_size_of_batch = false;
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {

@@ -24,7 +24,7 @@ struct Placement {
   bool is_plain_in(const TensorInfo& tensor) const { return axis >= 0 && tensor.shape[axis] == count; }
 };
 
-/// Unset for a view of one sample, and for one that splits the batch into groups.
+/// Unset for a view of one sample or none, and for one that splits the batch into groups.
 std::optional<Placement> placement_in(const TensorInfo& view, Layout layout);
 
 /// Of a new tensor.

@@ -122,6 +122,7 @@ bool Tracker::follow(const OpCall& call, const std::vector<Input>& inputs) {
   }
   if (call.results.empty() || call.operands.empty() || call.site.pass != Pass::Forward) return true;
   const TensorInfo& result = call.results[0];
+  if (result.elements() == 0) return true;
   const auto scrambled = std::ranges::find_if(inputs, [](const Input& input) { return input.at.axis < 0; });
   if (scrambled != inputs.end()) return !is_new(call, result) || follow_scrambled(call, *scrambled);
   if (call.op->has(kRecurrent)) follow_recurrence(call, inputs);

@@ -1,7 +1,7 @@
 // The thresholds of the rules for faults that raise nothing. tests/watch/cases has them on real programs.
 #include <numbers>
 
-#include "probes/rules/mixed_samples/layout.h"
+#include "probes/rules/mixed_samples/tracker.h"
 #include "tests/probes/rules/fake_host.h"
 #include "tests/support/catch.h"
 
@@ -214,12 +214,28 @@ TEST_CASE("a view meets the samples of its storage on one axis, on none, or scra
           {{8, 30}, {30, 1}, -1, 1, true},
           {{5, 2, 4, 6}, {48, 24, 6, 1}, -1, 1, false},
           {{5, 6}, {48, 1}, -1, 1, false},
+          {{8, 5, 0}, {30, 6, 1}, -1, 1, false},
       }));
   const auto placement = mixed_samples::placement_in({.shape = shape, .strides = strides}, {6, 8})
                              .value_or(mixed_samples::Placement());
   CHECK(placement.axis == axis);
   CHECK(placement.inner == inner);
   CHECK((placement.scrambled_axes != 0) == scrambled);
+}
+
+TEST_CASE("the samples are lost at a layer that has no outputs") {
+  const History history(16);
+  mixed_samples::Tracker tracker(history, mixed_samples::Tracker::Belief::InData);
+  const Shape shape{8, 4}, strides{4, 1}, empty_shape{8, 0}, empty_strides{1, 1};
+  WriteId loaded = 0, made = kNoWrite;
+  const TensorInfo batch{.last_write = &loaded, .storage = &loaded, .shape = shape, .strides = strides};
+  const TensorInfo result{
+      .last_write = &made, .storage = &made, .shape = empty_shape, .strides = empty_strides};
+  tracker.start(batch, 0, mixed_samples::Source::Loader);
+  const OpCall call{.op = &op_named("linear"), .operands = {&batch, 1}, .results = {&result, 1}};
+  const std::vector<mixed_samples::Input> inputs = tracker.inputs_of(call);
+  REQUIRE(inputs.size() == 1);
+  CHECK(tracker.follow(call, inputs));
 }
 
 }  // namespace
