@@ -24,7 +24,8 @@ Shape broadcast(Sizes one, Sizes other) {
   if (one.size() < other.size()) std::swap(one, other);
   Shape shape(one.begin(), one.end());
   const std::span tail = std::span(shape).last(other.size());
-  std::ranges::transform(tail, other, tail.begin(), std::ranges::max);
+  std::ranges::transform(tail, other, tail.begin(),
+                         [](std::int64_t size, std::int64_t beside) { return size == 1 ? beside : size; });
   return shape;
 }
 

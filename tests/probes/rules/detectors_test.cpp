@@ -74,6 +74,7 @@ TEST_CASE("broadcast-loss minds predictions that repeat, and not targets that do
       {{8, 1}, {8, 1}, 0},
       {{8, 4}, {4}, 0},
       {{8, 1}, {}, 0},
+      {{0, 4}, {1, 4}, 0},
   }));
   FakeHost host("broadcast-loss");
   host.call(GENERATE("mse_loss", "sub"),
