@@ -131,24 +131,4 @@ void blame_set_up(Host& host, const History& history, const Path& path, Incident
   if (package != packages.end()) found.evidence.update(write_evidence(LibraryEvidence{*package, topic}));
 }
 
-void advise_for_library(const Incident& found, Wording& wording) {
-  const auto [library, topic] = read_evidence<LibraryEvidence>(found.evidence);
-  std::string advice(topic ? advice_of(library, *topic) : "");
-  const LayerEvidence layer = read_evidence<Clues>(found.evidence).layer.value_or(LayerEvidence());
-  for (const auto& [hole, size] :
-       {std::pair(std::string_view("{size}"), layer.size), {"{needed}", layer.needed}}) {
-    const std::size_t place = advice.find(hole);
-    if (place == std::string::npos) continue;
-    if (!size) return;
-    advice.replace(place, hole.size(), text_of(size));
-  }
-  if (advice.empty()) return;
-  // For these the library knows why, and what a rule can say of the bare op would only mislead.
-  if (topic == Topic::Tokens || topic == Topic::Positions || topic == Topic::IgnoredLabels ||
-      topic == Topic::Checkpointing) {
-    wording.remedies.clear();
-  }
-  wording.remedies.insert(wording.remedies.begin(), {advice});
-}
-
 }  // namespace culprit::probes

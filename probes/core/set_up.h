@@ -34,7 +34,4 @@ struct LibraryEvidence {
 /// Moves the cause of `found` to the user's line, if there is a better one, and notes whose advice applies.
 void blame_set_up(Host& host, const History& history, const Path& path, Incident& found);
 
-/// Puts the library's own advice before the rule's, or in its place.
-void advise_for_library(const Incident& found, Wording& wording);
-
 }  // namespace culprit::probes

@@ -2,7 +2,7 @@
 
 #include "probes/core/rule.h"
 #include "probes/report/fingerprint.h"
-#include "probes/report/library_changes.h"
+#include "probes/report/library_advice.h"
 #include "probes/rules/registry.h"
 
 namespace culprit::probes {
@@ -33,7 +33,6 @@ Finding describe(Incident incident) {
                         ? rule->explain(incident)
                         : Wording{.message = "a fault that this version of culprit cannot describe"};
   advise_for_library(incident, wording);
-  add_library_changes(incident, wording);
   const auto shared = read_evidence<SharedEvidence>(incident.evidence);
   if (shared.ranks.size() > 1) wording.note("seen on ranks " + listing(shared.ranks, 8));
   wording.note(shared.tests.size() > 1
