@@ -90,8 +90,7 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
     {kSubtracts, "sub rsub subtract"},
     {kWantsFinite,
      "linalg_cholesky linalg_eig* linalg_svd* linalg_inv linalg_pinv linalg_lstsq linalg_solve "
-     "linalg_matrix_rank "
-     "cholesky svd inverse pinverse histc histogram"},
+     "linalg_matrix_rank cholesky svd inverse pinverse histc histogram"},
     {kRandom,
      "rand* normal uniform bernoulli multinomial exponential poisson gumbel_softmax *dropout dropout1d "
      "dropout2d dropout3d"},

@@ -1,5 +1,5 @@
 // What would cure a fault, as data. A rule chooses remedies, and the editors in probes/repair find the code
-// that each change means. A change that it cannot place is dropped, and the remedy's advice stands alone.
+// that each change means. A change that they cannot place is dropped, and the advice stands alone.
 #pragma once
 
 #include <variant>

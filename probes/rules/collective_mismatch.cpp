@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::int64_t kCallsShown = 4;
 constexpr std::size_t kMostLanes = 4;
+/// Stands in a lane in place of the collective that its ranks never called.
+constexpr const char* kHasLeft = "has left";
 
 enum class Differs : std::uint8_t { Op, Shape, Dtype, Root, Left, Order };
 constexpr Names names_of(Differs /*what*/) { return {"op", "shape", "dtype", "root", "left", "order"}; }
@@ -138,7 +140,7 @@ Lane lane_of(const Side& side) {
     if (const Collective* call = side.member.group->at(i))
       lane.calls.push_back({text_of(*call), site_of(side.member, i)});
   }
-  if (side.call() == nullptr) lane.calls.push_back({"has left"});
+  if (side.call() == nullptr) lane.calls.push_back({kHasLeft});
   return lane;
 }
 
@@ -229,7 +231,7 @@ std::optional<Incident> Evidence::compare(std::span<const Group> groups) {
 std::string doing_of(const Lane& lane) {
   const std::string last = lane.calls.empty() ? "" : lane.calls.back().collective;
   const bool is_one = lane.ranks.size() == 1;
-  if (last == "has left") return phrase("{} {} left", ranks_text(lane.ranks), is_one ? "has" : "have");
+  if (last == kHasLeft) return phrase("{} {} left", ranks_text(lane.ranks), is_one ? "has" : "have");
   return phrase("{} {} {}", ranks_text(lane.ranks), is_one ? "calls" : "call", last);
 }
 

@@ -13,8 +13,7 @@ struct Evidence {
         "cut", cut,
         "What cut the graph: an op that has no gradient, a detach, `no_grad`, frozen parameters, a reentrant "
         "checkpoint, a distribution's `sample()`, a gradient without `create_graph`, or nothing, since "
-        "nothing upstream needs a gradient. It is "
-        "left out if the cut is older than culprit remembers");
+        "nothing upstream needs a gradient. It is left out if the cut is older than culprit remembers");
   }
   Severity severity() const { return Severity::Error; }
 };
