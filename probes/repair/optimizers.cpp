@@ -1,6 +1,5 @@
 // What an optimizer is given, and when it is called.
 #include <algorithm>
-#include <cmath>
 
 #include "engine/run/run.h"
 #include "probes/repair/editor.h"

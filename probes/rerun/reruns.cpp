@@ -6,7 +6,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/input_error.h"
 #include "base/interrupt.h"
 #include "base/mapped_file.h"
 #include "base/temporary_folder.h"

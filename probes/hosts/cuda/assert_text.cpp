@@ -23,16 +23,15 @@ bool take_coordinates(std::string_view& text, std::array<std::int64_t, 3>& xyz) 
          skip(text, ",") && take_number(text, xyz[2]) && skip(text, "]");
 }
 
-/// Reads "FILE:LINE: FUNCTION: ". Both names may hold colons, so the line number is the anchor.
+/// Reads the file and line of "FILE:LINE: FUNCTION: ". Both names may hold colons, so the line number is the
+/// anchor.
 bool read_place(std::string_view place, AssertLine& result) {
   // A progress bar may have left its unfinished line in front.
   place.remove_prefix(place.rfind('\r') + 1);
   for (std::size_t colon = place.find(':'); colon != place.npos; colon = place.find(':', colon + 1)) {
     std::string_view rest = place.substr(colon + 1);
     if (!take_number(rest, result.line) || !skip(rest, ": ")) continue;
-    if (rest.ends_with(": ")) rest.remove_suffix(2);
     result.file = place.substr(0, colon);
-    result.function = rest;
     return true;
   }
   return false;

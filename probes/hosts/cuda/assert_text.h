@@ -14,7 +14,6 @@ namespace culprit::probes::cupti {
 struct AssertLine {
   std::string file;
   int line = 0;
-  std::string function;  ///< Empty where the driver leaves it out.
   std::array<std::int64_t, 3> block = {}, thread = {};
   std::string expression;
 };
@@ -30,7 +29,6 @@ class AssertSummary {
   bool add(std::string_view text);
 
   std::int64_t threads() const { return threads_; }
-  const std::optional<AssertLine>& first() const { return first_; }
 
   /// Adds `assertion`, `assertion_at`, `block`, `thread` and `threads`, if there was any line.
   void add_evidence(Json& evidence) const;

@@ -147,8 +147,7 @@ std::optional<Trap> LaunchProbe::on_fault(int error, Moment during) {
 
   Trap trap{.error = error, .exact = running_.size() == 1 && !some_forgotten};
   trap.at_launch = trap.exact && running_.front().started == during;
-  for (Running& entry : running_)
-    trap.suspects.push_back({entry.kernel->name, entry.stream, std::move(entry.origin)});
+  for (Running& entry : running_) trap.suspects.push_back({entry.kernel->name, std::move(entry.origin)});
   running_.clear();
   return trap;
 }

@@ -30,8 +30,7 @@ struct Stream {
 
 struct Launch {
   std::string kernel;  ///< Mangled. Empty for a whole graph.
-  Stream stream;
-  std::any origin;  ///< Whatever the caller wants back if this launch turns out to be a suspect.
+  std::any origin;     ///< Whatever the caller wants back if this launch turns out to be a suspect.
 };
 
 /// Who makes a launch.

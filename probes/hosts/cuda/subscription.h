@@ -1,7 +1,6 @@
 // The only code that talks to CUPTI. It opens the library at run time, so nothing links against CUDA.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <stdexcept>
 

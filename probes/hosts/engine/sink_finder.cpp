@@ -53,7 +53,7 @@ void SinkFinder::inspect(const Tensor& tensor, const Sink& sink) {
   });
 }
 
-void SinkFinder::on_non_finite_number(double /*loss*/) {
+void SinkFinder::on_non_finite_number() {
   if (!first) first = {NanTrace::Sink::Loss, kLoss, run_.context().site, trace_.host_read()};
 }
 

@@ -28,7 +28,7 @@ class SinkFinder : public SinkWatcher {
 
  private:
   void inspect(const engine::Tensor& tensor, const Sink& sink) override;
-  void on_non_finite_number(double loss) override;
+  void on_non_finite_number() override;
   void on_inspected(const engine::Tensor& value) override;
   bool needs_scan(const engine::ConfigSite& /*last_write*/) const override { return true; }
 

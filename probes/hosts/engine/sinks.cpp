@@ -58,7 +58,7 @@ void SinkWatcher::on_root(const Tensor& root) {
 void SinkWatcher::after_tick() {
   if (const Value* loss = assigned_loss()) {
     if (loss->is_tensor()) inspect(loss->tensor(), {NanTrace::Sink::Loss, kLoss, true, true});
-    if (loss->is_number() && !std::isfinite(loss->number())) on_non_finite_number(loss->number());
+    if (loss->is_number() && !std::isfinite(loss->number())) on_non_finite_number();
   }
   run_.inventory().for_each_state([&](const Tensor& state) {
     if (!needs_scan(state.buffer().written_at)) return;

@@ -31,7 +31,8 @@ class SinkWatcher : public LossWatcher {
   };
 
   virtual void inspect(const engine::Tensor& tensor, const Sink& sink) = 0;
-  virtual void on_non_finite_number(double loss) = 0;
+  /// The loss is a Python number, and not finite.
+  virtual void on_non_finite_number() = 0;
   /// The loop asks about a value between backward and the update, as one does that may skip the step.
   virtual void on_inspected(const engine::Tensor& value) = 0;
   /// Optimizers' kernels raise the flag for what they write, so the cheap watcher leaves that out.
@@ -56,7 +57,7 @@ class SinkFlag : public SinkWatcher {
 
  private:
   void inspect(const engine::Tensor& tensor, const Sink& sink) override;
-  void on_non_finite_number(double /*loss*/) override { was_raised_ = true; }
+  void on_non_finite_number() override { was_raised_ = true; }
   void on_inspected(const engine::Tensor& value) override;
   bool needs_scan(const engine::ConfigSite& last_write) const override;
 

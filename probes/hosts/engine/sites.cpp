@@ -65,7 +65,7 @@ CallSite Sites::operator()(const engine::ConfigSite& site) {
 Site Sites::describe(const CallSite& call) const {
   const auto* where = static_cast<const Location*>(call.line);
   Site site = where != nullptr ? site_in(config_, *where) : Site{.file = config_.file.string()};
-  if (call.module != nullptr) site.module = path_of(call.module);
+  if (call.module != nullptr) site.module = *static_cast<const std::string*>(call.module);
   if (call.op != nullptr) site.op = call.op->name;
   if (call.replica >= 0) site.replica = call.replica;
   if (call.phase < 0) return site;

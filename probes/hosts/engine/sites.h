@@ -21,8 +21,6 @@ class Sites {
   CallSite operator()(const engine::ConfigSite& site);
   Site describe(const CallSite& site) const;
 
-  static const std::string& path_of(Handle module) { return *static_cast<const std::string*>(module); }
-
  private:
   /// What is worked out once for each name.
   struct Meaning {

@@ -111,7 +111,7 @@ void Trace::freeze() const {
 }
 
 void Trace::before_launch(const kernels::Kernel& kernel, std::span<const Access> accesses) {
-  Launch& launch = launches_.emplace_back(Launch{kernel, context().site, {}, launches_.size(), host_read_});
+  Launch& launch = launches_.emplace_back(Launch{kernel, context().site, {}, host_read_});
   bool from_batch = false;
   for (const Access& access : accesses) {
     const bool is_new = !current_.contains(access.buffer.get());

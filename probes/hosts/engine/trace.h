@@ -64,7 +64,6 @@ struct Launch {
   kernels::Kernel kernel;
   engine::ConfigSite site;
   std::vector<Operand> operands;
-  std::size_t number = 0;
   Element host_read;  ///< The latest non-finite value that became a Python number, if any.
 
   /// The operand for one of the kernel's arrays; null for an absent one.

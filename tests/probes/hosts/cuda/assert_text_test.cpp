@@ -13,7 +13,6 @@ TEST_CASE("an assert line is split into its parts") {
           .value();
   CHECK(line.file == "/src/a.cu");
   CHECK(line.line == 12);
-  CHECK(line.function == "void a::k(T *) [with T = float]");
   CHECK(line.block == std::array<std::int64_t, 3>{1, 2, 3});
   CHECK(line.thread[0] == 40);
   CHECK(line.expression == "p && \"either `inf` or `nan`\"");
@@ -26,7 +25,6 @@ TEST_CASE("an assert line may lack a function, and follow a progress bar") {
           .value();
   CHECK(line.file == "C:\\w\\Loss.cu");
   CHECK(line.line == 250);
-  CHECK(line.function.empty());
 }
 
 TEST_CASE("other lines are not taken for asserts") {

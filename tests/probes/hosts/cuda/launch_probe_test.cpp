@@ -273,8 +273,8 @@ TEST_CASE("memory is bounded, and what was forgotten is not taken to be innocent
 }
 
 TEST_CASE("an incident blames a launch only if the trap is exact") {
-  const Launch first{"_ZN2at6gatherIfEEvPT_i", kMain, 3};
-  const Launch second{"f", kMain, 5};
+  const Launch first{"_ZN2at6gatherIfEEvPT_i", 3};
+  const Launch second{"f", 5};
   const auto site_of = [](const Launch& launch) { return Site{.line = std::any_cast<int>(launch.origin)}; };
 
   const Incident exact = to_incident({kAssert, {first}, true}, {.line = 9}, site_of);
