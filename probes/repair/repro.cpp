@@ -8,6 +8,7 @@
 #include "engine/data/safetensors.h"
 #include "engine/run/excerpt.h"
 #include "probes/hosts/engine/replayer.h"
+#include "probes/hosts/engine/sample_search.h"
 
 namespace culprit::probes {
 namespace {
@@ -63,10 +64,8 @@ Excerpt record(Replayer& replayer, std::int64_t first, const Report& report) {
   Excerpt excerpt(run);
   for (; run.cursor().moment.tick < finding.symptom.tick; run.advance()) excerpt.add_tick(run);
   excerpt.add_tick(run);
-  // The search for a spoiling sample swaps in those of the batch next to the failing one.
-  engine::Moment neighbour = run.cursor().moment;
-  neighbour.step += neighbour.step > 0 ? -1 : 1;
-  if (neighbour.step < run.split_of(neighbour.phase).batches()) excerpt.add_batch(run, neighbour);
+  // The repro's own search for a spoiling sample needs it.
+  if (const auto stand_in = stand_in_batch(run, run.cursor().moment)) excerpt.add_batch(run, *stand_in);
 
   // A spoiled gradient that is accumulated becomes an error only in the step that applies it.
   const auto steps_held = [&] {

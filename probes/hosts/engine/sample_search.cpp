@@ -6,14 +6,21 @@ namespace culprit::probes {
 
 using namespace engine;
 
+std::optional<Moment> stand_in_batch(Run& run, Moment when) {
+  // The batch before has just passed. The first step of a phase has none, and tries the next one.
+  when.step += when.step > 0 ? -1 : 1;
+  return when.step < run.split_of(when.phase).batches() ? std::optional(when) : std::nullopt;
+}
+
 std::optional<std::int64_t> find_spoiling_sample(Replayer& replayer, const Masks& masks, const Moment& when) {
   Run& run = replayer.run;
   replayer.rewind_to(when.tick);
   if (run.cursor().stage != Run::Stage::Step) return std::nullopt;
-  const Rows rows = run.rows_at(when);
+  const std::optional<Moment> other = stand_in_batch(run, when);
+  if (!other) return std::nullopt;
+  const Rows rows = run.rows_at(when), stand_ins = run.rows_at(*other);
 
-  /// Whether the step does harm with its own rows from `first` up to `end`, and stand-ins elsewhere.
-  Rows stand_ins;
+  // Whether the step does harm with its own rows from `first` up to `end`, and stand-ins elsewhere.
   const auto does_harm = [&](std::size_t first, std::size_t end) {
     Rows mixed(rows.size());
     for (std::size_t i = 0; i < mixed.size(); ++i) {
@@ -24,12 +31,6 @@ std::optional<std::int64_t> find_spoiling_sample(Replayer& replayer, const Masks
     const bool asserts = replayer.run_tick(&flag, &mixed).has_value();
     return flag.take() || asserts;
   };
-
-  // The batch before has just passed. The first step of a phase has none, and tries the next one.
-  Moment other = when;
-  other.step += when.step > 0 ? -1 : 1;
-  if (other.step == run.split_of(when.phase).batches()) return std::nullopt;
-  stand_ins = run.rows_at(other);
   if (does_harm(0, 0)) return std::nullopt;
 
   std::size_t healthy = 0, spoiled = rows.size();
