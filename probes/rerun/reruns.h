@@ -22,7 +22,8 @@ void require_isolation(Isolation isolation);
 /// Whether this process was started by run_again().
 bool is_inside_rerun();
 
-/// Throws Interrupted if the user ends it. The help of a failure is the last line that the program printed.
+/// Throws Interrupted if the user ends it. The help of a failure is the last exception that the program
+/// printed.
 Report run_again(const watch::WatchOptions& first, Isolation isolation, const Rerun& rerun);
 
 }  // namespace culprit::probes::rerun

@@ -20,7 +20,8 @@ struct Record {
   std::optional<Incident> incident;
 };
 
-/// The kind of record that says where a non-finite value began, before it left for another process.
+/// The kind of record that counts only if others bear it out: where a non-finite value began before it left
+/// for another process, or an error that was caught or handed on.
 inline constexpr std::string_view kRemoteOrigin = "lead";
 
 using Records = std::span<const Record>;

@@ -9,7 +9,7 @@ namespace culprit::probes::watch {
 
 /// Of one process, or of several that agree.
 struct Whereabouts {
-  std::string role;                   ///< "rank", "DataLoader worker of rank" or "process".
+  std::string role;                   ///< "rank" or "process", or a DataLoader worker of either.
   std::vector<std::int64_t> numbers;  ///< Ranks, or else the ids of the processes.
   std::string state;                  ///< Empty for one that waits in the usual way.
   std::string place;                  ///< The user's frames of `stack`, and its innermost.

@@ -216,7 +216,7 @@ class Supervisor {
   bool take(const std::vector<Record>& fresh) {
     for (const Record& record : fresh) {
       if (record.launch == launch_.filename()) announce(record);
-      if (record.kind != kRemoteOrigin || told_.insert(identity_of(record)).second)
+      if (record.kind != kRemoteOrigin || remote_origins_.insert(identity_of(record)).second)
         records_.push_back(record);
     }
     return !fresh.empty();
@@ -276,7 +276,7 @@ class Supervisor {
   std::optional<AssertFilter> filter_;
   std::vector<Record> records_;
   LiveFindings findings_{options_};
-  std::set<std::string> told_;
+  std::set<std::string> told_, remote_origins_;
   std::int64_t recorded_threads_ = 0;
   bool saw_unhooked_ = false;
   double last_look_ = 0, command_seen_ = unix_time(), torch_seen_ = command_seen_,

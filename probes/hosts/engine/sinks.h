@@ -7,7 +7,8 @@
 
 namespace culprit::probes {
 
-/// Buffers that began with non-finite values, as masks do, by name. True if those included a NaN.
+/// Buffers that began with non-finite values, as masks do, by the id of their name. True if the config's
+/// own code put a NaN there, so that no value spoils it.
 using Masks = std::map<std::uint32_t, bool>;
 
 class SinkWatcher : public LossWatcher {

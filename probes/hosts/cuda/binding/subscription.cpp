@@ -81,8 +81,11 @@ class CuptiSubscription final : public Subscription {
   void dispatch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API && !waiting) {
       const auto& call = *static_cast<const CUpti_CallbackData*>(data);
-      call.callbackSite == CUPTI_API_ENTER ? on_enter(decode(id, call), call)
-                                           : on_exit(decode(id, call), call);
+      if (call.callbackSite == CUPTI_API_ENTER) {
+        on_enter(decode(id, call), call);
+      } else {
+        on_exit(decode(id, call), call);
+      }
     } else if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
       const auto* module = static_cast<const CUpti_ModuleResourceData*>(
           static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);

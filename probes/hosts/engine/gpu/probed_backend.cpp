@@ -81,7 +81,11 @@ class Probed final : public ProbedBackend {
 
   Probed(const GpuProbeOptions& options, Timeline* timeline) : timeline_(timeline), witness_({}, timeline) {
     const kernels::CudaModule& module = kernels::cuda_module();
-    options.cupti ? subscribe(options.sync) : witness_.on_lost("it was not among --probes");
+    if (options.cupti) {
+      subscribe(options.sync);
+    } else {
+      witness_.on_lost("it was not among --probes");
+    }
     waits_itself_ = options.sync == cupti::Sync::All && !subscription_;
     const bool names_each_launch = options.sync == cupti::Sync::All || timeline != nullptr;
     inner_ = module.make_backend(
@@ -162,7 +166,8 @@ class Probed final : public ProbedBackend {
       subscription_ = cupti::subscribe(witness_, sync);
       if (timeline_ != nullptr) subscription_->record_kernel_runs();
     } catch (const cupti::Unavailable& error) {
-      subscription_ ? timeline_->lack_kernels(error.what()) : witness_.on_lost(error.what());
+      if (!subscription_) return witness_.on_lost(error.what());
+      timeline_->lack_kernels(error.what());
     }
   }
 
