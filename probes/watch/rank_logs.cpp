@@ -1,7 +1,6 @@
 #include "probes/watch/rank_logs.h"
 
 #include <fstream>
-#include <set>
 
 #include "probes/core/rule.h"
 #include "probes/rules/registry.h"
@@ -61,8 +60,10 @@ void RankLogs::read_launch(const std::filesystem::path& launch) {
   }
 }
 
-void RankLogs::read_folder(const std::filesystem::path& folder) {
-  for (const std::filesystem::path& launch : entries_of(folder)) read_launch(launch);
+void RankLogs::read_folder(const std::filesystem::path& folder, const std::set<std::string>& left_out) {
+  for (const std::filesystem::path& launch : entries_of(folder)) {
+    if (!left_out.contains(launch.filename().string())) read_launch(launch);
+  }
 }
 
 std::vector<Compared> RankLogs::compare() const {

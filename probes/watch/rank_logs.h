@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "probes/core/rank_log.h"
 #include "probes/watch/records.h"
@@ -26,8 +27,8 @@ class RankLogs {
  public:
   /// Reads those of a launch again, unless they have ended or are unchanged.
   void read_launch(const std::filesystem::path& launch);
-  /// The same for every launch of a watch folder.
-  void read_folder(const std::filesystem::path& folder);
+  /// The same for every launch of a watch folder, but for those whose names are `left_out`.
+  void read_folder(const std::filesystem::path& folder, const std::set<std::string>& left_out = {});
 
   bool is_empty() const { return logs_.empty(); }
   /// What the rules find by comparing them, at most once for each rule and job.

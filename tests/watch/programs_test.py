@@ -94,6 +94,14 @@ def test_two_nodes_find_where_their_ranks_part(tmp_path):
         assert finding["cause"]["line"] == marked_line("programs/ranks.py", "# parts")
 
 
+def test_the_ranks_of_an_earlier_job_in_the_folder_are_not_judged_again(tmp_path):
+    for words, rule in ((["skips"], "collective-mismatch"), ([], "non-finite")):
+        command = torchrun(free_port(), "--nproc-per-node=2", "programs/ranks.py", *words)
+        outcome = watch("--stop", "--dir", tmp_path, "--", *command)
+        assert [finding["rule"] for finding in outcome.findings] == [rule]
+    assert "holds an earlier job" in outcome.err
+
+
 def test_a_killed_rank_is_no_clean_run_and_no_finding(tmp_path):
     outcome = watch(
         "--dir", tmp_path, "--", *torchrun(free_port(), "--nproc-per-node=2", "programs/ranks.py", "killed")
