@@ -269,7 +269,8 @@ void NanMonitor::after_backward(const std::vector<at::Tensor>& gradients, bool h
     if (gradient.is_cpu() && !host_.storages.of(gradient).is_gradient_of_weight)
       read(gradient, Alarm::OnUnknown);
   }
-  is_exact() ? check_gradients() : heed_alarms();
+  if (is_exact()) return check_gradients();
+  heed_alarms();
 }
 
 /// No op has seen those that a collective or a compiled region wrote last.

@@ -291,7 +291,10 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
       return nullptr;
   }
   std::unique_ptr<Span> span;
-  host->guarded([&] { thread.depth == 0 ? open_span(event, span) : open_inner_span(event, span); });
+  host->guarded([&] {
+    if (thread.depth == 0) return open_span(event, span);
+    open_inner_span(event, span);
+  });
   return span;
 }
 

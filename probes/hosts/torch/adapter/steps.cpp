@@ -57,7 +57,10 @@ void Steps::end_step() {
   if (std::has_single_bit<std::uint64_t>(++now_.step) && now_.step > 1) write_progress();
 }
 
-void Steps::end_update_by_hand() { is_step_by_hand() ? end_step() : settle(); }
+void Steps::end_update_by_hand() {
+  if (is_step_by_hand()) return end_step();
+  settle();
+}
 
 void Steps::write_progress() { host_.program.record("write_progress", now_.step, ops_); }
 

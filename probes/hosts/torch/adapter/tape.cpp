@@ -270,8 +270,8 @@ bool Tape::add_call(Call& call, std::int64_t began) {
       const bool is_garbage = slot.is_garbage && !is_exchanged;
       note_write(slot, view, slot.is_blind || view.is_unseen);
       slot.is_garbage = is_garbage;
-      slot.is_scratch = !view.is_statistic && call.site.pass != Pass::Update &&
-                        (call.site.model != nullptr || call.site.pass == Pass::Backward);
+      slot.is_transient = !view.is_statistic && call.site.pass != Pass::Update &&
+                          (call.site.model != nullptr || call.site.pass == Pass::Backward);
       slot.is_state |=
           view.is_parameter || view.is_statistic || (operand != nullptr && call.site.has(kLoading));
       has_unread_state |= slot.is_state;

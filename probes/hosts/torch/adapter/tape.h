@@ -43,10 +43,11 @@ class Tape {
     bool is_garbage = false;                        ///< Allocated, and not seen to be written.
     bool is_blind = false;                          ///< A replay cannot repeat its last write.
     bool needs_check = false, was_checked = false;  ///< Of its last write.
-    bool is_scratch = false;  ///< A model wrote it, and may soon write or free it, as FSDP does with weights.
+    /// A model wrote it, and may soon write or free it, as FSDP does with weights.
+    bool is_transient = false;
 
     /// Whether a replay will lack its present values. Those of state it takes from the original.
-    bool is_lost() const { return is_blind && (start == Start::Made || is_scratch); }
+    bool is_lost() const { return is_blind && (start == Start::Made || is_transient); }
   };
 
   struct View {

@@ -7,9 +7,9 @@
 #include <torch/csrc/DynamicTypes.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
-#include <mutex>
 
 #if defined(__x86_64__) && !defined(__clang__)
 #define CULPRIT_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default"), optimize("O3")))

@@ -92,7 +92,6 @@ double literal_value(const at::Tensor& tensor);
 struct Range {
   double low = -HUGE_VAL, high = HUGE_VAL;
 
-  bool holds(double value) const { return !(value < low || value > high); }
   void include(Range other) { *this = {std::min(low, other.low), std::max(high, other.high)}; }
 };
 

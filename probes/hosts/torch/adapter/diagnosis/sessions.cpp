@@ -6,7 +6,10 @@ namespace {
 
 /// What a device has yet to report came before any error of the program's, and may be its cause.
 void catch_up(TorchHost& host) {
-  host.guarded([&] { host.has_lost_device() ? host.readback.drain() : host.readback.wait(); });
+  host.guarded([&] {
+    if (host.has_lost_device()) return host.readback.drain();
+    host.readback.wait();
+  });
   host.guarded([&] { host.monitor.settle(); });
 }
 

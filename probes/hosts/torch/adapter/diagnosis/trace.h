@@ -4,7 +4,7 @@
 
 namespace culprit::probes::adapter {
 
-/// All that is known of a tainted value that has reached a sink. It leaves the repro's tensors with the host.
+/// All that is known of a tainted value that has reached a sink.
 NanTrace trace_of(TorchHost& host, const Taint& taint, std::optional<NanTrace::Sink> sink,
                   const CallSite& symptom);
 

@@ -121,7 +121,8 @@ void Replicas::take_checksum(Replica& replica, int level) {
                        });
   const at::Tensor norms =
       at::stack(at::_foreach_norm(parameters, 2, is_wide ? at::kDouble : at::kFloat)).to(at::kFloat);
-  norms.is_cpu() ? keep(norms) : host_.readback.fetch(norms, keep);
+  if (norms.is_cpu()) return keep(norms);
+  host_.readback.fetch(norms, keep);
 }
 
 }  // namespace culprit::probes::adapter
