@@ -45,10 +45,7 @@ bool NanMonitor::ends_stretch(const Call& call) const {
   if (site.model != nullptr && site.pass == Pass::Forward)
     return last_model_ == nullptr && !has_open_graph_ && (has_gradients_ || calls_ >= kEnoughCalls);
   if (!has_used_weights_) return false;
-  return site.pass == Pass::Update || std::ranges::any_of(call.operands, [&](const Operand& operand) {
-           return operand.is_written &&
-                  (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
-         });
+  return site.pass == Pass::Update || host_.storages.writes_parameter(call);
 }
 
 void NanMonitor::before(const Call& call) {

@@ -126,12 +126,17 @@ bool Schema::is_kernel(c10::DeviceType device) const {
       std::ranges::find(kBackends, device, &Backend::device)->autocast);
 }
 
+const c10::IValue* Schema::argument_named(std::string_view name, Arguments values) const {
+  const std::size_t place = std::ranges::find(arguments, name) - arguments.begin();
+  return place < values.size() ? &values[place] : nullptr;
+}
+
 Mode Schema::mode_in(Arguments values) const {
   return mode_of(*op, [&](std::string_view name) -> std::optional<double> {
-    const std::size_t place = std::ranges::find(arguments, name) - arguments.begin();
-    if (place >= values.size() || values[place].isNone()) return std::nullopt;
-    if (!values[place].isTensor()) return values[place].toScalar().toDouble();
-    return values[place].toTensor().defined() ? std::optional(1.0) : std::nullopt;
+    const c10::IValue* value = argument_named(name, values);
+    if (value == nullptr || value->isNone()) return std::nullopt;
+    if (!value->isTensor()) return value->toScalar().toDouble();
+    return value->toTensor().defined() ? std::optional(1.0) : std::nullopt;
   });
 }
 

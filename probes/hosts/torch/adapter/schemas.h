@@ -54,6 +54,8 @@ struct Schema {
   /// The devices on which it only calls other ops, and those on which autocast wraps it. A bit for each type.
   std::uint32_t composite_on = 0, autocast_on = 0;
 
+  /// Null if the op has no argument of that name.
+  const c10::IValue* argument_named(std::string_view name, Arguments values) const;
   Mode mode_in(Arguments values) const;
   /// Whether a call does its own arithmetic, beneath autocast, so that all that backward needs is in its
   /// arguments and results.

@@ -25,9 +25,7 @@ void Steps::note_writes(const Call& call) {
     return;
   // A module may write its own weights, as an embedding with max_norm does.
   if (call.site.model != nullptr && call.site.pass != Pass::Update) return;
-  has_updated_ = std::ranges::any_of(call.operands, [&](const Operand& operand) {
-    return operand.is_written && (operand.is_parameter || host_.storages.of(operand.tensor).is_parameter);
-  });
+  has_updated_ = host_.storages.writes_parameter(call);
   // Updates by hand loop over the parameters, and that is no new round.
   if (!has_updated_) return;
   lines_.erase(last_line_);

@@ -33,6 +33,12 @@ TensorInfo Storages::info_of(const at::Tensor& tensor, Entry& entry) {
           .offset = tensor.storage_offset()};
 }
 
+bool Storages::writes_parameter(const Call& call) {
+  return std::ranges::any_of(call.operands, [&](const Operand& operand) {
+    return operand.is_written && (operand.is_parameter || of(operand.tensor).is_parameter);
+  });
+}
+
 void Storages::sweep() {
   constexpr std::size_t kSweepsToGrowOld = 1024;
   // Soon, since pins of the dead split the free memory that the next tensors on the host would reuse.

@@ -50,6 +50,8 @@ class Storages {
   TensorInfo info_of(const at::Tensor& tensor) { return info_of(tensor, of(tensor)); }
   /// The same for a tensor that has just been made.
   TensorInfo info_of_new(const at::Tensor& tensor, const CallSite& site);
+  /// Also through a view, or through `.data`.
+  bool writes_parameter(const Call& call);
   /// Some may be dead.
   const ska::flat_hash_map<Handle, Entry*>& entries() const { return by_storage_; }
   /// Forgets the dead, if there may be many.

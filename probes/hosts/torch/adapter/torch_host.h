@@ -77,6 +77,11 @@ class TorchHost final : public Host {
 
   /// The calling thread's site, now.
   CallSite here(const Op* op, Pass pass = Pass::Forward);
+  /// The line that a function of culprit_watch gives as a Place, if it gives one.
+  std::optional<CallSite> ask_site(const char* function, const auto&... arguments) {
+    const Line* line = sites.line_at(program.ask<std::optional<Place>>(function, arguments...));
+    return line != nullptr ? std::optional(CallSite{.line = line}) : std::nullopt;
+  }
   /// The last write to a plain tensor's storage. One is recorded if no op was seen to make it.
   WriteId last_write(const at::Tensor& tensor);
   History& history() { return debugger.history; }

@@ -57,9 +57,7 @@ std::vector<Container> TorchHost::containers() {
 }
 
 std::optional<CallSite> TorchHost::filled_at(const std::string& container, const CallSite& made_at) {
-  const auto place =
-      program.ask<std::optional<Place>>("statements.filled_at", container, place_of(made_at.line));
-  return place ? std::optional(CallSite{.line = sites.line_at(place)}) : std::nullopt;
+  return ask_site("statements.filled_at", container, place_of(made_at.line));
 }
 
 bool TorchHost::explain_out_of_memory(const std::string& message, const CallSite& site) {
@@ -89,8 +87,7 @@ bool TorchHost::explain_out_of_memory(const std::string& message, const CallSite
     if (const auto known = roles.find(each.storage); known != roles.end()) each.role = known->second;
   }
   AllocationFailed event{site, requested_in(message), !is_on_host, live};
-  if (const auto place = program.ask<std::optional<Place>>("statements.collecting_at"))
-    event.collecting_at = CallSite{.line = sites.line_at(place)};
+  event.collecting_at = ask_site("statements.collecting_at");
   return debugger.emit(event);
 }
 

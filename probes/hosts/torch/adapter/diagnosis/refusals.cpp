@@ -143,10 +143,9 @@ void Refusals::explain_refusal(OpRefused refusal, const std::string& message) {
   } else if (says(message, "BackwardHookFunction") && says(message, "modified inplace")) {
     // The hook is on the module that made the tensor, or on one that was given it.
     const Write* made = host_.history().at(written_.leaf);
-    const auto hook = host_.program.ask<std::optional<Place>>(
-        "set_up.hook_around", made != nullptr ? made->site.module : nullptr, refusal.site.module);
     HookedTensorWritten event{refusal.site};
-    if (hook) event.hook = CallSite{.line = host_.sites.line_at(hook)};
+    event.hook = host_.ask_site("set_up.hook_around", made != nullptr ? made->site.module : nullptr,
+                                refusal.site.module);
     debugger.emit(event);
   } else if (message.starts_with(ScheduleOverrun::kMessage)) {
     debugger.emit(ScheduleOverrun{refusal.site});

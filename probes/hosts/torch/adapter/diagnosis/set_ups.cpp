@@ -118,8 +118,7 @@ std::string TorchHost::random_state(Generator generator) {
 }
 
 std::optional<CallSite> TorchHost::seeded_at(const CallSite& draw) {
-  const auto place = program.ask<std::optional<Place>>("statements.seeded_at", place_of(draw.line));
-  return place ? std::optional(CallSite{.line = sites.line_at(place)}) : std::nullopt;
+  return ask_site("statements.seeded_at", place_of(draw.line));
 }
 
 std::optional<std::pair<std::int64_t, std::int64_t>> TorchHost::rounds_of_loop() {

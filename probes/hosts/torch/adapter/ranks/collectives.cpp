@@ -30,11 +30,6 @@ constexpr Form kForms[] = {
     {"recv", "recv", 0, -1},
 };
 
-const c10::IValue* argument_named(std::string_view name, const Schema& schema, Arguments arguments) {
-  const std::size_t place = std::ranges::find(schema.arguments, name) - schema.arguments.begin();
-  return place < arguments.size() ? &arguments[place] : nullptr;
-}
-
 void copy_name(std::string_view name, std::array<char, 16>& to) { name.copy(to.data(), to.size() - 1); }
 
 Journal::Collective entry_for(const Form& form, Arguments arguments) {
@@ -59,17 +54,17 @@ bool Collectives::note(const Schema& schema, Arguments arguments) {
   const std::string& name = schema.full_name;
   const auto* form = std::ranges::find_if(
       kForms, [&](const Form& each) { return name.find(each.part_of_name) != name.npos; });
-  const c10::IValue* process_group = argument_named("process_group", schema, arguments);
+  const c10::IValue* process_group = schema.argument_named("process_group", arguments);
   if (!name.starts_with("c10d::") || form == std::end(kForms) || process_group == nullptr) return false;
 
   Journal::Collective entry = entry_for(*form, arguments);
   entry.group = group_in(*process_group);
   entry.waypoint = TorchHost::in_backward() ? backward_ : host_.waypoints.visit();
   entry.step = host_.steps.now().step;
-  if (const c10::IValue* root = argument_named("root_rank", schema, arguments))
+  if (const c10::IValue* root = schema.argument_named("root_rank", arguments))
     entry.root = static_cast<std::int32_t>(root->toInt());
   if (form->op == "send" || form->op == "recv") {
-    const c10::IValue* peer = argument_named(form->op == "send" ? "dst" : "src", schema, arguments);
+    const c10::IValue* peer = schema.argument_named(form->op == "send" ? "dst" : "src", arguments);
     if (peer == nullptr) host_.journal.change([](Journal::Exchanges& all) { all.receives_from_any = true; });
     entry.group = peer != nullptr ? pair_in(entry.group, peer->toInt(), form->op == "send") : kNoGroup;
   }
