@@ -102,10 +102,11 @@ std::vector<at::Tensor> Parameters::alive() const {
 }
 
 std::vector<Handle> Parameters::with_gradients_since(WriteId start) {
-  // A dead parameter keeps its address, or the rules would take the next tensor there for it.
-  std::erase_if(known_, [](const auto& entry) {
-    const Known& known = entry.second;
-    return known.is_for_now || (!known.is_module_parameter.value_or(false) && known.tensor.expired());
+  erase_where(known_, [&](const Known& known) {
+    if (known.is_for_now) return true;
+    if (!known.tensor.expired()) return false;
+    if (known.is_module_parameter.value_or(false)) dead_.push_back(known.tensor);
+    return true;
   });
   std::vector<std::pair<std::int64_t, Handle>> found;
   for (auto& [handle, known] : known_) {

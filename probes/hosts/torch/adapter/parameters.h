@@ -26,6 +26,7 @@ class Parameters {
   /// Once no rule knows their handles any more.
   void forget_dead() {
     erase_where(known_, [](const Known& known) { return known.tensor.expired(); });
+    dead_.clear();
   }
 
   /// Before a backward(), so that those of an earlier session's models are not taken for its own.
@@ -57,6 +58,9 @@ class Parameters {
 
   TorchHost& host_;
   std::unordered_map<Handle, Known> known_;
+  /// A dead parameter keeps its address, or the rules would take the next tensor there for it. These are kept
+  /// apart, since each backward() walks `known_`, and a job may copy its model in every round.
+  std::vector<WeakTensor> dead_;
   std::int64_t added_ = 0;
 };
 
