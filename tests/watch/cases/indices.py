@@ -148,3 +148,8 @@ def a_third_segment_is_no_position():
 def targets_of_a_reconstruction_are_normalised():
     images = (batch().sigmoid() - 0.5) / 0.5  # cause
     F.binary_cross_entropy(linear()(images).sigmoid(), images)
+
+
+@healthy
+def a_scalar_is_no_data_set():
+    torch.tensor(3.0).index_select(0, torch.tensor([0]))

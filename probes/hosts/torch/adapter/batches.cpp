@@ -110,7 +110,7 @@ void Batches::note_indexed(const Call& call) {
   }
   const at::Tensor &whole = call.operands[0].tensor, &rows = call.operands[1].tensor;
   if (whole.requires_grad() || !rows.is_cpu() || rows.dim() != 1 || rows.scalar_type() != at::kLong ||
-      rows.size(0) >= whole.size(0)) {
+      whole.dim() == 0 || rows.size(0) >= whole.size(0)) {
     return;
   }
   // Neither a table that labels look up, nor a selection from a batch. A split of the data is fine, though.
