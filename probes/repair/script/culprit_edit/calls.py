@@ -10,7 +10,7 @@ from .edit import Edit, first_after_imports
 from .fault import Fault, Site, is_alone, is_layer
 from .flow import values
 from .operation import Operation
-from .source import Unfit, parent, quote, text
+from .source import Unfit, grouped_span, parent, quote, text
 from .syntax import first_of, is_call, key_of, last_name, need, number_in, operand_text, scope_of, statement_of, uses_in
 
 
@@ -55,7 +55,7 @@ def wrap_operand(
     if pattern.startswith("{}."):
         yield edit.append(wrapped, pattern[2:])
     else:
-        yield edit.replace(wrapped, pattern.replace("{}", operand_text(wrapped)))
+        yield edit.splice(wrapped, grouped_span(wrapped), pattern.replace("{}", operand_text(wrapped)))
 
 
 def rewrite(fault: Fault, summary: str, at: str, pattern: str) -> Iterator[Edit]:
