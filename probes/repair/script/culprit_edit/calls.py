@@ -46,6 +46,8 @@ def wrap_operand(
     fault: Fault, summary: str, at: str, operand: int, pattern: str, outside_layer: bool
 ) -> Iterator[Edit]:
     site = fault.site(at)
+    if site.op == "reciprocal" and site.operation.name == "div":
+        operand = 1  # PyTorch computes `1 / x` as `x.reciprocal() * 1`.
     wrapped = need(site.operation.operand(operand))
     is_target = isinstance(site.node, ast.AugAssign) and wrapped is site.node.target
     if is_target or number_in(wrapped) is not None or not (outside_layer or runs_op_on_its_arguments(site)):
