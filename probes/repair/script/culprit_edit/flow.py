@@ -16,6 +16,7 @@ from .syntax import (
     class_of,
     is_call,
     is_literal,
+    is_stored,
     key_of,
     last_name,
     qualified,
@@ -52,7 +53,7 @@ def sources_of(node: ast.AST) -> list[ast.AST]:
     """One step back."""
     if isinstance(node, ast.arg):
         return [*arguments_for(node)]
-    if isinstance(getattr(node, "ctx", None), ast.Store):
+    if is_stored(node):
         value = assigned_value(node)
         return [value] if value else unpacked(node)
     if isinstance(node, ast.IfExp):

@@ -20,6 +20,7 @@ from .syntax import (
     dependents,
     earlier,
     feeders,
+    feeders_of,
     first_of,
     holds,
     is_call,
@@ -198,7 +199,7 @@ def detach_carried_state(fault: Fault, may_detach: bool) -> Iterator[Edit]:
         yield from detach_attributes(fault, loop)
     # A model that the loop runs itself learns from that, and its earlier result is meant to stay as it was.
     models = {key_of(call.func) for each in stale for call in calls_in(each) if any(map(is_module, values(call.func)))}
-    if stale and (may_detach or models & reads(*feeders(earlier(backward), reads(backward)), backward)):
+    if stale and (may_detach or models & reads(*feeders_of(backward), backward)):
         yield free_the_graph(detach_stale(stale, loop), loop)
     elif stale:
         yield free_the_graph(compute_anew(stale, loop), loop)

@@ -19,7 +19,7 @@ from .syntax import (
     dependents,
     earlier,
     enclosed_text,
-    feeders,
+    feeders_of,
     first_of,
     holds,
     is_call,
@@ -50,6 +50,11 @@ def is_in_place(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Call) and last_name(node).endswith("_")
 
 
+def stored_item(node: ast.AST) -> ast.expr | None:
+    """`x[i]` in `x[i] = y`."""
+    return next((part for part in ast.walk(node) if isinstance(part, ast.Subscript) and is_stored(part)), None)
+
+
 def written_at(site: Site) -> ast.expr | None:
     """None if that is inside a layer."""
     node = site.node
@@ -58,7 +63,7 @@ def written_at(site: Site) -> ast.expr | None:
         return site.operation.operand(0) if is_writer and site.is_written_out else None
     if isinstance(site.statement, ast.AugAssign):
         return site.statement.target
-    return next((part for part in ast.walk(node) if isinstance(part, ast.Subscript) and is_stored(part)), None)
+    return stored_item(node)
 
 
 def is_temporary(target: ast.expr) -> bool:
@@ -168,9 +173,7 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
     named = [each for each in operands if {last_name(base_of(each)), last_name(base_of(local_value(each)))} & names]
     # `rows[k] = f(rows[j])` copies the result into the tensor, which so is not the result itself.
     statement = fault.symptom.statement
-    is_copied = statement is fault.cause.statement and any(
-        isinstance(part, ast.Subscript) and is_stored(part) for part in ast.walk(statement)
-    )
+    is_copied = statement is fault.cause.statement and stored_item(statement) is not None
     is_result = not is_copied and any(key.rpartition(".")[2] in names for key in writes(statement))
     if isinstance(saver, ast.expr) and (is_result or not named) and "." not in tensor:
         yield Edit(f"go on with a copy of {quote(saver)}, which backward reads").append(saver, ".clone()")
@@ -199,7 +202,7 @@ def move_after_backward(fault: Fault) -> Iterator[Edit]:
     line, backward = later_backward(target)
     is_lasting = not is_temporary(target) or "data" in map(last_name, ast.walk(target))
     # A line that also feeds the loss cannot move behind it.
-    if is_lasting and line not in feeders(earlier(backward), reads(backward)):
+    if is_lasting and line not in feeders_of(backward):
         yield move_behind(line, backward)
 
 
@@ -213,15 +216,13 @@ def reorder_step(fault: Fault) -> Iterator[Edit]:
     """A step that has had its own pass stays ahead of the next, whose gradients are not meant for it."""
     update = fault.cause.call
     step, backward = later_backward(update)
-    if step in feeders(earlier(backward), reads(backward)):
+    if step in feeders_of(backward):
         return  # A branch that also adds to the loss cannot move behind it.
     if not any(map(backwards_in, earlier(step))):
         yield move_behind(step, backward)
         return
 
-    lines = [
-        each for each in feeders(earlier(backward), reads(backward)) if each in earlier(step) and not backwards_in(each)
-    ]
+    lines = [each for each in feeders_of(backward) if each in earlier(step) and not backwards_in(each)]
     first = [each for each in lines if reaches(each, trained_by(update))]
     first = first or [each for each in lines if isinstance(each, ast.Assign) and may_hold_graph(each.value)]
     following = {each for line in first for each in dependents(lines[lines.index(line) + 1 :], writes(line))}

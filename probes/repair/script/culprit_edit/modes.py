@@ -17,7 +17,7 @@ from .syntax import (
     calls_in,
     comes_before,
     earlier,
-    feeders,
+    feeders_of,
     first_of,
     is_call,
     is_without_gradients,
@@ -64,7 +64,7 @@ def start_of_training(since: ast.AST, training: ast.AST, model: str = "") -> ast
         return place
     # The setter is a part of each step, and so the forward has to be found among its neighbours.
     place = next(filter(backwards_in, earlier(place)), place)
-    inputs = [each for each in feeders(earlier(place), reads(place)) if not is_without_gradients(each)]
+    inputs = [each for each in feeders_of(place) if not is_without_gradients(each)]
     return next((each for each in inputs if model in reads(each)), inputs[0] if inputs and not model else place)
 
 

@@ -32,8 +32,7 @@ from .syntax import (
     code_for,
     comes_before,
     dependents,
-    earlier,
-    feeders,
+    feeders_of,
     is_call,
     is_literal,
     is_stored,
@@ -121,7 +120,7 @@ def build_after(made: ast.AST, change: ast.AST, models: list[ast.expr]) -> Edit:
     own, place = last_of(outermost_part(to_optimizer)), last_of(outermost_part(to_change))
     if scope_of(own) is not scope_of(place) or not comes_before(own, place):
         raise Unfit
-    lists = [each for each in feeders(earlier(own), reads(own)) if isinstance(each, ast.Assign)]
+    lists = [each for each in feeders_of(own) if isinstance(each, ast.Assign)]
     lists = [each for each in lists if calls_in(each, "parameters", "named_parameters")]
     passed = [each for each in later(own) if comes_before(each, place) and each not in statements_around(place)]
     users = dependents(passed, writes(own))

@@ -15,8 +15,7 @@ from .source import parent, quote, text
 from .syntax import (
     between,
     block_of,
-    earlier,
-    feeders,
+    feeders_of,
     first_of,
     is_call,
     key_of,
@@ -41,7 +40,7 @@ def first_backward(fault: Fault) -> ast.Call:
 
 
 def lines_behind(backward: ast.stmt) -> list[ast.stmt]:
-    return [*feeders(earlier(backward), reads(backward)), backward]
+    return [*feeders_of(backward), backward]
 
 
 def uses_by_rival(first: ast.stmt, second: ast.stmt, shared: list[ast.stmt]) -> list[ast.expr]:

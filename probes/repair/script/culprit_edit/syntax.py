@@ -206,6 +206,11 @@ def feeders(statements: list[ast.stmt], keys: set[str]) -> list[ast.stmt]:
     return found
 
 
+def feeders_of(statement: ast.stmt) -> list[ast.stmt]:
+    """Those of its own block on which it depends."""
+    return feeders(earlier(statement), reads(statement))
+
+
 def dependents(statements: list[ast.stmt], keys: set[str]) -> list[ast.stmt]:
     """Those that depend on the variables' values before them."""
     found = []
