@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from .statements import tree_of
 
 CONDITION, LOOP, JUMP, HANDLER = range(4)  # As Branch::Kind in probes/core/rank_facts.h.
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -37,12 +37,7 @@ def branches_to(place: tuple[str, int, int, int]) -> list[Branch]:
 
 @functools.lru_cache(maxsize=32)
 def statements_of(file: str) -> list[ast.stmt]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The program has had them already.
-            return ast.parse("".join(linecache.getlines(file))).body
-    except (SyntaxError, ValueError, RecursionError):
-        return []
+    return tree_of(file).body
 
 
 def holds(block: list[ast.stmt], line: int) -> bool:

@@ -22,13 +22,18 @@ NOT_USERS = (*places.FRAMEWORK, *places.LIBRARIES)
 Condition = tuple[str, tuple[int, int], tuple[int, int]]
 
 
-def nodes_in(file: str) -> list[ast.AST]:
-    """The outer ones first. There are none for a file that is gone, or that is no longer Python."""
+def tree_of(file: str) -> ast.Module:
+    """Empty for a file that is gone, or that is no longer Python."""
     with contextlib.suppress(Exception):
         # Python would warn of an invalid escape once more.
         source = re.sub(r"\\[^\n'\"]", lambda escape: escape[0].replace("\\", "_"), "".join(linecache.getlines(file)))
-        return list(ast.walk(ast.parse(source)))
-    return []
+        return ast.parse(source)
+    return ast.parse("")
+
+
+def nodes_in(file: str) -> list[ast.AST]:
+    """The outer ones first."""
+    return list(ast.walk(tree_of(file)))
 
 
 def code_in(files: Iterable[str]) -> Iterator[tuple[str, ast.expr | ast.stmt]]:
