@@ -80,6 +80,7 @@ def test_a_saved_report_remembers_what_its_error_outranked(stand_in, tmp_path):
     [
         "sys.exit(1)",
         "torch.train(); os._exit(0)",
+        "import pickle; pickle.dumps((os._exit, sys.exit))",
         "import code; code.InteractiveInterpreter().runsource('1 / 0')",
         "import multiprocessing as mp\nwith mp.Pool(1) as pool: pool.apply(torch.train)",
         "import multiprocessing as mp\nwith mp.get_context('spawn').Pool(1) as pool: pool.apply(torch.train)",

@@ -44,6 +44,7 @@ def watch() -> None:
     atexit.register(end)
     sys.exit = preceded_by(note_exit, sys.exit)
     os._exit = preceded_by(end, os._exit)
+    os._exit.__module__ = "os"  # Pickle looks a function up there, and posix still has the original.
 
 
 def preceded_by(first: Callable[..., None], function: Any) -> Any:
