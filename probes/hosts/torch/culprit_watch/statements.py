@@ -17,6 +17,7 @@ SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 ADDING_METHODS = {"append", "appendleft", "add", "extend", "insert", "setdefault", "update", "put"}
 COLLECTORS = {"list", "tuple", "dict", "sum"}
+ESCAPE = re.compile(r"\\(?!N\{)[^\n'\"]")  # Not a character's name, whose braces an f-string would take for a field.
 NOT_USERS = (*places.FRAMEWORK, *places.LIBRARIES)
 
 Condition = tuple[str, tuple[int, int], tuple[int, int]]
@@ -26,7 +27,7 @@ def tree_of(file: str) -> ast.Module:
     """Empty for a file that is gone, or that is no longer Python."""
     with contextlib.suppress(Exception):
         # Python would warn of an invalid escape once more.
-        source = re.sub(r"\\[^\n'\"]", lambda escape: escape[0].replace("\\", "_"), "".join(linecache.getlines(file)))
+        source = ESCAPE.sub(lambda escape: escape[0].replace("\\", "_"), "".join(linecache.getlines(file)))
         return ast.parse(source)
     return ast.parse("")
 
