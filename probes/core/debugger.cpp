@@ -22,7 +22,7 @@ Debugger::~Debugger() = default;
 void Debugger::restart() {
   listeners_ = {};
   detectors_.clear();
-  has_found_error = false;
+  errors_found = 0;
   for (const Rule* rule : rules_) {
     for (const DetectorType* type : rule->detectors) detectors_.push_back(type->start(*this, *rule));
   }

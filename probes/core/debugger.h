@@ -51,9 +51,11 @@ class Debugger {
   void listen(std::size_t kind, const Listener& listener) { listeners_[kind].push_back(listener); }
   void set_ops(const Detector& detector, Traits ops);
 
+  bool has_found_error() const { return errors_found > 0; }
+
   Host& host;
   History history;
-  bool has_found_error = false;
+  std::int64_t errors_found = 0;
 
  private:
   std::vector<const Rule*> rules_;

@@ -6,14 +6,18 @@ namespace culprit::probes {
 
 void Epochs::on(const PassBegan& event) {
   constexpr std::size_t kMostReadings = 16;
-  readings_[event.pass.number] = {event.pass.batches, event.pass.epochs};
-  if (readings_.size() > kMostReadings) readings_.erase(readings_.begin());
+  readings_[event.pass.number] = {event.pass.batches, event.pass.epochs, ++clock_};
+  // Not the oldest, since one long pass of training may outlast many of validation.
+  if (readings_.size() > kMostReadings)
+    readings_.erase(
+        std::ranges::min_element(readings_, {}, [](const auto& each) { return each.second.used_at; }));
 }
 
 void Epochs::on(const BatchLoaded& event) {
   const auto reading = readings_.find(event.pass.number);
   if (reading == readings_.end()) return;
   fresh_ = reading->first;
+  reading->second.used_at = ++clock_;
   ++reading->second.batches;
   if (reading->second.trained > 1) longest_ = std::max(longest_, reading->second.batches);
 }

@@ -21,12 +21,12 @@ class Epochs {
  private:
   struct Reading {
     std::optional<std::int64_t> length, planned;
-    std::int64_t batches = 0, trained = 0;
+    std::int64_t used_at = 0, batches = 0, trained = 0;
   };
 
   std::map<std::int64_t, Reading> readings_;  ///< The latest, by their number.
   std::optional<std::int64_t> fresh_;         ///< The pass of the last batch, until a backward() follows.
-  std::int64_t begun_ = 0, longest_ = 0;
+  std::int64_t begun_ = 0, longest_ = 0, clock_ = 0;
   std::optional<std::int64_t> batches_, planned_;
 };
 

@@ -40,7 +40,7 @@ Incident Detector::incident(const Path& path, Json evidence) {
   found.symptom.kernel = path.kernel;
   found.evidence = std::move(evidence);
   blame_set_up(host, history, path, found);
-  debugger_.has_found_error |= rule_.severity(found) == Severity::Error;
+  debugger_.errors_found += rule_.severity(found) == Severity::Error;
 
   const auto line_of = [](const Site& site) { return std::tuple(site.pointer, site.file, site.line); };
   std::set lines_shown{line_of(found.cause), line_of(found.symptom)};

@@ -46,7 +46,9 @@ class Detector {
   /// Replaces kOps, for a detector that needs some ops only at times.
   void hear_ops(Traits ops) { debugger_.set_ops(*this, ops); }
   /// Whether any rule has. What follows from an error needs no warning of its own.
-  bool has_found_error() const { return debugger_.has_found_error; }
+  bool has_found_error() const { return debugger_.has_found_error(); }
+  /// For an incident that was made as an error, and is none after all.
+  void withdraw_error() { --debugger_.errors_found; }
 
   /// The last write to its `.grad`. Unset if that is None, or the parameter is gone.
   std::optional<WriteId> gradient_of(Handle parameter);

@@ -58,22 +58,27 @@ std::optional<Renaming> prefixes_of(std::string_view given, std::string_view wan
 
 /// The change of prefix that lets most of the unexpected keys fit.
 Renaming best_renaming(const Keys& keys) {
-  constexpr std::size_t kMostKeysTried = 8;
+  constexpr std::size_t kMostKeysTried = 8, kMostRenamingsOfAKey = 16;
   std::unordered_map<std::string_view, const Shape*> missing;
   for (const Key& key : keys.missing) missing[key.name] = &key.shape;
   Renaming best;
   for (const Key& given :
        std::span(keys.unexpected).first(std::min(keys.unexpected.size(), kMostKeysTried))) {
+    std::vector<Renaming> renamings;
     for (const Key& wanted : keys.missing) {
-      std::optional<Renaming> renaming =
-          given.shape == wanted.shape ? prefixes_of(given.name, wanted.name) : std::nullopt;
-      if (!renaming) continue;
-      renaming->matches = std::ranges::count_if(keys.unexpected, [&](const Key& key) {
-        if (!key.name.starts_with(renaming->strip)) return false;
-        const auto found = missing.find(renaming->add + key.name.substr(renaming->strip.size()));
+      if (given.shape != wanted.shape) continue;
+      if (const auto renaming = prefixes_of(given.name, wanted.name)) renamings.push_back(*renaming);
+    }
+    // Every "weight" of that shape gives one, and those that keep most of the name are the likeliest.
+    std::ranges::stable_sort(renamings, {}, [](const Renaming& each) { return each.strip.size(); });
+    renamings.resize(std::min(renamings.size(), kMostRenamingsOfAKey));
+    for (Renaming& renaming : renamings) {
+      renaming.matches = std::ranges::count_if(keys.unexpected, [&](const Key& key) {
+        if (!key.name.starts_with(renaming.strip)) return false;
+        const auto found = missing.find(renaming.add + key.name.substr(renaming.strip.size()));
         return found != missing.end() && *found->second == key.shape;
       });
-      if (renaming->matches > best.matches) best = *renaming;
+      if (renaming.matches > best.matches) best = renaming;
     }
   }
   return best;

@@ -102,7 +102,12 @@ class NanJudge : public Detector {
   }
 
   void tell(Standing standing, const std::string& key, const NonFinite& value, const Evidence& evidence) {
-    host.take({standing, key, [=, this] { return conclude(value, evidence); }});
+    host.take({standing, key, [=, this] {
+                 Incident found = conclude(value, evidence);
+                 is_suspect_counted_ |= standing == Standing::Suspected;
+                 if (standing == Standing::RemoteOrigin) withdraw_error();
+                 return found;
+               }});
   }
 
   static std::string key_of(const NonFinite& value) { return "non-finite:" + value.origin; }
@@ -155,6 +160,7 @@ class NanJudge : public Detector {
 
   void skip(const NonFinite& value) {
     state_ = NanState::Skipped;
+    if (std::exchange(is_suspect_counted_, false)) withdraw_error();
     ++skipped_;
     Skips& skips = skips_[value.origin];
     skips.add(value);
@@ -189,6 +195,7 @@ class NanJudge : public Detector {
     skips_.erase(value.origin);
     skipped_ = skips_in_a_row_ = 0;
     overflows_ = {};
+    is_suspect_counted_ = false;
 
     evidence.poisoned = host.poisoned();
     poisoned_ = evidence.poisoned->size();
@@ -214,6 +221,7 @@ class NanJudge : public Detector {
   }
 
   NanState state_ = NanState::Clean;
+  bool is_suspect_counted_ = false;          ///< The host has made its incident, which is an error so far.
   std::optional<Gradient> latest_gradient_;  ///< Unset until the last backward() has left one.
 
   // While a value is suspect.

@@ -33,7 +33,13 @@ class ZeroRate : public Detector {
       optimizer.suspicion.reset();
     }
     if (zeros == 0) return;
-    if (++optimizer.steps_at_zero == kStepsAtZero) suspect(optimizer, step);
+    // A suspicion searches the program, so a rate that keeps coming back to 0 must stay there ever longer.
+    int& suspicions = suspicions_[optimizer.made_at.line];
+    if (++optimizer.steps_at_zero == kStepsAtZero << std::clamp(suspicions - 4, 0, 7) &&
+        !optimizer.suspicion) {
+      ++suspicions;
+      suspect(optimizer, step);
+    }
     if (const auto state = optimizer.suspicion ? host.parameter(optimizer.halted) : std::nullopt)
       optimizer.value = state->value;
     if (optimizer.steps_at_zero == kLongestStage && optimizer.suspicion)
@@ -90,6 +96,7 @@ class ZeroRate : public Detector {
   }
 
   std::map<Handle, Optimizer> optimizers_;
+  std::map<Handle, int> suspicions_;  ///< By the line that made the optimizer.
 };
 
 }  // namespace

@@ -60,6 +60,7 @@ TEST_CASE_METHOD(Loop, "a NaN that nothing looks at is an error, whatever follow
 TEST_CASE_METHOD(Loop, "a step that the loop skips is a warning") {
   skip();
   train(5);
+  CHECK(!host.debugger.has_found_error());  // That would silence other rules.
   CHECK(verdict() == "warning");
 }
 

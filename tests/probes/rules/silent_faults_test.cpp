@@ -1,6 +1,7 @@
 // The thresholds of the rules for faults that raise nothing. tests/watch/cases has them on real programs.
 #include <numbers>
 
+#include "probes/core/epochs.h"
 #include "probes/rules/mixed_samples/tracker.h"
 #include "tests/probes/rules/fake_host.h"
 #include "tests/support/catch.h"
@@ -58,6 +59,24 @@ TEST_CASE("a non-finite finding replaces the warning of its own formula, and no 
   REQUIRE(findings.size() == 2);
   CHECK(findings[0].cause.line == 3);
   CHECK(findings[1].rule == "non-finite");
+}
+
+TEST_CASE("a long pass of training is counted across many of validation") {
+  Epochs epochs;
+  const DataPass training{.number = 1};
+  epochs.on(PassBegan{training});
+  for (int batch = 0; batch < 50; ++batch) {
+    epochs.on(BatchLoaded{training});
+    epochs.on(Backward{});
+    epochs.on(PassBegan{DataPass{.number = 2 + batch}});
+  }
+  const DataPass next{.number = 100};
+  epochs.on(PassBegan{next});
+  for (int batch = 0; batch < 2; ++batch) {
+    epochs.on(BatchLoaded{next});
+    epochs.on(Backward{});
+  }
+  CHECK(epochs.batches() == 50);
 }
 
 TEST_CASE("schedule-mismatch tells the unit that a schedule is sized in") {

@@ -175,6 +175,22 @@ def uneven_loaders_under_join(rank):
 
 
 @healthy
+def sampler_whose_length_is_a_collective(rank):
+    class Balanced(torch.utils.data.SequentialSampler):
+        def __iter__(self):
+            return iter(range(16))
+
+        def __len__(self):
+            return int(average(16))
+
+    model, optimizer = wrapped()
+    update(optimizer, model(batch()).mean())
+    if rank == 0:
+        assert sum(1 for _ in loader(2, sampler=Balanced(range(16)))) == 2
+    update(optimizer, model(batch()).mean())
+
+
+@healthy
 def batch_skipped_by_all(rank):
     model, optimizer = wrapped()
     for step, x in enumerate(loader(20)):

@@ -79,13 +79,15 @@ const Batch& Batches::remember(Batch batch, const std::vector<NamedTensor>& tens
 
 void Batches::note_pass(const DataPass& pass) {
   constexpr std::size_t kPassesRemembered = 64;
-  if (passes_.size() == kPassesRemembered) passes_.erase(passes_.begin());
-  host_.debugger.emit(PassBegan{passes_[pass.number] = pass});
+  if (passes_.size() == kPassesRemembered) passes_.pop_back();
+  host_.debugger.emit(PassBegan{passes_.emplace_front(pass)});
 }
 
-const DataPass* Batches::pass(std::int64_t number) const {
-  const auto found = passes_.find(number);
-  return found != passes_.end() ? &found->second : nullptr;
+const DataPass* Batches::pass(std::int64_t number) {
+  const auto found = std::ranges::find(passes_, number, &DataPass::number);
+  if (found == passes_.end()) return nullptr;
+  passes_.splice(passes_.begin(), passes_, found);
+  return &*found;
 }
 
 const Batch& Batches::note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,

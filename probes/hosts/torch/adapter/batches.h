@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 
 #include "call.h"
 #include "probes/core/events.h"
@@ -40,7 +41,7 @@ class Batches {
   /// Its number is that of the DataLoader's iterator.
   void note_pass(const DataPass& pass);
   /// Null if it is forgotten.
-  const DataPass* pass(std::int64_t number) const;
+  const DataPass* pass(std::int64_t number);
   const Batch& note_loaded(const std::vector<NamedTensor>& tensors, std::vector<std::int64_t> samples,
                            Handle dataset, std::int64_t loader, const CallSite& site);
   /// Remembers the result of a finished call, if that has taken rows of a data set.
@@ -73,7 +74,7 @@ class Batches {
 
   TorchHost& host_;
   std::deque<Batch> recent_;
-  std::map<std::int64_t, DataPass> passes_;
+  std::list<DataPass> passes_;  ///< The last to be used comes first.
 };
 
 }  // namespace culprit::probes::adapter

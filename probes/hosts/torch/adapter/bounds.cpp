@@ -147,7 +147,10 @@ void BoundsChecks::fetch(Offender suspect, const at::Tensor& values, bool is_awa
 }
 
 bool BoundsChecks::is_new(const Demand& demand) {
-  if (std::exchange(checked_since_, host_.tape.first_write()) != host_.tape.first_write()) checked_.clear();
+  constexpr std::size_t kMostRemembered = 4096;  // After a NaN has been reported, no new tape begins.
+  if (std::exchange(checked_since_, host_.tape.first_write()) != host_.tape.first_write() ||
+      checked_.size() == kMostRemembered)
+    checked_.clear();
   const at::Tensor& values = demand.values;
   const at::Tensor once = without_repeats(values);
   return !once.is_non_overlapping_and_dense() ||

@@ -14,7 +14,7 @@ from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import dataloader
 
-from . import heap, lifetime, loaders
+from . import heap, lifetime, loaders, names
 from .wrapping import Function, around
 
 
@@ -85,12 +85,21 @@ def watch_wrappers(host: Any) -> None:
         return original(wrapper)
 
 
+def has_plain_length(sampler: Any) -> bool:
+    """Any other `__len__` may shuffle or run a collective, and so must run only when the program asks."""
+    if type(sampler) in (list, range, tuple):
+        return True
+    owner = getattr(getattr(type(sampler), "__len__", None), "__module__", None) or ""
+    inner = [part for name, part in names.vars_of(sampler).items() if name in ("sampler", "batch_sampler")]
+    return owner.startswith(("torch.", "accelerate.")) and all(map(has_plain_length, inner))
+
+
 def watch_lengths() -> None:
     @around(dataloader._BaseDataLoaderIter, "__init__")
     def begin(original: Function, iterator: Any, loader: Any) -> None:
         original(iterator, loader)
-        if jobs:
-            with contextlib.suppress(Exception):  # Not every sampler has a length.
+        with contextlib.suppress(Exception):  # Not every sampler has a length.
+            if jobs and has_plain_length(iterator._index_sampler):
                 lengths.append((loaders.reading_of(iterator).number, len(iterator)))
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from . import places, weights
+from . import names, places, weights
 from .places import Place
 
 FUNCTIONS = nn.functional.__file__
@@ -46,7 +46,7 @@ def place_of(entry: TracebackType) -> Place:
 
 
 def module_in(frame: FrameType) -> Any:
-    owner = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
+    owner = names.locals_of(frame).get("self") if frame.f_code.co_name == "forward" else None
     return owner if isinstance(owner, nn.Module) else None
 
 

@@ -33,11 +33,11 @@ void backward_failed(TorchHost& host, const std::vector<at::Tensor>& roots, cons
 
 /// With a `key`, the finding waits for the job to fail of that error.
 void explain(TorchHost& host, const Errors& errors, const std::string& key) {
-  const bool had_error = host.debugger.has_found_error;
+  const std::int64_t errors_before = host.debugger.errors_found;
   host.pending_error = key;
   const auto restore = c10::make_scope_exit([&] {
     host.pending_error.clear();
-    if (!key.empty()) host.debugger.has_found_error = had_error;
+    if (!key.empty()) host.debugger.errors_found = errors_before;
   });
   for (const auto& [message, traceback, may_be_pytorchs, raised_at, speaks_of_nan] : errors) {
     if (host.refusals.explain_death(message, may_be_pytorchs ? traceback : Traceback())) return;
@@ -104,7 +104,7 @@ void bind_failures(HostClass& host_class) {
       .def("note_refusal", guarded(note_refusal))
       .def("explain", guarded(explain))
       .def("note_compiled_call", guarded(note_compiled_call))
-      .def("has_found_error", [](const TorchHost& host) { return host.debugger.has_found_error; });
+      .def("has_found_error", [](const TorchHost& host) { return host.debugger.has_found_error(); });
 }
 
 }  // namespace culprit::probes::adapter

@@ -76,7 +76,7 @@ void resume(TorchHost& host) {
 
 void finish(TorchHost& host, bool died) {
   end_session(host, {.died = died});
-  if (host.has_lost_device() && !died && !host.debugger.has_found_error) {
+  if (host.has_lost_device() && !died && !host.debugger.has_found_error()) {
     host.guarded([&] {
       host.program.record("write", "unchecked",
                           py::arg("reason") = "the device failed, and the program went on");

@@ -20,7 +20,7 @@ void join_job(TorchHost& host) {
 void leave_groups(TorchHost& host, const std::vector<GroupTuple>& groups) {
   for (const GroupTuple& each : groups) {
     const GroupId group = host.collectives.number_of(each);
-    if (group == kNoGroup || host.debugger.has_found_error) continue;
+    if (group == kNoGroup || host.debugger.has_found_error()) continue;
     host.journal.change([&](Journal::Exchanges& all) { all.groups[group].destroyed_at = unix_seconds(); });
   }
 }
@@ -29,7 +29,7 @@ void leave_job(TorchHost& host, bool has_failed) {
   if (!host.is_rank) return;
   host.collectives.define_all_groups();
   host.journal.change([&](Journal::Exchanges& all) {
-    (has_failed || host.debugger.has_found_error ? all.failed_at : all.finished_at) = unix_seconds();
+    (has_failed || host.debugger.has_found_error() ? all.failed_at : all.finished_at) = unix_seconds();
   });
 }
 
