@@ -254,6 +254,9 @@ struct OpRefused {
   std::optional<Misfit> misfit;
   std::optional<Objection> objection;
   std::optional<TooLong> too_long;
+  /// If the op ran, and only its gradient is refused: that backward(), and the op's first write.
+  std::optional<CallSite> backward;
+  WriteId forward = kNoWrite;
 };
 
 /// load_state_dict() has refused a checkpoint.

@@ -1,4 +1,4 @@
-// An op refuses the shapes or dtypes of its operands, or a distribution their values.
+// An op refuses the shapes or dtypes of its operands, or to give a gradient, or a distribution their values.
 #include "probes/core/layers.h"
 #include "probes/core/loss_shapes.h"
 #include "probes/core/rule.h"
@@ -42,10 +42,15 @@ struct Evidence {
 
 bool is_batch(const Write& write) { return write.change == Change::Loaded; }
 
-bool says_type(const std::string& reason) { return reason.find("type") != std::string::npos; }
-
-bool says_constraint(const std::string& reason) {
-  return reason.find("found invalid values") != std::string::npos;
+bool says(const std::string& reason, const char* words) { return reason.find(words) != std::string::npos; }
+bool says_type(const std::string& reason) { return says(reason, "type"); }
+bool says_constraint(const std::string& reason) { return says(reason, "found invalid values"); }
+bool says_many_losses(const std::string& reason) { return says(reason, "only for scalar outputs"); }
+bool says_no_derivative(const std::string& reason) { return says(reason, "derivative for"); }
+/// Of a custom Function's backward().
+bool says_wrong_gradients(const std::string& reason) {
+  return says(reason, "returned an incorrect number of gradients") ||
+         says(reason, "returned an invalid gradient");
 }
 
 class Listener : public Detector {
@@ -56,6 +61,8 @@ class Listener : public Detector {
     if (!first_time(event.site)) return;
     Path path{event.site, event.site};
     Evidence evidence{event.reason, event.hint};
+    if (event.backward) path.chain.push_back({*event.backward, "PyTorch raises only here"});
+    if (says_no_derivative(event.reason) || says_wrong_gradients(event.reason)) return report(path, evidence);
     for (const OpRefused::Operand& operand : event.operands) {
       evidence.shapes.push_back(operand.shape);
       evidence.dtypes.push_back(operand.dtype);
@@ -69,7 +76,9 @@ class Listener : public Detector {
       return report(path, evidence);
     }
     add_makers(event, evidence);
-    if (says_constraint(event.reason)) return report(path, evidence);
+    if (says_many_losses(event.reason))
+      evidence.hint = "reduce the loss to one number first, with .mean() or .sum()";
+    if (says_constraint(event.reason) || says_many_losses(event.reason)) return report(path, evidence);
     if (says_type(event.reason) && std::ranges::count(evidence.dtypes, "float16") > 0 &&
         std::ranges::count(evidence.dtypes, "float32") > 0) {
       path.topic = Topic::Float16;
@@ -143,7 +152,8 @@ class Listener : public Detector {
   /// One that has dropped more axes than ever before, since the refused line last got through.
   const Write* find_greedy_squeeze(const OpRefused& event) const {
     const CallSite& refused = event.site;
-    const Write* success = history.last_before(history.now(), [&](const Write& write) {
+    const WriteId refused_at = event.backward ? event.forward : history.now();
+    const Write* success = history.last_before(refused_at, [&](const Write& write) {
       return write.site.line == refused.line && write.site.op == refused.op &&
              write.site.module == refused.module && write.site.pass == Pass::Forward;
     });
@@ -291,7 +301,7 @@ Wording explain_constraint(const Fault<Evidence>& fault) {
         "theirs");
   } else if (reason.starts_with("Expected parameter probs")) {
     wording.advise("pass raw scores as logits=, or make probabilities of them with softmax or sigmoid");
-  } else if (reason.find("GreaterThan") != std::string::npos) {
+  } else if (says(reason, "GreaterThan")) {
     wording.advise("keep the parameter positive where it is made, as with `F.softplus(x) + 1e-6`");
   } else {
     wording.advise(
@@ -302,7 +312,7 @@ Wording explain_constraint(const Fault<Evidence>& fault) {
 
 bool says_ill_conditioned(const std::string& reason) {
   return std::ranges::any_of(std::array{"positive-definite", "singular", "converge"},
-                             [&](const char* words) { return reason.find(words) != std::string::npos; });
+                             [&](const char* words) { return says(reason, words); });
 }
 
 void advise_on_matrix(const Fault<Evidence>& fault, Wording& wording) {
@@ -313,10 +323,31 @@ void advise_on_matrix(const Fault<Evidence>& fault, Wording& wording) {
       "if it is only nearly singular, add a small multiple of torch.eye to it, or compute it in float64");
 }
 
+Wording explain_gradient(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  Wording wording{.notes = {evidence.reason}, .identity = symptom.op};
+  if (says_no_derivative(evidence.reason)) {
+    wording.message = "backward() needs a gradient that " + actor(symptom) + " does not have";
+    wording.symptom_label = "the loss depends on this";
+    wording.advise("if the layers before it should learn through it, use an op that has a gradient");
+    wording.advise("if it only makes an index, a target or a mask, give it a detach()ed operand");
+  } else {
+    wording.message = "the gradients that " + actor(symptom) + " returns do not fit its arguments";
+    wording.symptom_label = "it is applied here";
+    wording.advise(
+        "return one gradient for each argument of forward(), with that argument's shape, or None for one "
+        "that "
+        "needs none");
+  }
+  return wording;
+}
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   if (evidence.objection) return explain_objection(fault);
   if (says_constraint(evidence.reason)) return explain_constraint(fault);
+  if (says_no_derivative(evidence.reason) || says_wrong_gradients(evidence.reason))
+    return explain_gradient(fault);
   const Op& op = op_at(symptom);
   Wording wording{.message = actor(symptom) + " cannot run" + phrase(": {}", evidence.reason),
                   .cause_label = same_stretch(cause, symptom) ? "" : "what it is given comes from here",
@@ -326,6 +357,13 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.note("the dtypes are " + listing(evidence.dtypes));
   }
   wording.note(phrase("this is the split's last batch, whose size is only {}", evidence.batch_size));
+
+  if (says_many_losses(evidence.reason)) {
+    show_makers(fault, wording);
+    wording.advise(evidence.hint,
+                   {change::WrapOperand{"take the mean of {}", change::At::Symptom, 0, "{}.mean()"}});
+    return wording;
+  }
 
   if (op.has(kWantsFinite) && says_ill_conditioned(evidence.reason)) {
     advise_on_matrix(fault, wording);
@@ -341,7 +379,7 @@ Wording explain(const Fault<Evidence>& fault) {
   }
 
   const bool resizes = advise_resize(wording, evidence.layer, "", /*is_shared=*/false);
-  if (op.has(kReshapes) && evidence.reason.find("stride") != std::string::npos) {
+  if (op.has(kReshapes) && says(evidence.reason, "stride")) {
     const std::string advice = "use reshape, which copies where view cannot do without";
     wording.advise(advice, {change::ReplaceOp{advice, change::At::Symptom, "reshape"}});
   } else {

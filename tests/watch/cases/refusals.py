@@ -59,6 +59,49 @@ def one_value_per_channel():
     nn.BatchNorm1d(6).to(DEVICE)(torch.randn(1, 6).to(DEVICE))  # cause
 
 
+@expects("invalid-op", dtypes=["float32", "float64"], shapes=[[8, 1], [8, 1]])
+def target_whose_dtype_only_backward_refuses():
+    loss = F.huber_loss(mlp()(batch()), batch()[:, :1].double())  # cause
+    loss.backward()
+
+
+@expects("invalid-op", cause={"op": "squeeze"})
+def squeezed_batch_that_only_backward_refuses():
+    model = mlp(4)
+    for size in (8, 8, 1):
+        scores = model(batch()[:size, None]).squeeze()  # cause
+        loss = F.cross_entropy(scores, labels()[:size])  # symptom
+        loss.backward()
+
+
+@expects("invalid-op", cause={"op": "floor_divide"})
+def op_without_a_derivative():
+    bins = mlp()(batch()) // 2  # cause
+    bins.sum().backward()
+
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(_context, values, *factors):
+        return values.sum(0) * (factors[0] if factors else 1)
+
+    @staticmethod
+    def backward(_context, gradient):
+        return gradient
+
+
+@expects("invalid-op")
+def function_that_returns_too_few_gradients():
+    scaled = Scale.apply(mlp()(batch()), 2.0)  # cause
+    scaled.sum().backward()
+
+
+@expects("invalid-op")
+def function_that_returns_a_gradient_of_another_shape():
+    scaled = Scale.apply(mlp()(batch()))  # cause
+    scaled.sum().backward()
+
+
 @healthy
 def refusals_that_the_program_expects():
     with contextlib.suppress(RuntimeError):

@@ -35,6 +35,7 @@ class Graph {
   CallSite backward;
   std::int64_t backward_count = 0;
   WriteId backward_start = 0;
+  NodeId last_node;                    ///< That any thread began.
   std::optional<Forward> failed_node;  ///< The one that raised an exception in it.
 
  private:

@@ -67,7 +67,7 @@ CallSite site_of(const Op* op) {
 class NodeSpan final : public Span {
  public:
   explicit NodeSpan(const at::RecordFunction& event) : outer_(std::exchange(this_thread.node, this)) {
-    this_thread.last_node = {event.forwardThreadId(), event.seqNr()};
+    host->graph.last_node = this_thread.last_node = {event.forwardThreadId(), event.seqNr()};
     this_thread.last_task = torch::autograd::get_current_graph_task_id();
     if (const Forward* forward = host->graph.forward_of(this_thread.last_node)) forward_ = *forward;
     for (const c10::IValue& gradient : event.inputs()) {

@@ -1,4 +1,4 @@
-"""Finds the call behind an error that one of PyTorch's modules, losses, schedulers or distributions raised in Python."""
+"""Finds the call behind an error that PyTorch raised in Python, as a module, a loss or a scheduler does."""
 
 from __future__ import annotations
 
@@ -61,6 +61,9 @@ def call_among(frames: list[FrameType], error: BaseException) -> tuple[str, list
     """The op and the operands of the innermost layer's function, or else of that layer."""
     if frames[-1].f_code.co_name == "load_state_dict" and frames[-1].f_code.co_filename.startswith(LAYERS):
         return ("load_state_dict", []) if str(error).startswith("Error(s) in loading") else None
+    if frames[-1].f_code.co_name == "_make_grads" and len(frames) > 1:
+        root = frames[-1].f_locals.get("out")
+        return (frames[-2].f_code.co_name, [root]) if isinstance(root, torch.Tensor) else None
     if frames[-1].f_code.co_filename == SCHEDULERS:
         return ("step", []) if str(error).startswith("Tried to step") else None
     if frames[-1].f_code.co_filename == DISTRIBUTIONS:

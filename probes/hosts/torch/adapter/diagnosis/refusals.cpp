@@ -85,9 +85,24 @@ void Refusals::note_raised(const CallSite& site) {
 
 bool Refusals::has_moved_on() const { return host_.history().now() > raised_before_; }
 
+OpRefused Refusals::refused_gradient(const Forward& forward, const OpRefused* inner) const {
+  OpRefused refusal{.site = forward.site, .backward = host_.graph.backward, .forward = forward.begin};
+  // A loss's backward op takes the incoming gradient, and then the prediction and the target.
+  const bool is_of_loss = forward.site.op != nullptr && forward.site.op->has(kLoss);
+  if (is_of_loss && inner != nullptr && inner->operands.size() > 2) {
+    refusal.operands = {inner->operands[1], inner->operands[2]};
+    const Write* result = host_.history().at(forward.begin);
+    // Its own first operand may be one that the loss has made inside.
+    if (const Write* given = result != nullptr ? host_.history().source_of(*result) : nullptr)
+      refusal.operands[0].write = given->id;
+  }
+  return refusal;
+}
+
 void Refusals::note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots) {
   Graph& graph = host_.graph;
-  last_ = {};
+  const auto inner = std::exchange(last_, {});
+  const OpRefused* refused = has_moved_on() ? nullptr : std::get_if<OpRefused>(&inner);
   if (has_moved_on()) live_.clear();
   if (const auto& node = graph.failed_node; node && says(message, "through the graph a second time")) {
     FreedNodeReached event{node->site, graph.backward, {}, graph.bridge_to(node->node, roots)};
@@ -101,6 +116,14 @@ void Refusals::note_failed_backward(const std::string& message, const std::vecto
       if (is_plain(root) && !root.requires_grad())
         last_ = RootWithoutGraph{graph.backward, host_.last_write(root)};
     }
+  } else if (says(message, "returned an invalid gradient")) {  // That is checked once the node has ended.
+    if (const Forward* ended = graph.forward_of(graph.last_node)) last_ = refused_gradient(*ended, nullptr);
+  } else if (node && (says(message, "derivative for") || says(message, "incorrect number of gradients"))) {
+    last_ = refused_gradient(*node, nullptr);
+  } else if (node && refused != nullptr && refused->site.pass == Pass::Backward &&
+             !says(message, "RNN backward")) {
+    // The program's own backward code has lines of its own.
+    last_ = refused->site.line == node->site.line ? refused_gradient(*node, refused) : *refused;
   }
   note_raised(graph.backward);
 }

@@ -34,6 +34,8 @@ class Refusals {
   /// Whether anything has been written since the last refusal.
   bool has_moved_on() const;
   void look_at_values(const at::Tensor& tensor);
+  /// `inner` is the op of its backward that raised, if one did.
+  OpRefused refused_gradient(const Forward& forward, const OpRefused* inner) const;
   void note_raised(const CallSite& site);
   void explain_refusal(OpRefused refusal, const std::string& message);
 
