@@ -325,7 +325,7 @@ void advise_on_matrix(const Fault<Evidence>& fault, Wording& wording) {
 
 Wording explain_gradient(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
-  Wording wording{.notes = {evidence.reason}, .identity = symptom.op};
+  Wording wording{.identity = symptom.op, .notes = {evidence.reason}};
   if (says_no_derivative(evidence.reason)) {
     wording.message = "backward() needs a gradient that " + actor(symptom) + " does not have";
     wording.symptom_label = "the loss depends on this";
