@@ -1,5 +1,7 @@
 #include "kernels/cpu/gemm.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "kernels/cpu/panels.h"
@@ -11,14 +13,29 @@ namespace {
 
 using portable::ceil_div;
 
-// A block of `b` stays in the second-level cache while bands of `a` and of the result pass.
-constexpr Index kDepth = 256;
-constexpr Index kBlockBytes = 160 * 1024;
-constexpr Index kWideBlockBytes = 256 * 1024;  // Where `a` is packed again for each block.
+/// A block of `b` stays in the second-level cache while bands of `a` and of the result pass.
+struct Blocking {
+  Index whole_depth;  ///< Up to which a product is not cut.
+  Index depth, bytes;
+  Index wide_depth, wide_bytes;  ///< Where `a` is packed again for each block.
+  Index long_sum_depth, long_sum_reuse, long_sum_pitch;
+};
+
+const Blocking& blocking() {
+  static constexpr Blocking kSmallCache{256, 192, 160 << 10, 128, 256 << 10, 64, 48, 256},
+      kLargeCache{384, 384, 320 << 10, 256, 512 << 10, 128, 200, 1024};
+  static const Blocking& chosen = sysconf(_SC_LEVEL2_CACHE_SIZE) >= 1 << 20 ? kLargeCache : kSmallCache;
+  return chosen;
+}
+
 constexpr Index kBand = 48;
 constexpr Index kMostColumns = 512;
 constexpr Index kLongDot = 128;
-static_assert(kWideBlockBytes / sizeof(float) + kBand * (kDepth + kMostColumns) <= kGemmScratch);
+
+/// In elements: a packed block, and a band each of `a` and of the result.
+Index scratch_of_a_thread() {
+  return blocking().wide_bytes / sizeof(float) + kBand * (blocking().whole_depth + kMostColumns);
+}
 
 /// The size of equal pieces of `total`, a multiple of `unit` and at most about `limit`.
 Index even_piece(Index total, Index limit, Index unit) {
@@ -41,8 +58,9 @@ bool has_plain_rows(const Matrix<T>& matrix) {
 template <class T>
 bool is_long_sum(const Gemm<T>& gemm) {
   const Index m = gemm.out.rows, n = gemm.out.columns;
-  return gemm.a.down == 1 && gemm.b.across == 1 && std::max(gemm.a.across, gemm.b.down) < 256 &&
-         m * n < 48 * (m + n) && gemm.a.columns > kDepth;
+  return gemm.a.down == 1 && gemm.b.across == 1 &&
+         std::max(gemm.a.across, gemm.b.down) < blocking().long_sum_pitch &&
+         m * n < blocking().long_sum_reuse * (m + n) && gemm.a.columns > blocking().whole_depth;
 }
 
 template <class T>
@@ -70,7 +88,7 @@ Index cost_of(const Gemm<T>& gemm) {
   Index cost = m * padded_width<T>(n) * k;
   if (needs_packed_a(gemm)) cost += kCopy * m * k;
   if (needs_packed_b(gemm)) cost += (gemm.b.across == 1 ? kCopy : kTranspose) * k * n;
-  if (needs_staged_out(gemm)) cost += kTranspose * m * n * (gemm.addend.data ? 2 : 1) * ceil_div(k, kDepth);
+  if (needs_staged_out(gemm)) cost += kTranspose * m * n * (gemm.addend.data ? 2 : 1) * ceil_div(k, 256);
   return cost;
 }
 
@@ -80,26 +98,27 @@ Index pace_of(const Gemm<T>& gemm) {
   return gemm.a.columns / 10 + 1;
 }
 
-/// The cache lines of both factors, spread over the tiles.
+/// The cache lines of that many elements, spread over the tiles.
 template <class T>
-Index lines_per_tile(const Gemm<T>& gemm) {
-  const Index m = gemm.out.rows, n = gemm.out.columns;
-  return ceil_div((m + n) * gemm.a.columns * sizeof(T), 64 * ceil_div(m, 6) * ceil_div(n, panel_width<T>()));
+Index lines_per_tile(const Gemm<T>& gemm, Index elements) {
+  const Index tiles = ceil_div(gemm.out.rows, 6) * ceil_div(gemm.out.columns, panel_width<T>());
+  return ceil_div(elements * sizeof(T), 64 * tiles);
 }
 
 /// Of a block. A shallower one is wider, and so `a` is read, or packed, fewer times.
 template <class T>
 Index most_depth(const Gemm<T>& gemm) {
-  if (gemm.a.columns <= kDepth) return kDepth;
-  if (is_long_sum(gemm)) return kDepth / 4;
-  return needs_packed_a(gemm) && gemm.a.columns > 2 * kDepth ? kDepth / 2 : 3 * kDepth / 4;
+  const Blocking& sizes = blocking();
+  if (gemm.a.columns <= sizes.whole_depth) return sizes.whole_depth;
+  if (is_long_sum(gemm)) return sizes.long_sum_depth;
+  return needs_packed_a(gemm) && gemm.a.columns > 2 * sizes.whole_depth ? sizes.wide_depth : sizes.depth;
 }
 
 /// One pass over the rows of a product whose `b` fits the cache.
 template <class T>
 void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookahead* later, T* memory) {
   const bool stage_out = needs_staged_out(gemm);
-  const Index band = pack_a || stage_out ? kBand : gemm.out.rows;
+  const Index band = pack_a || stage_out ? kBand : gemm.out.rows, a_pitch = blocking().whole_depth;
   for (Index top = 0; top < gemm.out.rows; top += band) {
     const Gemm<T> part = gemm.block(top, band, 0, gemm.out.columns);
     PanelProduct<T> product{part.out, part.a, b, part.addend, part.alpha, part.beta, later};
@@ -113,12 +132,12 @@ void multiply_block(const Gemm<T>& gemm, const Panels<T>& b, bool pack_a, Lookah
       product.lookahead = &next_a;
     }
     if (pack_a) {
-      const Matrix<T> packed{memory, part.a.rows, part.a.columns, kDepth};
+      const Matrix<T> packed{memory, part.a.rows, part.a.columns, a_pitch};
       copy_matrix(packed, part.a);
       product.a = packed;
     }
     if (stage_out) {
-      product.out = {memory + kBand * kDepth, part.out.rows, part.out.columns,
+      product.out = {memory + kBand * a_pitch, part.out.rows, part.out.columns,
                      padded_width<T>(part.out.columns)};
       if (part.addend.data) {
         copy_matrix(product.out, part.addend);
@@ -134,7 +153,8 @@ template <class T>
 void multiply_blocks(const Gemm<T>& gemm, T* memory) {
   const bool pack_a = needs_packed_a(gemm), pack_b = needs_packed_b(gemm), long_sum = is_long_sum(gemm);
   const Index k = gemm.a.columns, depth = even_piece(k, most_depth(gemm), 16);
-  const Index unit = panel_width<T>(), elements = (pack_a ? kWideBlockBytes : kBlockBytes) / sizeof(T);
+  const Index unit = panel_width<T>(),
+              elements = (pack_a ? blocking().wide_bytes : blocking().bytes) / sizeof(T);
   const Index width =
       even_piece(gemm.out.columns, std::min(elements / depth, kMostColumns) / unit * unit, unit);
   for (Index left = 0; left < gemm.out.columns; left += width) {
@@ -145,11 +165,12 @@ void multiply_blocks(const Gemm<T>& gemm, T* memory) {
       part.b = strip.b.block(first, depth, 0, width);
       if (first > 0) part.addend = part.out, part.beta = 1;
       const Panels<T> b = pack_b ? pack(part.b, memory) : panels_in_place(part.b.data, part.b.down);
-      // With many rows to go, the next block would be evicted again before its turn.
       const bool deeper = first + depth < k, is_last = !deeper && left + width >= gemm.out.columns;
-      Lookahead next_b(long_sum ? lines_per_tile(part) : pace_of(part));
+      const Index wanted = depth * ((long_sum ? part.out.rows : 0) + width + 64 / sizeof(T));
+      Lookahead next_b(long_sum ? lines_per_tile(part, wanted)
+                                : std::min(lines_per_tile(part, wanted), pace_of(part)));
       if (deeper && long_sum) next_b.add(gemm.a.block(0, gemm.a.rows, first + depth, depth));
-      if (!is_last && (long_sum || (pack_b && gemm.out.rows <= 4 * kBand))) {
+      if (!is_last && (long_sum || pack_b)) {
         next_b.add(deeper ? gemm.b.block(first + depth, depth, left, width)
                           : gemm.b.block(0, depth, left + width, width));
       }
@@ -216,7 +237,8 @@ void multiply_alone(const Gemm<T>& gemm, T* scratch) {
     multiply_alone(gemm.block(0, gemm.out.rows, 0, whole), scratch);
     return multiply_alone(gemm.block(0, gemm.out.rows, whole, columns - whole), scratch);
   }
-  multiply_blocks(cost_of(other) < cost_of(gemm) ? other : gemm, scratch + thread_number() * kGemmScratch);
+  multiply_blocks(cost_of(other) < cost_of(gemm) ? other : gemm,
+                  scratch + thread_number() * scratch_of_a_thread());
 }
 
 /// Of `threads` shares, how many to cut the rows into so that each reads as little as it can.
@@ -230,12 +252,58 @@ Index row_shares(Index threads, Index rows, Index columns) {
   return best;
 }
 
+template <class T>
+Index threads_of(const Gemm<T>& gemm) {
+  return threads_for(gemm.out.rows * gemm.out.columns, ceil_div(gemm.a.columns, 8));
+}
+
+/// Whether threads should share the sum, as for a weight's gradient over many rows. Each then reads only the
+/// rows that other kernels gave it too.
+template <class T>
+bool shares_depth(const Gemm<T>& gemm, Index threads) {
+  return threads > 1 && has_plain_rows(gemm.out) &&
+         threads * std::max(gemm.out.rows, gemm.out.columns) <= gemm.a.columns;
+}
+
+template <class T>
+void multiply_by_depth(const Gemm<T>& gemm, Index threads, T* scratch) {
+  const Index m = gemm.out.rows, n = gemm.out.columns, k = gemm.a.columns;
+  T* partials = scratch + thread_count() * scratch_of_a_thread();
+  each_share(threads, [&](Index share) {
+    const Index first = k * share / threads, depth = k * (share + 1) / threads - first;
+    Gemm<T> part = gemm;
+    part.a = gemm.a.block(0, m, first, depth);
+    part.b = gemm.b.block(first, depth, 0, n);
+    part.next = nullptr;
+    if (share > 0) part.out = {partials + (share - 1) * m * n, m, n, n}, part.addend = {};
+    multiply_alone(part, scratch);
+  });
+  parallel_for(m, threads * n, [&](Index begin, Index end) {
+    vectorized_for<T>([=, out = gemm.out](auto) {
+      for (Index row = begin; row < end; ++row) {
+        for (Index share = 0; share + 1 < threads; ++share) {
+          const T* partial = partials + (share * m + row) * n;
+          Lanes().each(n, [&](Index c) { out.data[row * out.down + c] += partial[c]; });
+        }
+      }
+    });
+  });
+}
+
 }  // namespace
 
 template <class T>
+Index Gemm<T>::scratch_size() const {
+  const Index threads = threads_of(*this);
+  return thread_count() * scratch_of_a_thread() +
+         (shares_depth(*this, threads) ? (threads - 1) * out.rows * out.columns : 0);
+}
+
+template <class T>
 void Gemm<T>::run(T* scratch) const {
-  const Index threads = threads_for(out.rows * out.columns, ceil_div(a.columns, 8));
+  const Index threads = threads_of(*this);
   if (threads == 1) return multiply_alone(*this, scratch);
+  if (shares_depth(*this, threads)) return multiply_by_depth(*this, threads, scratch);
   const Index down = row_shares(threads, out.rows, out.columns), across = threads / down;
   const Index height = ceil_div(out.rows, down), width = padded_width<T>(ceil_div(out.columns, across));
   each_share(threads, [&](Index share) {

@@ -4,8 +4,6 @@
 
 namespace culprit::kernels::cpu {
 
-inline constexpr Index kGemmScratch = 100 * 1024;
-
 /// out = alpha * a @ b + beta * addend, for any strides. No size is 0, and `addend` is optional.
 template <class T>
 struct Gemm {
@@ -14,8 +12,10 @@ struct Gemm {
   T alpha = 1, beta = 1;
   Lookahead* next = nullptr;  ///< What the caller will want after this. Blocks do not inherit it.
 
-  /// Shares the work among threads where that pays. `scratch` has kGemmScratch elements for each thread.
+  /// Shares the work among threads where that pays. `scratch` has scratch_size() elements.
   void run(T* scratch) const;
+  /// Enough also for threads that each run a product of these sizes.
+  Index scratch_size() const;
 
   Gemm transposed() const {
     return {out.transposed(), b.transposed(), a.transposed(), addend.transposed(), alpha, beta, next};
