@@ -14,6 +14,7 @@ from . import records
 from .wrapping import Function, around
 
 SECONDS_BETWEEN_PROGRESS = 1
+SECONDS_FOR_GROUP_THREADS = 0.25
 
 
 def install(host: Any) -> None:
@@ -33,7 +34,8 @@ def install(host: Any) -> None:
                 leave_at_once()
             was_asked = True
             host.cut_short()
-            atexit.register(leave_process_group)
+            if has_process_group():
+                atexit.register(leave_process_group)
             raise SystemExit(0)
         if time.monotonic() - told_at > SECONDS_BETWEEN_PROGRESS:
             told_at = time.monotonic()
@@ -41,10 +43,16 @@ def install(host: Any) -> None:
         return run(*args, **kwargs)
 
 
+def has_process_group() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
 def leave_process_group() -> None:
     """The program's own call comes after its loop, and a group's threads can abort a process that ends without it."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if has_process_group():
         torch.distributed.destroy_process_group()
+    # Those that a model keeps alive need the interpreter to free their last work, and cannot be joined.
+    time.sleep(SECONDS_FOR_GROUP_THREADS)
 
 
 def leave_at_once() -> None:
