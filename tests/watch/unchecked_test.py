@@ -57,6 +57,7 @@ def test_a_record_never_lands_in_the_programs_file(stand_in, tmp_path):
         ("os.kill(os.getpid(), 9)", "was killed or crashed"),
         ("raise KeyError", "died of KeyError"),
         ("torch.train(); sys.exit(1)", "exited with an error"),
+        ("torch.train()\ntry: sys.exit(1)\nfinally: print()", "exited with an error"),
         ("os.wait() if os.fork() else (torch.train(), os.kill(os.getpid(), 9))", "was killed or crashed"),
     ],
 )
@@ -80,6 +81,8 @@ def test_a_saved_report_remembers_what_its_error_outranked(stand_in, tmp_path):
     [
         "sys.exit(1)",
         "torch.train(); os._exit(0)",
+        "torch.train()\ntry: sys.exit(1)\nexcept SystemExit: pass",
+        "import threading; torch.train(); threading.Thread(target=sys.exit, args=[1]).start()",
         "import pickle; pickle.dumps((os._exit, sys.exit))",
         "import code; code.InteractiveInterpreter().runsource('1 / 0')",
         "import multiprocessing as mp\nwith mp.Pool(1) as pool: pool.apply(torch.train)",

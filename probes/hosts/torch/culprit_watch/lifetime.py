@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dis
 import functools
 import multiprocessing
 import os
 import re
 import sys
 from pathlib import Path
+from types import FrameType
 from typing import Any, Callable
 
 from . import blocks, records
@@ -23,7 +25,7 @@ HELPER = re.compile(r"from multiprocessing\.|\.loky\.|torch[./]_inductor|cdll\.L
 # By pid, as a fork inherits them.
 begun: set[int] = set()
 trained: set[int] = set()
-exit_codes: dict[int, Any] = {}
+exits: dict[int, tuple[Any, FrameType]] = {}  # The last `sys.exit`, and the outermost frame of its thread.
 
 
 def is_helper() -> bool:
@@ -72,19 +74,29 @@ def note_progress(steps: int, **_: Any) -> None:
 
 
 def note_exit(code: Any = None) -> None:
-    exit_codes[os.getpid()] = code
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+    exits[os.getpid()] = code, frame
+
+
+def exit_code() -> Any:
+    """None if the program caught its `sys.exit`, as the outermost frame shows by having returned."""
+    code, frame = exits.get(os.getpid(), (None, None))
+    was_caught = frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+    return None if was_caught else code
 
 
 def end(status: int | None = None) -> None:
     if os.getpid() in begun:
-        records.write("ended", reason=failure(exit_codes.get(os.getpid()) if status is None else status))
+        records.write("ended", reason=failure(exit_code() if status is None else status))
     records.log.flush()
 
 
 def is_failing() -> bool:
     """Whether the process is on its way out because of an error."""
     error = sys.exc_info()[1]
-    code = error.code if isinstance(error, SystemExit) else error or exit_codes.get(os.getpid())
+    code = error.code if isinstance(error, SystemExit) else error or exit_code()
     return bool(code) or failure(None) is not None
 
 
@@ -94,8 +106,8 @@ def fatal_error() -> BaseException | None:
     return error if traceback is not None and traceback.tb_frame.f_back is None else None
 
 
-def failure(exit_code: Any) -> str | None:
+def failure(code: Any) -> str | None:
     if (error := fatal_error()) is not None:
         return f"died of {type(error).__name__}"
     # A script that only asks, say, whether there is a GPU answers with its status.
-    return "exited with an error" if exit_code and os.getpid() in trained else None
+    return "exited with an error" if code and os.getpid() in trained else None
