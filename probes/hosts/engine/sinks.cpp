@@ -99,6 +99,11 @@ Masks find_masks(const Inventory& inventory) {
     if (state->is_parameter || !has_non_finite(state)) return;
     masks[state->name.id()] = !is_loaded(state.buffer().written_at) && has_non_finite(state, false);
   });
+  // A layer's running statistics are no masks, whatever a file has put there.
+  for (const auto& module : inventory.modules()) {
+    if (module->find("track_running_stats") == nullptr) continue;
+    for (const auto& [path, statistic] : module->named_buffers()) masks.erase(statistic->name.id());
+  }
   return masks;
 }
 

@@ -124,6 +124,14 @@ def nan_arrives_with_a_checkpoint():
     model.num_batches_tracked.item()
 
 
+@expects(RULE, origin="checkpoint", born="inf", poisoned=["model.running_var"])
+def infinite_variance_arrives_with_a_checkpoint():
+    model, file = nn.BatchNorm1d(6).to(DEVICE), io.BytesIO()
+    torch.save({**model.state_dict(), "running_var": torch.full((6,), math.inf)}, file)
+    model.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))  # cause
+    model.eval()(batch()).sum().item()
+
+
 @expects(RULE, origin="sample", harm="output", sample=21, position=[4])
 def nan_sample_in_inference():
     rows = torch.tensor([[math.nan if (i, j) == (21, 4) else 1.0 for j in range(6)] for i in range(32)])

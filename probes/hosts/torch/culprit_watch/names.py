@@ -309,5 +309,10 @@ def known_state() -> list[torch.Tensor]:
     return [tensor for module in known_modules() for _, tensor in own_tensors(module)]
 
 
+def running_statistics() -> list[torch.Tensor]:
+    norms = (module for module in known_modules() if "track_running_stats" in vars(module))
+    return [buffer for norm in norms for buffer in nn.Module.buffers(norm, recurse=False)]
+
+
 def is_training(key: int) -> bool:
     return all(module.training for module in known_modules() if id(module) == key)

@@ -15,6 +15,16 @@ bool may_be_state(const Taint& taint) {
          (taint.is_written || (taint.site.module != nullptr && std::isnan(taint.value)));
 }
 
+/// Whether an infinity in a module's state may be a mask or a bound.
+bool is_meant(TorchHost& host, const Taint& taint) {
+  if (taint.origin->is_deliberate || taint.site.has(kConstructing)) return true;
+  return taint.site.has(kLoading) &&
+         std::ranges::none_of(host.program.ask<std::vector<at::Tensor>>("running_statistics"),
+                              [&](const at::Tensor& tensor) {
+                                return is_plain(tensor) && host.last_write(tensor) == taint.write;
+                              });
+}
+
 }  // namespace
 
 NonFinite Sinks::event_for(const Taint& taint, Use use, std::optional<Sink> sink, const CallSite& symptom) {
@@ -141,8 +151,7 @@ void Sinks::after_skipped_step(double loss_scale) {
 
 void Sinks::in_state(const Taint& taint) {
   const Origin& origin = *taint.origin;
-  const bool is_meant = origin.is_deliberate || taint.site.has(kConstructing) || taint.site.has(kLoading);
-  if (is_meant && !std::isnan(taint.value)) return;
+  if (!std::isnan(taint.value) && is_meant(host_, taint)) return;
   Sink sink = taint.needs_gradient ? Sink::Parameter : Sink::Buffer;
   if (taint.site.pass == Pass::Update)
     sink = origin.site.pass == Pass::Update ? Sink::Parameter : Sink::Gradient;
