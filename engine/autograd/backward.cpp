@@ -134,8 +134,7 @@ class Sweep {
       if (!roots_[i].node)
         refuse("element {} of tensors does not require grad and does not have a grad_fn", i);
       const Tensor seed = i < request_.seeds.size() ? request_.seeds[i] : Tensor();
-      if (!seed && root.numel() != 1)
-        refuse("grad can be implicitly created only for scalar outputs, not {}", root.shape());
+      if (!seed && root.numel() != 1) refuse("grad can be implicitly created only for scalar outputs");
       if (seed && seed.shape() != root.shape()) {
         refuse("Mismatch in shape: the gradient has {} and the output has {}", seed.shape(), root.shape());
       }

@@ -44,7 +44,7 @@ def install(host: Any) -> None:
             host.note_load(lambda: keys_of(module, state_dict, result.missing_keys, result.unexpected_keys), assigns)
         return result
 
-    hide_from_compiler(keys_of, key_for, shares_memory)
+    hide_from_compiler(keys_of, key_for, keys_among, shares_memory)
 
 
 def library_hook(host: Any) -> Function:
@@ -66,6 +66,12 @@ def key_for(name: Any, value: Any) -> Key:
     return Key(ascii(str(name))[1:-1], shape)
 
 
+def keys_among(state: Mapping[str, Any], names: Collection[str]) -> list[Key]:
+    """In the checkpoint's order, where PyTorch gives that of its walk through the model."""
+    places = {name: place for place, name in enumerate(state)}
+    return [key_for(name, state.get(name)) for name in sorted(names, key=lambda name: places.get(name, -1))]
+
+
 def shares_memory(parameter: torch.Tensor, given: Any) -> bool:
     with contextlib.suppress(Exception):  # A wrapper has none.
         return bool(parameter.data_ptr() == given.data_ptr() != 0)
@@ -83,7 +89,7 @@ def keys_of(module: nn.Module, state: Mapping[str, Any], missing: Collection[str
     return Keys(
         list(loaded.values()),
         [key for key in own.values() if id(key.parameter) not in loaded],
-        [key_for(name, state.get(name)) for name in unexpected],
+        keys_among(state, unexpected),
         len(state),
     )
 
@@ -97,7 +103,7 @@ def refused_keys(variables: Mapping[str, Any]) -> RefusedKeys:
     keys = Keys(
         [wanted for given, wanted in pairs if given == wanted],
         [key_for(name, own.get(name)) for name in variables["missing_keys"]],
-        [key_for(name, state.get(name)) for name in variables["unexpected_keys"]],
+        keys_among(state, variables["unexpected_keys"]),
         len(state),
     )
     return RefusedKeys(keys, [(given.name, given.shape, wanted.shape) for given, wanted in pairs if given != wanted])

@@ -32,6 +32,20 @@ std::optional<OpRefused::Objection> objection_in(const std::string& message) {
   return std::nullopt;
 }
 
+/// An op that has no derivative at all leaves a node with no number, so only the message tells which it is.
+const Write* op_without_derivative(TorchHost& host, const std::string& message,
+                                   const std::vector<at::Tensor>& roots) {
+  const auto is_named = [&](const Write& write) {
+    return write.op != nullptr && write.has_node() &&
+           says(message, ("derivative for aten::" + write.op->name + " ").c_str());
+  };
+  for (const at::Tensor& root : roots) {
+    if (!is_plain(root)) continue;
+    if (const Write* write = host.history().find_ancestor(host.last_write(root), is_named)) return write;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 void Refusals::note_failed_call(const Call& call) {
@@ -120,6 +134,8 @@ void Refusals::note_failed_backward(const std::string& message, const std::vecto
     if (const Forward* ended = graph.forward_of(graph.last_node)) last_ = refused_gradient(*ended, nullptr);
   } else if (node && (says(message, "derivative for") || says(message, "incorrect number of gradients"))) {
     last_ = refused_gradient(*node, nullptr);
+  } else if (const Write* write = op_without_derivative(host_, message, roots)) {
+    last_ = refused_gradient({.site = write->site, .begin = write->call}, nullptr);
   } else if (node && refused != nullptr && refused->site.pass == Pass::Backward &&
              !says(message, "RNN backward")) {
     // The program's own backward code has lines of its own.
