@@ -97,7 +97,7 @@ def keys_of(module: nn.Module, state: Mapping[str, Any], missing: Collection[str
 def refused_keys(variables: Mapping[str, Any]) -> RefusedKeys:
     """From the variables of the load_state_dict() that has raised. state_dict() would run the module's hooks."""
     module, state = variables["self"], variables["state_dict"]
-    own = dict(nn.Module.named_parameters(module, remove_duplicate=False))
+    own: dict[str, torch.Tensor] = dict(nn.Module.named_parameters(module, remove_duplicate=False))
     own.update(nn.Module.named_buffers(module, remove_duplicate=False))
     pairs = [(key_for(name, state[name]), key_for(name, value)) for name, value in own.items() if name in state]
     keys = Keys(
