@@ -2,8 +2,12 @@
 
 import argparse
 import json
+import operator
 import subprocess
+import sys
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from timing.steady_step import steady_step
 from timing.tables import print_headings, print_row, print_summary
@@ -17,7 +21,8 @@ MODELS = {
 }
 MODES = ("eager", "channels-last", "compiled")
 SHAPE = ("16", "3", "128", "128")
-ROUND_SECONDS = 1
+SAMPLES = 3  # In each round: PyTorch's steps, and culprit's stretches.
+STRETCH_SECONDS = 0.5
 WARM_UP_STEPS = 3
 
 
@@ -30,14 +35,20 @@ def imported_config(name: str, options: argparse.Namespace, folder: Path) -> Pat
     return config
 
 
-def pytorch_seconds(name: str, options: argparse.Namespace, folder: Path) -> list[float]:
-    """For each of MODES. Compiling takes minutes, so the figures are saved beside the config."""
-    saved = folder / name / f"pytorch-{options.threads}-threads-{'cpu' if options.cpu_time else 'wall'}.json"
-    if not saved.exists():
-        command = [options.python, Path(__file__).with_name("torchvision_step.py"), MODELS[name], "--shape", *SHAPE]
-        command += ["--modes", *MODES, "--threads", str(options.threads), "--rounds", str(options.rounds)]
-        saved.write_bytes(subprocess.check_output(command + ["--cpu-time"] * options.cpu_time))
-    return list(json.loads(saved.read_text()))
+def time_rounds(name: str, options: argparse.Namespace, folder: Path) -> Iterator[list[float]]:
+    """The seconds of culprit's step and of each of MODES. They take turns, since a machine's speed drifts."""
+    ours = [options.culprit, "run", str(imported_config(name, options, folder))]
+    ours += ["--device", "cpu", "--threads", str(options.threads)]
+    theirs = [options.python, Path(__file__).with_name("torchvision_step.py"), MODELS[name], "--shape", *SHAPE]
+    theirs += ["--modes", *MODES, "--threads", str(options.threads), "--steps", str(SAMPLES)]
+    theirs += ["--cpu-time"] * options.cpu_time
+    with subprocess.Popen(theirs, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as pytorch:
+        assert pytorch.stdout is not None
+        for _ in range(options.rounds):
+            print(file=pytorch.stdin, flush=True)
+            if not (answer := pytorch.stdout.readline()):
+                sys.exit(f"PyTorch cannot run the step of {name}")
+            yield [steady_step(ours, SAMPLES, STRETCH_SECONDS, WARM_UP_STEPS, options.cpu_time), *json.loads(answer)]
 
 
 def compare_models(options: argparse.Namespace, folder: Path) -> None:
@@ -45,11 +56,9 @@ def compare_models(options: argparse.Namespace, folder: Path) -> None:
     print_headings("Model", *times, "Over eager", "Over the fastest")
     speedups = []
     for name in options.models or MODELS:
-        config = imported_config(name, options, folder)
-        theirs = pytorch_seconds(name, options, folder)
-        command = [options.culprit, "run", str(config), "--device", "cpu", "--threads", str(options.threads)]
-        ours = steady_step(command, options.rounds, ROUND_SECONDS, WARM_UP_STEPS, options.cpu_time)
-        speedups.append(min(theirs) / ours)
-        steps = (f"{1000 * seconds:.0f}" for seconds in (ours, *theirs))
-        print_row(name, *steps, f"{theirs[0] / ours:.2f}x", f"{speedups[-1]:.2f}x")
+        columns = list(zip(*time_rounds(name, options, folder)))
+        ratios = [median(map(operator.truediv, theirs, columns[0])) for theirs in columns[1:]]
+        speedups.append(min(ratios))
+        steps = (f"{1000 * median(seconds):.0f}" for seconds in columns)
+        print_row(name, *steps, f"{ratios[0]:.2f}x", f"{min(ratios):.2f}x")
     print_summary("PyTorch's fastest mode", speedups)

@@ -1,15 +1,14 @@
-"""PyTorch's side of `./dev bench --models`: prints the seconds of one steady training step in each mode, as JSON."""
+"""PyTorch's side of `./dev bench --models`. For each line that it reads, it prints each mode's seconds a step."""
 
 import argparse
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
 import torch
 import torchvision  # type: ignore[import-untyped]
-
-WARM_UP_STEPS = 2
 
 
 def training_step(call: str, shape: list[int], mode: str) -> Callable[[], None]:
@@ -28,13 +27,14 @@ def training_step(call: str, shape: list[int], mode: str) -> Callable[[], None]:
     return step
 
 
-def median_seconds(step: Callable[[], None], clock: Callable[[], float], rounds: int) -> float:
+def median_seconds(step: Callable[[], None], clock: Callable[[], float], count: int) -> float:
+    step()  # The first compiles, or finds the caches cold.
     seconds = []
-    for _ in range(WARM_UP_STEPS + rounds):
+    for _ in range(count):
         start = clock()
         step()
         seconds.append(clock() - start)
-    return statistics.median(seconds[WARM_UP_STEPS:])
+    return statistics.median(seconds)
 
 
 def main() -> None:
@@ -43,13 +43,14 @@ def main() -> None:
     parser.add_argument("--shape", type=int, nargs="+", required=True)
     parser.add_argument("--modes", nargs="+", required=True)
     parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--rounds", type=int, required=True)
+    parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--cpu-time", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     clock = time.process_time if options.cpu_time else time.perf_counter
-    steps = (training_step(options.call, options.shape, mode) for mode in options.modes)
-    print(json.dumps([median_seconds(step, clock, options.rounds) for step in steps]))
+    steps = [training_step(options.call, options.shape, mode) for mode in options.modes]
+    for _ in sys.stdin:
+        print(json.dumps([median_seconds(step, clock, options.steps) for step in steps]), flush=True)
 
 
 if __name__ == "__main__":
