@@ -19,6 +19,7 @@ struct BatchNorm {
   bool training = true;
 };
 
+/// On a CPU, `grad_in` may be `grad_out`.
 struct BatchNormBackward {
   Array grad_in, grad_weight, grad_bias;
   Array grad_out, in, weight, mean, inverse_std;

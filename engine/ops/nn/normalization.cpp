@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "engine/autograd/reuse.h"
 #include "engine/autograd/tape.h"
 #include "engine/ops/arithmetic.h"
 #include "engine/ops/map.h"
@@ -45,14 +46,17 @@ struct NormGradient {
   }
 };
 
+/// `may_overwrite` says that the kernel can put the input's gradient in place of the incoming one.
 template <class Launcher>
-Tensor record(const Tensor& result, const Norm& norm, Launcher launch_backward) {
+Tensor record(const Tensor& result, const Norm& norm, Launcher launch_backward, bool may_overwrite = false) {
   if (Tape tape{norm.input, norm.weight, norm.bias}) {
     const Saved in = tape.save(norm.input), weight = tape.save(norm.weight);
     const Saved mean = tape.save(norm.mean), inverse_std = tape.save(norm.inverse_std);
     tape.record(result, [=](Backward& back) {
       const auto empty_gradient = [&](int input) {
         if (!back.needs(input)) return Tensor();
+        if (input == 0 && may_overwrite && back[in].is_channels_last() && can_replace(back.grad(), back[in]))
+          return back.grad();
         return input == 0 && back[in].is_channels_last()
                    ? Tensor::empty_like(back[in])
                    : Tensor::empty(back.input_shape(input), back.input_dtype(input));
@@ -117,9 +121,10 @@ Tensor batch_norm(const Tensor& input, const OptionalTensor& means, const Option
   launch(kernels::BatchNorm{write(result), write(norm.mean), write(norm.inverse_std), read(input),
                             read(norm.weight), read(norm.bias), running(running_mean), running(running_var),
                             momentum, eps, training});
-  record(result, norm, [training, eps](const NormGradient& all) {
+  const auto backward = [training, eps](const NormGradient& all) {
     all.launch_as<kernels::BatchNormBackward>(training, eps);
-  });
+  };
+  record(result, norm, backward, /*may_overwrite=*/context().backend->is_host());
   return also_saving(result, {running_mean, running_var});
 }
 
