@@ -7,35 +7,38 @@ namespace {
 
 using portable::least;
 
-/// Transposes a square of kSize by interleaving its rows' halves, once for each bit of an index.
+/// Interleaves two vectors in runs of kRun lanes, within each group of kGroup. Each result is one
+/// instruction.
+template <int kRun, int kGroup, class V, int... kLane>
+void interleave(V& low, V& high, std::integer_sequence<int, kLane...>) {
+  constexpr auto source = [](int lane) {
+    const int run = lane % kGroup / kRun;
+    return run % 2 * int{sizeof...(kLane)} + lane / kGroup * kGroup + run / 2 * kRun + lane % kRun;
+  };
+  const V a = low, b = high;
+  low = __builtin_shufflevector(a, b, source(kLane)...);
+  high = __builtin_shufflevector(a, b, (source(kLane) + kGroup / 2)...);
+}
+
+/// Transposes a square of kSize by interleaving its rows, once for each bit of an index: first within
+/// groups of four lanes, and then those groups as wholes.
 template <int kSize, class T>
 void transpose_tile(T* to, Index to_pitch, const T* from, Index from_pitch) {
   using Vector = VectorOf<T, kSize>;
-  typename Vector::Type rows[kSize];
-  const auto interleave = [&](int i, int j) {
-    const typename Vector::Type a = rows[i], b = rows[j];
-    if constexpr (kSize == 4) {
-      rows[i] = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-      rows[j] = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-    } else {  // Each half by itself, which is one instruction.
-      rows[i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
-      rows[j] = __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
-    }
-  };
+  using V [[gnu::vector_size(kSize * sizeof(T))]] = T;
+  V rows[kSize];
   unrolled<kSize>([&](int r) { rows[r] = Vector::at(from + r * from_pitch); });
-  unrolled<kSize / 4>([&](int quad) {
-    unrolled<2>([&](int n) { interleave(4 * quad + n, 4 * quad + n + 2); });
-    unrolled<2>([&](int n) { interleave(4 * quad + 2 * n, 4 * quad + 2 * n + 1); });
-  });
-  unrolled<4>([&](int c) {
-    if constexpr (kSize == 4) {
-      Vector::at(to + c * to_pitch) = rows[c];
-    } else {
-      Vector::at(to + c * to_pitch) = __builtin_shufflevector(rows[c], rows[c + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-      Vector::at(to + (c + 4) * to_pitch) =
-          __builtin_shufflevector(rows[c], rows[c + 4], 4, 5, 6, 7, 12, 13, 14, 15);
-    }
-  });
+  const auto interleave_rows = [&]<int kRun, int kGroup>(Width<kRun>, Width<kGroup>, int apart) {
+    unrolled<kSize>([&](int r) {
+      if ((r & apart) == 0)
+        interleave<kRun, kGroup>(rows[r], rows[r + apart], std::make_integer_sequence<int, kSize>());
+    });
+  };
+  interleave_rows(Width<1>(), Width<4>(), 2);
+  interleave_rows(Width<1>(), Width<4>(), 1);
+  if constexpr (kSize > 8) interleave_rows(Width<4>(), Width<kSize>(), 8);
+  if constexpr (kSize > 4) interleave_rows(Width<4>(), Width<kSize>(), 4);
+  unrolled<kSize>([&](int r) { Vector::at(to + r * to_pitch) = rows[r]; });
 }
 
 /// The rows of `to` and the columns of `from` are contiguous. Tiles at the edges overlap their neighbours.
@@ -65,6 +68,9 @@ void copy_matrix(const Matrix<T>& to, const Matrix<const T>& from) {
         Lanes().each(to.columns, [&](Index c) { to.data[r * to.down + c] = from.data[r * from.down + c]; });
       }
     } else if (to.across == 1 && from.down == 1 && side >= 4) {
+      if constexpr (kFloats == 16) {
+        if (side >= 16) return transpose<16>(to, from);
+      }
       kFloats >= 8 && side >= 8 ? transpose<8>(to, from) : transpose<4>(to, from);
     } else {
       const bool tall = to.rows > to.columns;
