@@ -30,7 +30,7 @@ void convolve(Device& device, ConvPass pass, const ConvArrays& arrays, const Con
                          image(arrays.out, pass == ConvPass::Forward),
                          weight_last ? image(arrays.weight, for_weights) : staged(arrays.weight, for_weights),
                          staged(arrays.bias, false)};
-  const auto takes_it = [&](auto method) { return method(device.backend(), pass, plain, geometry); };
+  const auto takes_it = [&](auto method) { return method(device, pass, plain, geometry); };
   if (!takes_it(try_depthwise) && !takes_it(try_winograd) && !takes_it(try_wide_filters) &&
       !takes_it(try_patchwise))
     device.conv_plans().run(device.backend(), pass, plain, geometry);

@@ -272,7 +272,7 @@ class DepthwisePass {
 
 }  // namespace
 
-bool try_depthwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
+bool try_depthwise(Device& device, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
   const Index channels = geometry.groups;
   if (geometry.dilation != Dims{1, 1} || geometry.stride[1] > 2 || channels < vector_width()) return false;
   if (arrays.in.shape[1] != channels || arrays.out.shape[1] != channels) return false;
@@ -282,7 +282,7 @@ bool try_depthwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, co
   if (!for_weights && (filters.columns != arrays.weight.shape[3] || filters.columns > kMostTaps))
     return false;
 
-  portable::Staging staging(backend);
+  portable::Staging staging(device.backend());
   const DepthwisePass work(pass, arrays, geometry);
   const Index shares = work.shares(filters), size = filters.vectors() * filters.vector_size();
   const Array copies = staging.scratch(DType::Float32, {for_weights ? shares : 1, size});
@@ -301,7 +301,7 @@ bool try_depthwise(Backend& backend, ConvPass pass, const ConvArrays& arrays, co
   });
   const Array total = slice(copies, 0);
   for (Index share = 1; share < shares; ++share)
-    backend.launch(Map{MapOp::Add, total, total, slice(copies, share)});
+    device.backend().launch(Map{MapOp::Add, total, total, slice(copies, share)});
   filters.each_part(arrays.weight, [](auto packed, auto stored) { copy_matrix<float>(stored, packed); });
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/thread_scratch.h"
 #include "kernels/cpu/vector.h"
 
 namespace culprit::kernels::cpu {
@@ -25,6 +26,7 @@ class Device {
 
   Backend& backend() { return backend_; }
   ConvPlans& conv_plans() { return conv_plans_; }
+  ThreadScratch& thread_scratch() { return thread_scratch_; }
   int* non_finite_flag() { return &non_finite_; }
   std::optional<RangeViolation>& range_violation() { return violation_; }
 
@@ -53,6 +55,7 @@ class Device {
  private:
   Backend& backend_;
   ConvPlans& conv_plans_;
+  ThreadScratch thread_scratch_;
   int non_finite_ = 0;
   std::optional<RangeViolation> violation_;
 };

@@ -33,7 +33,7 @@ constexpr Index kMostColumns = 512;
 constexpr Index kLongDot = 128;
 
 /// In elements: a packed block, and a band each of `a` and of the result.
-Index scratch_of_a_thread() {
+Index scratch_for_blocks() {
   return blocking().wide_bytes / sizeof(float) + kBand * (blocking().whole_depth + kMostColumns);
 }
 
@@ -227,7 +227,7 @@ void multiply_dots(const Gemm<T>& gemm) {
 }
 
 template <class T>
-void multiply_alone(const Gemm<T>& gemm, T* scratch) {
+void multiply_alone(const Gemm<T>& gemm, const Matrix<T>& scratch) {
   const Gemm<T> other = gemm.transposed();
   if (is_dot_products(gemm) || is_dot_products(other))
     return multiply_dots(is_dot_products(gemm) ? gemm : other);
@@ -237,8 +237,7 @@ void multiply_alone(const Gemm<T>& gemm, T* scratch) {
     multiply_alone(gemm.block(0, gemm.out.rows, 0, whole), scratch);
     return multiply_alone(gemm.block(0, gemm.out.rows, whole, columns - whole), scratch);
   }
-  multiply_blocks(cost_of(other) < cost_of(gemm) ? other : gemm,
-                  scratch + thread_number() * scratch_of_a_thread());
+  multiply_blocks(cost_of(other) < cost_of(gemm) ? other : gemm, scratch.row(thread_number()));
 }
 
 /// Of `threads` shares, how many to cut the rows into so that each reads as little as it can.
@@ -266,23 +265,23 @@ bool shares_depth(const Gemm<T>& gemm, Index threads) {
 }
 
 template <class T>
-void multiply_by_depth(const Gemm<T>& gemm, Index threads, T* scratch) {
+void multiply_by_depth(const Gemm<T>& gemm, Index threads, const Matrix<T>& scratch) {
   const Index m = gemm.out.rows, n = gemm.out.columns, k = gemm.a.columns;
-  T* partials = scratch + thread_count() * scratch_of_a_thread();
+  const Matrix<T> partials = scratch.block(0, threads, scratch_for_blocks(), m * n);
   each_share(threads, [&](Index share) {
     const Index first = k * share / threads, depth = k * (share + 1) / threads - first;
     Gemm<T> part = gemm;
     part.a = gemm.a.block(0, m, first, depth);
     part.b = gemm.b.block(first, depth, 0, n);
     part.next = nullptr;
-    if (share > 0) part.out = {partials + (share - 1) * m * n, m, n, n}, part.addend = {};
+    if (share > 0) part.out = {partials.row(share), m, n, n}, part.addend = {};
     multiply_alone(part, scratch);
   });
   parallel_for(m, threads * n, [&](Index begin, Index end) {
     vectorized_for<T>([=, out = gemm.out](auto) {
       for (Index row = begin; row < end; ++row) {
-        for (Index share = 0; share + 1 < threads; ++share) {
-          const T* partial = partials + (share * m + row) * n;
+        for (Index share = 1; share < threads; ++share) {
+          const T* partial = partials.row(share) + row * n;
           Lanes().each(n, [&](Index c) { out.data[row * out.down + c] += partial[c]; });
         }
       }
@@ -294,13 +293,11 @@ void multiply_by_depth(const Gemm<T>& gemm, Index threads, T* scratch) {
 
 template <class T>
 Index Gemm<T>::scratch_size() const {
-  const Index threads = threads_of(*this);
-  return thread_count() * scratch_of_a_thread() +
-         (shares_depth(*this, threads) ? (threads - 1) * out.rows * out.columns : 0);
+  return scratch_for_blocks() + (shares_depth(*this, threads_of(*this)) ? out.rows * out.columns : 0);
 }
 
 template <class T>
-void Gemm<T>::run(T* scratch) const {
+void Gemm<T>::run(const Matrix<T>& scratch) const {
   const Index threads = threads_of(*this);
   if (threads == 1) return multiply_alone(*this, scratch);
   if (shares_depth(*this, threads)) return multiply_by_depth(*this, threads, scratch);

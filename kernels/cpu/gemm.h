@@ -12,8 +12,8 @@ struct Gemm {
   T alpha = 1, beta = 1;
   Lookahead* next = nullptr;  ///< What the caller will want after this. Blocks do not inherit it.
 
-  /// Shares the work among threads where that pays. `scratch` has scratch_size() elements.
-  void run(T* scratch) const;
+  /// Shares the work among threads where that pays. `scratch` has a row of scratch_size() for each.
+  void run(const Matrix<T>& scratch) const;
   /// Enough also for threads that each run a product of these sizes.
   Index scratch_size() const;
 

@@ -43,7 +43,7 @@ void run(Device& device, const MatMul& kernel) {
     const MatMul matmul = portable::normalized(widened);
     const Stack<T> out(matmul.out);
     const Stack<const T> a(matmul.a), b(matmul.b), addend(matmul.addend);
-    T* scratch = staging.scratch<T>(Gemm<T>{out[0], a[0], b[0]}.scratch_size());
+    const Matrix<T> scratch = device.thread_scratch().rows<T>(Gemm<T>{out[0], a[0], b[0]}.scratch_size());
     const auto multiply = [&](Index first, Index last) {
       for (Index i = first; i < last; ++i) {
         // Small matrices that lie far apart would each start with a wait for memory.

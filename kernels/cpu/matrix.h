@@ -12,6 +12,7 @@ struct Matrix {
   Index rows = 0, columns = 0;
   Index down = 0, across = 1;  ///< Strides.
 
+  T* row(Index index) const { return data + index * down; }
   Matrix transposed() const { return {data, columns, rows, across, down}; }
   /// As much of the block as there is.
   Matrix block(Index top, Index height, Index left, Index width) const {

@@ -92,8 +92,7 @@ class Pieces {
 
 }  // namespace
 
-bool try_wide_filters(Backend& backend, ConvPass pass, const ConvArrays& arrays,
-                      const ConvGeometry& geometry) {
+bool try_wide_filters(Device& device, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
   const Dims ones{1, 1}, zeros{0, 0};
   const Dims &out = arrays.out.shape, &weight = arrays.weight.shape;
   if (geometry.groups != 1 || geometry.dilation != ones || std::max(weight[2], weight[3]) <= 3) return false;
@@ -105,7 +104,7 @@ bool try_wide_filters(Backend& backend, ConvPass pass, const ConvArrays& arrays,
       winograd_cost(channels, arrays.out) + 48 * (image_shape.product() + filter_shape.product());
   if (cost > arrays.out.numel() * (arrays.weight.numel() / out[1])) return false;
 
-  portable::Staging staging(backend);
+  portable::Staging staging(device.backend());
   const auto channels_last = [&](const Dims& shape) {
     return Array{staging.scratch<float>(shape.product()), DType::Float32, shape,
                  channels_last_strides(shape)};
@@ -113,7 +112,7 @@ bool try_wide_filters(Backend& backend, ConvPass pass, const ConvArrays& arrays,
   const ConvArrays stacked{channels_last(image_shape), arrays.out, channels_last(filter_shape), arrays.bias};
   if (pass != ConvPass::BackwardData) pieces.stack(stacked.in, arrays.in, geometry.padding);
   if (pass != ConvPass::BackwardWeights) pieces.stack(stacked.weight, arrays.weight, zeros);
-  if (!try_winograd(backend, pass, stacked, {ones, zeros, ones})) return false;
+  if (!try_winograd(device, pass, stacked, {ones, zeros, ones})) return false;
   if (pass == ConvPass::BackwardData) pieces.add_up(arrays.in, stacked.in, geometry.padding);
   if (pass == ConvPass::BackwardWeights) pieces.add_up(arrays.weight, stacked.weight, zeros);
   return true;

@@ -137,17 +137,16 @@ struct TileBlock {
 
 /// Calls work(share, block, input points, output points) for every block, with one share for each thread.
 template <class Work>
-void each_block(portable::Staging& staging, Index shares, const Tiling& tiling, Points in, Points out,
+void each_block(ThreadScratch& scratch, Index shares, const Tiling& tiling, Points in, Points out,
                 Work work) {
   constexpr Index kCachedFloats = 48 * 1024;
   // Filters that no cache near the core can hold are read again for each block, so there blocks are longer.
   const Index least = in.channels * out.channels > 8192 ? 96 : 24;
   const Index most = std::max<Index>(kCachedFloats / (in.tile_pitch + out.tile_pitch) / 6 * 6, least);
-  const Index size = most * (in.tile_pitch + out.tile_pitch);
-  float* memory = staging.scratch<float>(shares * size);
+  const Matrix<float> memory = scratch.rows<float>(most * (in.tile_pitch + out.tile_pitch));
   each_share(shares, [&](Index share) {
     Points own_in = in, own_out = out;
-    own_in.data = memory + share * size;
+    own_in.data = memory.row(share);
     own_out.data = own_in.data + most * in.tile_pitch;
     if (out.pitch != out.channels) std::fill_n(own_out.data, most * out.tile_pitch, 0.F);
     const Index last = tiling.count * (share + 1) / shares;
@@ -241,9 +240,10 @@ struct FilterBlock {
 /// One pass, under the names of a forward one. `weight` is [out's channels, in's channels, 3, 3].
 class WinogradPass {
  public:
-  WinogradPass(Backend& backend, const ConvArrays& arrays, Dims padding, bool flipped = false)
-      : backend_(backend),
-        staging_(backend),
+  WinogradPass(Device& device, const ConvArrays& arrays, Dims padding, bool flipped = false)
+      : backend_(device.backend()),
+        scratch_(device.thread_scratch()),
+        staging_(backend_),
         in_(arrays.in),
         out_(arrays.out),
         weight_(arrays.weight),
@@ -286,7 +286,7 @@ class WinogradPass {
     FilterPoints filters(x_.channels, y_.channels);
     filters.data = staging_.scratch<float>(filters.size());
     transform_filters<Taps>(weight_, filters, flipped_);
-    each_block(staging_, shares_, tiling_, x_, y_,
+    each_block(scratch_, shares_, tiling_, x_, y_,
                [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
                  transform_inputs(block, x);
                  Lookahead next(kFetchedPerTile);
@@ -306,7 +306,7 @@ class WinogradPass {
     FilterPoints filters(x_.channels, y_.channels);
     const Array sums = staging_.scratch(DType::Float32, {shares_, filters.size()});
     filters.data = static_cast<float*>(sums.data);
-    each_block(staging_, shares_, tiling_, x_, y_,
+    each_block(scratch_, shares_, tiling_, x_, y_,
                [&](Index share, const TileBlock& block, const Points& x, const Points& y) {
                  transform_inputs(block, x);
                  block.to_points<OutputsBack>(y, out_, 0, 0);
@@ -349,9 +349,9 @@ class WinogradPass {
   template <class Work>
   void each_filter_block(Work work) {
     constexpr Index kInputs = 128, kOutputs = 64;
-    const Index size = FilterPoints(kInputs, kOutputs).size(), down = ceil_div(x_.channels, kInputs);
+    const Index down = ceil_div(x_.channels, kInputs);
     const Index panel = panel_width<float>(), panels = ceil_div(y_.channels, panel);
-    float* memory = staging_.scratch<float>(shares_ * size);
+    const Matrix<float> memory = scratch_.rows<float>(FilterPoints(kInputs, kOutputs).size());
     each_share(shares_, [&](Index share) {
       const Index begin = panels * share / shares_ * panel;
       const Index end = std::min(panels * (share + 1) / shares_ * panel, y_.channels);
@@ -359,7 +359,7 @@ class WinogradPass {
         const Index top = n % down * kInputs, left = begin + n / down * kOutputs;
         const Index inputs = std::min(kInputs, x_.channels - top), outputs = std::min(kOutputs, end - left);
         FilterPoints points(inputs, outputs);
-        points.data = memory + share * size;
+        points.data = memory.row(share);
         return FilterBlock{top, left, narrowed(narrowed(weight_, 0, left, outputs), 1, top, inputs), points};
       };
       const Index blocks = ceil_div(end - begin, kOutputs) * down;
@@ -417,6 +417,7 @@ class WinogradPass {
   }
 
   Backend& backend_;
+  ThreadScratch& scratch_;
   portable::Staging staging_;
   Image in_, out_;
   Array weight_;
@@ -445,14 +446,14 @@ Index winograd_cost(Index inputs, const Array& out) {
   return Tiling(out).count * (kPoints * pairs + 320 * (inputs + outputs)) + 1200 * pairs + 500'000;
 }
 
-bool try_winograd(Backend& backend, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
+bool try_winograd(Device& device, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
   if (!pays(arrays.in, arrays.out, arrays.weight, geometry)) return false;
   const Dims& padding = geometry.padding;
-  if (pass == ConvPass::Forward) return WinogradPass(backend, arrays, padding).convolve();
-  if (pass == ConvPass::BackwardWeights) return WinogradPass(backend, arrays, padding).sum_weight_gradient();
+  if (pass == ConvPass::Forward) return WinogradPass(device, arrays, padding).convolve();
+  if (pass == ConvPass::BackwardWeights) return WinogradPass(device, arrays, padding).sum_weight_gradient();
   const ConvArrays reversed{
       .in = arrays.out, .out = arrays.in, .weight = permuted(arrays.weight, {1, 0, 2, 3})};
-  return WinogradPass(backend, reversed, {2 - padding[0], 2 - padding[1]}, true).convolve();
+  return WinogradPass(device, reversed, {2 - padding[0], 2 - padding[1]}, true).convolve();
 }
 
 }  // namespace culprit::kernels::cpu
