@@ -101,14 +101,14 @@ class Patches {
   Axis down_, across_;
 };
 
-bool pays(const Patches& patches, Index channels, Index filters) {
+bool pays(ConvPass pass, const Patches& patches, Index channels, Index filters) {
   // Narrow matrices leave vectors half empty, and only many filters make up for copying the patches.
   if (patches.width() < 16) return false;
   if (patches.are_the_image()) return filters >= 16;
   if (!patches.overlap()) return filters >= 64;
-  // oneDNN's loops for AVX2 reach two thirds of a matrix product's rate, and for AVX-512 fall short in deep
-  // layers.
-  return channels >= (vector_width() < 16 ? 16 : 128) && filters >= 128;
+  // oneDNN's loops for AVX2 reach two thirds of a matrix product's rate. Those for AVX-512 fall short only
+  // for a weight's gradient.
+  return channels >= 16 && filters >= 128 && (vector_width() < 16 || pass == ConvPass::BackwardWeights);
 }
 
 }  // namespace
@@ -117,7 +117,7 @@ bool try_patchwise(Device& device, ConvPass pass, const ConvArrays& arrays, cons
   if (geometry.groups != 1 || geometry.dilation != Dims{1, 1}) return false;
   const Patches patches(arrays, geometry);
   const Index samples = arrays.in.shape[0], filters = arrays.out.shape[1], width = patches.width();
-  if (!pays(patches, arrays.in.shape[1], filters)) return false;
+  if (!pays(pass, patches, arrays.in.shape[1], filters)) return false;
   if (pass == ConvPass::Forward && patches.are_padded() && !all_finite(arrays.weight)) return false;
 
   Backend& backend = device.backend();
