@@ -30,8 +30,10 @@ class Schedule : public Object {
   virtual std::int64_t position() const = 0;
   /// The largest of its optimizer's.
   virtual double rate() const = 0;
+  /// Those that it steps in turn or together.
+  virtual std::vector<Schedule*> parts() const { return {}; }
 
-  Symbol name;
+  Symbol name;  ///< A part has that of the whole, which is what gets stepped.
   ConfigSite created_at;
 };
 

@@ -88,11 +88,23 @@ std::vector<Scheduler*> parts_of(const Value& schedulers) {
   return parts;
 }
 
+/// Its parts have all the settings: a milestone here is where one begins, and says nothing of the end.
+class Composite : public Scheduler {
+ public:
+  using Scheduler::Scheduler;
+
+  std::map<std::string, double> settings() const override { return {}; }
+  std::vector<Schedule*> parts() const override {
+    const std::vector<Scheduler*> all = parts_of((*this)["schedulers"]);
+    return {all.begin(), all.end()};
+  }
+};
+
 /// Steps all of its schedulers together.
-class Chained : public Scheduler {
+class Chained : public Composite {
  public:
   explicit Chained(const NamedArguments& arguments)
-      : Scheduler("ChainedScheduler", with_optimizer(arguments)) {
+      : Composite("ChainedScheduler", with_optimizer(arguments)) {
     note_rates();
   }
 
@@ -113,10 +125,10 @@ class Chained : public Scheduler {
 };
 
 /// Hands over from one scheduler to the next at each milestone.
-class InSequence : public Scheduler {
+class InSequence : public Composite {
  public:
   explicit InSequence(const NamedArguments& arguments)
-      : Scheduler("SequentialLR", arguments),
+      : Composite("SequentialLR", arguments),
         milestones_(from_value<std::vector<std::int64_t>>((*this)["milestones"])) {
     const std::vector<Scheduler*> parts = parts_of((*this)["schedulers"]);
     if (parts.size() != milestones_.size() + 1) {

@@ -33,6 +33,14 @@ bool is_state(const Module::Member& member) {
 
 }  // namespace
 
+void Inventory::add_schedule(Schedule& schedule, Symbol name) {
+  const Symbol before = std::exchange(schedule.name, name);
+  if (before == name) return;
+  for (Schedule* part : schedule.parts()) add_schedule(*part, name);
+  if (before == Symbol())
+    schedules_.push_back(std::static_pointer_cast<Schedule>(schedule.shared_from_this()));
+}
+
 void Inventory::take(const Interpreter& interpreter) {
   const Named values = named_values(interpreter);
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> paths;
@@ -49,8 +57,7 @@ void Inventory::take(const Interpreter& interpreter) {
       optimizer->name = name;
       optimizers_.push_back(std::static_pointer_cast<Optimizer>(optimizer->shared_from_this()));
     } else if (auto* schedule = value.object<Schedule>(); schedule != nullptr && schedule->name == Symbol()) {
-      schedule->name = name;
-      schedules_.push_back(std::static_pointer_cast<Schedule>(schedule->shared_from_this()));
+      add_schedule(*schedule, name);
     }
   }
   auto shortest_first = paths;

@@ -28,6 +28,8 @@ class Inventory {
   void keep(Snapshot& snapshot);
 
  private:
+  void add_schedule(Schedule& schedule, Symbol name);
+
   /// Names the parameters that a module keeps in a plain list or dict, as "net.layers[0].weight".
   void take_unregistered(Module& module);
 

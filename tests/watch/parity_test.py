@@ -18,6 +18,11 @@ MEASURED |= {"made_at", "made_from", "scalar", "usage", "lines", "bytes_per_step
 # A config tells how long its epochs are, and an export has no DataLoader to show it.
 MEASURED |= {"updates", "batches"}
 
+JUDGED_SOONER = (
+    {"position", "rate", "peak_rate"},
+    "a config tells how many epochs it has, so its schedule is judged sooner",
+)
+
 # What differs, and why. "findings" means that `watch` has none.
 DIFFERENCES = {
     "broken/ddp_broadcast_between_forwards": (
@@ -25,10 +30,8 @@ DIFFERENCES = {
         "the config behaves as PyTorch 2.4, and since 2.12 this is no fault",
     ),
     "broken/scale_lost_on_replicas": ({"findings"}, "DataParallel makes no replicas on a CPU"),
-    "broken/cosine_stepped_by_batch": (
-        {"position", "rate", "peak_rate"},
-        "a config tells how many epochs it has, so its schedule is judged sooner",
-    ),
+    "broken/cosine_stepped_by_batch": JUDGED_SOONER,
+    "broken/part_of_a_sequence_stepped_by_batch": JUDGED_SOONER,
     "broken/one_cycle_too_short": ({"rate"}, "the two cosines differ in their last bit"),
     "broken/tanh_into_bce": ({"value", "sample", "offenders_in_batch"}, "they depend on the random weights"),
     "broken/forward_under_no_grad": (
