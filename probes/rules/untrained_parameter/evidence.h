@@ -63,14 +63,20 @@ std::map<WriteId, const Write*> readers_of(const History& history, const std::se
 
 extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate, kFrozen;
 
+/// Files a dead optimizer under a handle that nothing of the program's has, and returns that.
+template <class Optimizer>
+Handle set_aside(std::map<Handle, Optimizer>& optimizers, Handle handle) {
+  auto dead = optimizers.extract(handle);
+  dead.key() = &dead.mapped();
+  return optimizers.insert(std::move(dead)).position->first;
+}
+
 /// Clears the way for a new optimizer. A dead one may have had its handle, and a verdict that waits for the
 /// end.
 template <class Optimizer>
 void make_room(std::map<Handle, Optimizer>& optimizers, Handle handle) {
-  auto dead = optimizers.extract(handle);
-  if (dead.empty() || !dead.mapped().suspicion) return;
-  dead.key() = &dead.mapped();  // Nothing of the program's has this address.
-  optimizers.insert(std::move(dead));
+  if (optimizers[handle].suspicion) set_aside(optimizers, handle);
+  optimizers.erase(handle);
 }
 
 }  // namespace culprit::probes::untrained_parameter

@@ -15,7 +15,10 @@ class LeftOut : public Detector {
   using Detector::Detector;
 
   void on(const ParametersAssigned& event) {
-    if (event.is_new) optimizers_[event.optimizer] = {event.site, history.now()};
+    if (event.is_new) {
+      retire(event.optimizer);
+      optimizers_[event.optimizer] = {event.site, history.now()};
+    }
     if (first_optimizer_ == nullptr) first_optimizer_ = event.optimizer;
     for (const Handle parameter : event.parameters) {
       holders_[parameter] = event.optimizer;
@@ -100,6 +103,19 @@ class LeftOut : public Detector {
   Handle optimizer_for(const Waiting& waiting) const {
     if (is_held(waiting)) return holders_.at(waiting.parameter);
     return waiting.neighbour != nullptr ? waiting.neighbour : first_optimizer_;
+  }
+
+  /// A dead optimizer may have had this handle, and parameters that still wait for their verdict.
+  void retire(Handle handle) {
+    if (std::ranges::none_of(waiting_, [&](const Waiting& each) {
+          return is_held(each) ? holders_.at(each.parameter) == handle : each.neighbour == handle;
+        }))
+      return;
+    const Handle dead = set_aside(optimizers_, handle);
+    for (Waiting& each : waiting_) {
+      if (each.neighbour == handle) each.neighbour = dead;
+      if (is_held(each) && holders_[each.parameter] == handle) holders_[each.parameter] = dead;
+    }
   }
 
   /// Forgets those that have changed. The suspects among the rest are named now, since a script's objects
@@ -195,7 +211,7 @@ class LeftOut : public Detector {
     waiting_.erase(first_due, waiting_.end());
   }
 
-  std::unordered_map<Handle, Optimizer> optimizers_;
+  std::map<Handle, Optimizer> optimizers_;
   Handle first_optimizer_ = nullptr;
   std::unordered_map<Handle, Handle> holders_;  ///< By parameter.
   std::set<Handle> seen_;

@@ -154,6 +154,19 @@ TEST_CASE("a verdict that waits for the end outlives its optimizer, whose handle
   CHECK(reason_of(host.finish()) == (is_new_model ? "zero-rate" : ""));
 }
 
+TEST_CASE("an optimizer that never stepped is blamed, and not the next one, which takes its handle") {
+  FakeHost host("untrained-parameter");
+  auto *idle = host.weight("idle"), *trained = host.weight("trained");
+  host.make_optimizer({idle});
+  host.backward(idle, {idle});
+  host.make_optimizer({trained});
+  host.backward(trained, {trained});
+  host.step({trained});
+  const std::vector<Finding> findings = host.finish();
+  REQUIRE(reason_of(findings) == "never-stepped");
+  CHECK(findings[0].cause.line == 1);
+}
+
 TEST_CASE("weights-not-loaded tells a new head from keys that do not fit") {
   const auto [loaded, missing, unexpected, reason] =
       GENERATE(table<int, std::string, std::string, std::string>({
