@@ -182,11 +182,11 @@ std::optional<Datum> Batches::datum_at(const Batch& batch, const at::Tensor& par
   std::optional<Datum> datum = sample_at(batch, part.sizes(), flat);
   if (!datum) return datum;
   datum->value = element_at(part, flat);
-  const at::Tensor whole =
-      batch.whole
-          ? lock(*batch.whole)
-          : host_.program.ask<std::optional<at::Tensor>>("column_of", batch.dataset, batch.samples, part)
-                .value_or(at::Tensor());
+  const at::Tensor whole = batch.whole ? lock(*batch.whole)
+                                       : host_.program
+                                             .ask<std::optional<at::Tensor>>(
+                                                 "datasets.column_of", batch.dataset, batch.samples, part)
+                                             .value_or(at::Tensor());
   if (is_plain(whole) && host_.can_read(whole)) datum->column = std::make_shared<TensorColumn>(whole);
   return datum;
 }

@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import Subset, dataloader, default_collate, get_worker_info
 from torch.utils.data._utils import fetch, pin_memory
 
-from . import names, records, set_up
+from . import datasets, records, set_up
 from .places import Place
 from .wrapping import Function, around, hide_from_compiler
 
@@ -83,7 +83,7 @@ class Collator:
 def install(host: Any) -> None:
     def note(batch: Any, dataset: Any, indices: Any, iterator: Any) -> None:
         dataset, samples = samples_of(dataset, indices)
-        names.note_dataset(dataset, iterator)
+        datasets.note_dataset(dataset, iterator)
         reading = None if iterator is None else reading_of(iterator)
         number, given_at = (reading.number, reading.given_at) if reading else (0, None)
         host.note_batch(list(tensors_in(batch, "batch")), samples, dataset, number, given_at, reading is None)
@@ -136,7 +136,7 @@ def install(host: Any) -> None:
         torch._C._autograd._enable_record_function(False)
         original(*args, **kwargs)
 
-    hide_from_compiler(note, tensors_in, samples_of, reading_of, names.note_dataset, may_hold)
+    hide_from_compiler(note, tensors_in, samples_of, reading_of, datasets.note_dataset, may_hold)
     hide_from_compiler(Reading.__init__, Collator.__init__, Collator.__call__, Collator.keep, Collator.has_added)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import itertools
@@ -10,15 +9,14 @@ import re
 import sys
 import threading
 import traceback
-import warnings
 import weakref
-from collections import UserDict
 from collections.abc import Iterator
 from types import FrameType, TracebackType
 from typing import Any, ClassVar
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from . import blocks
 from .heap import instances
@@ -42,6 +40,14 @@ def children_of(module: nn.Module) -> dict[str, nn.Module | None]:
 def own_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     for table in (module._parameters, module._buffers):
         yield from ((name, tensor) for name, tensor in table.items() if isinstance(tensor, torch.Tensor))
+
+
+def vars_of(value: Any) -> dict[str, Any]:
+    """Without waking a lazy object."""
+    try:
+        return dict(object.__getattribute__(value, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
@@ -142,7 +148,10 @@ def module_at(path: str) -> int:
 
 
 def variable_of(key: int) -> str:
-    return variable_names(object).get(key, "")
+    """A part of a SequentialLR or a ChainedScheduler goes by the name of the whole, which is what gets stepped."""
+    schedules = [(name, value) for name, value in variables() if issubclass(type(value), LRScheduler)]
+    wholes = (name for name, value in schedules if key in map(id, vars_of(value).get("_schedulers", ())))
+    return next(wholes, variable_names(object).get(key, ""))
 
 
 def unregistered(path: str, module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -230,62 +239,6 @@ def optimizer_setting(key: str) -> float | None:
     """`lr` or `eps`, if all of the program's optimizers agree on it."""
     values = {group[key] for group in parameter_groups() if isinstance(group.get(key), (int, float))}
     return float(values.pop()) if len(values) == 1 else None
-
-
-datasets: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-readers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # A list takes no weak reference.
-MAX_LISTED_VALUES = 1 << 22  # The job waits while they are looked through.
-
-
-def note_dataset(dataset: Any, iterator: Any) -> None:
-    if type(dataset).__weakrefoffset__:
-        datasets[id(dataset)] = dataset
-    elif iterator is not None:
-        readers[id(dataset)] = iterator
-
-
-def dataset_at(key: int) -> Any:
-    dataset = datasets.get(key, getattr(readers.get(key), "_dataset", None))
-    while isinstance(dataset, torch.utils.data.Subset):
-        dataset = dataset.dataset
-    return dataset
-
-
-def columns_in(value: Any, size: int, depth: int = 2) -> Iterator[Any]:
-    """What may be a column of a data set, found without running any of its code."""
-    if type(value).__name__ in ("Tensor", "ndarray"):
-        yield value
-    elif type(value) is list and value and len(value) * size <= MAX_LISTED_VALUES:
-        if isinstance(value[0], (dict, UserDict, tuple)):
-            for key in range(len(value[0])) if isinstance(value[0], tuple) else value[0]:
-                with contextlib.suppress(LookupError, TypeError):
-                    yield [sample[key] for sample in value]
-        else:
-            yield value
-    elif depth > 0:
-        parts = value if type(value) is tuple else (value if type(value) is dict else vars_of(value)).values()
-        yield from (column for part in list(parts) for column in columns_in(part, size, depth - 1))
-
-
-def vars_of(value: Any) -> dict[str, Any]:
-    """Without waking a lazy object."""
-    try:
-        return dict(object.__getattribute__(value, "__dict__"))
-    except (AttributeError, TypeError):
-        return {}
-
-
-def column_of(dataset: int, samples: list[int], part: torch.Tensor) -> torch.Tensor | None:
-    """The column of a data set whose rows these samples took `part` from, whatever it is called."""
-    for value in columns_in(dataset_at(dataset), part.numel() // max(len(samples), 1)):
-        with contextlib.suppress(Exception), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            is_tensors = type(value) is list and isinstance(value[0], torch.Tensor)
-            column = torch.stack(value) if is_tensors else torch.as_tensor(value)
-            rows = column[samples].to(part.dtype)
-            if rows.shape == part.shape and torch.equal(rows.nan_to_num(), part.nan_to_num()):
-                return column
-    return None
 
 
 class KnownModules:
