@@ -43,7 +43,7 @@ bool reduce_through_map(Backend& backend, const Reduce& reduce) {
   Staging staging(backend);
   const Array mapped = staging.scratch(of_magnitudes ? in.dtype : DType::Float32, in.shape);
   backend.launch(Map{of_magnitudes ? MapOp::Abs : MapOp::NotEqual, mapped, in, 0.});
-  const ReduceOp op = reduce.op == All ? Min : reduce.op == Any || reduce.op == MaxAbs ? Max : Sum;
+  const ReduceOp op = reduce.op == All ? Min : reduce.op == CountNonzero ? Sum : Max;
   backend.launch(Reduce{op, permuted(reduce.out, order), mapped, reduce.divisor});
   return true;
 }
