@@ -62,6 +62,7 @@ struct GradientsClipped {
   WriteId since = kNoWrite;  ///< Its own writes are numbered from here.
   double limit = NAN;
   bool may_be_spent = false;  ///< Its parameters came from an iterator that may have been read before.
+  bool raised = false;        ///< PyTorch has refused it for being given no gradients.
 };
 
 struct ScheduleMade {

@@ -15,14 +15,16 @@ struct Evidence {
   std::optional<Reason> reason;
   std::optional<double> limit, loss_scale;
   std::string optimizer;
+  bool raised = false;
 
   void fields(auto&& field) {
     field("reason", reason, "When the clipping comes, or what is wrong with the parameters that it is given");
     field("limit", limit, "The norm or the value that it clips to");
     field("loss_scale", loss_scale, "What the gradients are still multiplied by");
     field("optimizer", optimizer, "The optimizer whose step it is meant for");
+    field("raised", raised, "PyTorch has refused the call");
   }
-  Severity severity() const { return Severity::Warning; }
+  Severity severity() const { return raised ? Severity::Error : Severity::Warning; }
 };
 
 /// The order of a loop's statements shows at once, so only that many steps of each optimizer are looked at.
@@ -67,7 +69,12 @@ class Listener : public Detector {
   }
 
   void on(const GradientsClipped& event) {
-    if (is_watching_ && !(event.limit >= kNoLimit)) note_clip(event, history.now());
+    if (event.raised) {
+      if (first_time(event.site))
+        report({event.site, event.site}, Evidence{.reason = Reason::SpentIterator, .raised = true});
+    } else if (is_watching_ && !(event.limit >= kNoLimit)) {
+      note_clip(event, history.now());
+    }
   }
 
   void on(const OptimizerStep& step) {
@@ -213,6 +220,7 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.advise("call scaler.unscale_(" + optimizer + ") before clipping", {change::UnscaleFirst{}});
   } else if (evidence.reason == Reason::SpentIterator) {
     wording.message = "the clipping is given an iterator that is used up, and so clips nothing";
+    if (evidence.raised) wording.cause_label = wording.symptom_label = "PyTorch refuses to clip nothing";
     wording.note("parameters() returns a generator, which an optimizer or an earlier call leaves empty");
     wording.advise("call parameters() anew each time, or keep a list of them", {change::ListParameters{}});
   } else if (evidence.reason == Reason::OtherParameters) {

@@ -88,6 +88,15 @@ def clipped_through_a_generator_that_is_kept():
         optimizer.step()
 
 
+@expects("ineffective-clipping", reason="spent-iterator", raised=True)
+def values_clipped_through_the_optimizers_generator():
+    model = mlp()
+    parameters = model.parameters()
+    torch.optim.SGD(parameters, 0.1)
+    model(batch()).mean().backward()
+    torch.nn.utils.clip_grad_value_(parameters, 1.0)  # cause
+
+
 @warns("ineffective-clipping", reason="before-unscale", loss_scale=1024)
 def clipped_before_unscale():
     model = mlp()
@@ -189,6 +198,17 @@ def schedules_made_anew_that_run_their_course_or_go_on():
             for (x,) in data:
                 train(optimizer, model(x.to(DEVICE)).mean())
                 scheduler.step()
+
+
+@warns("schedule-mismatch", scheduler="plan", type="CosineAnnealingLR")
+def part_of_a_sequence_stepped_for_each_batch():
+    model = mlp()
+    optimizer = sgd(model)
+    decay = lr_scheduler.CosineAnnealingLR(optimizer, 5)  # cause
+    plan = lr_scheduler.SequentialLR(optimizer, [lr_scheduler.LinearLR(optimizer, total_iters=2), decay], [2])
+    for _ in range(30):
+        fit(model, optimizer, 1)
+        plan.step()
 
 
 @healthy

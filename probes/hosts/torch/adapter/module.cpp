@@ -80,6 +80,11 @@ void note_clipping(TorchHost& host, const std::string& function, WriteId since, 
   host.debugger.emit(GradientsClipped{host.here(&op_named(function)), since, limit, may_be_spent});
 }
 
+void note_empty_clipping(TorchHost& host, const std::string& function) {
+  host.debugger.emit(
+      GradientsClipped{.site = host.here(&op_named(function)), .may_be_spent = true, .raised = true});
+}
+
 void note_schedule_step(TorchHost& host, const py::handle& scheduler, double position, double rate) {
   const CallSite site = host.here(nullptr);
   host.debugger.emit(ScheduleStepped{site, scheduler.ptr(), position, rate});
@@ -149,6 +154,7 @@ PYBIND11_MODULE(culprit_adapter, module) {
       .def("note_zero_grad", guarded(note_zero_grad))
       .def("writes", [](TorchHost& host) { return host.history().now(); })
       .def("note_clipping", guarded(note_clipping))
+      .def("note_empty_clipping", guarded(note_empty_clipping))
       .def("note_schedule_step", guarded(note_schedule_step))
       .def("note_batch", guarded(note_batch))
       .def("makings_in", makings_in)

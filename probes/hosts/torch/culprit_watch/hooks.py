@@ -122,7 +122,12 @@ def watch_clipping(host: Any) -> None:
         # Only a generator tells whether it has run out.
         may_be_spent = hasattr(parameters, "__next__") and getattr(parameters, "gi_frame", None) is None
         since = host.writes()
-        result = original(*args, **kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except RuntimeError as error:
+            if may_be_spent and "nested_tensorlist[0].empty()" in str(error):  # As clip_grad_value_ says it.
+                host.note_empty_clipping(original.__name__)
+            raise
         given = args[2] if len(args) > 2 else kwargs.get("total_norm")
         norm = next(filter(torch.is_tensor, (result, given)), None)
         limit = limit if isinstance(limit, (int, float)) else math.nan
