@@ -29,7 +29,8 @@ struct Schedule {
   std::int64_t first_epoch = 0, optimizers_before = 0;
   double position = 0, rate = NAN, peak = 0;
   std::int64_t dead_since = 0;        ///< The step of its own since which the rate is dead, or 0.
-  bool has_rebounded = false;         ///< The rate has risen again after its length.
+  bool has_lowered = false;           ///< One of its own steps has lowered the rate,
+  bool has_rebounded = false;         ///< or has raised it again after its length.
   std::int64_t idle_steps = 0;        ///< In a row, with no update between them,
   double rate_before_idle = 0;        ///< and the rate before those.
   std::optional<bool> fits_its_loop;  ///< Asked once, when it would seem to have hardly begun.
@@ -93,6 +94,7 @@ class Listener : public Detector {
     schedule.first_epoch = epochs_.begun();
     schedule.optimizers_before = optimizers_made_;
     optimizers_[event.optimizer].last_scheduler = event.scheduler;
+    optimizers_[event.optimizer].scheduled_rate = event.rate;
   }
 
   void on(const OptimizerStep& step) {
@@ -121,8 +123,9 @@ class Listener : public Detector {
     if (schedule.steps > 0 && event.position == schedule.position && event.rate == schedule.rate) return;
     if (schedule.idle_steps++ == 0) schedule.rate_before_idle = schedule.rate;
     if (schedule.steps++ == 0) schedule.updates_before = std::max<std::int64_t>(schedule.updates - 1, 0);
-    schedule.has_rebounded |=
-        event.position > schedule.length.value_or(HUGE_VAL) && event.rate > schedule.rate;
+    const double before = std::exchange(optimizers_[schedule.made.optimizer].scheduled_rate, event.rate);
+    schedule.has_lowered |= event.rate < before;
+    schedule.has_rebounded |= event.position > schedule.length.value_or(HUGE_VAL) && event.rate > before;
     schedule.stepped_at = event.site;
     schedule.position = event.position;
     schedule.rate = event.rate;
@@ -163,6 +166,7 @@ class Listener : public Detector {
     CallSite stepped_at;
     Handle last_scheduler = nullptr;
     double rate = NAN;
+    double scheduled_rate = NAN;  ///< As the last of its schedulers left it. Several may take turns.
     bool has_changed_rate = false, is_driven = false, is_blamed = false;
   };
 
@@ -241,7 +245,7 @@ class Listener : public Detector {
 
   /// Whether a schedule that is stepped for each batch was over long before the training.
   bool is_spent(const Schedule& schedule, bool is_end) const {
-    if (!schedule.counts_batches() || !(schedule.peak > 0)) return false;
+    if (!schedule.counts_batches() || !schedule.has_lowered) return false;
     const double steps = static_cast<double>(schedule.steps), batches = epochs_.batches().value_or(0);
     // Without a loader, a step may be an epoch, in which a plateau's rate is meant to die away.
     const bool follows_metric = schedule.made.settings.contains("patience");
