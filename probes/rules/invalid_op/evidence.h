@@ -1,0 +1,56 @@
+// An op refuses the shapes or dtypes of its operands, or to give a gradient, or a distribution their values.
+#pragma once
+
+#include "probes/core/layers.h"
+#include "probes/core/rule.h"
+
+namespace culprit::probes {
+
+constexpr Names names_of(OpRefused::Objection /*objection*/) {
+  return {"inference-tensor", "one-of-many-views", "function-view", "view-without-graph"};
+}
+
+}  // namespace culprit::probes
+
+namespace culprit::probes::invalid_op {
+
+using Objection = OpRefused::Objection;
+
+struct Evidence {
+  std::string reason, hint;
+  std::vector<Shape> shapes;
+  std::vector<std::string> dtypes;
+  std::optional<LayerEvidence> layer;
+  std::optional<std::int64_t> batch_size, length, sample;
+  std::optional<Objection> objection;
+  std::vector<Site> made_at;
+
+  void fields(auto&& field) {
+    field("reason", reason, "As PyTorch puts it");
+    field("shapes", shapes, "Of the operands");
+    field("dtypes", dtypes, "Of the operands");
+    field("hint", hint, "What to write instead");
+    field("layer", layer, "The layer to resize");
+    field("batch_size", batch_size, "The batch's size, if it was a short last one");
+    field("length", length, "The length of the batch's sequences, if the layer has fewer positions");
+    field("sample", sample, "The sample that is so long");
+    field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");
+    field("made_at", made_at, "Where the operands were made, as far as that is known");
+  }
+  Severity severity() const { return Severity::Error; }
+};
+
+inline bool says(const std::string& reason, const char* words) { return reason.find(words) != std::string::npos; }
+inline bool says_type(const std::string& reason) { return says(reason, "type"); }
+inline bool says_constraint(const std::string& reason) { return says(reason, "found invalid values"); }
+inline bool says_many_losses(const std::string& reason) { return says(reason, "only for scalar outputs"); }
+inline bool says_no_derivative(const std::string& reason) { return says(reason, "derivative for"); }
+/// Of a custom Function's backward().
+inline bool says_wrong_gradients(const std::string& reason) {
+  return says(reason, "returned an incorrect number of gradients") ||
+         says(reason, "returned an invalid gradient");
+}
+
+Wording explain(const Fault<Evidence>& fault);
+
+}  // namespace culprit::probes::invalid_op
