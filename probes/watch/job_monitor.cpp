@@ -114,7 +114,7 @@ void JobMonitor::publish(double now, News& news) {
 void JobMonitor::compare(double now, bool is_last, News& news) {
   // Were every node to read all logs all the time, a large job would swamp its file system.
   if (has_rank_zero_ || is_last) {
-    logs_.read_folder(launch_.parent_path(), earlier_);
+    logs_.read_folder(launch_.parent_path());
   } else {
     logs_.read_launch(launch_);
   }

@@ -16,9 +16,10 @@ class JobMonitor {
     bool has_lost_logs = false;
   };
 
-  /// The launches in `earlier` belong to other jobs that used the folder, so their logs are not compared.
-  JobMonitor(std::filesystem::path launch, std::set<std::string> earlier, double hang_after)
-      : launch_(std::move(launch)), earlier_(std::move(earlier)), hang_after_(hang_after) {}
+  JobMonitor(std::filesystem::path launch, double hang_after)
+      : launch_(std::move(launch)), hang_after_(hang_after) {
+    logs_.set_aside(launch_.parent_path());
+  }
 
   /// Cheap enough to call many times a second. `is_ending` says that the job has been told to end.
   News look(const Processes& processes, bool is_ending);
@@ -48,7 +49,6 @@ class JobMonitor {
   void compare(double now, bool is_last, News& news);
 
   std::filesystem::path launch_;
-  std::set<std::string> earlier_;
   double hang_after_;
   std::map<pid_t, Followed> followed_;
   RankLogs logs_;

@@ -1,6 +1,7 @@
 #include "probes/watch/rank_logs.h"
 
 #include <fstream>
+#include <set>
 
 #include "probes/core/rule.h"
 #include "probes/rules/registry.h"
@@ -9,6 +10,14 @@ namespace culprit::probes::watch {
 namespace {
 
 constexpr std::string_view kPrefix = "rank-", kExtension = ".log";
+
+std::vector<std::filesystem::path> logs_in(const std::filesystem::path& launch) {
+  std::vector<std::filesystem::path> files = entries_of(launch);
+  std::erase_if(files, [](const std::filesystem::path& file) {
+    return !file.filename().string().starts_with(kPrefix) || file.extension() != kExtension;
+  });
+  return files;
+}
 
 /// Empty unless it is there whole.
 std::string read_line(const std::filesystem::path& file, int number) {
@@ -39,14 +48,14 @@ bool Compared::is_among(Records records) const {
 }
 
 void RankLogs::read_launch(const std::filesystem::path& launch) {
-  for (const std::filesystem::path& file : entries_of(launch)) {
-    if (!file.filename().string().starts_with(kPrefix) || file.extension() != kExtension) continue;
+  for (const std::filesystem::path& file : logs_in(launch)) {
     const auto known = files_.find(file);
     if (known != files_.end() && logs_[known->second.index].has_ended) continue;
     // By its text, since a network file system may give an old size and time.
     const std::string line = read_line(file, 0);
     const std::size_t hash = std::hash<std::string>()(line);
     if (known != files_.end() && known->second.hash == hash) continue;
+    if (const auto old = set_aside_.find(file); old != set_aside_.end() && old->second == hash) continue;
     std::optional<RankLog> log = parse_part<RankLog>(line);
     if (!log) continue;
     log->details = [file, details = std::make_shared<std::optional<RankDetails>>()]() -> const RankDetails& {
@@ -60,9 +69,14 @@ void RankLogs::read_launch(const std::filesystem::path& launch) {
   }
 }
 
-void RankLogs::read_folder(const std::filesystem::path& folder, const std::set<std::string>& left_out) {
+void RankLogs::read_folder(const std::filesystem::path& folder) {
+  for (const std::filesystem::path& launch : entries_of(folder)) read_launch(launch);
+}
+
+void RankLogs::set_aside(const std::filesystem::path& folder) {
   for (const std::filesystem::path& launch : entries_of(folder)) {
-    if (!left_out.contains(launch.filename().string())) read_launch(launch);
+    for (const std::filesystem::path& file : logs_in(launch))
+      set_aside_[file] = std::hash<std::string>()(read_line(file, 0));
   }
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "probes/core/rank_log.h"
 #include "probes/watch/records.h"
@@ -27,8 +27,10 @@ class RankLogs {
  public:
   /// Reads those of a launch again, unless they have ended or are unchanged.
   void read_launch(const std::filesystem::path& launch);
-  /// The same for every launch of a watch folder, but for those whose names are `left_out`.
-  void read_folder(const std::filesystem::path& folder, const std::set<std::string>& left_out = {});
+  /// The same for every launch of a watch folder.
+  void read_folder(const std::filesystem::path& folder);
+  /// The logs that are there now count only once they change. Until then they may be an earlier job's.
+  void set_aside(const std::filesystem::path& folder);
 
   bool is_empty() const { return logs_.empty(); }
   /// What the rules find by comparing them, at most once for each rule and job.
@@ -46,6 +48,7 @@ class RankLogs {
   std::vector<std::int64_t> missing_ranks() const;
 
   std::map<std::filesystem::path, File> files_;
+  std::map<std::filesystem::path, std::size_t> set_aside_;  ///< With the same hash.
   std::vector<RankLog> logs_;
 };
 

@@ -76,10 +76,7 @@ class Supervisor {
         folder_(make_folder(options.folder.empty() ? scratch_.folder() / "records" : options.folder)),
         reader_(folder_) {
     // What is there already belongs to other jobs, or to nodes of this one that have done nothing yet.
-    for (const Record& record : reader_.read_new()) {
-      if (record.kind == "exit") earlier_launches_.insert(record.launch);
-    }
-    if (!earlier_launches_.empty()) {
+    if (last_of(reader_.read_new(), "exit") != nullptr) {
       options.on_warning(
           fmt::format("{} holds an earlier job, which `culprit report` will merge with this one",
                       options.folder.string()));
@@ -88,7 +85,7 @@ class Supervisor {
 
   Report run() {
     const Environment changes = prepare();
-    JobMonitor monitor(launch_, earlier_launches_, options_.hang_after);
+    JobMonitor monitor(launch_, options_.hang_after);
     Json launch = {{"command", mask_secrets(options_.command)}, {"host", host_name()}};
     if (options_.steps) launch["step_limit"] = *options_.steps;
     note("launch", launch);
@@ -275,7 +272,6 @@ class Supervisor {
   TemporaryFolder scratch_;
   fs::path hook_ = scratch_.folder() / "hook", folder_, launch_;
   RecordReader reader_;
-  std::set<std::string> earlier_launches_;  ///< Those in the folder that had ended before this one began.
   Backlog backlog_;
   std::optional<AssertFilter> filter_;
   std::vector<Record> records_;

@@ -99,7 +99,11 @@ def test_the_ranks_of_an_earlier_job_in_the_folder_are_not_judged_again(tmp_path
         command = torchrun(free_port(), "--nproc-per-node=2", "programs/ranks.py", *words)
         outcome = watch("--stop", "--dir", tmp_path, "--", *command)
         assert [finding["rule"] for finding in outcome.findings] == [rule]
-    assert "holds an earlier job" in outcome.err
+        if words:  # As if a scheduler had killed its supervisor before that noted the end.
+            (records,) = tmp_path.glob("*/supervisor.jsonl")
+            lines = records.read_text().splitlines(keepends=True)
+            records.write_text("".join(line for line in lines if json.loads(line)["record"] != "exit"))
+    assert "holds an earlier job" in watch("--dir", tmp_path, "--", "true").err
 
 
 def test_a_killed_rank_is_no_clean_run_and_no_finding(tmp_path):
