@@ -83,7 +83,10 @@ class Listener : public Detector {
   bool is_residual(const TensorInfo& prediction, const TensorInfo& target) const {
     if (target.needs_gradient || !differ_only_in_ones(prediction.shape, target.shape)) return false;
     const Write *predicted = shaped_by(prediction), *loaded = shaped_by(target);
-    if (predicted == nullptr || !predicted->has(kLayer) || (loaded != nullptr && loaded->has(kLayer)))
+    if (predicted == nullptr || !predicted->has(kLayer)) return false;
+    // A target may come from a network too, as in Q-learning. But scores are also ranked against scores.
+    if (loaded != nullptr && loaded->has(kLayer) &&
+        (loaded == predicted || prediction.shape.size() < target.shape.size() || was_flattened(prediction)))
       return false;
     const Write* last = history.at(target.write());
     if (last != nullptr && last->has(kCounts)) return false;  // Bins or positions, which are no targets.
@@ -92,12 +95,22 @@ class Listener : public Detector {
     return loaded == nullptr || loaded->rank >= target.shape.size();
   }
 
+  /// Whether it has lost an axis since it was written, so that the one it has now was added on purpose.
+  bool was_flattened(const TensorInfo& tensor) const {
+    return history.first_since(tensor.write(), [&](const Write& view) {
+      return view.change == Change::Viewed && view.previous == tensor.write() &&
+             view.rank < tensor.shape.size();
+    }) != nullptr;
+  }
+
   /// The write that gave a tensor its shape, before the ops that work on it element by element.
   const Write* shaped_by(const TensorInfo& tensor) const {
     const Write* write = history.at(tensor.write());
     while (write != nullptr && write->change != Change::Loaded && !write->has(kLayer)) {
       if (write->has(kRandom) && !write->has(kDropsOut)) break;  // An action that was drawn is data.
-      const int place = write->same_shape_as < 0 && write->has(kSelects | kCopies) ? 0 : write->same_shape_as;
+      // What gather() gives has the shape of its indices, but the values of its first operand.
+      const bool takes_first = write->has(kSelects) || (write->has(kCopies) && write->same_shape_as < 0);
+      const int place = takes_first ? 0 : write->same_shape_as;
       if (place < 0 || place >= write->sources) break;
       write = history.source_of(*write, place);
     }

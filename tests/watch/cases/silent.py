@@ -160,6 +160,25 @@ def target_that_was_broadcast_before_the_loss():
     F.mse_loss(mlp()(batch()), target).backward()  # symptom
 
 
+@warns("broadcast-loss", shapes=[[8, 1], [8]])
+def gathered_values_against_flat_rewards():
+    values = mlp(4)(batch()).gather(1, labels()[:, None])
+    (values - torch.rand(8, device=DEVICE)).square().mean().backward()  # cause
+
+
+@warns("broadcast-loss", shapes=[[8, 1], [8]])
+def column_of_values_against_a_target_network():
+    target = 0.9 * mlp(4)(batch()).max(1).values.detach() + torch.rand(8, device=DEVICE)
+    (mlp()(batch()) - target).square().mean().backward()  # cause
+
+
+@healthy
+def scores_ranked_against_scores():
+    scores, others = mlp()(batch()), mlp()(batch()).detach()
+    (scores - scores.detach().squeeze(1)).relu().mean().backward(retain_graph=True)
+    (scores.squeeze(1)[:, None] - others.squeeze(1)).relu().mean().backward()
+
+
 @healthy
 def all_pairs_on_purpose():
     F.smooth_l1_loss(
