@@ -80,8 +80,9 @@ struct ResizeLayer {
 struct DropLastBatch {
   std::int64_t size;
 };
-/// Frees the reshape at the symptom from a size that is written into it.
+/// Frees a reshape from a size that is written into it.
 struct InferSize {
+  At at;
   bool of_batch;
 };
 /// Moves the statement at the cause to just before the one at the symptom.

@@ -59,8 +59,8 @@ void apply(Editor& editor, const change::ResizeLayer& change) {
 }
 
 void apply(Editor& editor, const change::InferSize& change) {
-  const Operation call = editor.operation_at(editor.symptom);
-  if (!call.is_method || !editor.is_written_out(call, editor.symptom)) return;
+  const Operation call = editor.operation_at(editor.site(change.at));
+  if (!call.is_method || !editor.is_written_out(call, editor.site(change.at))) return;
   const Source& source = editor.source;
   if (change.of_batch && call.operands.size() > 2 && !source.constants_behind(*call.operands[1]).empty()) {
     const bool infers =

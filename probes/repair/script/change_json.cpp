@@ -92,7 +92,7 @@ CULPRIT_BARE_CHANGE(schedules, MakeSchedulerOnce)
 CULPRIT_CHANGE(sizes, ResizeLayer, summary, module, argument, size, needed, is_shared)
 CULPRIT_BARE_CHANGE(sizes, GatherUnderMask)
 CULPRIT_CHANGE(sizes, ReshapeOperands, method)
-CULPRIT_CHANGE(sizes, InferSize, of_batch)
+CULPRIT_CHANGE(sizes, InferSize, at, of_batch)
 CULPRIT_CHANGE(sizes, PermuteInstead, order)
 CULPRIT_CHANGE(sizes, MoveSamples, old_axis, new_axis)
 

@@ -5,6 +5,11 @@ namespace {
 
 bool is_batch(const Write& write) { return write.change == Change::Loaded; }
 
+bool is_made_at(const Write& write, const CallSite& site) {
+  return write.site.line == site.line && write.site.op == site.op && write.site.module == site.module &&
+         write.site.pass == Pass::Forward;
+}
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -35,7 +40,9 @@ class Listener : public Detector {
         std::ranges::count(evidence.dtypes, "float32") > 0) {
       path.topic = Topic::Float16;
     }
-    if (event.misfit) {
+    const Write* success = last_success(event);
+    // A layer that earlier inputs fitted has the right size.
+    if (event.misfit && success == nullptr) {
       evidence.layer = describe_layer(host, event.site.module, event.misfit->argument, event.misfit->needed);
       if (evidence.layer && evidence.layer->size == evidence.layer->needed) evidence.layer.reset();
     }
@@ -43,8 +50,14 @@ class Listener : public Detector {
     if (evidence.hint.empty() && !evidence.layer) evidence.hint = hint_for_float64(event);
     const Write* batch = history.last_before(history.now(), is_batch);
     if (batch != nullptr && is_short(*batch)) evidence.batch_size = batch->rows;
+    if (const Write* reshape = find_fixed_batch(event)) {
+      path = {reshape->site, path.symptom, path.chain};
+      evidence.fixed_rows = reshape->rows;
+      evidence.layer.reset();
+      return report(path, evidence);
+    }
     const Write* view = batch != nullptr ? find_lost_batch(*batch, evidence.shapes) : nullptr;
-    if (view == nullptr) view = find_greedy_squeeze(event);
+    if (view == nullptr && success != nullptr) view = find_greedy_squeeze(event, *success);
     if (view != nullptr) {
       path.cause = view->site;
       path.topic.reset();
@@ -101,30 +114,44 @@ class Listener : public Detector {
     return before != nullptr && before->rows > batch.rows;
   }
 
-  /// One that has dropped more axes than ever before, since the refused line last got through.
-  const Write* find_greedy_squeeze(const OpRefused& event) const {
-    const CallSite& refused = event.site;
-    const WriteId refused_at = event.backward ? event.forward : history.now();
-    const Write* success = history.last_before(refused_at, [&](const Write& write) {
-      return write.site.line == refused.line && write.site.op == refused.op &&
-             write.site.module == refused.module && write.site.pass == Pass::Forward;
+  const Write* last_success(const OpRefused& event) const {
+    return history.last_before(event.backward ? event.forward : history.now(),
+                               [&](const Write& write) { return is_made_at(write, event.site); });
+  }
+
+  bool feeds(const Write& write, const OpRefused& event) const {
+    return std::ranges::any_of(event.operands, [&](const OpRefused::Operand& each) {
+      return history.descends_from(each.write, write.change == Change::Viewed ? write.previous : write.id);
     });
-    if (success == nullptr || event.operands.empty()) return nullptr;
+  }
+
+  /// A reshape that used to keep the first axis, and now forces its old size on a batch of another.
+  const Write* find_fixed_batch(const OpRefused& event) const {
+    return history.last_before(history.now(), [&](const Write& view) {
+      if (!view.has(kReshapes) || view.site.tick != event.site.tick || view.input_rows == view.rows ||
+          view.site.pass != Pass::Forward)
+        return false;
+      const Write* usual = history.last_before(view.id, [&](const Write& write) {
+        return is_made_at(write, view.site) && write.rank == view.rank && write.rows == view.rows;
+      });
+      return usual != nullptr && usual->input_rows == usual->rows &&
+             usual->elements * view.input_rows == view.elements * usual->input_rows && feeds(view, event);
+    });
+  }
+
+  /// One that has dropped more axes than ever before, since the refused line last got through.
+  const Write* find_greedy_squeeze(const OpRefused& event, const Write& success) const {
+    if (event.operands.empty()) return nullptr;
     // An index without axes is read as a number, so then only the loss of an axis shows the connection.
-    const Write* usual = history.source_of(*success);
+    const Write* usual = history.source_of(success);
     const bool lacks_axis = usual != nullptr && event.operands[0].shape.size() < usual->rank;
-    const auto reaches_op = [&](const Write& squeeze) {
-      return lacks_axis || std::ranges::any_of(event.operands, [&](const OpRefused::Operand& each) {
-               return history.descends_from(each.write, squeeze.previous);
-             });
-    };
     std::map<Handle, std::uint8_t> least_ranks;  // By line.
     return history.first_since(0, [&](const Write& write) {
       if (!write.has(kSqueezes) || write.site.pass != Pass::Forward || write.site.library != nullptr)
         return false;
       std::uint8_t& least = least_ranks.try_emplace(write.site.line, write.rank).first->second;
-      return std::exchange(least, std::min(least, write.rank)) > write.rank && write.id > success->id &&
-             reaches_op(write);
+      return std::exchange(least, std::min(least, write.rank)) > write.rank && write.id > success.id &&
+             (lacks_axis || feeds(write, event));
     });
   }
 

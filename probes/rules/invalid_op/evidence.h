@@ -21,7 +21,7 @@ struct Evidence {
   std::vector<Shape> shapes;
   std::vector<std::string> dtypes;
   std::optional<LayerEvidence> layer;
-  std::optional<std::int64_t> batch_size, length, sample;
+  std::optional<std::int64_t> batch_size, fixed_rows, length, sample;
   std::optional<Objection> objection;
   std::vector<Site> made_at;
 
@@ -32,6 +32,7 @@ struct Evidence {
     field("hint", hint, "What to write instead");
     field("layer", layer, "The layer to resize");
     field("batch_size", batch_size, "The batch's size, if it was a short last one");
+    field("fixed_rows", fixed_rows, "The batch size that is written into the reshape at the cause");
     field("length", length, "The length of the batch's sequences, if the layer has fewer positions");
     field("sample", sample, "The sample that is so long");
     field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");
@@ -40,7 +41,9 @@ struct Evidence {
   Severity severity() const { return Severity::Error; }
 };
 
-inline bool says(const std::string& reason, const char* words) { return reason.find(words) != std::string::npos; }
+inline bool says(const std::string& reason, const char* words) {
+  return reason.find(words) != std::string::npos;
+}
 inline bool says_type(const std::string& reason) { return says(reason, "type"); }
 inline bool says_constraint(const std::string& reason) { return says(reason, "found invalid values"); }
 inline bool says_many_losses(const std::string& reason) { return says(reason, "only for scalar outputs"); }

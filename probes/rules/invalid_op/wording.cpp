@@ -191,6 +191,13 @@ Wording explain(const Fault<Evidence>& fault) {
     return wording;
   }
 
+  if (evidence.fixed_rows) {
+    wording.cause_label = phrase("this makes {} rows, whatever the batch has", evidence.fixed_rows);
+    wording.advise("take the batch size from the input's shape, as in x.view(x.size(0), -1)",
+                   {change::InferSize{change::At::Cause, /*of_batch=*/true}});
+    return wording;
+  }
+
   const bool resizes = advise_resize(wording, evidence.layer, "", /*is_shared=*/false);
   if (op.has(kReshapes) && says(evidence.reason, "stride")) {
     const std::string advice = "use reshape, which copies where view cannot do without";
@@ -198,7 +205,8 @@ Wording explain(const Fault<Evidence>& fault) {
   } else {
     wording.advise(evidence.hint);
     if (op.has(kReshapes))
-      wording.advise("", {change::InferSize{.of_batch = evidence.batch_size.has_value()}});
+      wording.advise(
+          "", {change::InferSize{.at = change::At::Symptom, .of_batch = evidence.batch_size.has_value()}});
   }
   if (evidence.batch_size) {
     wording.advise("take the batch size from the input's shape, or drop the short batch with drop_last",

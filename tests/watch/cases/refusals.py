@@ -280,6 +280,14 @@ def squeeze_that_leaves_one_index_without_an_axis():
         train(optimizer, model(batch()[rows]).log_softmax(1).mean())  # symptom
 
 
+@expects("invalid-op", fixed_rows=8)
+def batch_size_written_into_a_reshape():
+    model = mlp()
+    for size in (8, 8, 4):
+        features = batch()[:size].relu().reshape(8, -1)  # cause
+        model(features)
+
+
 @expects("invalid-op", cause={"op": "linear"})
 def squeeze_that_has_no_part_in_the_refusal():
     model = linear()

@@ -68,8 +68,8 @@ def with_methods(edit: Edit, call: ast.Call, methods: str) -> Edit:
     return edit.replace(call, operand_text(call.args[0]) + methods)
 
 
-def infer_size(fault: Fault, of_batch: bool) -> Iterator[Edit]:
-    call = fault.symptom.call
+def infer_size(fault: Fault, at: str, of_batch: bool) -> Iterator[Edit]:
+    call = fault.site(at).call
     tensor, sizes = reshape_at(call)
     if of_batch and len(sizes) > 1 and number_in(sizes[0]) != -1:
         is_inferred = -1 in map(number_in, sizes)
