@@ -8,12 +8,16 @@ namespace {
 
 struct Evidence {
   std::string tensor, optimizer;
+  bool unreached = false;
 
   void fields(auto&& field) {
     field("tensor", tensor, "A parameter whose gradient is applied again");
     field("optimizer", optimizer, "The optimizer that applies it");
+    field("unreached", unreached, "No backward() has come to that parameter since the step before");
   }
   Severity severity() const { return Severity::Warning; }
+  /// An optimizer that was left with a replaced model goes on applying that model's last gradient.
+  bool yields_to(std::string_view rule) const { return unreached && rule == "untrained-parameter"; }
 };
 
 class Listener : public Detector {
@@ -21,7 +25,8 @@ class Listener : public Detector {
   using Detector::Detector;
 
   // Checked first, since once backward has added to a gradient, the old part cannot be told from the new.
-  void on(const Backward& /*backward*/) {
+  void on(const Backward& backward) {
+    last_backward_ = backward.site;
     for (auto& [parameter, applied] : applied_) {
       if (applied.gradient && !still_holds(parameter, *applied.gradient)) applied.gradient.reset();
     }
@@ -78,10 +83,12 @@ class Listener : public Detector {
   void note_repeat(Optimizer& optimizer, const OptimizerStep& step, Handle parameter) {
     optimizer.is_blamed = optimizer.first_repeat.has_value();
     if (optimizer.is_blamed) return report(*optimizer.first_repeat);
+    const std::optional<CallSite>& backward = applied_[parameter].backward;
     const Evidence evidence{host.tensor_name(host.parameter(parameter)->storage),
-                            host.variable_of(step.optimizer)};
-    optimizer.first_repeat =
-        incident({applied_[parameter].backward.value_or(step.site), step.site}, write_evidence(evidence));
+                            host.variable_of(step.optimizer), !backward};
+    Path path{backward.value_or(step.site), step.site};
+    if (!backward && last_backward_) path.chain.push_back({*last_backward_, "this gives it no new gradient"});
+    optimizer.first_repeat = incident(path, write_evidence(evidence));
   }
 
   /// Clipping, scaling and adding noise change a gradient, but do not clear it.
@@ -101,6 +108,7 @@ class Listener : public Detector {
 
   std::unordered_map<Handle, Applied> applied_;  ///< By parameter.
   std::map<Handle, Optimizer> optimizers_;
+  std::optional<CallSite> last_backward_;
 };
 
 Wording explain(const Fault<Evidence>& fault) {

@@ -172,6 +172,18 @@ def column_of_values_against_a_target_network():
     (mlp()(batch()) - target).square().mean().backward()  # cause
 
 
+@warns("untrained-parameter")
+def optimizer_left_with_the_model_of_an_earlier_fold():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)  # cause
+    for _ in range(2):
+        for _ in range(20):
+            model.zero_grad()
+            model(batch()).square().mean().backward()
+            optimizer.step()
+        model = mlp()
+
+
 @healthy
 def scores_ranked_against_scores():
     scores, others = mlp()(batch()), mlp()(batch()).detach()
