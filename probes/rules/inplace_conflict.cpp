@@ -139,6 +139,9 @@ void advise(const Fault<Evidence>& fault, Wording& wording) {
   } else if (evidence.writer == Writer::Data) {
     wording.advise("move the write after backward(), or write to a clone()",
                    {change::SaveCopy{evidence.tensor}, change::MoveAfterBackward{}});
+  } else if (same_stretch(fault.cause, fault.symptom) && fault.cause.module != fault.symptom.module) {
+    // Both are inside one call, as of a Sequential, where no copy can come between them.
+    wording.advise(advice_for_op(fault), {change::WriteOutOfPlace{.of_leaf = false}});
   } else {
     wording.advise(advice_for_op(fault), {change::WriteOutOfPlace{.of_leaf = false},
                                           change::SaveCopy{evidence.tensor}, change::MoveAfterBackward{}});

@@ -207,6 +207,9 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
     const std::string advice =
         cause.pass == "backward" ? advice_for_backward(cause) : advice_for_forward(fault);
     wording.advise(overflows_half ? "" : advice, changes);
+    if (domain_of(fault) == Domain::Masked && cause.pass == "forward")
+      wording.note(
+          "if that row should not be all masked, the mask may be inverted: True marks what is left out");
   }
   if (!in_half(evidence)) return;
   wording.advise(
