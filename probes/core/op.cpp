@@ -82,6 +82,7 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
     {kRegroups, "view reshape view_as reshape_as flatten unflatten ravel"},
     {kProduct, "matmul mm bmm addmm baddbmm"},
     {kLinear, "linear"},
+    {kConvolves, "conv*"},
     {kAttends, "scaled_dot_product_attention"},
     {kLogarithm, "log log2 log10 log1p"},
     {kClamps, "clamp* clip"},

@@ -84,21 +84,22 @@ enum Trait : Traits {
   kRegroups = trait(52),   ///< The elements keep their row-major order, in another shape.
   kProduct = trait(53),    ///< Multiplies its last two operands as matrices.
   kLinear = trait(54),     ///< Applies weights along the last axis.
-  kAttends = trait(55),    ///< Each row of its result blends the rows of its third operand.
+  kConvolves = trait(55),  ///< Applies weights along the second axis.
+  kAttends = trait(56),    ///< Each row of its result blends the rows of its third operand.
 
   // What becomes of large values.
-  kLogarithm = trait(56),
-  kClamps = trait(57),
-  kRectifies = trait(58),  ///< Positive ones stay large, and negative ones do not.
-  kDropsSign = trait(59),
-  kSubtracts = trait(60),
-  kWantsFinite = trait(61),  ///< It raises an error for an operand that is not, as a decomposition does.
+  kLogarithm = trait(57),
+  kClamps = trait(58),
+  kRectifies = trait(59),  ///< Positive ones stay large, and negative ones do not.
+  kDropsSign = trait(60),
+  kSubtracts = trait(61),
+  kWantsFinite = trait(62),  ///< It raises an error for an operand that is not, as a decomposition does.
 
-  kRandom = trait(62),
-  kSeeds = trait(63),
-  kExports = trait(64),  ///< The last op that values meet on their way to NumPy or a list.
+  kRandom = trait(63),
+  kSeeds = trait(64),
+  kExports = trait(65),  ///< The last op that values meet on their way to NumPy or a list.
 
-  kAnyOp = trait(65),  ///< Every op has this.
+  kAnyOp = trait(66),  ///< Every op has this.
 };
 
 /// Where an op, or its slope, stops being finite.

@@ -16,11 +16,19 @@ namespace culprit::probes::invalid_op {
 
 using Objection = OpRefused::Objection;
 
+/// What would bring the size that a layer expects to the axis on which it looks for that.
+enum class Layout : std::uint8_t { Flatten, ChannelsFirst, FeaturesLast, AddChannels, AddFeatures };
+
+constexpr Names names_of(Layout /*layout*/) {
+  return {"flatten", "channels-first", "features-last", "add-channels", "add-features"};
+}
+
 struct Evidence {
   std::string reason, hint;
   std::vector<Shape> shapes;
   std::vector<std::string> dtypes;
   std::optional<LayerEvidence> layer;
+  std::optional<Layout> layout;
   std::optional<std::int64_t> batch_size, fixed_rows, length, sample;
   std::optional<Objection> objection;
   std::vector<Site> made_at;
@@ -31,8 +39,9 @@ struct Evidence {
     field("dtypes", dtypes, "Of the operands");
     field("hint", hint, "What to write instead");
     field("layer", layer, "The layer to resize");
+    field("layout", layout, "What makes the input fit that layer as it is");
     field("batch_size", batch_size, "The batch's size, if it was a short last one");
-    field("fixed_rows", fixed_rows, "The batch size that is written into the reshape at the cause");
+    field("fixed_rows", fixed_rows, "The batch size that the cause has, whatever the batch's is");
     field("length", length, "The length of the batch's sequences, if the layer has fewer positions");
     field("sample", sample, "The sample that is so long");
     field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");

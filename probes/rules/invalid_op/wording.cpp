@@ -14,6 +14,7 @@ std::pair<std::size_t, std::string> wanted_dtype(const Fault<Evidence>& fault) {
   if (op.has(kClassLoss) && (shapes.size() < 2 || shapes[0] != shapes[1])) return {1, "int64"};
   if (op.has(kMaskFirst | kMaskSecond)) return {op.has(kMaskSecond), "bool"};
   if (dtypes.size() == 1) return {0, is_float(dtypes[0]) ? dtypes[0] : "float32"};
+  if (op.has(kSelects)) return {1, is_float(dtypes[1]) ? "int64" : dtypes[1]};
   // A target follows the prediction, and an input follows the weights.
   if (op.has(kLoss)) return {1, dtypes[0]};
   if (is_float(dtypes[1]) && (dtypes[1] != "float64" || !fault.symptom.module.empty())) return {0, dtypes[1]};
@@ -29,11 +30,13 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
                            : dtype == "float32" ? ".float()"
                                                 : ".to(torch." + dtype + ")";
   const bool is_the_reason = says_type(fault.evidence.reason);
+  // gather() and index_select() take an axis before their index.
+  const bool follows_axis = op_at(fault.symptom).has(kSelects) && says(fault.evidence.reason, "for index");
   wording.advise(
       is_the_reason && fault.evidence.hint.empty()
           ? fmt::format("convert the {} operand to {}, with {}", place == 0 ? "first" : "second", dtype, cast)
           : "",
-      {change::WrapOperand{"convert {} to " + dtype, change::At::Symptom, place, "{}" + cast,
+      {change::WrapOperand{"convert {} to " + dtype, change::At::Symptom, place + follows_axis, "{}" + cast,
                            /*outside_layer=*/true}});
 }
 
@@ -60,7 +63,6 @@ void advise_on_makers(const Fault<Evidence>& fault, Wording& wording) {
   for (const Site& site : evidence.made_at) {
     origins.push_back(site.label + (site.line > 0 ? fmt::format(" on line {}", site.line) : ""));
   }
-  show_makers(fault, wording);
   if (origins.empty()) wording.note("the trail breaks here: what made the operands was not seen");
   const std::string clash =
       op_at(fault.symptom).has(kAdds | kMultiplies | kDivides | kBroadcasts | kMaskSecond)
@@ -71,6 +73,53 @@ void advise_on_makers(const Fault<Evidence>& fault, Wording& wording) {
                                   clash),
                            "mend the shape where it is made"}) +
                  phrase("; {}", listing(origins)));
+}
+
+void advise_on_fixed_batch(const Fault<Evidence>& fault, Wording& wording) {
+  const Evidence& evidence = fault.evidence;
+  wording.cause_label = phrase("this is sized for {} samples, whatever the batch has", evidence.fixed_rows);
+  wording.advise("take the batch size from the input's shape, as with x.size(0)");
+  if (op_at(fault.cause).has(kReshapes))
+    wording.remedies.back().changes.emplace_back(change::InferSize{change::At::Cause, /*of_batch=*/true});
+  if (evidence.batch_size)
+    wording.advise("or drop the short batch with drop_last", {change::DropLastBatch{*evidence.batch_size}});
+}
+
+/// The change in words, with {} for the input, and as a method.
+std::pair<const char*, const char*> rearrangement(Layout layout) {
+  switch (layout) {
+    case Layout::Flatten: return {"flatten each sample of {}", ".flatten(1)"};
+    case Layout::ChannelsFirst:
+      return {"move the channels of {} from the last axis to the second", ".movedim(-1, 1).contiguous()"};
+    case Layout::FeaturesLast:
+      return {"move the features of {} from the second axis to the last", ".movedim(1, -1)"};
+    case Layout::AddChannels: return {"give {} an axis for its one channel", ".unsqueeze(1)"};
+    case Layout::AddFeatures: break;
+  }
+  return {"give {} an axis for its one feature", ".unsqueeze(-1)"};
+}
+
+void advise_on_layout(const Fault<Evidence>& fault, Layout layout, Wording& wording) {
+  const auto& [cause, symptom, evidence] = fault;
+  const auto [summary, method] = rearrangement(layout);
+  wording.advise(fmt::format(fmt::runtime(summary), "the input") + ", with " + method);
+  std::vector<change::Any>& changes = wording.remedies.back().changes;
+  if (!same_stretch(cause, symptom)) {
+    wording.cause_label = "this spreads the samples over another number of rows";
+    changes.emplace_back(change::InferSize{change::At::Cause, /*of_batch=*/false});
+    return;
+  }
+  // What is made within the call, as in a Sequential, is not what the call is given.
+  if (std::ranges::none_of(evidence.made_at,
+                           [&](const Site& site) { return same_stretch(site, fault.symptom); })) {
+    changes.emplace_back(change::WrapOperand{summary, change::At::Symptom, 0, std::string("{}") + method,
+                                             /*outside_layer=*/true});
+  }
+  show_makers(fault, wording);
+  // A layer of the other size would run, and learn from the wrong axis, so that is never an edit.
+  if (layout == Layout::ChannelsFirst || layout == Layout::FeaturesLast)
+    advise_resize(wording, evidence.layer, "or, if its axes are as they should be, ", /*is_shared=*/false,
+                  /*may_edit=*/false);
 }
 
 Wording explain_objection(const Fault<Evidence>& fault) {
@@ -166,7 +215,9 @@ Wording explain(const Fault<Evidence>& fault) {
                   .cause_label = same_stretch(cause, symptom) ? "" : "what it is given comes from here",
                   .symptom_label = first_of({phrase("given {}", listing(evidence.shapes)), "refused here"}),
                   .identity = symptom.op};
-  if (evidence.dtypes.size() > 1 && evidence.dtypes.front() != evidence.dtypes.back()) {
+  // Labels and indices are meant to differ from the values beside them.
+  const bool may_differ = op.has(kClassLoss | kSelects) && !says_type(evidence.reason);
+  if (evidence.dtypes.size() > 1 && evidence.dtypes.front() != evidence.dtypes.back() && !may_differ) {
     wording.note("the dtypes are " + listing(evidence.dtypes));
   }
   wording.note(phrase("this is the split's last batch, whose size is only {}", evidence.batch_size));
@@ -192,9 +243,12 @@ Wording explain(const Fault<Evidence>& fault) {
   }
 
   if (evidence.fixed_rows) {
-    wording.cause_label = phrase("this makes {} rows, whatever the batch has", evidence.fixed_rows);
-    wording.advise("take the batch size from the input's shape, as in x.view(x.size(0), -1)",
-                   {change::InferSize{change::At::Cause, /*of_batch=*/true}});
+    advise_on_fixed_batch(fault, wording);
+    return wording;
+  }
+
+  if (evidence.layout) {
+    advise_on_layout(fault, *evidence.layout, wording);
     return wording;
   }
 
@@ -215,7 +269,10 @@ Wording explain(const Fault<Evidence>& fault) {
   if (op.has(kLoss) && evidence.shapes.size() > 1) {
     wording.advise("", squeeze_to_fit(op, evidence.shapes[0], evidence.shapes[1]));
   }
-  if (!resizes) advise_cast(fault, wording);
+  if (!resizes) {
+    if (same_stretch(cause, symptom)) show_makers(fault, wording);
+    advise_cast(fault, wording);
+  }
   if (std::ranges::all_of(wording.remedies, &std::string::empty, &Remedy::advice)) {
     advise_on_makers(fault, wording);
   }

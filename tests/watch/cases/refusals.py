@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import expects, healthy
-from .common import DEVICE, batch, labels, linear, mlp, sgd, train
+from .common import DEVICE, batch, labels, linear, loader, mlp, sgd, train
 
 
 @expects("graph-reuse", carried=True)
@@ -286,6 +286,62 @@ def batch_size_written_into_a_reshape():
     for size in (8, 8, 4):
         features = batch()[:size].relu().reshape(8, -1)  # cause
         model(features)
+
+
+@expects("invalid-op", fixed_rows=8, batch_size=4)
+def state_made_for_a_full_batch():
+    rnn = nn.GRU(6, 5, batch_first=True).to(DEVICE)
+    for (sequences,) in loader(torch.randn(20, 3, 6)):
+        state = torch.zeros(1, 8, 5, device=DEVICE)  # cause
+        rnn(sequences.to(DEVICE), state)  # symptom
+
+
+@expects("invalid-op", layout="flatten")
+def view_that_cuts_each_sample_in_two():
+    halves = batch().relu().view(-1, 3)  # cause
+    linear()(halves)  # symptom
+
+
+@expects("invalid-op", hint="this makes a row of each layer, direction or time step: take the last, as in h[-1]")
+def states_of_all_layers_as_rows():
+    rnn = nn.GRU(6, 4, num_layers=2, batch_first=True).to(DEVICE)
+    for sequences, classes in loader(torch.randn(8, 3, 6), labels().cpu()):
+        rows = rnn(sequences.to(DEVICE))[1].view(-1, 4)  # cause
+        F.cross_entropy(rows, classes.to(DEVICE))  # symptom
+
+
+@expects("invalid-op", layout="channels-first")
+def images_with_their_channels_last():
+    nn.Conv2d(3, 4, 3).to(DEVICE)(torch.randn(8, 5, 5, 3, device=DEVICE))  # cause
+
+
+@expects("invalid-op", layout="add-channels")
+def grey_images_without_a_channel_axis():
+    nn.Conv2d(1, 4, 3).to(DEVICE)(torch.randn(8, 5, 5, device=DEVICE))  # cause
+
+
+@expects("invalid-op", layout="features-last")
+def convolved_sequences_into_a_recurrent_layer():
+    channels = nn.Conv1d(2, 4, 1).to(DEVICE)(torch.randn(8, 2, 5, device=DEVICE))
+    nn.GRU(4, 4, batch_first=True).to(DEVICE)(channels)  # cause
+
+
+@expects("invalid-op", layout=None)
+def length_that_equals_the_expected_channels_by_chance():
+    channels = nn.Conv1d(2, 4, 1).to(DEVICE)(torch.randn(8, 2, 5, device=DEVICE))
+    nn.Conv1d(5, 4, 1).to(DEVICE)(channels)  # cause
+
+
+@expects("invalid-op", layer=None)
+def layer_that_has_fitted_is_not_resized():
+    model = mlp()
+    model(batch())
+    model(batch()[:, :5])  # cause
+
+
+@expects("invalid-op", hint="samples differ in size: resize them, or give the loader a collate_fn that pads them")
+def samples_of_many_lengths_in_one_batch():
+    list(torch.utils.data.DataLoader([torch.zeros(2), torch.zeros(3)], batch_size=2))  # cause
 
 
 @expects("invalid-op", cause={"op": "linear"})

@@ -14,9 +14,9 @@ std::optional<OpRefused::Misfit> find_misfit(const Op& op, std::span<const Opera
   if (operands.size() < 2) return std::nullopt;
   const std::int64_t channels =
       input.size(input.dim() > 1 && input.dim() >= operands[1].tensor.dim() ? 1 : 0);
-  if (op.is_among("linear")) return {{"in_features", input.size(-1)}};
+  if (op.has(kLinear)) return {{"in_features", input.size(-1)}};
   if (op.is_among("layer_norm")) return {{"normalized_shape", input.size(-1)}};
-  if (op.is_among("conv*")) return {{"in_channels", channels}};
+  if (op.has(kConvolves)) return {{"in_channels", channels}};
   if (op.is_among("group_norm")) return {{"num_channels", channels}};
   if (op.has(kKeepsStatistics)) return {{"num_features", channels}};
   return std::nullopt;
