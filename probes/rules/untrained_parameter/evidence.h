@@ -16,11 +16,12 @@ enum class Reason : std::uint8_t {
   Rounding,
   ZeroRate,
   Unregistered,
-  Frozen
+  Frozen,
+  MadeInForward
 };
 constexpr Names names_of(Reason /*reason*/) {
-  return {"no-optimizer", "older-copy", "plain-list", "never-stepped", "cut",
-          "cleared",      "rounding",   "zero-rate",  "unregistered",  "frozen"};
+  return {"no-optimizer", "older-copy",   "plain-list", "never-stepped",  "cut", "cleared", "rounding",
+          "zero-rate",    "unregistered", "frozen",     "made-in-forward"};
 }
 
 struct Evidence {

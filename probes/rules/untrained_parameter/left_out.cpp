@@ -162,7 +162,10 @@ class LeftOut : public Detector {
     });
     if (birth != lineage.end() && (*birth)->change != Change::Found && (*birth)->site.line != nullptr)
       waiting.made_at = (*birth)->site;
-    if (!waiting.name.empty()) return;
+    if (waiting.made_at && waiting.made_at->model != nullptr && waiting.made_at->has(kConstructing) &&
+        !is_held(waiting))
+      waiting.reason = Reason::MadeInForward;
+    if (!waiting.name.empty() || waiting.reason == Reason::MadeInForward) return;
     // After `self.w = nn.Parameter(x).to(device)` the module holds a result, and only its graph the
     // parameter.
     const bool is_read_once = reader != nullptr && reader->has_node() &&
@@ -195,11 +198,13 @@ class LeftOut : public Detector {
     Evidence evidence{.reason = is_held(first) ? Reason::NeverStepped : first.reason,
                       .optimizer = optimizer.name,
                       .in_optimizer = is_held(first)};
+    std::set<std::string> names;  // A layer that is made in each step has the same ones each time.
     for (const Waiting& each : due) {
-      if (!each.name.empty()) evidence.parameters.push_back(each.name);
+      if (!each.name.empty() && names.insert(each.name).second) evidence.parameters.push_back(each.name);
     }
     Path path{optimizer.made_at, first.backward};
-    if (first.made_at && (evidence.reason == Reason::PlainList || evidence.reason == Reason::Unregistered)) {
+    if (first.made_at && (evidence.reason == Reason::PlainList || evidence.reason == Reason::Unregistered ||
+                          evidence.reason == Reason::MadeInForward)) {
       path.cause =
           CallSite{.line = first.made_at->line, .library = first.made_at->library}.at_time_of(*first.made_at);
       path.chain.push_back({optimizer.made_at, "so this is not given them"});

@@ -34,6 +34,10 @@ void explain_left_out(const Evidence& evidence, Reason reason, const Subject& su
     wording.advise(
         "apply nn.Parameter last, as in `nn.Parameter(x.to(device))`, and assign that to the module",
         {change::AddToOptimizer{}});
+  } else if (reason == Reason::MadeInForward) {
+    wording.cause_label = "this layer is made while the model runs";
+    wording.advise(
+        "make the layer once, in __init__; nn.LazyLinear and its kin take their size from the first input");
   } else if (reason == Reason::OlderCopy) {
     wording.cause_label = "this holds parameters that the model does not use";
     wording.note(

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from . import healthy, warns
-from .common import DEVICE, batch, labels, linear, loader, mlp, sgd, train, with_dropout
+from .common import DEVICE, batch, fit, labels, linear, loader, mlp, sgd, train, with_dropout
 
 
 def torchscript(name, model, *inputs):
@@ -182,6 +182,21 @@ def optimizer_left_with_the_model_of_an_earlier_fold():
             model(batch()).square().mean().backward()
             optimizer.step()
         model = mlp()
+
+
+@warns("untrained-parameter", reason="made-in-forward")
+def layer_made_anew_in_each_forward():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = linear()
+
+        def forward(self, x):
+            self.head = nn.Linear(6, 1, device=DEVICE)  # cause
+            return self.head(self.body(x))
+
+    model = Net()
+    fit(model, sgd(model), steps=20)
 
 
 @healthy
