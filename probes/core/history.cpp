@@ -94,7 +94,7 @@ void History::record(const OpCall& call) {
       if (alias != call.operands.end() && alias->is_written) continue;
       append(common, result, Change::Made).cuts_graph = cuts_graph;
     } else if (!alias->is_written &&
-               (cuts_graph || op.has(kReshapes | kSqueezes) || detaches_again(*this, op, result))) {
+               (cuts_graph || op.has(kRegroups | kSqueezes) || detaches_again(*this, op, result))) {
       append(common, result, Change::Viewed).cuts_graph = cuts_graph;
     }
   }

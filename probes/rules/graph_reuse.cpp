@@ -56,6 +56,10 @@ Wording explain(const Fault<Evidence>& fault) {
                        : "detach what is carried between steps, as in `state = state.detach()`, or compute "
                          "it anew in each step",
                    {change::DetachCarriedState{.may_detach = !fault.evidence.only_graph}});
+    if (op_at(fault.cause).has(kStacks | kJoins))
+      wording.advise(
+          "if this joins a list that outlives the step, empty that after each, or keep detached values in "
+          "it");
     return wording;
   }
   wording.message = "a second backward() goes through " + tensor + ", whose graph the first one freed";

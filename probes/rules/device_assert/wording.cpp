@@ -22,6 +22,18 @@ bool counts_from_one(const Evidence& evidence) {
   return evidence.smallest == 1 && evidence.size && evidence.largest == evidence.size;
 }
 
+/// The labels that are too large are as common as classes, and too few to fill the range up to them.
+bool numbers_with_gaps(const Evidence& evidence) {
+  if (evidence.checks != Checks::Class || !evidence.size || !evidence.largest || !evidence.samples ||
+      evidence.distinct < 2 || evidence.distinct > *evidence.size || evidence.smallest < 0)
+    return false;
+  const auto distinct = static_cast<double>(*evidence.distinct);
+  const bool are_common =
+      evidence.offenders >= distinct * static_cast<double>(*evidence.samples) / (2 * *evidence.size);
+  return are_common &&
+         (evidence.smallest >= evidence.size || 2 * distinct <= *evidence.largest - *evidence.size + 1);
+}
+
 bool layer_looks_small(const Evidence& evidence) {
   return evidence.size && evidence.value >= evidence.size &&
          (!is_far_out(evidence) || evidence.offenders > 1);
@@ -86,6 +98,10 @@ void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
   } else if (evidence.checks == Checks::Index && evidence.value == 255 && is_far_out(evidence)) {
     wording.advise("if 255 means \"no label\", give those places a valid index, and mask them in the result");
     wording.advise("otherwise " + correct);
+  } else if (numbers_with_gaps(evidence)) {
+    wording.advise(
+        "the labels skip numbers, as those of a subset do: number the classes from 0 with no gaps");
+    wording.advise("if some of them mean \"no label\", give those one value, and pass it as ignore_index");
   } else if (layer_looks_small(evidence)) {
     advise_enlarging(fault, fmt::format("if {} is a real {}, ", value, noun(evidence)), wording);
     wording.advise("otherwise " + correct);
@@ -264,7 +280,7 @@ Wording explain_trap(const Fault<Evidence>& fault) {
 }  // namespace
 
 bool is_layer_at_fault(const Evidence& evidence, bool is_common) {
-  if (marks_void(evidence) || counts_from_one(evidence)) return false;
+  if (marks_void(evidence) || counts_from_one(evidence) || numbers_with_gaps(evidence)) return false;
   if (!evidence.offenders) return layer_looks_small(evidence) || is_common;
   return layer_looks_small(evidence) && (evidence.offenders > 1 || evidence.samples == 1);
 }

@@ -53,7 +53,7 @@ class Listener : public Detector {
     if (!layer || layer->size == layer->needed) return false;
     if (const Write* reshape = origins.cut_samples(*layer->size)) {
       path.cause = reshape->site;
-      evidence.layout = Layout::Flatten;
+      evidence.layout = reshape->has(kJoins) ? Layout::JoinFeatures : Layout::Flatten;
     } else if (origins.has_fitted()) {
       if (blame_view(origins, origins.greedy_squeeze(), path, evidence)) return true;
       evidence.layout = origins.layout_for(*layer->size);

@@ -17,10 +17,17 @@ namespace culprit::probes::invalid_op {
 using Objection = OpRefused::Objection;
 
 /// What would bring the size that a layer expects to the axis on which it looks for that.
-enum class Layout : std::uint8_t { Flatten, ChannelsFirst, FeaturesLast, AddChannels, AddFeatures };
+enum class Layout : std::uint8_t {
+  Flatten,
+  ChannelsFirst,
+  FeaturesLast,
+  AddChannels,
+  AddFeatures,
+  JoinFeatures
+};
 
 constexpr Names names_of(Layout /*layout*/) {
-  return {"flatten", "channels-first", "features-last", "add-channels", "add-features"};
+  return {"flatten", "channels-first", "features-last", "add-channels", "add-features", "join-features"};
 }
 
 struct Evidence {
@@ -64,5 +71,8 @@ inline bool says_wrong_gradients(const std::string& reason) {
 }
 
 Wording explain(const Fault<Evidence>& fault);
+/// For an op that refuses shapes or dtypes.
+void advise_on_operands(const Fault<Evidence>& fault, Wording& wording);
+void show_makers(const Fault<Evidence>& fault, Wording& wording);
 
 }  // namespace culprit::probes::invalid_op

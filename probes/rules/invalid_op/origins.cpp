@@ -84,7 +84,7 @@ std::optional<Origins::FixedBatch> Origins::fixed_batch() const {
 
 /// It used to keep the first axis, and samples are as large as they were.
 const Write* Origins::reshape_to_old_batch() const {
-  return find_reshape([&](const Write& view) {
+  return find_reshape(kReshapes, [&](const Write& view) {
     const Write* usual = history_.last_before(view.id, [&](const Write& write) {
       return is_made_at(write, view.site) && write.rank == view.rank && write.rows == view.rows;
     });
@@ -94,10 +94,11 @@ const Write* Origins::reshape_to_old_batch() const {
 }
 
 const Write* Origins::cut_samples(std::int64_t size) const {
-  if (event_.operands.empty() || event_.operands[0].shape.size() != 2) return nullptr;
-  return find_reshape([&](const Write& view) {
-    return view.elements == view.input_rows * size &&
-           view.elements == elements_in(event_.operands[0].shape) && view.rows == event_.operands[0].shape[0];
+  if (event_.operands.empty() || event_.operands[0].shape.size() > 2) return nullptr;
+  const Shape& input = event_.operands[0].shape;
+  return find_reshape(kRegroups | kJoins, [&](const Write& view) {
+    return view.elements == view.input_rows * size && view.elements == elements_in(input) &&
+           view.rows == rows_in(input) && view.input_rows > 1;
   });
 }
 
@@ -140,9 +141,9 @@ bool Origins::reshapes_states(const Write& view) const {
   return view.has(kReshapes) && !lineage.empty() && lineage.back()->has(kRecurrent);
 }
 
-const Write* Origins::find_reshape(const History::Test& matches) const {
+const Write* Origins::find_reshape(Traits kinds, const History::Test& matches) const {
   return history_.last_before(history_.now(), [&](const Write& view) {
-    return view.has(kReshapes) && view.site.tick == event_.site.tick && view.site.pass == Pass::Forward &&
+    return view.has(kinds) && view.site.tick == event_.site.tick && view.site.pass == Pass::Forward &&
            view.input_rows != view.rows && matches(view) && feeds_op(view);
   });
 }

@@ -23,7 +23,7 @@ class Origins {
   };
   /// A reshape or a new tensor that has the size of earlier batches.
   std::optional<FixedBatch> fixed_batch() const;
-  /// A reshape that has spread samples of `size` features over another number of rows.
+  /// A reshape or a join that has spread samples of `size` features over another number of rows.
   const Write* cut_samples(std::int64_t size) const;
   /// The reshape that lost the batch's axis, if that is why the op's operands do not fit.
   const Write* lost_batch() const;
@@ -35,7 +35,7 @@ class Origins {
  private:
   const Write* reshape_to_old_batch() const;
   /// The latest reshape of this step that matches, changes the first axis, and leads to the op.
-  const Write* find_reshape(const History::Test& matches) const;
+  const Write* find_reshape(Traits kinds, const History::Test& matches) const;
   bool feeds_op(const Write& write) const;
 
   const History& history_;

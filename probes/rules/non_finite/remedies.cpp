@@ -19,10 +19,18 @@ bool has_infinite_operand(const Evidence& evidence) {
                              [](const auto& each) { return std::isinf(each.value.value_or(0)); });
 }
 
-bool is_all_negative(const Evidence& evidence) {
+bool is_all_negative(const Evidence& evidence, std::size_t place = 0) {
+  if (place >= evidence.operands.size()) return false;
+  const NanTrace::Operand& input = evidence.operands[place];
+  return input.max.value_or(1) <= 0 && input.min.value_or(0) < input.max;
+}
+
+/// By more than rounding explains.
+bool is_far_below_zero(const Evidence& evidence) {
+  constexpr double kShare = 0.01;
   if (evidence.operands.empty()) return false;
   const NanTrace::Operand& input = evidence.operands[0];
-  return input.max.value_or(1) <= 0 && input.min.value_or(0) < input.max;
+  return input.min && input.max > 0 && *input.min < -kShare * *input.max;
 }
 
 /// A softmax that is written out, as in a distribution, takes a row's logsumexp or maximum from it.
@@ -190,6 +198,10 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
   } else if (op.domain == Domain::Logarithm && cause.pass == "forward" && is_all_negative(evidence)) {
     wording.note("every value of its input is negative, so a clamp would leave nothing to learn from");
     wording.advise("if they are logarithms already, as from log_softmax, take the logarithm only once");
+  } else if (op.has(kTakesLogs) && !op.has(kClassLoss) && op.domain != Domain::Alignment &&
+             is_all_negative(evidence, 1)) {
+    const std::string advice = "the target holds logarithms, and not probabilities: pass log_target=True";
+    wording.advise(advice, {change::SetArgument{advice, At::Cause, "log_target", "True"}});
   } else {
     Changes changes{change::UseStableForm{},
                     change::SetArgument{"set eps=1e-4 on {}; this changes its result for tiny inputs",
@@ -207,6 +219,11 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
     const std::string advice =
         cause.pass == "backward" ? advice_for_backward(cause) : advice_for_forward(fault);
     wording.advise(overflows_half ? "" : advice, changes);
+    if ((op.domain == Domain::Logarithm || op.domain == Domain::Root) && cause.pass == "forward" &&
+        is_far_below_zero(evidence)) {
+      wording.note("its input goes well below 0, where a clamp leaves no gradient");
+      wording.advise("if a layer predicts it, as it may a variance, make that positive with softplus or exp");
+    }
     if (domain_of(fault) == Domain::Masked && cause.pass == "forward")
       wording.note(
           "if that row should not be all masked, the mask may be inverted: True marks what is left out");

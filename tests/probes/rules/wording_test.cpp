@@ -45,7 +45,8 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
                                       {"checks": "probability"}, {"checks": "trap"}])")},
     {"invalid-op",
      Json::parse(R"([{"objection": "inference-tensor"}, {"objection": "function-view"}, {"length": 9},
-                     {"fixed_rows": 8}, {"layout": "flatten"}, {"layout": "channels-first"}])")},
+                     {"fixed_rows": 8}, {"layout": "flatten"}, {"layout": "channels-first"},
+                     {"layout": "join-features"}])")},
     {"inplace-conflict", Json::parse(R"([{"writer": "op"}, {"writer": "optimizer", "carried": true},
                                          {"writer": "ddp-broadcast"}, {"writer": "data"}, {"hooked": true}])")},
     {"eval-rnn-backward", Json::parse(R"([{}, {"intent": "freeze"}, {"intent": "intended"}])")},
@@ -56,7 +57,8 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
      Json::parse(R"([{"reason": "older-copy"}, {"reason": "plain-list"}, {"reason": "cleared"},
                                             {"reason": "cut", "cut": "op"}, {"reason": "cut", "cut": "checkpoint"},
                                             {"reason": "rounding", "rate": 0.1}, {"reason": "zero-rate"},
-                                            {"reason": "unregistered"}, {"reason": "frozen"}])")},
+                                            {"reason": "unregistered"}, {"reason": "frozen"},
+                                            {"reason": "made-in-forward"}])")},
     {"train-in-eval-mode",
      Json::parse(R"([{"left_by": "evaluation", "norms": ["bn"]}, {"left_by": "loader"}])")},
     {"mixed-samples",
@@ -139,6 +141,37 @@ TEST_CASE("advice for a bad label follows what the data looks like") {
   CHECK_THAT(advice_for(R"({"value": 4, "smallest": 1, "largest": 4})"), has_text("subtract 1"));
   CHECK_THAT(advice_for(R"({"value": 4, "smallest": 0, "largest": 4})"),
              has_text("out_features=5 on net.head"));
+  CHECK_THAT(
+      advice_for(
+          R"({"value": 9, "smallest": 0, "largest": 9, "distinct": 2, "offenders": 40, "samples": 80})"),
+      has_text("no gaps"));
+  CHECK_THAT(
+      advice_for(
+          R"({"value": 5, "smallest": 0, "largest": 5, "distinct": 2, "offenders": 30, "samples": 80})"),
+      has_text("out_features"));
+}
+
+TEST_CASE("a loss over classes gets a cast only where that is the cure") {
+  const auto [op, shapes, dtypes, wanted] =
+      GENERATE(table<std::string, std::vector<Shape>, std::vector<std::string>, std::string>({
+          {"cross_entropy", {{8, 4}, {8}}, {"float32", "float32"}, ".long()"},
+          {"cross_entropy", {{8}, {8, 4}}, {"int64", "float32"}, "swap"},
+          {"cross_entropy", {{8}, {8}}, {"int64", "int64"}, "raw scores"},
+          {"cross_entropy", {{8, 5, 4}, {8, 5}}, {"float32", "int64"}, "movedim"},
+          {"nll_loss", {{8, 4}, {8, 4}}, {"float32", "int64"}, "argmax(1)"},
+      }));
+  const Site site{.file = "m.json", .line = 9, .op = op};
+  const Finding finding = describe(
+      {"invalid-op", site, site, {}, {{"reason", "wrong type"}, {"shapes", shapes}, {"dtypes", dtypes}}});
+  REQUIRE(finding.fixes.size() == 1);
+  CHECK_THAT(finding.fixes[0].description, has_text(wanted));
+}
+
+TEST_CASE("kl_div is told of a target of logarithms") {
+  CHECK_THAT(advice(worded("non-finite", R"({"origin": "op", "born": "nan",
+      "operands": [{"min": -2, "max": -1}, {"min": -3, "max": -1}]})",
+                           "kl_div")),
+             has_text("log_target=True"));
 }
 
 TEST_CASE("a probability just over 1 is not rounded to 1") {

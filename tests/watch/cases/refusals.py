@@ -310,6 +310,18 @@ def states_of_all_layers_as_rows():
         F.cross_entropy(rows, classes.to(DEVICE))  # symptom
 
 
+@expects("invalid-op", layout="flatten")
+def flatten_that_takes_the_batch_too():
+    everything = torch.flatten(batch().relu())  # cause
+    linear()(everything)  # symptom
+
+
+@expects("invalid-op", layout="join-features")
+def towers_joined_along_the_samples():
+    both = torch.cat([linear(3)(batch()), linear(3)(batch())])  # cause
+    linear()(both.relu())  # symptom
+
+
 @expects("invalid-op", layout="channels-first")
 def images_with_their_channels_last():
     nn.Conv2d(3, 4, 3).to(DEVICE)(torch.randn(8, 5, 5, 3, device=DEVICE))  # cause

@@ -173,7 +173,10 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
     named = [each for each in operands if {last_name(base_of(each)), last_name(base_of(local_value(each)))} & names]
     # `rows[k] = f(rows[j])` copies the result into the tensor, which so is not the result itself.
     statement = fault.symptom.statement
-    is_copied = statement is fault.cause.statement and stored_item(statement) is not None
+    # So does `x /= f(x)`.
+    is_copied = statement is fault.cause.statement and (
+        stored_item(statement) is not None or isinstance(statement, ast.AugAssign)
+    )
     is_result = not is_copied and any(key.rpartition(".")[2] in names for key in writes(statement))
     if isinstance(saver, ast.expr) and (is_result or not named) and "." not in tensor:
         yield Edit(f"go on with a copy of {quote(saver)}, which backward reads").append(saver, ".clone()")
