@@ -48,6 +48,11 @@ bool is_table_of_pairs(Sizes prediction, Sizes target) {
          repeats(target, prediction);
 }
 
+/// Null stands for a tensor that no op was seen to make.
+bool is_data(const Write* write) {
+  return write == nullptr || write->change == Change::Loaded || write->has(kImports | kRandom);
+}
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -83,7 +88,11 @@ class Listener : public Detector {
   bool is_residual(const TensorInfo& prediction, const TensorInfo& target) const {
     if (target.needs_gradient || !differ_only_in_ones(prediction.shape, target.shape)) return false;
     const Write *predicted = shaped_by(prediction), *loaded = shaped_by(target);
-    if (predicted == nullptr || !predicted->has(kLayer)) return false;
+    if (predicted == nullptr) return false;
+    // A distance or a sum that has kept its axis is a prediction only beside data.
+    if (!predicted->has(kLayer) &&
+        !(prediction.needs_gradient && prediction.shape.size() > target.shape.size() && is_data(loaded)))
+      return false;
     // A target may come from a network too, as in Q-learning. But scores are also ranked against scores.
     if (loaded != nullptr && loaded->has(kLayer) &&
         (loaded == predicted || prediction.shape.size() < target.shape.size() || was_flattened(prediction)))

@@ -128,10 +128,15 @@ class Listener : public Detector {
   }
 
   void confirm(const Suspect& suspect) {
-    if (first_time(suspect.path.cause)) report(suspect.path, suspect.evidence);
+    const CallSite& cause = suspect.path.cause;
+    // A layer of a Sequential has no line of its own, and is one fault however many lines call it.
+    const bool is_known =
+        cause.module != nullptr && cause.line == cause.entry && !layers_.insert(cause.module).second;
+    if (!is_known && first_time(cause)) report(suspect.path, suspect.evidence);
   }
 
   std::optional<Suspect> unreduced_;
+  std::set<Handle> layers_;
 };
 
 Wording explain(const Fault<Evidence>& fault) {

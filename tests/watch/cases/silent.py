@@ -199,6 +199,27 @@ def layer_made_anew_in_each_forward():
     fit(model, sgd(model), steps=20)
 
 
+@warns("broadcast-loss", shapes=[[8, 1], [8]])
+def distance_that_keeps_its_axis_times_flat_labels():
+    model, same = mlp(4), (torch.rand(8, device=DEVICE) < 0.5).float()
+    distance = F.pairwise_distance(model(batch()), model(batch()), keepdim=True)
+    (same * distance.square()).mean().backward()  # cause
+
+
+@healthy
+def table_of_distances_to_as_many_fixed_points():
+    points, centres = mlp(6)(batch()), batch()
+    (points.square().sum(1, keepdim=True) + centres.square().sum(1) - 2 * points @ centres.T).amin(1).mean().backward()
+
+
+@warns("double-softmax")
+def one_sigmoid_layer_behind_two_losses():
+    judge = nn.Sequential(linear(1), nn.Sigmoid())
+    real = F.binary_cross_entropy_with_logits(judge(batch()), torch.ones(8, 1, device=DEVICE))  # cause
+    fake = F.binary_cross_entropy_with_logits(judge(batch()), torch.zeros(8, 1, device=DEVICE))
+    (real + fake).backward()
+
+
 @healthy
 def scores_ranked_against_scores():
     scores, others = mlp()(batch()), mlp()(batch()).detach()
