@@ -23,6 +23,8 @@ bool has_graph(const Write& write) {
   return write.needs_gradient && write.gradients_enabled && !write.site.has(kConstructing);
 }
 
+bool is_layer(const Write& write) { return write.has(kLayer) && write.site.module != nullptr; }
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -70,14 +72,18 @@ class Listener : public Detector {
     // A Python number carries no history, so take a tensor made of one to come from the last that was read.
     const Write* read =
         history.last_before(import->id, [](const Write& write) { return write.change == Change::Read; });
-    if (read == nullptr || read->site.tick != import->site.tick) return nullptr;
-    return read->cuts_graph ? read : find_cut(read->previous);
+    if (read != nullptr && read->site.tick == import->site.tick) {
+      if (const Write* cut = read->cuts_graph ? read : find_cut(read->previous)) return cut;
+    }
+    // Others may have been read since. If no layer leads to the value, the model's output went that way too.
+    if (history.find_ancestor(value, is_layer) != nullptr) return nullptr;
+    return history.last_before(import->id, [&](const Write& write) {
+      return write.cuts_graph && write.site.tick == import->site.tick && write.site.pass == Pass::Forward &&
+             (write.change == Change::Read || (write.change == Change::Viewed && write.has(kDetaches)));
+    });
   }
 
   std::optional<Cut> reason_without_cut(const Write& root) const {
-    const auto is_layer = [](const Write& write) {
-      return write.has(kLayer) && write.site.module != nullptr;
-    };
     if (history.find_ancestor(root.id, is_layer) != nullptr) return Cut::Frozen;
     const auto is_forgotten = [&](const Write& write) {
       return write.site.tick == root.site.tick && write.id > 0 && !history.reaches(write.id - 1);

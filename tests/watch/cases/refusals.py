@@ -280,6 +280,19 @@ def squeeze_that_leaves_one_index_without_an_axis():
         train(optimizer, model(batch()[rows]).log_softmax(1).mean())  # symptom
 
 
+@expects("no-grad-path", cut="detach")
+def loss_computed_by_numpy_beside_its_targets():
+    predicted = mlp()(batch()).detach().cpu().numpy()  # cause
+    torch.tensor(abs(predicted - batch().cpu().numpy()).mean()).backward()  # symptom
+
+
+@expects("no-grad-path", cause={"op": "item"})
+def number_that_was_read_before_another():
+    score = mlp()(batch()).mean().item()  # cause
+    reward = batch().mean().item()
+    (score * torch.tensor(reward)).backward()  # symptom
+
+
 @expects("invalid-op", fixed_rows=8)
 def batch_size_written_into_a_reshape():
     model = mlp()
