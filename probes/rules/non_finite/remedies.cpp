@@ -218,7 +218,10 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
     std::ranges::move(guards_for(fault), std::back_inserter(changes));
     const std::string advice =
         cause.pass == "backward" ? advice_for_backward(cause) : advice_for_forward(fault);
-    wording.advise(overflows_half ? "" : advice, changes);
+    // An edit takes the place of its sentence, and this one only passes over the samples.
+    const bool is_evasion = domain_of(fault) == Domain::Alignment;
+    if (is_evasion) wording.advise(advice);
+    wording.advise(overflows_half || is_evasion ? "" : advice, changes);
     if ((op.domain == Domain::Logarithm || op.domain == Domain::Root) && cause.pass == "forward" &&
         is_far_below_zero(evidence)) {
       wording.note("its input goes well below 0, where a clamp leaves no gradient");

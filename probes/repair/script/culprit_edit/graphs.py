@@ -218,11 +218,11 @@ def detach_carried_state(fault: Fault, may_detach: bool) -> Iterator[Edit]:
 
 
 def ancestry(node: ast.AST) -> set[ast.AST]:
-    """The values that it may be computed from, the models that are called among them."""
+    """The values that it may be computed from, the models that it or its functions call among them."""
     found, waiting = set[ast.AST](), [node]
     while waiting:
         parts = (part for part in ast.walk(waiting.pop()) if key_of(part))
-        new = {value for part in parts for value in values(part) if isinstance(value, ast.expr)} - found
+        new = {value for part in parts for value in values(part) if isinstance(value, (ast.expr, *FUNCTIONS))} - found
         found |= new
         waiting += [value for value in new if not is_module(value)]
     return found

@@ -143,7 +143,7 @@ def calls_in(node: ast.AST, *names: str) -> list[ast.Call]:
 
 def base_of(node: ast.expr) -> ast.expr:
     """`x` in `x[0].data`."""
-    while isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr == "data"):
+    while isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in ("data", "T", "mT")):
         node = node.value
     return node
 
