@@ -26,6 +26,13 @@ bool detaches_again(const History& history, const Op& op, const TensorInfo& resu
   return made != nullptr && made->has_node();
 }
 
+/// `torch.tensor(array)` copies what it has imported.
+bool is_imported(const History& history, const TensorInfo& tensor) {
+  const Write* made = history.at(tensor.write());
+  if (made != nullptr && made->has(kCopies) && !made->needs_gradient) made = history.source_of(*made);
+  return made != nullptr && made->has(kImports);
+}
+
 }  // namespace
 
 std::int64_t TensorInfo::elements() const {
@@ -86,8 +93,8 @@ void History::record(const OpCall& call) {
 
   for (const TensorInfo& result : call.results) {
     // Detaching and freezing in place leave no sign that the operand needed a gradient. An import never did.
-    const bool in_place = op.has(kDetaches | kFreezes) && op.name.ends_with('_') &&
-                          !(at(result.write()) != nullptr && at(result.write())->has(kImports));
+    const bool in_place =
+        op.has(kDetaches | kFreezes) && op.name.ends_with('_') && !is_imported(*this, result);
     const bool cuts_graph = (reads_graph || in_place) && !result.needs_gradient;
     const auto alias = std::ranges::find(call.operands, result.storage, &TensorInfo::storage);
     if (alias == call.operands.end() || !alias->is_read) {
@@ -108,6 +115,8 @@ void History::record(const OpCall& call) {
       append(common, operand, operand.fills_storage ? Change::Overwritten : Change::PartlyWritten);
     } else if (is_reading) {
       append(common, operand, Change::Read).cuts_graph = reads_graph;
+    } else if (call.results.empty() && op.has(kExports)) {
+      append(common, operand, Change::Viewed);
     }
   }
 }

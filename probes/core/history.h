@@ -68,7 +68,7 @@ enum class Change : std::uint8_t {
   PartlyWritten,
   Exchanged,  ///< Handed to a collective.
   // These two leave the values as they are, so they are no storage's last write.
-  Viewed,  ///< Reshaped, detached or frozen.
+  Viewed,  ///< Reshaped, detached, frozen, or shared with NumPy while gradients are on.
   Read,    ///< Turned into Python's numbers.
 };
 

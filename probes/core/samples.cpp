@@ -34,7 +34,7 @@ std::optional<Preview> preview_of(const Datum& datum, const IsBad& is_bad) {
 }
 
 void count_offenders(const Column& column, const IsBad& is_bad, SampleEvidence& evidence) {
-  constexpr std::size_t kValuesAtOnce = 1 << 16, kMostDistinct = 100;
+  constexpr std::size_t kValuesAtOnce = 1 << 16;
   const Shape shape = column.sample_shape();
   const std::size_t size = std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
   const std::vector<std::int64_t> samples = column.samples();
@@ -52,7 +52,7 @@ void count_offenders(const Column& column, const IsBad& is_bad, SampleEvidence& 
       const auto bad = std::find_if(sample, sample + size, std::cref(is_bad));
       if (bad == sample + size) continue;
       ++offenders;
-      if (distinct.size() < kMostDistinct) distinct.insert(text_of(*bad));
+      if (distinct.size() < SampleEvidence::kMostDistinct) distinct.insert(text_of(*bad));
     }
   }
   evidence.offenders = offenders;

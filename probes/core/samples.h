@@ -20,6 +20,8 @@ struct Preview {
 };
 
 struct SampleEvidence {
+  static constexpr std::size_t kMostDistinct = 100;
+
   std::optional<std::int64_t> sample;
   std::optional<Shape> position;
   std::string split, column, location;

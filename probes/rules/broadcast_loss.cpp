@@ -48,11 +48,6 @@ bool is_table_of_pairs(Sizes prediction, Sizes target) {
          repeats(target, prediction);
 }
 
-/// Null stands for a tensor that no op was seen to make.
-bool is_data(const Write* write) {
-  return write == nullptr || write->change == Change::Loaded || write->has(kImports | kRandom);
-}
-
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -85,23 +80,33 @@ class Listener : public Detector {
 
  private:
   /// Whether arithmetic on these two is a loss written by hand, and not a table of all pairs that is meant.
-  bool is_residual(const TensorInfo& prediction, const TensorInfo& target) const {
+  bool is_residual(const TensorInfo& prediction, const TensorInfo& target) {
     if (target.needs_gradient || !differ_only_in_ones(prediction.shape, target.shape)) return false;
     const Write *predicted = shaped_by(prediction), *loaded = shaped_by(target);
     if (predicted == nullptr) return false;
     // A distance or a sum that has kept its axis is a prediction only beside data.
     if (!predicted->has(kLayer) &&
-        !(prediction.needs_gradient && prediction.shape.size() > target.shape.size() && is_data(loaded)))
+        !(prediction.needs_gradient && prediction.shape.size() > target.shape.size() &&
+          is_fresh_data(loaded, *predicted)))
       return false;
     // A target may come from a network too, as in Q-learning. But scores are also ranked against scores.
     if (loaded != nullptr && loaded->has(kLayer) &&
-        (loaded == predicted || prediction.shape.size() < target.shape.size() || was_flattened(prediction)))
+        (loaded == predicted || !prediction.needs_gradient || prediction.shape.size() < target.shape.size() ||
+         was_flattened(prediction)))
       return false;
     const Write* last = history.at(target.write());
     if (last != nullptr && last->has(kCounts)) return false;  // Bins or positions, which are no targets.
     // An axis that was added, as by `scores[:, None]`, is there to be broadcast.
     if (prediction.shape.size() > target.shape.size()) return predicted->rank >= prediction.shape.size();
     return loaded == nullptr || loaded->rank >= target.shape.size();
+  }
+
+  /// A batch, or values that were made since this line's prediction first met any. Constants are not.
+  bool is_fresh_data(const Write* target, const Write& predicted) {
+    if (target == nullptr) return false;
+    if (target->change == Change::Loaded) return true;
+    if (!target->has(kImports | kRandom)) return false;
+    return target->id > first_met_.try_emplace(predicted.site.line, history.now()).first->second;
   }
 
   /// Whether it has lost an axis since it was written, so that the one it has now was added on purpose.
@@ -145,6 +150,7 @@ class Listener : public Detector {
     Handle line = nullptr, storage = nullptr;
     Shape input, target;
   } expanded_;
+  std::map<Handle, WriteId> first_met_;  ///< By line.
 };
 
 Wording explain(const Fault<Evidence>& fault) {

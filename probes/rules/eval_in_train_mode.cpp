@@ -57,6 +57,7 @@ Use use_of(const History& history, const Suspect& suspect) {
         std::ranges::none_of(sources, [&](WriteId id) { return derived.contains(id); }))
       return false;
     if (write.has(kInspects) && write.change != Change::Read) return false;  // A sanity check.
+    if (write.has(kExports) && write.change != Change::Read) return false;   // As for a picture.
     derived.insert(write.id);
     if (write.site.model == suspect.site.model && write.site.model != nullptr) return false;
     if (write.has(kRandom) && write.site.has(kDistribution)) {

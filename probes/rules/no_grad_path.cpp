@@ -59,14 +59,19 @@ class Listener : public Detector {
   }
 
   /// The latest write behind a value that was given a graph and left none.
-  const Write* find_cut(WriteId value) const {
-    const std::map<WriteId, const Write*> views = detaches_since(history, 0);
-    const Write* import = nullptr;
+  const Write* find_cut_by_op(WriteId value, const std::map<WriteId, const Write*>& views) const {
     const Write* found = history.find_ancestor(value, [&](const Write& write) {
-      if (import == nullptr && write.has(kImports) && write.change == Change::Made) import = &write;
       return (write.cuts_graph && !moves_weights(write)) || views.contains(write.id);
     });
-    if (found != nullptr) return found->cuts_graph ? found : views.at(found->id);
+    return found == nullptr || found->cuts_graph ? found : views.at(found->id);
+  }
+
+  /// The same, also by way of Python's numbers or NumPy.
+  const Write* find_cut(WriteId value) const {
+    const std::map<WriteId, const Write*> views = detaches_since(history, 0);
+    if (const Write* cut = find_cut_by_op(value, views)) return cut;
+    const Write* import = history.find_ancestor(
+        value, [](const Write& write) { return write.has(kImports) && write.change == Change::Made; });
     if (import == nullptr) return nullptr;
 
     // A Python number carries no history, so take a tensor made of one to come from the last that was read.
@@ -77,10 +82,14 @@ class Listener : public Detector {
     }
     // Others may have been read since. If no layer leads to the value, the model's output went that way too.
     if (history.find_ancestor(value, is_layer) != nullptr) return nullptr;
-    return history.last_before(import->id, [&](const Write& write) {
-      return write.cuts_graph && write.site.tick == import->site.tick && write.site.pass == Pass::Forward &&
-             (write.change == Change::Read || (write.change == Change::Viewed && write.has(kDetaches)));
+    const Write* cut = nullptr;
+    history.last_before(import->id, [&](const Write& write) {
+      if (write.site.tick != import->site.tick) return true;
+      if (write.change == Change::Read || write.has(kExports))
+        cut = write.cuts_graph ? &write : find_cut_by_op(write.previous, views);
+      return cut != nullptr;
     });
+    return cut;
   }
 
   std::optional<Cut> reason_without_cut(const Write& root) const {

@@ -27,6 +27,7 @@ bool numbers_with_gaps(const Evidence& evidence) {
   if (evidence.checks != Checks::Class || !evidence.size || !evidence.largest || !evidence.samples ||
       evidence.distinct < 2 || evidence.distinct > *evidence.size || evidence.smallest < 0)
     return false;
+  if (evidence.distinct == std::int64_t{SampleEvidence::kMostDistinct}) return false;  // There may be more.
   const auto distinct = static_cast<double>(*evidence.distinct);
   const bool are_common =
       evidence.offenders >= distinct * static_cast<double>(*evidence.samples) / (2 * *evidence.size);
@@ -108,6 +109,12 @@ void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
   } else {
     if (evidence.checks == Checks::Index && is_negative(evidence))
       wording.advise("", {change::GatherUnderMask{}});
+    if (evidence.checks == Checks::Class && !evidence.offenders && evidence.offenders_in_batch > 1) {
+      wording.advise(
+          phrase("{} labels of this batch are out of range: if they are real classes, give the last layer an "
+                 "output for each; if they mean \"no label\", pass ignore_index",
+                 evidence.offenders_in_batch));
+    }
     wording.advise(correct + ", or leave it out; clamping would only train on a wrong " + noun(evidence));
   }
 }

@@ -3,6 +3,13 @@
 namespace culprit::probes::invalid_op {
 namespace {
 
+bool differ_in_channels(const std::vector<Shape>& shapes) {
+  return std::ranges::all_of(shapes, [&](const Shape& shape) {
+    return shape.size() == 3 && shapes[0].size() == 3 && shape[0] <= 4 && shape[1] == shapes[0][1] &&
+           shape[2] == shapes[0][2];
+  });
+}
+
 class Listener : public Detector {
  public:
   using Detector::Detector;
@@ -57,7 +64,8 @@ class Listener : public Detector {
     } else if (origins.has_fitted()) {
       if (blame_view(origins, origins.greedy_squeeze(), path, evidence)) return true;
       evidence.layout = origins.layout_for(*layer->size);
-      evidence.hint = "earlier inputs have fitted this layer, so prepare this one as those were prepared";
+      evidence.layer = layer;
+      evidence.fitted = true;
     } else {
       evidence.layer = layer;
       evidence.layout = origins.layout_for(*layer->size);
@@ -69,7 +77,11 @@ class Listener : public Detector {
 
   void explain_shapes(const OpRefused& event, const Origins& origins, Path& path, Evidence& evidence) {
     if (event.site.has(kFetching) && event.site.op != nullptr && event.site.op->has(kStacks)) {
-      evidence.hint = "samples differ in size: resize them, or give the loader a collate_fn that pads them";
+      evidence.hint =
+          differ_in_channels(evidence.shapes)
+              ? "the images differ in their channels: bring all to one mode, as with convert(\"RGB\")"
+              : "a stack needs one size: resize the samples, or pad them in a collate_fn; for the parts of "
+                "one sample, use cat";
     } else if (evidence.hint.empty()) {
       evidence.hint = hint_for_float64(event);
     }
@@ -84,7 +96,9 @@ class Listener : public Detector {
     if (view->has(kSqueezes)) {
       evidence.hint = "name the axis, as in squeeze(1): a bare squeeze() also drops a batch of one";
     } else if (origins.reshapes_states(*view)) {
-      evidence.hint = "this makes a row of each layer, direction or time step: take the last, as in h[-1]";
+      evidence.hint =
+          "this makes a row of each layer, direction or time step: take the last, as in h[-1] or, with "
+          "batch_first, out[:, -1]";
     } else {
       evidence.hint =
           "keep the batch's axis, as in x.view(x.size(0), -1), and size the next layer for the result";

@@ -23,11 +23,13 @@ enum class Layout : std::uint8_t {
   FeaturesLast,
   AddChannels,
   AddFeatures,
-  JoinFeatures
+  JoinFeatures,
+  Pool
 };
 
 constexpr Names names_of(Layout /*layout*/) {
-  return {"flatten", "channels-first", "features-last", "add-channels", "add-features", "join-features"};
+  return {"flatten",      "channels-first", "features-last", "add-channels",
+          "add-features", "join-features",  "pool"};
 }
 
 struct Evidence {
@@ -36,6 +38,7 @@ struct Evidence {
   std::vector<std::string> dtypes;
   std::optional<LayerEvidence> layer;
   std::optional<Layout> layout;
+  std::optional<bool> fitted;
   std::optional<std::int64_t> batch_size, fixed_rows, length, sample;
   std::optional<Objection> objection;
   std::vector<Site> made_at;
@@ -46,6 +49,7 @@ struct Evidence {
     field("dtypes", dtypes, "Of the operands");
     field("hint", hint, "What to write instead");
     field("layer", layer, "The layer to resize");
+    field("fitted", fitted, "That layer has taken an earlier input");
     field("layout", layout, "What makes the input fit that layer as it is");
     field("batch_size", batch_size, "The batch's size, if it was a short last one");
     field("fixed_rows", fixed_rows, "The batch size that the cause has, whatever the batch's is");

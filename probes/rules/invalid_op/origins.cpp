@@ -60,9 +60,11 @@ std::optional<Layout> Origins::layout_for(std::int64_t size) const {
       event_.operands[0].write, [](const Write& write) { return write.has(kConvolves | kFeaturesLast); });
   const auto follows = [&](Traits layer) { return before != nullptr && before->has(layer); };
   if (op.has(kConvolves | kKeepsStatistics)) {
-    if (input.back() == size && !follows(kConvolves)) return Layout::ChannelsFirst;
+    // Axes that a reshape has made since are as the program wants them.
+    const bool was_reshaped = before != nullptr && before->rank != input.size();
+    if (input.back() == size && !follows(kConvolves) && !was_reshaped) return Layout::ChannelsFirst;
   } else if (input[1] == size && event_.misfit->needed == input.back() && !follows(kFeaturesLast)) {
-    return Layout::FeaturesLast;
+    return op.has(kLinear) && input.size() == 4 && follows(kConvolves) ? Layout::Pool : Layout::FeaturesLast;
   }
   return std::nullopt;
 }
@@ -70,10 +72,16 @@ std::optional<Layout> Origins::layout_for(std::int64_t size) const {
 std::optional<Origins::FixedBatch> Origins::fixed_batch() const {
   if (const Write* reshape = reshape_to_old_batch()) return FixedBatch{reshape, reshape->rows};
   if (full_batch_ == nullptr) return std::nullopt;
+  const auto is_short = [&](const OpRefused::Operand& each) {
+    return std::ranges::count(each.shape, batch_->rows) > 0;
+  };
+  const auto is_of_batch = [&](const OpRefused::Operand& each) {
+    return is_short(each) && history_.find_ancestor(each.write, is_loaded, full_batch_->id + 1) != nullptr;
+  };
+  if (std::ranges::none_of(event_.operands, is_of_batch)) return std::nullopt;
   for (const OpRefused::Operand& operand : event_.operands) {
     const std::vector<const Write*> lineage = history_.lineage(operand.write);
-    if (lineage.empty() || std::ranges::count(operand.shape, full_batch_->rows) == 0 ||
-        std::ranges::count(operand.shape, batch_->rows) > 0)
+    if (lineage.empty() || std::ranges::count(operand.shape, full_batch_->rows) == 0 || is_short(operand))
       continue;
     const Write& birth = *lineage.back();
     if (birth.has(kFills) && !birth.site.has(kConstructing) && birth.site.line != nullptr)

@@ -96,6 +96,7 @@ std::pair<const char*, const char*> rearrangement(Layout layout) {
       return {"move the channels of {} from the last axis to the second", ".movedim(-1, 1).contiguous()"};
     case Layout::FeaturesLast:
       return {"move the features of {} from the second axis to the last", ".movedim(1, -1)"};
+    case Layout::Pool: return {"average each channel of {} over its pixels", ".mean((2, 3))"};
     case Layout::AddChannels: return {"give {} an axis for its one channel", ".unsqueeze(1)"};
     default: break;
   }
@@ -170,6 +171,14 @@ void advise_on_operands(const Fault<Evidence>& fault, Wording& wording) {
   const Op& op = op_at(symptom);
   if (evidence.fixed_rows) return advise_on_fixed_batch(fault, wording);
   if (evidence.layout) return advise_on_layout(fault, *evidence.layout, wording);
+  if (evidence.fitted == true) {
+    show_makers(fault, wording);
+    wording.advise(
+        "an earlier input has fitted this layer: prepare both alike, or check that this is the layer meant");
+    advise_resize(wording, evidence.layer, "or, if the earlier one was only a trial, ", /*is_shared=*/false,
+                  /*may_edit=*/false);
+    return;
+  }
   if (same_stretch(cause, symptom) && advise_on_class_loss(fault, wording)) return;
 
   const bool resizes = advise_resize(wording, evidence.layer, "", /*is_shared=*/false);

@@ -163,7 +163,7 @@ class LeftOut : public Detector {
     if (birth != lineage.end() && (*birth)->change != Change::Found && (*birth)->site.line != nullptr)
       waiting.made_at = (*birth)->site;
     if (waiting.made_at && waiting.made_at->model != nullptr && waiting.made_at->has(kConstructing) &&
-        !is_held(waiting))
+        !is_held(waiting) && (*birth)->id >= optimizers_[optimizer_for(waiting)].made_before)
       waiting.reason = Reason::MadeInForward;
     if (!waiting.name.empty() || waiting.reason == Reason::MadeInForward) return;
     // After `self.w = nn.Parameter(x).to(device)` the module holds a result, and only its graph the

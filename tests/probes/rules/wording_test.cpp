@@ -46,7 +46,7 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
     {"invalid-op",
      Json::parse(R"([{"objection": "inference-tensor"}, {"objection": "function-view"}, {"length": 9},
                      {"fixed_rows": 8}, {"layout": "flatten"}, {"layout": "channels-first"},
-                     {"layout": "join-features"}])")},
+                     {"layout": "join-features"}, {"fitted": true}])")},
     {"inplace-conflict", Json::parse(R"([{"writer": "op"}, {"writer": "optimizer", "carried": true},
                                          {"writer": "ddp-broadcast"}, {"writer": "data"}, {"hooked": true}])")},
     {"eval-rnn-backward", Json::parse(R"([{}, {"intent": "freeze"}, {"intent": "intended"}])")},
@@ -145,6 +145,10 @@ TEST_CASE("advice for a bad label follows what the data looks like") {
       advice_for(
           R"({"value": 9, "smallest": 0, "largest": 9, "distinct": 2, "offenders": 40, "samples": 80})"),
       has_text("no gaps"));
+  CHECK_THAT(advice_for(R"({"value": 58, "offenders_in_batch": 7})"), has_text("if they are real classes"));
+  CHECK_THAT(advice_for(R"({"value": 2000, "size": 1000, "smallest": 0, "largest": 2999, "distinct": 100,
+                            "offenders": 600, "samples": 900})"),
+             has_text("out_features"));
   CHECK_THAT(
       advice_for(
           R"({"value": 5, "smallest": 0, "largest": 5, "distinct": 2, "offenders": 30, "samples": 80})"),

@@ -315,7 +315,7 @@ def view_that_cuts_each_sample_in_two():
     linear()(halves)  # symptom
 
 
-@expects("invalid-op", hint="this makes a row of each layer, direction or time step: take the last, as in h[-1]")
+@expects("invalid-op", cause={"op": "view"})
 def states_of_all_layers_as_rows():
     rnn = nn.GRU(6, 4, num_layers=2, batch_first=True).to(DEVICE)
     for sequences, classes in loader(torch.randn(8, 3, 6), labels().cpu()):
@@ -351,22 +351,48 @@ def convolved_sequences_into_a_recurrent_layer():
     nn.GRU(4, 4, batch_first=True).to(DEVICE)(channels)  # cause
 
 
+@expects("invalid-op", layout="pool")
+def feature_maps_that_were_not_pooled():
+    maps = nn.Conv2d(1, 6, 1).to(DEVICE)(torch.randn(8, 1, 3, 3, device=DEVICE))
+    linear()(maps)  # cause
+
+
+@expects("invalid-op", layout=None)
+def reshaped_features_whose_width_equals_the_expected_channels():
+    maps = linear(8)(batch()).view(8, 2, 1, 4)
+    nn.Conv2d(4, 4, 1).to(DEVICE)(maps)  # cause
+
+
+@expects("invalid-op", fixed_rows=None)
+def image_as_wide_as_the_batch_was_long():
+    for (rows,) in loader(torch.randn(12, 6)):
+        linear()(rows.to(DEVICE))
+    nn.Conv2d(3, 4, 1).to(DEVICE)(torch.zeros(1, 1, 8, 8, device=DEVICE))  # cause
+
+
+@expects("no-grad-path", cut="none")
+def constant_loss_after_a_detach_for_a_metric():
+    seen = [mlp()(batch()).detach()]
+    loss = torch.tensor(0.0 * len(seen))  # cause
+    loss.backward()  # symptom
+
+
 @expects("invalid-op", layout=None)
 def length_that_equals_the_expected_channels_by_chance():
     channels = nn.Conv1d(2, 4, 1).to(DEVICE)(torch.randn(8, 2, 5, device=DEVICE))
     nn.Conv1d(5, 4, 1).to(DEVICE)(channels)  # cause
 
 
-@expects("invalid-op", layer=None)
+@expects("invalid-op", fitted=True)
 def layer_that_has_fitted_is_not_resized():
     model = mlp()
     model(batch())
     model(batch()[:, :5])  # cause
 
 
-@expects("invalid-op", hint="samples differ in size: resize them, or give the loader a collate_fn that pads them")
-def samples_of_many_lengths_in_one_batch():
-    list(torch.utils.data.DataLoader([torch.zeros(2), torch.zeros(3)], batch_size=2))  # cause
+@expects("invalid-op", hint='the images differ in their channels: bring all to one mode, as with convert("RGB")')
+def grey_image_in_a_batch_of_coloured_ones():
+    list(torch.utils.data.DataLoader([torch.zeros(3, 2, 2), torch.zeros(1, 2, 2)], batch_size=2))  # cause
 
 
 @expects("invalid-op", cause={"op": "linear"})

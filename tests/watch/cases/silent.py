@@ -201,9 +201,21 @@ def layer_made_anew_in_each_forward():
 
 @warns("broadcast-loss", shapes=[[8, 1], [8]])
 def distance_that_keeps_its_axis_times_flat_labels():
-    model, same = mlp(4), (torch.rand(8, device=DEVICE) < 0.5).float()
-    distance = F.pairwise_distance(model(batch()), model(batch()), keepdim=True)
-    (same * distance.square()).mean().backward()  # cause
+    model = mlp(4)
+    optimizer = sgd(model)
+    for _ in range(2):
+        same = (torch.rand(8, device=DEVICE) < 0.5).float()
+        distance = F.pairwise_distance(model(batch()), model(batch()), keepdim=True)
+        train(optimizer, (same * distance.square()).mean())  # cause
+
+
+@healthy
+def as_many_fixed_frequencies_as_samples():
+    model = mlp(4)
+    optimizer = sgd(model)
+    frequencies = torch.randn(8, device=DEVICE)
+    for _ in range(2):
+        train(optimizer, (model(batch()).norm(dim=1, keepdim=True) * frequencies).sin().mean())
 
 
 @healthy
@@ -225,6 +237,8 @@ def scores_ranked_against_scores():
     scores, others = mlp()(batch()), mlp()(batch()).detach()
     (scores - scores.detach().squeeze(1)).relu().mean().backward(retain_graph=True)
     (scores.squeeze(1)[:, None] - others.squeeze(1)).relu().mean().backward()
+    with torch.no_grad():
+        (mlp()(batch()) - mlp()(batch()).view(-1)).relu().mean()
 
 
 @healthy
