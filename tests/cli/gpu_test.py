@@ -162,11 +162,14 @@ def test_a_full_gpu_is_an_error_that_names_the_op(gpu, line, status, words):
 @pytest.mark.parametrize(("module", "noticed_in"), [("torch", "wait_for_device"), ("os", "launch_as_graph")])
 def test_the_launch_probe_knows_the_real_adapter(gpu, module, noticed_in):
     """Only beside it is a graph not waited for."""
+    extension = FAKES.parent / "libfake_extension.so"
+    if b"libasan" in extension.read_bytes():
+        pytest.skip("a plain Python cannot load a sanitized library")
     gpu.delenv("LD_LIBRARY_PATH")
     gpu.setenv("CULPRIT_CACHE_DIR", str(EXECUTABLE.parents[1] / "adapters"))
     # The make-believe CUPTI must come before PyTorch's, and lacks the profiler's calls.
     script = (
-        f"import ctypes, os, sys; library = ctypes.CDLL({str(FAKES.parent / 'libfake_extension.so')!r}); "
+        f"import ctypes, os, sys; library = ctypes.CDLL({str(extension)!r}); "
         f"sys.setdlopenflags(os.RTLD_LAZY); import {module}; "
         "library.extension_start(); library.extension_launch_as_graph(True); library.extension_wait()"
     )
