@@ -315,7 +315,13 @@ def view_that_cuts_each_sample_in_two():
     linear()(halves)  # symptom
 
 
-@expects("invalid-op", cause={"op": "view"})
+TAKE_THE_LAST = (
+    "this makes a row of each layer, direction or time step: take the last, as in h[-1] or, with batch_first, "
+    "out[:, -1]"
+)
+
+
+@expects("invalid-op", cause={"op": "view"}, hint=TAKE_THE_LAST)
 def states_of_all_layers_as_rows():
     rnn = nn.GRU(6, 4, num_layers=2, batch_first=True).to(DEVICE)
     for sequences, classes in loader(torch.randn(8, 3, 6), labels().cpu()):

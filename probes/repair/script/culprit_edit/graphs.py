@@ -193,7 +193,7 @@ def detach_stale(stale: list[ast.stmt], loop: ast.For | ast.While) -> Edit:
 
 def joins_old_items(fault: Fault, loop: ast.For | ast.While) -> bool:
     """Whether the cause is given a list that the loop fills, and never makes anew."""
-    filled = {key_of(each) for call in calls_in(loop) if is_call(call, "append") and (each := receiver(call))}
+    filled = {key_of(receiver(call)) for call in calls_in(loop, "append")}
     kept = {key for key in filled if key and not any(key in rebinds(each) for each in loop.body)}
     return any(key_of(operand) in kept for node in fault.nodes([fault.cause]) for operand in Operation(node).operands)
 
@@ -201,9 +201,9 @@ def joins_old_items(fault: Fault, loop: ast.For | ast.While) -> bool:
 def detach_carried_state(fault: Fault, may_detach: bool) -> Iterator[Edit]:
     yield from make_leaves(fault)
     loop, backward = step_of(fault)
-    stale = stale_statements(loop, backward)
     if joins_old_items(fault, loop):
         return  # Only the user knows whether the list should be emptied, or is a memory.
+    stale = stale_statements(loop, backward)
     if may_detach:
         yield from detach_variables(loop, backward)
         yield from detach_attributes(fault, loop)

@@ -171,9 +171,8 @@ def save_copy(fault: Fault, tensor: str) -> Iterator[Edit]:
     operands = [saver.slice] if isinstance(saver, ast.Subscript) else fault.symptom.operation.operands
     operands += [keyword.value for keyword in getattr(saver, "keywords", [])]
     named = [each for each in operands if {last_name(base_of(each)), last_name(base_of(local_value(each)))} & names]
-    # `rows[k] = f(rows[j])` copies the result into the tensor, which so is not the result itself.
+    # `rows[k] = f(rows[j])` and `x /= f(x)` write the result into the tensor, which so is not the result itself.
     statement = fault.symptom.statement
-    # So does `x /= f(x)`.
     is_copied = statement is fault.cause.statement and (
         stored_item(statement) is not None or isinstance(statement, ast.AugAssign)
     )
