@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "kernels/table/checks.h"
+#include "kernels/table/ctc.h"
 #include "kernels/table/elementwise.h"
 #include "kernels/table/indexing.h"
 #include "kernels/table/matmul.h"
@@ -24,12 +25,12 @@
 
 namespace culprit::kernels {
 
-using Kernel =
-    std::variant<Copy, Fill, Arange, Map, ScanNonFinite, CheckRange, Reduce, ArgReduce, Cumulate, Sort,
-                 Random, Dropout, Gather, Scatter, SumRows, Nonzero, SearchSorted, MatMul, Conv,
-                 ConvBackwardData, ConvBackwardWeights, MaxPool, MaxPoolBackward, AvgPool, Resample,
-                 GridSample, GridSampleBackward, Softmax, SoftmaxBackward, CrossEntropy, CrossEntropyBackward,
-                 BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward, GroupNorm, GroupNormBackward,
-                 Rnn, RnnBackward, SgdUpdate, AdamUpdate, RmspropUpdate, AdadeltaUpdate, AdagradUpdate>;
+using Kernel = std::variant<Copy, Fill, Arange, Map, ScanNonFinite, CheckRange, Reduce, ArgReduce, Cumulate,
+                            Sort, Random, Dropout, Gather, Scatter, SumRows, Nonzero, SearchSorted, MatMul,
+                            Conv, ConvBackwardData, ConvBackwardWeights, MaxPool, MaxPoolBackward, AvgPool,
+                            Resample, GridSample, GridSampleBackward, Softmax, SoftmaxBackward, CrossEntropy,
+                            CrossEntropyBackward, CtcLoss, CtcLossBackward, BatchNorm, BatchNormBackward,
+                            LayerNorm, LayerNormBackward, GroupNorm, GroupNormBackward, Rnn, RnnBackward,
+                            SgdUpdate, AdamUpdate, RmspropUpdate, AdadeltaUpdate, AdagradUpdate>;
 
 }  // namespace culprit::kernels

@@ -93,6 +93,8 @@ void run(Device& device, const Softmax& kernel);
 void run(Device& device, const SoftmaxBackward& kernel);
 void run(Device& device, const CrossEntropy& kernel);
 void run(Device& device, const CrossEntropyBackward& kernel);
+void run(Device& device, const CtcLoss& kernel);
+void run(Device& device, const CtcLossBackward& kernel);
 void run(Device& device, const BatchNorm& kernel);
 void run(Device& device, const BatchNormBackward& kernel);
 void run(Device& device, const LayerNorm& kernel);

@@ -129,6 +129,7 @@ struct Lanes {
     return combine(combine(totals[0], totals[2]), combine(totals[1], totals[3]));
   }
 
+  void barrier() const {}
   bool leads() const { return true; }
 
  private:

@@ -60,6 +60,7 @@ struct Team {
     return total;
   }
 
+  __device__ void barrier() const { __syncthreads(); }
   __device__ bool leads() const { return threadIdx.x == 0; }
 };
 

@@ -72,6 +72,8 @@ struct Solo {
     for (Index i = 0; i < n; ++i) identity = combine(identity, f(i));
     return identity;
   }
+  /// Every member must reach it, and may then read what the others wrote before it.
+  CULPRIT_BODY void barrier() const {}
   /// True for the one member that writes a row's results.
   CULPRIT_BODY bool leads() const { return true; }
 };

@@ -6,6 +6,7 @@
 #include "kernels/portable/checks.h"
 #include "kernels/portable/convolution.h"
 #include "kernels/portable/cross_entropy.h"
+#include "kernels/portable/ctc.h"
 #include "kernels/portable/elementwise.h"
 #include "kernels/portable/grid_sample.h"
 #include "kernels/portable/group_norm.h"

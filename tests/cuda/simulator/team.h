@@ -34,12 +34,12 @@ class Team {
     return total;
   }
 
+  void barrier() const;
   bool leads() const { return member_ == 0; }
 
  private:
   explicit Team(int member) : member_(member) {}
   static void start(int member);
-  void barrier() const;
 
   int member_;
   mutable unsigned folds_ = 0;
