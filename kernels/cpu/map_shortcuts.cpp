@@ -55,6 +55,22 @@ double precise_log(double x) {
          s * polynomial(s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17);
 }
 
+/// Of a base that is normal or 0. In double, so that a power that a float can hold comes out exact.
+float power(float base, float exponent) {
+  constexpr double kRounder = 0x1.8p52;
+  const double y = exponent * precise_log(base), twos = (y * std::numbers::log2e + kRounder) - kRounder;
+  const double rest = polynomial(y - twos * std::numbers::ln2, 1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120,
+                                 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880);
+  return base == 0 ? 0 : static_cast<float>(rest) * math::two_to(static_cast<std::int32_t>(twos));
+}
+
+/// Whether power() applies, and its result is a normal number or 0.
+bool has_moderate_power(float base, float exponent) {
+  const auto twos = static_cast<float>(std::abs((bits_as<std::int32_t>(base) >> 23) - 127) + 1);
+  const bool is_normal = (base >= 0x1p-126F) & (base <= kHuge), is_zero = bits_as<std::int32_t>(base) == 0;
+  return (is_normal & (std::abs(exponent) * twos <= 125)) | (is_zero & (exponent > 0) & (exponent <= 125));
+}
+
 /// Stirling's series at x + 8, less the factors between. In double, since the two nearly cancel around 1
 /// and 2.
 float log_gamma(double x) {
@@ -179,10 +195,13 @@ bool compute_by_shortcut(const Block<float>& block) {
     case Hypot:
       return attempt(block, both_finite,
                      [](float a, float b) { return std::sqrt(double{a} * a + double{b} * b); });
-    case Pow:  // The slope of a reciprocal.
+    case Pow:  // The first is the slope of a reciprocal.
       return attempt(
-          block, [](float /*base*/, float exponent) { return exponent == -2; },
-          [](float x) { return 1 / (x * x); });
+                 block, [](float /*base*/, float exponent) { return exponent == -2; },
+                 [](float x) { return 1 / (x * x); }) ||
+             attempt(
+                 block, [](float a, float b) { return has_moderate_power(a, b); },
+                 [](float a, float b) { return power(a, b); });
     case Fmod: return attempt(block, divisible, [](float a, float b) { return fmod(a, b); });
     case Remainder:
       return attempt(block, divisible, [](float a, float b) {

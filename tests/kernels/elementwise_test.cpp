@@ -114,7 +114,8 @@ TEST_CASE("an op has float64's result for one value, whether or not its shortcut
     for (const MapOp op : {Atan2, Hypot, Fmod, Remainder, FloorDiv}) {
       for (const double b : {0., -0., 0.1, -0.75, 3., -1e20, kInf, kNaN}) check(op, a, b);
     }
-    check(Pow, a, -2);
+    for (const double b : {-2., 0., -0., 1e-3, 0.75, -1.5, 3., 124., -124., 1e20, kInf, kNaN})
+      check(Pow, a, b);
   }
 }
 
@@ -132,6 +133,21 @@ TEST_CASE("GELU and its slope are accurate, and it vanishes where PyTorch's does
   bench.run(Map{GeluBackward, out, 1., bench.of(out.shape, inputs)});
   expect_close(values_of(out), slopes, 5e-7);
   CHECK(mapped(Gelu, {-6, -11}) == Values{0, 0});
+}
+
+TEST_CASE("a power that float32 can hold is exact") {
+  Values bases, exponents, powers;
+  for (double base = 2; base <= 256; ++base) {
+    for (double exponent = 0; std::pow(base, exponent) <= 0x1p24; ++exponent) {
+      bases.push_back(base);
+      exponents.push_back(exponent);
+      powers.push_back(std::pow(base, exponent));
+    }
+  }
+  Bench bench(DType::Float32, Strides::Contiguous, make_cpu_backend(1));
+  const Array out = bench.blank({std::ssize(bases)});
+  bench.run(Map{Pow, out, bench.of(out.shape, bases), bench.of(out.shape, exponents)});
+  CHECK(values_of(out) == powers);
 }
 
 TEST_CASE("powers of two and of ten have whole logarithms") {

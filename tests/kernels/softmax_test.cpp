@@ -16,6 +16,17 @@ TEST_CASE("Softmax survives large inputs, and only NaN, +inf or a full mask spoi
   expect_close(values_of(softmax.out), {0.5, 0.5, 1, 0, 0, 0, kNaN, kNaN, kNaN, kNaN});
 }
 
+TEST_CASE("Softmax down many columns treats masks and NaN as it does along rows") {
+  Bench bench;
+  const bool zero_masked_rows = GENERATE(false, true);
+  const Array scores = bench.random({3, 70}), along_rows = bench.blank({70, 3});
+  for (const int place : {1, 2, 72, 142}) set(scores, place, -kInf);
+  set(scores, 69, kNaN);
+  bench.run(Softmax{along_rows, permuted(scores, {1, 0}), 1, false, zero_masked_rows});
+  bench.run(Softmax{scores, scores, 0, false, zero_masked_rows});
+  expect_close(values_of(scores), values_of(permuted(along_rows, {1, 0})));
+}
+
 TEST_CASE("Softmax takes long rows of float32 scores to any dtype") {
   expect_agreement([](Bench& bench) {
     const DType wide = std::max(bench.dtype, DType::Float32);
@@ -32,7 +43,7 @@ TEST_CASE("Softmax and its gradient are right on any axis") {
   const int axis = GENERATE(0, 1, 2);
   const bool log = GENERATE(false, true);
   expect_agreement([&](Bench& bench) {
-    const Dims shape{2, 21, 9};
+    const Dims shape{2, 21, 17};
     const Softmax forward{bench.blank(shape), bench.random(shape), axis, log};
     const SoftmaxBackward backward{bench.blank(shape), bench.random(shape), forward.out, axis, log};
     bench.run(forward);
