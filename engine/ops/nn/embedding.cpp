@@ -13,6 +13,7 @@
 #include "engine/ops/sort.h"
 #include "engine/ops/views.h"
 #include "engine/ops/where.h"
+#include "engine/tensor/basic.h"
 #include "engine/tensor/context.h"
 #include "engine/tensor/launch.h"
 
@@ -100,24 +101,44 @@ std::pair<Tensor, std::int64_t> assign_bags(const Tensor& input, const OptionalT
   return {search_sorted(narrow(*offsets, 0, 0, count), positions, true) - 1, count};
 }
 
+Tensor sum_rows(const Tensor& table, const Tensor& index, const Tensor& starts, const Tensor& factors,
+                OptionalIndex skipped = {}) {
+  Tensor sums = Tensor::empty({starts.numel() - 1, table.size(1)}, table.dtype());
+  launch(kernels::SumRows{write(sums), read(table), read(index), read(starts), read(factors), skipped});
+  return sums;
+}
+
+/// Each row of the table gets the gradients of the bags that hold it.
+Tensor bagged_table_gradient(std::int64_t rows, const Tensor& grad, const Tensor& index, const Tensor& bags,
+                             const Tensor& factors, OptionalIndex padding, bool by_frequency) {
+  const Tensor order = sorted(index, 0, false).indices;
+  const auto in_order = [&](const Tensor& each) {
+    return each ? gather_values(each, 0, order, order.shape()) : each;
+  };
+  const Tensor counts = Tensor::full({rows + 1}, 0, DType::Int64), uses = narrow(counts, 0, 1, rows);
+  scatter_values(ScatterOp::Add, uses, 0, index, full_like(order, 1));
+  const Tensor table = sum_rows(grad, in_order(bags), cumsum(counts, 0), in_order(factors));
+  if (padding) fill_values(narrow(table, 0, *padding, 1), 0);
+  return by_frequency ? table / unsqueeze(clamp(uses, 1, {}), 1) : table;
+}
+
 /// Sums the rows that `input` names by their `bags`, which ascend, without making a copy of each.
 Tensor sum_bags(const Tensor& input, const Tensor& weight, const Tensor& factors, const Tensor& bags,
                 std::int64_t count, OptionalIndex padding, bool by_frequency) {
   const Tensor index = flatten(input), starts = search_sorted(bags, arange(count + 1), false);
-  Tensor sums = Tensor::empty({count, weight.size(1)}, weight.dtype());
-  launch(kernels::SumRows{write(sums), read(weight), read(index), read(starts), read(factors), padding});
+  Tensor sums = sum_rows(weight, index, starts, factors, padding);
   if (Tape tape{weight, factors}) {
     const Saved saved_input = tape.save(input), saved_bags = tape.save(bags);
     const Saved table = tape.save_for(1, weight), scales = tape.save_for(0, factors);
     tape.record(sums, [=](Backward& back) {
       const Tensor column = as_rows(back[saved_input], 0);
-      const Dims shape{column.size(0), back.grad().size(1)};
-      const Tensor grad = gather_values(back.grad(), 0, unsqueeze(back[saved_bags], 1), shape);
       if (back.needs(0)) {
-        const Tensor scaled = back[scales] ? cast(grad * unsqueeze(back[scales], 1), grad.dtype()) : grad;
-        back.give(0, table_gradient(back.input_shape(0), scaled, column, padding, by_frequency));
+        back.give(0, bagged_table_gradient(back.input_shape(0)[0], back.grad(), flatten(column),
+                                           back[saved_bags], back[scales], padding, by_frequency));
       }
       if (!back.needs(1)) return;
+      const Dims shape{column.size(0), back.grad().size(1)};
+      const Tensor grad = gather_values(back.grad(), 0, unsqueeze(back[saved_bags], 1), shape);
       const Tensor products = sum(grad * gather_values(back[table], 0, column, shape), {1});
       back.give(1, padding ? zero_where(map(MapOp::Equal, {flatten(column), *padding}), products) : products);
     });
@@ -179,7 +200,7 @@ void declare_embeddings(OpList& ops) {
            .spellings = kFunctional,
            .examples = {"F.embedding_bag(i, w_4x2, padding_idx=1)",
                         "F.embedding_bag(i_6, w, torch.tensor([0, 2, 2]), mode='max')",
-                        "F.embedding_bag(i_6, w, torch.tensor([0, 4, 6]), mode='sum', "
+                        "F.embedding_bag(i_6, w, torch.tensor([0, 4, len(i_6)]), mode='sum', "
                         "per_sample_weights=x_6, include_last_offset=True)"},
            .saves = "input",
            .drops_nan = kUnread},
