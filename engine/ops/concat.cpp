@@ -138,7 +138,8 @@ Tensor triangle(const Tensor& input, std::int64_t diagonal, bool lower) {
       along_axis(arange(input.size(-2), counter, static_cast<double>(diagonal) + (lower ? 1 : -1)), 0, 2);
   const Tensor columns = arange(input.size(-1), counter);
   Tensor result = Tensor::empty(input.shape(), input.dtype());
-  map_into(result, MapOp::Threshold, {input, lower ? edges : columns, lower ? columns : edges}, {.alpha = 0});
+  map_into(result, MapOp::Threshold,
+           {contiguous(input.detach()), lower ? edges : columns, lower ? columns : edges}, {.alpha = 0});
   if (Tape tape{input}) {
     tape.record(result, [=](Backward& back) { back.give(0, triangle(back.grad(), diagonal, lower)); });
   }

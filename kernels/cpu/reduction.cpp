@@ -22,7 +22,7 @@ bool count_mask_rows(Backend& backend, const Reduce& reduce) {
       for (Index row = begin; row < end; ++row) {
         Index total = 0;
         each_block(row * plan.length, (row + 1) * plan.length, [&](Index first, Index count) {
-          total += portable::sum(Lanes(), count, [&](Index i) { return std::int16_t{mask[first + i] != 0}; });
+          total += portable::sum(Lanes(), count, [&](Index i) { return int{mask[first + i] != 0}; });
         });
         out.set(row, op == CountNonzero ? total : Index{op == All ? total == plan.length : total > 0});
       }

@@ -119,10 +119,21 @@ struct BatchNormBackwardTerm {
   }
 };
 
+/// A frozen layer needs no sums, and so no other layout.
+inline void scale_frozen_gradient(Backend& backend, const BatchNormBackward& kernel) {
+  Staging staging(backend);
+  const Array scale = staging.scratch(kernel.inverse_std.dtype, kernel.inverse_std.shape);
+  backend.launch(
+      Map{MapOp::Mul, scale, kernel.inverse_std, kernel.weight ? Operand(kernel.weight) : Operand(1.)});
+  backend.launch(Map{MapOp::Mul, with_last(kernel.grad_in, 1), with_last(kernel.grad_out, 1), scale});
+}
+
 template <class Device>
 void run(Device& device, const BatchNormBackward& kernel) {
   const Index channels = kernel.in.shape[1];
   if (channels == 0) return;
+  if (!kernel.training && kernel.grad_in && !kernel.grad_weight && !kernel.grad_bias)
+    return scale_frozen_gradient(device.backend(), kernel);
   const Index rows = kernel.in.numel() / channels;
   with_packets<Device>(kernel.in.dtype, channels, [&]<class Stored>(Stored) {
     using T = typename Unpacked<Stored>::Number;

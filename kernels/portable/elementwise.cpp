@@ -28,7 +28,8 @@ DType arithmetic_of(const Map& map) {
   const bool logical =
       map.op == MapOp::LogicalNot || (map.op >= MapOp::LogicalAnd && map.op <= MapOp::LogicalXor);
   if (needs_floating(map.op) || (logical && widest <= DType::UInt8)) return DType::Float32;
-  return whole ? DType::Int64 : DType::Float64;
+  if (whole) return DType::Int64;
+  return map.out.dtype == DType::Bool ? DType::Float32 : DType::Float64;  // PyTorch compares so too.
 }
 
 Map normalized(const Map& map) {

@@ -41,13 +41,14 @@ template <class T, class Side>
 struct GridTaps {
   static constexpr int kSide = Side::value, kCount = kSide * kSide;
 
-  /// `value`, or 0 if the tap is outside the image. A branch would be mispredicted all along the border.
+  /// -1 if the tap is inside the image, and otherwise 0. A branch would be mispredicted all along the border.
+  CULPRIT_BODY Index inside(Index point, int tap) const { return ~(places[point * kCount + tap] >> 63); }
   CULPRIT_BODY T if_inside(Index point, int tap, T value) const {
     using Word = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
-    return bits_as<T>(bits_as<Word>(value) & -Word{places[point * kCount + tap] >= 0});
+    return bits_as<T>(bits_as<Word>(value) & static_cast<Word>(inside(point, tap)));
   }
   CULPRIT_BODY T pixel(const T* plane, Index point, int tap) const {
-    return if_inside(point, tap, plane[greatest<Index>(places[point * kCount + tap], 0)]);
+    return if_inside(point, tap, plane[places[point * kCount + tap] & inside(point, tap)]);
   }
   /// The part of a tap's weight that comes from x, for axis 0, or from y.
   CULPRIT_BODY T factor(Index point, int tap, int axis) const {

@@ -40,14 +40,14 @@ struct Interpolation {
   }
 };
 
-/// The arrays are [tasks, axis, inner].
+/// The arrays are [tasks, axis, inner], but for an input that is `transposed`: [tasks, inner, axis].
 template <class T>
 struct ResampleBody {
   Interpolation<T> axis;
   T* out;
   const T* in;
   Index inner;
-  bool backward;
+  bool backward, transposed;
 
   template <class Team>
   CULPRIT_BODY void operator()(Index task, Team& team) const {
@@ -58,6 +58,8 @@ struct ResampleBody {
     for (Index o = 0; o < axis.resized; ++o) {
       axis.each_source(o, [&](Index source, T weight) {
         T* to = sums + (backward ? source : o) * inner;
+        if (transposed)
+          return team.each(inner, [&](Index i) { to[i] += weight * values[i * axis.original + source]; });
         const T* from = values + (backward ? o : source) * inner;
         team.each(inner, [&](Index i) { to[i] += weight * from[i]; });
       });
@@ -73,11 +75,14 @@ void run(Device& device, const Resample& kernel) {
   double step = kernel.scale_factor > 0 ? 1 / kernel.scale_factor : 1. * original / resized;
   if (kernel.align_corners) step = resized > 1 ? (original - 1.) / (resized - 1) : 0;
 
-  // A team shares what lies inside the axis, so that must not be the innermost, unless little of it is read.
-  Dims order = memory_order(kernel.out);
-  const bool sparse = 32 * resized < original;
-  if (order.back() == kernel.axis && order.size() > 1 && !sparse)
-    std::swap(order.back(), order[order.size() - 2]);
+  // A team shares what lies inside the axis, so that must not be the innermost. Where little of it is used,
+  // that is not worth a transposed copy of the original.
+  const Dims stored = memory_order(kernel.out);
+  const bool is_innermost = stored.back() == kernel.axis && stored.size() > 1,
+             sparse = 32 * resized < original;
+  const bool transposed = is_innermost && sparse && !kernel.backward;
+  Dims order = stored;
+  if (is_innermost && !(sparse && kernel.backward)) std::swap(order.back(), order[order.size() - 2]);
   const Array out = permuted(kernel.out, order);
   const int axis = std::find(order.begin(), order.end(), kernel.axis) - order.begin();
   const Index inner = extent(out.shape, axis + 1, out.rank());
@@ -87,7 +92,8 @@ void run(Device& device, const Resample& kernel) {
                                          static_cast<T>(step)};
     device.for_each_row(extent(out.shape, 0, axis), resized * (inner + 32),
                         ResampleBody<T>{interpolation, staging.write_zeros<T>(out),
-                                        staging.read<T>(permuted(kernel.in, order)), inner, kernel.backward});
+                                        staging.read<T>(permuted(kernel.in, transposed ? stored : order)),
+                                        inner, kernel.backward, transposed});
     staging.finish();
   });
 }

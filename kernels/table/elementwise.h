@@ -157,8 +157,9 @@ struct Operand {
 
 /// out = op(a, b, c). Operands broadcast to out's shape and may have any dtypes, so no cast need come
 /// first. It computes in float64 if any of the arrays, out included, is Float64; else in float32 if any is
-/// floating or the op needs it; else in int64 (float64 if a number is not whole). The result is cast to
-/// out's dtype. `out` may be one of the operands, but must not overlap one in any other way.
+/// floating or the op needs it; else in int64, or if a number is not whole in float64 (float32 for a test).
+/// The result is cast to out's dtype. `out` may be one of the operands, but must not overlap one in any other
+/// way.
 struct Map {
   MapOp op = MapOp::Add;
   Array out;
