@@ -11,11 +11,12 @@ using portable::ceil_div;
 using portable::Cell;
 
 /// A channels-last image as lines of several pixels, long enough for a loop of vectors, in bands that threads
-/// share. The bands depend on the shape alone, and so does the order of each sum.
+/// share.
 class PixelLines : public portable::Staging {
  public:
-  PixelLines(Backend& backend, const Array& image)
-      : Staging(backend),
+  PixelLines(Device& device, const Array& image)
+      : Staging(device.backend()),
+        thread_scratch_(device.thread_scratch()),
         channels_(image.shape[1]),
         size_(image.numel()),
         pitch_(channels_ * (channels_ < kShortest ? ceil_div(kShortest, kLanes * channels_) * kLanes : 1)),
@@ -33,28 +34,31 @@ class PixelLines : public portable::Staging {
   /// Sums each of the two terms over each channel.
   template <class First, class Second>
   std::vector<double> sums(First first, Second second) {
-    const Index pitch = pitch_;
-    auto* partials = scratch<float>(2 * bands_ * pitch);
-    parallel_for(bands_, band_, [&](Index begin, Index end) {
-      for (Index band = begin; band < end; ++band) {
-        float* totals = partials + 2 * band * pitch;
-        std::fill_n(totals, 2 * pitch, 0.F);
-        each_column(band, [=](Index column, auto lines, auto cell) {
-          float one = totals[column], other = totals[pitch + column];
-          unrolled<lines>([&](int line) { one += first(cell(line)), other += second(cell(line)); });
-          totals[column] = one;
-          totals[pitch + column] = other;
+    const Index pitch = pitch_, channels = channels_, shares = threads_for(bands_, band_);
+    // A thread's row has its totals, and then room for those of one band, as floats.
+    const Matrix<double> totals = thread_scratch_.rows<double>(2 * channels + pitch);
+    each_share(shares, [&](Index share) {
+      double* total = totals.row(share);
+      auto* line = reinterpret_cast<float*>(total + 2 * channels);
+      std::fill_n(total, 2 * channels, 0.);
+      for (Index band = bands_ * share / shares; band < bands_ * (share + 1) / shares; ++band) {
+        std::fill_n(line, 2 * pitch, 0.F);
+        each_column(band, [=](Index column, auto parts, auto cell) {
+          float one = line[column], other = line[pitch + column];
+          unrolled<parts>([&](int part) { one += first(cell(part)), other += second(cell(part)); });
+          line[column] = one;
+          line[pitch + column] = other;
+        });
+        vectorized([=](auto) {
+          for (Index at = 0; at < 2 * pitch; at += channels)
+            Lanes().each(channels, [&](Index c) { total[at / pitch * channels + c] += line[at + c]; });
         });
       }
     });
-    std::vector<double> totals(2 * channels_);
-    vectorized([partials, pitch, channels = channels_, lines = 2 * bands_, to = totals.data()](auto) {
-      for (Index line = 0; line < lines; ++line) {
-        for (Index first = line * pitch; first < (line + 1) * pitch; first += channels)
-          Lanes().each(channels, [&](Index c) { to[line % 2 * channels + c] += partials[first + c]; });
-      }
-    });
-    return totals;
+    std::vector<double> sums(2 * channels);
+    for (Index share = 0; share < shares; ++share)
+      Lanes().each(2 * channels, [&](Index c) { sums[c] += totals.row(share)[c]; });
+    return sums;
   }
 
   /// Starts with the bands that sums() read last, which the cache still holds.
@@ -93,6 +97,7 @@ class PixelLines : public portable::Staging {
     });
   }
 
+  ThreadScratch& thread_scratch_;
   Index channels_, size_, pitch_, band_, bands_;
 };
 
@@ -106,7 +111,7 @@ bool has_two_sums(const Array& in, bool training) {
 bool normalize_in_two_passes(Device& device, const BatchNorm& kernel) {
   constexpr double kFurthest = 6;  // In standard deviations.
   const Index channels = kernel.in.shape[1], rows = kernel.in.numel() / channels;
-  PixelLines lines(device.backend(), kernel.in);
+  PixelLines lines(device, kernel.in);
   const auto* in = lines.read<float>(with_last(kernel.in, 1));
   // This one is seldom a corner, which padding sets apart.
   const float* origin = lines.by_column(in + rows / 3 * channels);
@@ -143,7 +148,7 @@ void run(Device& device, const BatchNorm& kernel) {
 void run(Device& device, const BatchNormBackward& kernel) {
   if (!has_two_sums(kernel.in, kernel.training)) return portable::run(device, kernel);
   const Index channels = kernel.in.shape[1], rows = kernel.in.numel() / channels;
-  PixelLines lines(device.backend(), kernel.in);
+  PixelLines lines(device, kernel.in);
   const auto *g = lines.read<float>(with_last(kernel.grad_out, 1)),
              *in = lines.read<float>(with_last(kernel.in, 1));
   const float* mean = lines.by_column(lines.read<float>(kernel.mean));
