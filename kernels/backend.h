@@ -38,7 +38,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual BackendInfo info() const = 0;
-  /// Whether the host may read and write this device's memory directly.
+  /// Whether the host may read and write this device's memory directly, after a wait().
   virtual bool is_host() const = 0;
 
   /// Pooled and uninitialised; never null. Throws std::bad_alloc when the device is full.

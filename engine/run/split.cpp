@@ -21,8 +21,9 @@ HostArray on_host(const Tensor& values) {
   const bool shared = values.impl().use_count() > 1 || values->storage.use_count() > 1;
   if (shared || !context().backend->is_host()) return values.to_host();
   const Tensor dense = row_major(values);
-  return {dense.dtype(), dense.shape(), static_cast<const std::byte*>(physical_array(dense).data),
-          dense->storage->buffer};
+  const void* data = physical_array(dense).data;
+  context().backend->wait();
+  return {dense.dtype(), dense.shape(), static_cast<const std::byte*>(data), dense->storage->buffer};
 }
 
 /// Its `data` is null where a shapes-only run does not know the values.

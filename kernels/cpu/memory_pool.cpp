@@ -51,28 +51,33 @@ void* MemoryPool::allocate(std::size_t bytes) {
   if (bytes >> kSizeBits != 0) throw std::bad_alloc();
   if (!kPooling) return operator new(bytes, kCacheLine);
   const SizeClass size(bytes);
-  Idle* const idle = idle_[size.number];
+  auto& [idle, blocks] = shelves_[size.number];
   // Sizes that keep changing would otherwise leave memory in every class.
-  if ((idle == nullptr || idle->resident_bytes == 0) && idle_bytes_ > most_used_bytes_ + kRegion) trim();
-  void* memory = idle != nullptr ? idle : cut(size.bytes);
-  if (idle != nullptr) {
-    idle_[size.number] = idle->next;
-    idle_bytes_ -= idle->resident_bytes;
+  if ((idle.empty() || idle.back().resident_bytes == 0) && idle_bytes_ > most_used_bytes_ + kRegion) trim();
+  if (idle.empty()) {
+    idle.reserve(std::bit_ceil(++blocks));
+    idle.push_back({cut(size.bytes), 0});
   }
+  const auto [memory, resident_bytes] = idle.back();
+  idle.pop_back();
+  idle_bytes_ -= resident_bytes;
   used_bytes_ += size.bytes;
   most_used_bytes_ = std::max(most_used_bytes_, used_bytes_);
   return memory;
 }
 
 void MemoryPool::release(void* memory, std::size_t bytes) noexcept {
-  if (!kPooling) return operator delete(memory, kCacheLine);
+  if (!kPooling) {
+    finish_work_();
+    return operator delete(memory, kCacheLine);
+  }
   const SizeClass size(bytes);
-  idle_[size.number] = new (memory) Idle{idle_[size.number], size.bytes};
+  shelves_[size.number].idle.push_back({static_cast<std::byte*>(memory), size.bytes});
   idle_bytes_ += size.bytes;
   used_bytes_ -= size.bytes;
 }
 
-void* MemoryPool::cut(std::size_t bytes) {
+std::byte* MemoryPool::cut(std::size_t bytes) {
   // A gap, or else blocks whose size is a power of two would all compete for the same cache sets.
   if (bytes >= 4096) bytes += 19 * static_cast<std::size_t>(kCacheLine);
   if (bytes > uncut_.size()) {
@@ -86,12 +91,12 @@ void* MemoryPool::cut(std::size_t bytes) {
   return std::exchange(uncut_, aligned(uncut_.subspan(bytes), static_cast<std::size_t>(kCacheLine))).data();
 }
 
-void MemoryPool::trim() noexcept {
+void MemoryPool::trim() {
+  finish_work_();
   const std::size_t page = getpagesize();
-  for (Idle* idle : idle_) {
-    for (; idle != nullptr && idle->resident_bytes > 0; idle = idle->next) {
-      const std::span block(reinterpret_cast<std::byte*>(idle), std::exchange(idle->resident_bytes, 0));
-      const std::span pages = aligned(block.subspan(sizeof(Idle)), page);
+  for (Shelf& shelf : shelves_) {
+    for (Idle& idle : shelf.idle) {
+      const std::span pages = aligned({idle.memory, std::exchange(idle.resident_bytes, 0)}, page);
       if (pages.size() >= page) madvise(pages.data(), pages.size() / page * page, MADV_DONTNEED);
     }
   }

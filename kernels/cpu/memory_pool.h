@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -12,7 +13,8 @@ namespace culprit::kernels::cpu {
 /// calls operator new. For one thread at a time.
 class MemoryPool {
  public:
-  MemoryPool() = default;
+  /// The pool leaves the contents of a released block alone until it has called `finish_work`.
+  explicit MemoryPool(std::function<void()> finish_work = [] {}) : finish_work_(std::move(finish_work)) {}
   MemoryPool(const MemoryPool&) = delete;
   MemoryPool& operator=(const MemoryPool&) = delete;
   ~MemoryPool();
@@ -21,17 +23,23 @@ class MemoryPool {
   void release(void* memory, std::size_t bytes) noexcept;
 
  private:
-  /// The start of a released block.
   struct Idle {
-    Idle* next;
+    std::byte* memory;
     std::size_t resident_bytes;
   };
 
-  void* cut(std::size_t bytes);
-  /// Gives the pages of idle blocks back to the system.
-  void trim() noexcept;
+  /// The blocks of one size.
+  struct Shelf {
+    std::vector<Idle> idle;  ///< It has room for all, so that a release cannot fail.
+    std::size_t blocks = 0;
+  };
 
-  std::array<Idle*, 256> idle_{};
+  std::byte* cut(std::size_t bytes);
+  /// Gives the pages of idle blocks back to the system.
+  void trim();
+
+  std::function<void()> finish_work_;
+  std::array<Shelf, 256> shelves_;
   std::vector<std::span<std::byte>> regions_;
   std::span<std::byte> uncut_;
   std::size_t idle_bytes_ = 0;

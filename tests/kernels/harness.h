@@ -37,7 +37,10 @@ class Bench {
   Array random(const Dims& shape, double low = -2, double high = 2, std::optional<DType> type = {});
   Array reserve(const RnnLayer& layer);
 
-  void run(const Kernel& kernel) const { backend->launch(kernel); }
+  void run(const Kernel& kernel) const {
+    backend->launch(kernel);
+    backend->wait();
+  }
 
   DType dtype;
   Strides strides;

@@ -26,6 +26,7 @@ class ReferenceBackend final : public Backend {
             portable::run(*this, chosen);
           } else {
             host_->launch(kernel);
+            host_->wait();
           }
         },
         kernel);

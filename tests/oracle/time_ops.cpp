@@ -12,6 +12,7 @@
 #include "engine/autograd/backward.h"
 #include "engine/lang/examples.h"
 #include "engine/ops/op.h"
+#include "engine/tensor/context.h"
 
 namespace culprit::engine::ops {
 namespace {
@@ -46,6 +47,7 @@ double seconds_for(ExampleRun& run, int count, bool with_backward) {
   for (const Tensor& result : run.results()) {
     if (needs_gradient(result)) request.seeds.push_back(Tensor::full(result.shape(), 1, result.dtype()));
   }
+  context().backend->wait();
   const double start = cpu_seconds();
   for (int i = 0; i < count; ++i) {
     run.run_again();
@@ -54,6 +56,7 @@ double seconds_for(ExampleRun& run, int count, bool with_backward) {
     gradients(request);
     request.roots.clear();
   }
+  context().backend->wait();
   return cpu_seconds() - start;
 }
 

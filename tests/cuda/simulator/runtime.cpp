@@ -87,7 +87,10 @@ kernels::Backend& host_backend() {
 }
 
 void compute(const kernels::Kernel& kernel) {
-  enqueue({"harmless", [kernel] { host_backend().launch(kernel); }});
+  enqueue({"harmless", [kernel] {
+             host_backend().launch(kernel);
+             host_backend().wait();
+           }});
 }
 
 void require(bool condition, std::string_view rule) {

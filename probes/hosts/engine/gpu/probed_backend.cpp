@@ -136,6 +136,7 @@ class Probed final : public ProbedBackend {
     const Span span(timeline_, kernel_name(kernel));
     try {
       catching_traps([&] { inner_->launch(kernel); }, waits_itself_ ? &kernel_name(kernel) : nullptr);
+      if (timeline_ != nullptr && inner_->is_host()) inner_->wait();  // The span is all that times it.
     } catch (const std::bad_alloc& error) {
       if (inner_->is_host()) throw;
       const engine::ConfigSite site = current_site();
