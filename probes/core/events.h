@@ -255,6 +255,7 @@ struct OpRefused {
   std::optional<Misfit> misfit;
   std::optional<Objection> objection;
   std::optional<TooLong> too_long;
+  bool has_fractions = false;  ///< The labels or indices that it was given are not whole numbers.
   /// If the op ran, and only its gradient is refused: that backward(), and the op's first write.
   std::optional<CallSite> backward;
   WriteId forward = kNoWrite;

@@ -119,7 +119,7 @@ Wording explain(const Fault<Evidence>& fault) {
                    {change::KeepGraph{}});
   } else if (cut == Cut::NoGrad) {
     wording.message = actor(cause, "the forward") + " ran with gradients turned off";
-    wording.cause_label = "no graph is recorded here";
+    wording.cause_label = cause.op.empty() ? "gradients are turned off here" : "no graph is recorded here";
     wording.advise("run the forward and the loss outside no_grad, or do not call backward() here",
                    {change::EnableGradients{}});
   } else if (cut == Cut::Sample) {

@@ -6,6 +6,7 @@
 #include "probes/core/rule.h"
 #include "probes/hosts/engine/config_code.h"
 #include "probes/hosts/engine/fault_traces.h"
+#include "probes/hosts/engine/measure.h"
 #include "probes/rules/registry.h"
 
 namespace culprit::probes {
@@ -84,6 +85,10 @@ bool EngineHost::explain(const engine::ModelError& error) {
   for (const engine::Tensor& operand : error.operands) {
     event.operands.push_back(
         {shape_of(operand.shape()), std::string(name_of(operand.dtype())), last_write(operand)});
+  }
+  if (site.op != nullptr && site.op->has(kClassLoss | kLooksUp)) {
+    const std::size_t place = site.op->has(kClassLoss) ? 1 : 0;
+    event.has_fractions = place < error.operands.size() && has_fractions(error.operands[place]);
   }
   if (refusal.misfit) event.misfit = {refusal.misfit->argument, refusal.misfit->needed};
   return debugger.emit(event);

@@ -27,6 +27,14 @@ bool has_non_finite(const Tensor& tensor, bool infinities) {
   return context().backend->take_non_finite_flag();
 }
 
+bool has_fractions(const Tensor& tensor) {
+  if (!tensor.is_floating() || !tensor.buffer().known) return false;
+  const Tensor fractions = Tensor::empty(tensor.shape(), tensor.dtype());
+  context().backend->launch(
+      kernels::Map{kernels::MapOp::Frac, physical_array(fractions), physical_array(tensor)});
+  return largest_magnitude(fractions) > 0;
+}
+
 double largest_magnitude(const Tensor& tensor) { return reduce(kernels::ReduceOp::MaxAbs, tensor); }
 double sum_of_squares(const Tensor& tensor) { return reduce(kernels::ReduceOp::SumSquares, tensor); }
 

@@ -24,6 +24,7 @@ class Listener : public Detector {
       evidence.shapes.push_back(operand.shape);
       evidence.dtypes.push_back(operand.dtype);
     }
+    if (event.has_fractions) evidence.fractions = true;
     if (event.objection) return report_objection(event, evidence);
     if (event.too_long) {
       const auto& [table, length, sample] = *event.too_long;

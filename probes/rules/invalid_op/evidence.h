@@ -38,7 +38,7 @@ struct Evidence {
   std::vector<std::string> dtypes;
   std::optional<LayerEvidence> layer;
   std::optional<Layout> layout;
-  std::optional<bool> fitted;
+  std::optional<bool> fitted, fractions;
   std::optional<std::int64_t> batch_size, fixed_rows, length, sample;
   std::optional<Objection> objection;
   std::vector<Site> made_at;
@@ -47,6 +47,7 @@ struct Evidence {
     field("reason", reason, "As PyTorch puts it");
     field("shapes", shapes, "Of the operands");
     field("dtypes", dtypes, "Of the operands");
+    field("fractions", fractions, "The labels or indices are not whole numbers");
     field("hint", hint, "What to write instead");
     field("layer", layer, "The layer to resize");
     field("fitted", fitted, "That layer has taken an earlier input");

@@ -22,6 +22,19 @@ std::pair<std::size_t, std::string> wanted_dtype(const Fault<Evidence>& fault) {
   return is_float(dtypes[0]) ? std::pair(1, dtypes[0]) : std::pair(0, std::string("float32"));
 }
 
+void advise_on_fractions(const Fault<Evidence>& fault, Wording& wording) {
+  const bool are_labels = op_at(fault.symptom).has(kClassLoss);
+  wording.note(fmt::format("the {} have fractions, so .long() would silence the error and spoil them",
+                           are_labels ? "labels" : "indices"));
+  if (!are_labels)
+    return wording.advise(
+        "keep whole-number ids out of any scaling or averaging, and give measurements to a Linear");
+  wording.advise(
+      "if mixup blended them, blend the two losses instead, or give cross_entropy a row of probabilities");
+  wording.advise("if ToTensor scaled a mask to 0..1, load it with PILToTensor");
+  wording.advise("if they are amounts and not classes, use a loss such as mse_loss");
+}
+
 void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
   const std::vector<std::string>& dtypes = fault.evidence.dtypes;
   const std::string& reason = fault.evidence.reason;
@@ -30,13 +43,11 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
       [&](const char* words) { return says(reason, words); });
   if (dtypes.empty() || !is_the_reason) return;
   const auto [place, dtype] = wanted_dtype(fault);
+  if (dtype == "int64" && fault.evidence.fractions) return advise_on_fractions(fault, wording);
   if (place >= dtypes.size() || dtypes[place] == dtype) return;
   const std::string cast = dtype == "int64"     ? ".long()"
                            : dtype == "float32" ? ".float()"
                                                 : ".to(torch." + dtype + ")";
-  if (dtype == "int64" && is_float(dtypes[place]) && op_at(fault.symptom).has(kClassLoss))
-    wording.note(
-        "a cast drops fractions, so it is no cure for labels that mixup has blended or ToTensor scaled");
   if (dtypes[place] == "uint8" && op_at(fault.symptom).has(kConvolves))
     wording.note("images of 0..255 should also be scaled, as by / 255");
   // gather() and index_select() take an axis before their index.
@@ -88,6 +99,13 @@ void advise_on_fixed_batch(const Fault<Evidence>& fault, Wording& wording) {
     wording.advise("or drop the short batch with drop_last", {change::DropLastBatch{*evidence.batch_size}});
 }
 
+/// `summary` has {} for the `subject`, which is the operand at `place`.
+Remedy call_on_operand(const char* summary, const char* subject, std::size_t place, const std::string& method,
+                       bool outside_layer) {
+  return {fmt::format(fmt::runtime(summary), subject) + ", with " + method,
+          {change::WrapOperand{summary, change::At::Symptom, place, "{}" + method, outside_layer}}};
+}
+
 /// The change in words, with {} for the input, and as a method.
 std::pair<const char*, const char*> rearrangement(Layout layout) {
   switch (layout) {
@@ -111,19 +129,17 @@ void advise_on_layout(const Fault<Evidence>& fault, Layout layout, Wording& word
     return wording.advise(advice, {change::SetArgument{advice, change::At::Cause, "dim", "1", 1}});
   }
   const auto [summary, method] = rearrangement(layout);
-  wording.advise(fmt::format(fmt::runtime(summary), "the input") + ", with " + method);
-  std::vector<change::Any>& changes = wording.remedies.back().changes;
+  Remedy& remedy =
+      wording.remedies.emplace_back(call_on_operand(summary, "the input", 0, method, /*outside_layer=*/true));
   if (!same_stretch(cause, symptom)) {
     wording.cause_label = "this spreads the samples over another number of rows";
-    changes.emplace_back(change::InferSize{change::At::Cause, /*of_batch=*/false});
+    remedy.changes = {change::InferSize{change::At::Cause, /*of_batch=*/false}};
     return;
   }
   // What is made within the call, as in a Sequential, is not what the call is given.
-  if (std::ranges::none_of(evidence.made_at,
-                           [&](const Site& site) { return same_stretch(site, fault.symptom); })) {
-    changes.emplace_back(change::WrapOperand{summary, change::At::Symptom, 0, std::string("{}") + method,
-                                             /*outside_layer=*/true});
-  }
+  if (std::ranges::any_of(evidence.made_at,
+                          [&](const Site& site) { return same_stretch(site, fault.symptom); }))
+    remedy.changes.clear();
   show_makers(fault, wording);
   // A layer of the other size would run, and learn from the wrong axis, so that is never an edit.
   if (layout == Layout::ChannelsFirst || layout == Layout::FeaturesLast)
@@ -139,8 +155,7 @@ bool advise_on_class_loss(const Fault<Evidence>& fault, Wording& wording) {
   const Shape &scores = shapes[0], &labels = shapes[1];
   const auto wrap = [&](const char* summary, const char* subject, std::size_t place,
                         const std::string& method) {
-    wording.advise(fmt::format(fmt::runtime(summary), subject) + ", with " + method,
-                   {change::WrapOperand{summary, change::At::Symptom, place, "{}" + method}});
+    wording.remedies.push_back(call_on_operand(summary, subject, place, method, /*outside_layer=*/false));
   };
   if (!is_float(dtypes[0]) && is_float(dtypes[1]) && labels.size() > scores.size()) {
     wording.advise("swap the arguments: PyTorch's losses take the scores first, and then the labels");
@@ -187,7 +202,7 @@ void advise_on_operands(const Fault<Evidence>& fault, Wording& wording) {
   if (op.has(kReshapes) && says(evidence.reason, "stride")) {
     const std::string advice = "use reshape, which copies where view cannot do without";
     wording.advise(advice, {change::ReplaceOp{advice, change::At::Symptom, "reshape"}});
-  } else {
+  } else if (!evidence.fractions) {
     wording.advise(evidence.hint);
     if (op.has(kReshapes))
       wording.advise(

@@ -407,3 +407,37 @@ def squeeze_that_has_no_part_in_the_refusal():
     for chosen, width in ((5, 6), (5, 6), (1, 5)):
         (torch.arange(8) < chosen).nonzero().squeeze().tolist()
         model(batch()[:, :width])  # cause
+
+
+@expects("invalid-op", fractions=True)
+def labels_blended_by_mixup():
+    F.cross_entropy(mlp(4)(batch()), 0.7 * labels() + 0.3 * labels() + 0.05)  # cause
+
+
+@expects("invalid-op", fractions=True)
+def tokens_scaled_with_the_features():
+    nn.Embedding(4, 2).to(DEVICE)((labels() + 1) / 5)  # cause
+
+
+@expects("invalid-op", fractions=None)
+def whole_tokens_kept_as_floats():
+    F.embedding(labels().float(), torch.randn(4, 2, device=DEVICE))  # cause
+
+
+@expects("no-grad-path", cut="no-grad")
+def gradients_left_off_after_validation():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(2):
+        model(batch()).mean().backward()  # symptom
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.set_grad_enabled(False)  # cause
+        model(batch())
+
+
+@expects("no-grad-path", cut="no-grad")
+def whole_step_under_no_grad():
+    with torch.no_grad():
+        out = mlp()(batch())  # cause
+        out.mean().backward()

@@ -176,10 +176,18 @@ def is_freezing(node: ast.AST) -> bool:
     if isinstance(node, ast.Assign) and getattr(node.targets[0], "attr", "") == "requires_grad":
         given = [node.value]
     elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "requires_grad_":
-        given = [*node.args, *(keyword.value for keyword in node.keywords)]
+        given = arguments_of(node)
     else:
         return False
-    return any(not (isinstance(value, ast.Constant) and value.value) for value in given)
+    return may_be_false(given)
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def may_be_false(values: Iterable[ast.expr]) -> bool:
+    return any(not (isinstance(value, ast.Constant) and value.value) for value in values)
 
 
 def subjects_of(file: str, freeze: ast.expr | ast.stmt) -> set[str]:
@@ -197,10 +205,15 @@ def has_been_passed(place: Place) -> bool:
     )
 
 
+def program_files() -> list[str]:
+    """The user's files that are running, or that define a module."""
+    sources = (getattr(sys.modules.get(type(each).__module__), "__file__", None) for each in names.live_modules())
+    return [*running_files(), *(file for file in sources if file and not file.startswith(NOT_USERS))]
+
+
 def frozen_at(module: int) -> Place | None:
     """The statement that froze a module, if the names and the stack leave only one that can have."""
-    sources = (getattr(sys.modules.get(type(each).__module__), "__file__", None) for each in names.live_modules())
-    files = [*running_files(), *(file for file in sources if file and not file.startswith(NOT_USERS))]
+    files = program_files()
     own = set(names.path_of(module).split("."))
     others = {path.partition(".")[0] for path in names.current().paths.values()} - own
     subjects = {place_of(file, node): subjects_of(file, node) for file, node in code_in(files) if is_freezing(node)}
@@ -208,3 +221,26 @@ def frozen_at(module: int) -> Place | None:
     likely = likely or [place for place, named in subjects.items() if not named & others]
     likely = list(filter(has_been_passed, likely)) or likely
     return likely[0] if len(likely) == 1 else None
+
+
+def suspends_gradients(node: ast.AST) -> bool:
+    managers = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
+    parts = (part for each in (*managers, *getattr(node, "decorator_list", ())) for part in ast.walk(each))
+    return any(base_of(part) in ("no_grad", "inference_mode", "set_grad_enabled") for part in parts)
+
+
+def gradients_off_at() -> Place | None:
+    """The one statement that can have turned gradients off for good, unless a running block has suspended them."""
+    for frame in (each for each in names.frames() if places.is_users(each.f_code)):
+        if any(
+            spans(node, frame.f_lineno) and suspends_gradients(node) for _, node in code_in([frame.f_code.co_filename])
+        ):
+            return None
+    calls = ((file, node.value) for file, node in code_in(program_files()) if isinstance(node, ast.Expr))
+    switches = [
+        place_of(file, call)
+        for file, call in calls
+        if isinstance(call, ast.Call) and base_of(call.func) == "set_grad_enabled" and may_be_false(arguments_of(call))
+    ]
+    switches = list(filter(has_been_passed, switches)) or switches
+    return switches[0] if len(switches) == 1 else None

@@ -32,6 +32,11 @@ std::optional<OpRefused::Objection> objection_in(const std::string& message) {
   return std::nullopt;
 }
 
+bool has_fractions(const TorchHost& host, const at::Tensor& tensor) {
+  const Unobserved unobserved;
+  return is_real(tensor) && host.can_read(tensor) && worst_value(tensor.frac()) > 0;
+}
+
 /// An op that has no derivative at all leaves a node with no number, so only the message tells which it is.
 const Write* op_without_derivative(TorchHost& host, const std::string& message,
                                    const std::vector<at::Tensor>& roots) {
@@ -63,6 +68,9 @@ void Refusals::note_refused(const CallSite& site, std::span<const Operand> opera
   OpRefused& refusal = last_.emplace<OpRefused>(OpRefused{.site = site});
   if (site.op != nullptr) refusal.misfit = find_misfit(*site.op, operands);
   written_ = {site};
+  // They follow the scores, or the table.
+  if (site.op != nullptr && site.op->has(kClassLoss | kLooksUp) && !operands.empty())
+    refusal.has_fractions = has_fractions(host_, operands[operands.size() > 1 ? 1 : 0].tensor);
   for (const Operand& operand : operands) {
     const at::Tensor& tensor = operand.tensor;
     if (operand.is_written && written_.storage == nullptr) {
@@ -126,9 +134,11 @@ void Refusals::note_failed_backward(const std::string& message, const std::vecto
               node->site);
     last_ = event;
   } else if (says(message, "does not require grad and does not have a grad_fn")) {
+    const auto off_at =
+        c10::GradMode::is_enabled() ? std::nullopt : host_.ask_site("statements.gradients_off_at");
     for (const at::Tensor& root : roots) {
       if (is_plain(root) && !root.requires_grad())
-        last_ = RootWithoutGraph{graph.backward, host_.last_write(root)};
+        last_ = RootWithoutGraph{graph.backward, host_.last_write(root), off_at};
     }
   } else if (says(message, "returned an invalid gradient")) {  // That is checked once the node has ended.
     if (const Forward* ended = graph.forward_of(graph.last_node)) last_ = refused_gradient(*ended, nullptr);
