@@ -232,6 +232,10 @@ struct OpRefused {
     std::string dtype;
     WriteId write = kNoWrite;
     bool is_inference = false;  ///< It was made under inference_mode.
+    // A host that has one device leaves these out.
+    std::string device = "cpu";
+    Handle storage = nullptr;
+    bool is_parameter = false;
   };
   /// Why autograd refuses an op whose shapes and dtypes are sound.
   enum class Objection : std::uint8_t { InferenceTensor, OneOfManyViews, FunctionView, ViewWithoutGraph };
@@ -255,7 +259,8 @@ struct OpRefused {
   std::optional<Misfit> misfit;
   std::optional<Objection> objection;
   std::optional<TooLong> too_long;
-  bool has_fractions = false;  ///< The labels or indices that it was given are not whole numbers.
+  /// Of the labels or indices that it was given, if those are floats whose values are known.
+  std::optional<bool> has_fractions;
   /// If the op ran, and only its gradient is refused: that backward(), and the op's first write.
   std::optional<CallSite> backward;
   WriteId forward = kNoWrite;

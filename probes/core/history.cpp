@@ -58,6 +58,7 @@ Write& History::append(const Write& common, const TensorInfo& tensor, Change cha
   write.change = change;
   write.is_floating = tensor.is_floating;
   write.needs_gradient = tensor.needs_gradient;
+  write.is_on_host = tensor.is_on_host;
   if (change != Change::Viewed && change != Change::Read) *tensor.last_write = write.id;
   return write;
 }

@@ -31,6 +31,7 @@ struct TensorInfo {
   std::span<const std::int64_t> strides;
   std::int64_t offset = 0;  ///< In its storage.
   bool is_leaf = false;     ///< Its graph begins with it, whatever computed its values.
+  bool is_on_host = true;
 
   WriteId write() const { return *last_write; }
   std::int64_t elements() const;
@@ -94,7 +95,7 @@ struct Write {
   Change change = Change::Found;
   bool is_floating = true, needs_gradient = false, gradients_enabled = true;
   bool cuts_graph = false;  ///< An operand needs a gradient and this does not.
-  bool reads_parameter = false;
+  bool reads_parameter = false, is_on_host = true;
 
   /// Whether an op with any of these traits made it.
   bool has(Traits traits) const { return op != nullptr && op->has(traits); }

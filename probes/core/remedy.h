@@ -29,7 +29,8 @@ struct SetArgumentOfAll {
   std::vector<std::string> names;  ///< The first, unless a call has one of the others.
   std::string value;
 };
-/// `pattern` has {} for the operand, as in "{}.clamp_min(1e-8)".
+/// `pattern` has {} for the operand, as in "{}.clamp_min(1e-8)". In a script it may have {device} for that of
+/// the others.
 struct WrapOperand {
   std::string summary;
   At at;

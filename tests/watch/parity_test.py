@@ -38,6 +38,7 @@ DIFFERENCES = {
         {"code", "module"},
         "no op shows `with no_grad()`, and TorchScript compiles that class, so it cannot be hooked",
     ),
+    "broken/labels_blended_by_mixup": ({"reason"}, "PyTorch has reworded this error since 2.4"),
     "broken/nan_pixel": ({"harm", "tensor"}, "the engine scans buffers after the step, so it meets the output first"),
 }
 

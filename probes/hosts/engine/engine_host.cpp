@@ -88,7 +88,7 @@ bool EngineHost::explain(const engine::ModelError& error) {
   }
   if (site.op != nullptr && site.op->has(kClassLoss | kLooksUp)) {
     const std::size_t place = site.op->has(kClassLoss) ? 1 : 0;
-    event.has_fractions = place < error.operands.size() && has_fractions(error.operands[place]);
+    if (place < error.operands.size()) event.has_fractions = has_fractions(error.operands[place]);
   }
   if (refusal.misfit) event.misfit = {refusal.misfit->argument, refusal.misfit->needed};
   return debugger.emit(event);

@@ -27,8 +27,8 @@ bool has_non_finite(const Tensor& tensor, bool infinities) {
   return context().backend->take_non_finite_flag();
 }
 
-bool has_fractions(const Tensor& tensor) {
-  if (!tensor.is_floating() || !tensor.buffer().known) return false;
+std::optional<bool> has_fractions(const Tensor& tensor) {
+  if (!tensor.is_floating() || !tensor.buffer().known) return std::nullopt;
   const Tensor fractions = Tensor::empty(tensor.shape(), tensor.dtype());
   context().backend->launch(
       kernels::Map{kernels::MapOp::Frac, physical_array(fractions), physical_array(tensor)});

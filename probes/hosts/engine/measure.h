@@ -11,7 +11,7 @@ void scan(const engine::Tensor& tensor, bool infinities);
 
 /// These wait for the device. The first also lowers the flag, which must not be up beforehand.
 bool has_non_finite(const engine::Tensor& tensor, bool infinities = true);
-bool has_fractions(const engine::Tensor& tensor);
+std::optional<bool> has_fractions(const engine::Tensor& tensor);  ///< Unset unless they are known floats.
 double largest_magnitude(const engine::Tensor& tensor);
 double sum_of_squares(const engine::Tensor& tensor);
 

@@ -1,3 +1,4 @@
+#include "probes/rules/invalid_op/devices.h"
 #include "probes/rules/invalid_op/origins.h"
 
 namespace culprit::probes::invalid_op {
@@ -24,8 +25,10 @@ class Listener : public Detector {
       evidence.shapes.push_back(operand.shape);
       evidence.dtypes.push_back(operand.dtype);
     }
-    if (event.has_fractions) evidence.fractions = true;
+    evidence.fractions = event.has_fractions;
+    if (evidence.fractions == true && says_type(event.reason)) evidence.hint.clear();  // It is a cast.
     if (event.objection) return report_objection(event, evidence);
+    if (trace_stray(host, history, event, path, evidence)) return report(path, evidence);
     if (event.too_long) {
       const auto& [table, length, sample] = *event.too_long;
       evidence.layer = describe_layer(host, table, "num_embeddings", length);

@@ -32,6 +32,25 @@ constexpr Names names_of(Layout /*layout*/) {
           "add-features", "join-features",  "pool"};
 }
 
+/// What an operand is that lies on another device than the rest.
+enum class Stray : std::uint8_t {
+  Parameter,
+  Unregistered,
+  Attribute,
+  Batch,
+  Made,
+  Moved,
+  CopyDropped,
+  OptimizerState,
+  Lengths,
+  Unknown
+};
+
+constexpr Names names_of(Stray /*stray*/) {
+  return {"parameter", "unregistered", "attribute",       "batch",   "made",
+          "moved",     "copy-dropped", "optimizer-state", "lengths", "unknown"};
+}
+
 struct Evidence {
   std::string reason, hint;
   std::vector<Shape> shapes;
@@ -41,13 +60,16 @@ struct Evidence {
   std::optional<bool> fitted, fractions;
   std::optional<std::int64_t> batch_size, fixed_rows, length, sample;
   std::optional<Objection> objection;
+  std::optional<Stray> stray;
+  std::string device, wanted_device, tensor;
+  std::optional<std::int64_t> argument;
   std::vector<Site> made_at;
 
   void fields(auto&& field) {
     field("reason", reason, "As PyTorch puts it");
     field("shapes", shapes, "Of the operands");
     field("dtypes", dtypes, "Of the operands");
-    field("fractions", fractions, "The labels or indices are not whole numbers");
+    field("fractions", fractions, "Whether labels or indices that are floats have any. `check` may not know");
     field("hint", hint, "What to write instead");
     field("layer", layer, "The layer to resize");
     field("fitted", fitted, "That layer has taken an earlier input");
@@ -57,6 +79,11 @@ struct Evidence {
     field("length", length, "The length of the batch's sequences, if the layer has fewer positions");
     field("sample", sample, "The sample that is so long");
     field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");
+    field("stray", stray, "Why an operand is on the wrong device");
+    field("device", device, "Where that operand is");
+    field("wanted_device", wanted_device, "Where the op needs it");
+    field("tensor", tensor, "Its name, if it is a parameter");
+    field("argument", argument, "Its place in the call, from 0, if that is sure");
     field("made_at", made_at, "Where the operands were made, as far as that is known");
   }
   Severity severity() const { return Severity::Error; }

@@ -43,11 +43,15 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
       [&](const char* words) { return says(reason, words); });
   if (dtypes.empty() || !is_the_reason) return;
   const auto [place, dtype] = wanted_dtype(fault);
-  if (dtype == "int64" && fault.evidence.fractions) return advise_on_fractions(fault, wording);
+  if (dtype == "int64" && fault.evidence.fractions == true) return advise_on_fractions(fault, wording);
   if (place >= dtypes.size() || dtypes[place] == dtype) return;
   const std::string cast = dtype == "int64"     ? ".long()"
                            : dtype == "float32" ? ".float()"
                                                 : ".to(torch." + dtype + ")";
+  if (dtype == "int64" && is_float(dtypes[place]) && op_at(fault.symptom).has(kClassLoss) &&
+      !fault.evidence.fractions)
+    wording.note(
+        "a cast drops fractions, so it is no cure for labels that mixup has blended or ToTensor scaled");
   if (dtypes[place] == "uint8" && op_at(fault.symptom).has(kConvolves))
     wording.note("images of 0..255 should also be scaled, as by / 255");
   // gather() and index_select() take an axis before their index.
@@ -70,6 +74,11 @@ std::string clash_of(const std::vector<Shape>& shapes) {
   return fmt::format("shapes line up from their last axes, so {} meets {}", *first, *second);
 }
 
+bool says_shape(const std::string& reason) {
+  return std::ranges::any_of(std::array{"shape", "size", "Size", "dim", "Dim", "D ", "channel", "element"},
+                             [&](const char* words) { return says(reason, words); });
+}
+
 /// For operands that no one layer or cast would mend.
 void advise_on_makers(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
@@ -85,7 +94,8 @@ void advise_on_makers(const Fault<Evidence>& fault, Wording& wording) {
   wording.advise(first_of({phrase("{}: if those are different axes, add the missing one with unsqueeze() or "
                                   "transpose; if they are the same, make both from one size",
                                   clash),
-                           "mend the shape where it is made"}) +
+                           says_shape(evidence.reason) ? "mend the shape where it is made"
+                                                       : "check the operands against PyTorch's message"}) +
                  phrase("; {}", listing(origins)));
 }
 
@@ -202,7 +212,7 @@ void advise_on_operands(const Fault<Evidence>& fault, Wording& wording) {
   if (op.has(kReshapes) && says(evidence.reason, "stride")) {
     const std::string advice = "use reshape, which copies where view cannot do without";
     wording.advise(advice, {change::ReplaceOp{advice, change::At::Symptom, "reshape"}});
-  } else if (!evidence.fractions) {
+  } else {
     wording.advise(evidence.hint);
     if (op.has(kReshapes))
       wording.advise(

@@ -1,4 +1,4 @@
-#include "probes/rules/invalid_op/evidence.h"
+#include "probes/rules/invalid_op/devices.h"
 
 namespace culprit::probes::invalid_op {
 namespace {
@@ -88,6 +88,7 @@ Wording explain_gradient(const Fault<Evidence>& fault) {
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   if (evidence.objection) return explain_objection(fault);
+  if (evidence.stray) return explain_stray(fault);
   if (says_constraint(evidence.reason)) return explain_constraint(fault);
   if (says_no_derivative(evidence.reason) || says_wrong_gradients(evidence.reason))
     return explain_gradient(fault);

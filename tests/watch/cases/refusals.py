@@ -419,7 +419,7 @@ def tokens_scaled_with_the_features():
     nn.Embedding(4, 2).to(DEVICE)((labels() + 1) / 5)  # cause
 
 
-@expects("invalid-op", fractions=None)
+@expects("invalid-op", fractions=False)
 def whole_tokens_kept_as_floats():
     F.embedding(labels().float(), torch.randn(4, 2, device=DEVICE))  # cause
 
@@ -441,3 +441,8 @@ def whole_step_under_no_grad():
     with torch.no_grad():
         out = mlp()(batch())  # cause
         out.mean().backward()
+
+
+@expects("invalid-op", stray=None)
+def bfloat16_images_into_a_float32_convolution():
+    nn.Conv2d(1, 2, 1, bias=False).to(DEVICE)(torch.randn(8, 1, 2, 2, device=DEVICE).bfloat16())  # cause

@@ -13,7 +13,7 @@ def names_in(path):
 
 def files(device):
     """The files with cases that can run on a device."""
-    left_out = ["accelerator"] if device == "cpu" else []
+    left_out = ["accelerator", "devices"] if device == "cpu" else []
     if "libasan" in os.environ.get("LD_PRELOAD", ""):
         left_out.append("memory_limit")  # ASan's own allocator hangs under such a limit.
     return [path for path in sorted(FOLDER.glob("*.py")) if names_in(path) and path.stem not in left_out]

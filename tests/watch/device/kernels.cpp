@@ -63,7 +63,7 @@ void check_devices(const c10::OperatorHandle& op, const Stack& arguments) {
     for (const at::Tensor& tensor : tensors_in(arguments[i])) {
       TORCH_CHECK(is_on_device(tensor) || (tensor.dim() == 0 && formal.alias_info() == nullptr),
                   "Expected all tensors to be on the same device, but found at least two devices, sim:0 and ",
-                  tensor.device(), "! (in ", name_of(op), ")");
+                  tensor.device(), "! (when checking argument in method wrapper_CUDA_", name_of(op), ")");
     }
   }
 }

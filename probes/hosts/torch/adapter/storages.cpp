@@ -30,7 +30,8 @@ TensorInfo Storages::info_of(const at::Tensor& tensor, Entry& entry) {
           .is_parameter = entry.is_parameter,
           .element_size = static_cast<std::uint8_t>(tensor.itemsize()),
           .strides = {tensor.strides().data(), tensor.strides().size()},
-          .offset = tensor.storage_offset()};
+          .offset = tensor.storage_offset(),
+          .is_on_host = tensor.is_cpu()};
 }
 
 bool Storages::writes_parameter(const Call& call) {

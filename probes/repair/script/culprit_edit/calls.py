@@ -42,6 +42,19 @@ def runs_op_on_its_arguments(site: Site) -> bool:
     return site.is_written_out or any(last_name(layer).endswith("Loss") for layer in site.layers())
 
 
+def device_for(fault: Fault, site: Site, stray: ast.expr) -> str:
+    """The device of the other operand, or else the one that the program moves things to."""
+    others = [each for each in site.operation.operands[:2] if each is not stray] if site.is_written_out else []
+    if others and key_of(others[0]):
+        return f"{text(others[0])}.device"
+    targets = (each for call in fault.program.calls("to") for each in call.args[:1] if "dev" in key_of(each).lower())
+    return first_of(
+        text(each)
+        for each in targets
+        if scope_of(each) is scope_of(stray) or (isinstance(each, ast.Name) and is_visible(each.id, stray))
+    )
+
+
 def wrap_operand(
     fault: Fault, summary: str, at: str, operand: int, pattern: str, outside_layer: bool
 ) -> Iterator[Edit]:
@@ -54,6 +67,8 @@ def wrap_operand(
         return
     edit = Edit(summary, quote(wrapped))
     pattern = edit.spell(pattern, wrapped)
+    if "{device}" in pattern:
+        pattern = pattern.replace("{device}", device_for(fault, site, wrapped))
     if pattern.startswith("{}."):
         yield edit.append(wrapped, pattern[2:])
     else:

@@ -32,9 +32,10 @@ std::optional<OpRefused::Objection> objection_in(const std::string& message) {
   return std::nullopt;
 }
 
-bool has_fractions(const TorchHost& host, const at::Tensor& tensor) {
+std::optional<bool> has_fractions(const TorchHost& host, const at::Tensor& tensor) {
+  if (!is_real(tensor) || !host.can_read(tensor)) return std::nullopt;
   const Unobserved unobserved;
-  return is_real(tensor) && host.can_read(tensor) && worst_value(tensor.frac()) > 0;
+  return worst_value(tensor.frac()) > 0;
 }
 
 /// An op that has no derivative at all leaves a node with no number, so only the message tells which it is.
@@ -79,7 +80,9 @@ void Refusals::note_refused(const CallSite& site, std::span<const Operand> opera
     }
     written_.writes_graph |= !operand.is_written && tensor.requires_grad();
     refusal.operands.push_back({tensor.sizes().vec(), dtype_name(tensor.scalar_type()),
-                                host_.last_write(tensor), tensor.is_inference()});
+                                host_.last_write(tensor), tensor.is_inference(), tensor.device().str(),
+                                storage_of(tensor),
+                                operand.is_parameter || host_.storages.of(tensor).is_parameter});
   }
   note_raised(site);
   spoiled_.reset();
@@ -170,8 +173,10 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
   }
   if (!is_its) return false;
   // These come from the machine or from an earlier kernel, whatever op they surface in.
-  for (const char* foreign : {"CUDA", "device-side assert", "cuDNN", "CUBLAS", "out of memory",
-                              "allocate memory", "DataLoader worker"}) {
+  // PyTorch's refusals of operands have CUDA only within names, as in wrapper_CUDA_addmm and
+  // CUDABFloat16Type.
+  for (const char* foreign : {"CUDA ", "[CUDA]", "CUDA_ERROR", "device-side assert", "cuDNN", "CUBLAS",
+                              "out of memory", "allocate memory", "DataLoader worker"}) {
     if (says(message, foreign)) return true;
   }
 
