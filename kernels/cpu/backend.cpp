@@ -76,7 +76,8 @@ class QueuedBackend final : public Backend {
   void download(void* to, const void* from, std::size_t bytes) override { idle().download(to, from, bytes); }
 
   void launch(const Kernel& kernel) override {
-    queue_.push_back(kernel);
+    // A copy of the variant would be as long as its largest kernel.
+    std::visit([this](const auto& chosen) { queue_.emplace_back(chosen); }, kernel);
     if (queue_.size() == kMostQueued || queued_bytes_ > kMostQueuedBytes) wait();
   }
 
