@@ -29,8 +29,7 @@ struct SetArgumentOfAll {
   std::vector<std::string> names;  ///< The first, unless a call has one of the others.
   std::string value;
 };
-/// `pattern` has {} for the operand, as in "{}.clamp_min(1e-8)". In a script it may have {device} for that of
-/// the others.
+/// `pattern` has {} for the operand, as in "{}.clamp_min(1e-8)".
 struct WrapOperand {
   std::string summary;
   At at;
@@ -235,6 +234,10 @@ struct FillMaskedValues {};
 struct GuardEmptyLoss {};
 struct DropOnlyInTraining {};
 struct ReplaceInferenceMode {};
+/// Moves one of the first two operands at the symptom to the device of the rest.
+struct MoveToDevice {
+  std::size_t operand;
+};
 /// Takes a collective or a write out of a branch that only some ranks enter.
 struct RunOnEveryRank {};
 /// Has all ranks take the branch at the cause, or none.
@@ -269,7 +272,7 @@ using InScript =
                  RunOnEveryRank, DecideTogether, JoinUnevenLoop, CallWrapper, CallModule, WrapAgain,
                  SumLosses, GatherUnderMask, ReshapeOperands, DropNoSync, BroadcastWeights, AverageMetric,
                  KeepInLoss, ResizeTokenTable, SetLabelCount, LoadTrainable, MakeSchedulerOnce,
-                 Reparameterize>;
+                 Reparameterize, MoveToDevice>;
 
 using Any =
     std::variant<SetArgument, SetArgumentOfAll, WrapOperand, Rewrite, ReplaceOp, RemoveOp, InsertBeforeLoop,

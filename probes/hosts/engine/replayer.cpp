@@ -21,6 +21,7 @@ void Replayer::take_checkpoint() {
   constexpr auto kShortestGap = std::chrono::milliseconds(200);
   // Two recent ones, so that the steps just before a fault are always near.
   if (checkpoints_.size() == pinned_ + 2) checkpoints_.erase(checkpoints_.end() - 2);
+  run.context().backend->wait();  // What is left of the step is no part of the cost.
   const Clock::time_point before = Clock::now();
   checkpoints_.push_back(run.checkpoint());
   run.context().backend->wait();  // For the true time, and so that the next step starts as the others do.

@@ -26,6 +26,7 @@ namespace {
 CULPRIT_CHANGE(calls, SetArgument, summary, at, name, value, place, only_if_given)
 CULPRIT_CHANGE(calls, SetArgumentOfAll, summary, callees, names, value)
 CULPRIT_CHANGE(calls, WrapOperand, summary, at, operand, pattern, outside_layer)
+CULPRIT_CHANGE(calls, MoveToDevice, operand)
 CULPRIT_CHANGE(calls, Rewrite, summary, at, pattern)
 CULPRIT_CHANGE(calls, ReplaceOp, summary, at, function, layer, then)
 CULPRIT_CHANGE(calls, RemoveOp, summary, at)

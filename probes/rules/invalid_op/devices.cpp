@@ -32,6 +32,8 @@ const Write* first_on_host(const History& history, const Write* write) {
   while (write->change != Change::Loaded && !write->site.has(kConstructing)) {
     const Write* source = write->is_in_place() ? history.at(write->previous) : history.source_of(*write);
     if (source == nullptr || !source->is_on_host || source->change == Change::Found) break;
+    // A copy that is taken of a model's tensors is the program's own.
+    if (source->site.has(kConstructing) && write->site.model == nullptr) break;
     write = source;
   }
   return write;
@@ -51,10 +53,31 @@ const Write* unused_copy(const History& history, const Write& original) {
   return is_unused ? copy : nullptr;
 }
 
-Stray trace_values(const History& history, const OpRefused& event, const Write& last, Path& path) {
+bool came_from_device(const History& history, const Write& write) {
+  const Write* source = history.source_of(write);
+  return source != nullptr && !source->is_on_host;
+}
+
+/// For a parameter or a buffer.
+Stray trace_state(Host& host, const History& history, Handle storage, const Write* last, Path& path,
+                  Evidence& evidence) {
+  evidence.tensor = host.tensor_name(storage);
+  if (last != nullptr && last->change != Change::Found) {
+    path.cause = last->site;
+    if (came_from_device(history, *last)) return Stray::Moved;
+    if (last->site.has(kConstructing) && last->site.model != nullptr) return Stray::BuiltInForward;
+  }
+  const std::optional<ModuleState> owner = host.module(host.owner_of(evidence.tensor));
+  if (owner && owner->built_at) path.cause = *owner->built_at;
+  return says(evidence.tensor, "[") ? Stray::Unregistered : owner ? Stray::Parameter : Stray::Leaf;
+}
+
+Stray trace_values(Host& host, const History& history, const OpRefused& event, const Write& last, Path& path,
+                   Evidence& evidence) {
   const Write& first = *first_on_host(history, &last);
-  const Write* source = history.source_of(first);
-  if (source != nullptr && !source->is_on_host) {
+  if (host.owner_of(host.tensor_name(first.storage)) != nullptr)
+    return trace_state(host, history, first.storage, &first, path, evidence);
+  if (came_from_device(history, first)) {
     path.cause = first.site;
     return Stray::Moved;
   }
@@ -70,28 +93,11 @@ Stray trace_values(const History& history, const OpRefused& event, const Write& 
                                          : Stray::Made;
 }
 
-Stray trace_parameter(Host& host, const History& history, const Operand& stray, Path& path,
-                      Evidence& evidence) {
-  evidence.tensor = host.tensor_name(stray.storage);
-  const Write* last = history.at(stray.write);
-  const Write* source = last != nullptr && last->has(kCasts) ? history.source_of(*last) : nullptr;
-  if (source != nullptr && !source->is_on_host) {
-    path.cause = last->site;
-    return Stray::Moved;
-  }
-  const std::optional<ModuleState> owner = host.module(host.owner_of(evidence.tensor));
-  if (owner && owner->built_at) {
-    path.cause = *owner->built_at;
-  } else if (last != nullptr && last->change != Change::Found) {
-    path.cause = last->site;
-  }
-  return says(evidence.tensor, "[") ? Stray::Unregistered : Stray::Parameter;
-}
-
-/// The place of the stray among the arguments of the user's call, where that is sure.
+/// The place of the stray among the op's first two inputs, unless the op writes to it.
 std::optional<std::size_t> argument_of(const OpRefused& event, const Operand& stray) {
   const std::size_t place = &stray - event.operands.data();
   if (event.site.op == nullptr || event.site.op->has(kJoins | kStacks)) return std::nullopt;
+  if (place == 0 && event.site.op->name.ends_with('_')) return std::nullopt;
   if (event.site.op->has(kLooksUp)) return place == 1 ? std::optional(0) : std::nullopt;
   return place < 2 ? std::optional(place) : std::nullopt;
 }
@@ -104,7 +110,6 @@ bool trace_stray(Host& host, const History& history, const OpRefused& event, Pat
       event.operands[1].device != "cpu") {
     std::tie(evidence.stray, evidence.device, evidence.wanted_device) =
         std::tuple(Stray::Lengths, event.operands[1].device, "cpu");
-    evidence.argument = 1;
     return true;
   }
   std::string wanted;
@@ -113,16 +118,17 @@ bool trace_stray(Host& host, const History& history, const OpRefused& event, Pat
   std::tie(evidence.device, evidence.wanted_device) = std::pair(stray->device, wanted);
   const Write* last = history.at(stray->write);
   if (stray->is_parameter) {
-    evidence.stray = trace_parameter(host, history, *stray, path, evidence);
+    evidence.stray = trace_state(host, history, stray->storage, last, path, evidence);
   } else if (event.site.has(kOptimizer)) {
     evidence.stray = Stray::OptimizerState;
   } else {
-    evidence.stray =
-        last != nullptr && last->is_on_host ? trace_values(history, event, *last, path) : Stray::Unknown;
+    evidence.stray = last != nullptr && last->is_on_host
+                         ? trace_values(host, history, event, *last, path, evidence)
+                         : Stray::Unknown;
     // What is made within a call, as in a Sequential, or read there from a module, is no argument of it.
     const bool is_given = event.site.module == nullptr || event.site.line != event.site.entry ||
                           (last != nullptr && last->site.model == nullptr);
-    if (is_given) evidence.argument = argument_of(event, *stray);
+    if (is_given && evidence.tensor.empty()) evidence.argument = argument_of(event, *stray);
   }
   if (path.cause.place() == nullptr) path.cause = event.site;
   return true;
@@ -136,15 +142,15 @@ Wording explain_stray(const Fault<Evidence>& fault) {
                                          subject, here, there),
                   .symptom_label = "the devices differ here",
                   .identity = symptom.op};
-  const auto advise = [&](const std::string& label, const std::string& advice, const char* method = nullptr) {
-    if (!same_stretch(cause, symptom)) wording.cause_label = label;
+  const auto advise = [&](const std::string& label, const std::string& advice) {
+    if (!same_stretch(fault.cause, fault.symptom)) wording.cause_label = label;
     wording.advise(advice);
-    if (method == nullptr || !evidence.argument) return;
-    wording.advise("", {change::WrapOperand{"move {} to " + there, change::At::Symptom,
-                                            static_cast<std::size_t>(*evidence.argument),
-                                            std::string("{}") + method, /*outside_layer=*/true}});
   };
-  constexpr const char* kMove = ".to({device})";
+  const auto advise_with_move = [&](const std::string& label, const std::string& advice) {
+    advise(label, advice);
+    if (fault.evidence.argument)
+      wording.advise("", {change::MoveToDevice{static_cast<std::size_t>(*fault.evidence.argument)}});
+  };
   switch (*evidence.stray) {
     case Stray::Parameter:
       advise("built here, on " + here,
@@ -156,23 +162,32 @@ Wording explain_stray(const Fault<Evidence>& fault) {
              "into a list or a dict");
       wording.note("moving it by hand would end the error, and leave it untrained");
       break;
+    case Stray::BuiltInForward:
+      advise("built here, in every call", "build it in __init__, where .to() and the optimizer will find it");
+      wording.note("moving it by hand would end the error, and leave it untrained");
+      break;
+    case Stray::Leaf:
+      advise("made here, on " + here,
+             "make it with device=, since .to() would give a copy that no optimizer can train");
+      break;
     case Stray::Attribute:
       advise("made here, on " + here,
              "in a module, keep it with register_buffer(), since .to() moves only parameters and buffers; "
              "elsewhere, move it yourself");
       break;
     case Stray::Batch:
-      advise("the batch is on " + here, "move every tensor of the batch, as with x = x.to(device)", kMove);
+      advise_with_move("the batch is on " + here, "move every tensor of the batch, as with x = x.to(device)");
       break;
     case Stray::Made:
-      advise("made here, on " + here, "make it where it is used, as with device=x.device", kMove);
+      advise_with_move("made here, on " + here,
+                       "make it on the device, with device=x.device or from tensors that are there");
       break;
     case Stray::Moved:
-      advise("moved to " + here + " here", "move it back after this, or move only a copy", kMove);
+      advise_with_move("moved to " + here + " here", "move it back after this, or move only a copy");
       break;
     case Stray::CopyDropped:
       advise("this copy is never used",
-             "assign the result, as in x = x.to(device): it moves a module, but only copies a tensor");
+             "use the result, as in x = x.to(device): .to() moves a module, but only copies a tensor");
       break;
     case Stray::OptimizerState:
       advise("",
@@ -183,11 +198,12 @@ Wording explain_stray(const Fault<Evidence>& fault) {
       wording.message =
           fmt::format("{} needs the lengths on the CPU, and they are on {}", actor(symptom), here);
       wording.symptom_label = "refused here";
-      advise("", "keep the lengths on the CPU when the rest of the batch is moved", ".cpu()");
+      wording.advise("keep the lengths on the CPU when the rest of the batch is moved",
+                     {change::WrapOperand{"move {} to the CPU", change::At::Symptom, 1, "{}.cpu()"}});
       break;
     case Stray::Unknown:
       wording.note("the trail breaks here: what put it there was not seen");
-      advise("", "move it with .to(device)", kMove);
+      advise_with_move("", "move it with .to(device)");
       break;
   }
   return wording;

@@ -36,6 +36,8 @@ constexpr Names names_of(Layout /*layout*/) {
 enum class Stray : std::uint8_t {
   Parameter,
   Unregistered,
+  BuiltInForward,
+  Leaf,
   Attribute,
   Batch,
   Made,
@@ -47,8 +49,8 @@ enum class Stray : std::uint8_t {
 };
 
 constexpr Names names_of(Stray /*stray*/) {
-  return {"parameter", "unregistered", "attribute",       "batch",   "made",
-          "moved",     "copy-dropped", "optimizer-state", "lengths", "unknown"};
+  return {"parameter", "unregistered", "built-in-forward", "leaf",    "attribute", "batch", "made",
+          "moved",     "copy-dropped", "optimizer-state",  "lengths", "unknown"};
 }
 
 struct Evidence {
@@ -82,8 +84,9 @@ struct Evidence {
     field("stray", stray, "Why an operand is on the wrong device");
     field("device", device, "Where that operand is");
     field("wanted_device", wanted_device, "Where the op needs it");
-    field("tensor", tensor, "Its name, if it is a parameter");
-    field("argument", argument, "Its place in the call, from 0, if that is sure");
+    field("tensor", tensor, "Its name, if it is a parameter or a buffer");
+    field("argument", argument,
+          "Its place among the op's inputs, from 0, if moving a copy of it there would do");
     field("made_at", made_at, "Where the operands were made, as far as that is known");
   }
   Severity severity() const { return Severity::Error; }

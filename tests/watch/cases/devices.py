@@ -121,3 +121,46 @@ def lengths_moved_with_the_batch():
 @expects("invalid-op", stray=None)
 def shapes_that_differ_beside_a_number_on_the_cpu():
     torch.where(batch() > 0, torch.tensor(1.0), batch()[:5])  # cause
+
+
+@expects("invalid-op", stray="made", argument=None)
+def table_that_is_written_may_not_be_copied():
+    table = torch.zeros(8, 6)  # cause
+    table.add_(batch())  # symptom
+
+
+@expects("invalid-op", stray="parameter", tensor="model.mean")
+def buffer_of_a_model_that_was_never_moved():
+    class Centre(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mean", torch.ones(6))  # cause
+
+        def forward(self, x):
+            return x - self.mean  # symptom
+
+    model = Centre()
+    model(batch())
+
+
+@expects("invalid-op", stray="made")
+def average_copied_before_the_move():
+    model = nn.Linear(6, 4)
+    average = model.weight.detach().clone()  # cause
+    average.lerp(model.to(DEVICE).weight.detach(), 0.1)  # symptom
+
+
+@expects("invalid-op", stray="leaf")
+def latent_that_belongs_to_no_module():
+    latent = torch.randn(8, 6, requires_grad=True)  # cause
+    torch.optim.SGD([latent], lr=0.1)
+    linear()(latent)  # symptom
+
+
+@expects("invalid-op", stray="built-in-forward")
+def layer_built_in_forward_stays_behind():
+    class Lazy(nn.Module):
+        def forward(self, x):
+            return nn.Linear(6, 4)(x)  # cause
+
+    Lazy().to(DEVICE)(batch())

@@ -438,6 +438,8 @@ def gradients_left_off_after_validation():
 
 @expects("no-grad-path", cut="no-grad")
 def whole_step_under_no_grad():
+    torch.set_grad_enabled(False)
+    torch.set_grad_enabled(True)
     with torch.no_grad():
         out = mlp()(batch())  # cause
         out.mean().backward()

@@ -229,6 +229,11 @@ def suspends_gradients(node: ast.AST) -> bool:
     return any(base_of(part) in ("no_grad", "inference_mode", "set_grad_enabled") for part in parts)
 
 
+def last_switch_in(block: list[ast.stmt]) -> ast.Call | None:
+    calls = (each.value for each in reversed(block) if isinstance(each, ast.Expr) and isinstance(each.value, ast.Call))
+    return next((call for call in calls if base_of(call.func) == "set_grad_enabled"), None)
+
+
 def gradients_off_at() -> Place | None:
     """The one statement that can have turned gradients off for good, unless a running block has suspended them."""
     for frame in (each for each in names.frames() if places.is_users(each.f_code)):
@@ -236,11 +241,13 @@ def gradients_off_at() -> Place | None:
             spans(node, frame.f_lineno) and suspends_gradients(node) for _, node in code_in([frame.f_code.co_filename])
         ):
             return None
-    calls = ((file, node.value) for file, node in code_in(program_files()) if isinstance(node, ast.Expr))
-    switches = [
-        place_of(file, call)
-        for file, call in calls
-        if isinstance(call, ast.Call) and base_of(call.func) == "set_grad_enabled" and may_be_false(arguments_of(call))
-    ]
+    blocks = (
+        (file, getattr(node, part, None))
+        for file in set(program_files())
+        for node in nodes_in(file)
+        for part in ("body", "orelse")
+    )
+    last_switches = ((file, last_switch_in(block)) for file, block in blocks if isinstance(block, list))
+    switches = [place_of(file, call) for file, call in last_switches if call and may_be_false(arguments_of(call))]
     switches = list(filter(has_been_passed, switches)) or switches
     return switches[0] if len(switches) == 1 else None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .bindings import bindings, is_visible, local_value
 from .edit import Edit, first_after_imports
-from .fault import Fault, Site, is_alone, is_layer
+from .fault import Fault, Site, is_alone, is_layer, stem
 from .flow import values
 from .operation import Operation
 from .source import Unfit, grouped_span, parent, quote, text
@@ -42,6 +42,24 @@ def runs_op_on_its_arguments(site: Site) -> bool:
     return site.is_written_out or any(last_name(layer).endswith("Loss") for layer in site.layers())
 
 
+def wrap_operand(
+    fault: Fault, summary: str, at: str, operand: int, pattern: str, outside_layer: bool
+) -> Iterator[Edit]:
+    site = fault.site(at)
+    if site.op == "reciprocal" and site.operation.name == "div":
+        operand = 1  # PyTorch computes `1 / x` as `x.reciprocal() * 1`.
+    wrapped = need(site.operation.operand(operand))
+    is_target = isinstance(site.node, ast.AugAssign) and wrapped is site.node.target
+    if is_target or number_in(wrapped) is not None or not (outside_layer or runs_op_on_its_arguments(site)):
+        return
+    edit = Edit(summary, quote(wrapped))
+    pattern = edit.spell(pattern, wrapped)
+    if pattern.startswith("{}."):
+        yield edit.append(wrapped, pattern[2:])
+    else:
+        yield edit.splice(wrapped, grouped_span(wrapped), pattern.replace("{}", operand_text(wrapped)))
+
+
 def device_for(fault: Fault, site: Site, stray: ast.expr) -> str:
     """The device of the other operand, or else the one that the program moves things to."""
     others = [each for each in site.operation.operands[:2] if each is not stray] if site.is_written_out else []
@@ -55,24 +73,15 @@ def device_for(fault: Fault, site: Site, stray: ast.expr) -> str:
     )
 
 
-def wrap_operand(
-    fault: Fault, summary: str, at: str, operand: int, pattern: str, outside_layer: bool
-) -> Iterator[Edit]:
-    site = fault.site(at)
-    if site.op == "reciprocal" and site.operation.name == "div":
-        operand = 1  # PyTorch computes `1 / x` as `x.reciprocal() * 1`.
-    wrapped = need(site.operation.operand(operand))
-    is_target = isinstance(site.node, ast.AugAssign) and wrapped is site.node.target
-    if is_target or number_in(wrapped) is not None or not (outside_layer or runs_op_on_its_arguments(site)):
-        return
-    edit = Edit(summary, quote(wrapped))
-    pattern = edit.spell(pattern, wrapped)
-    if "{device}" in pattern:
-        pattern = pattern.replace("{device}", device_for(fault, site, wrapped))
-    if pattern.startswith("{}."):
-        yield edit.append(wrapped, pattern[2:])
-    else:
-        yield edit.splice(wrapped, grouped_span(wrapped), pattern.replace("{}", operand_text(wrapped)))
+def move_to_device(fault: Fault, operand: int) -> Iterator[Edit]:
+    """Only where the call has so few arguments that they must be the op's operands, in their order."""
+    site = fault.symptom
+    keywords = site.call.keywords if isinstance(site.node, ast.Call) else []
+    count = len(site.operation.operands)
+    takes_two = runs_op_on_its_arguments(site) or stem(site.op) in ("lstm", "gru", "rnntanh", "rnnrelu")
+    if (count == 2 and takes_two) or (count == 1 and not keywords and not site.is_written_out):
+        stray = need(site.operation.operand(operand))
+        yield Edit(f"move {quote(stray)} to the device").append(stray, f".to({device_for(fault, site, stray)})")
 
 
 def rewrite(fault: Fault, summary: str, at: str, pattern: str) -> Iterator[Edit]:

@@ -57,6 +57,8 @@ class Operation:
         elif isinstance(node, (ast.BinOp, ast.AugAssign)):
             self.name = OPERATORS.get(type(node.op), "")
             self.operands = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.target, node.value]
+        elif isinstance(node, ast.Compare):
+            self.operands = [node.left, *node.comparators]
 
     def place_of(self, name: str) -> int | None:
         listed = next((names.split() for pattern, names in SIGNATURES.items() if re.fullmatch(pattern, self.name)), [])
