@@ -49,7 +49,8 @@ struct CtcTrellis {
     T *may_skip = row(table, -2), *before = row(table, -1);
     team.each(length + 1, [&](Index i) { before[i * pitch() - 1] = before[i * pitch() - 2] = kNever; });
     team.each(width, [&](Index state) {
-      may_skip[state] = state >= 2 && class_at(state) != class_at(state - 2);
+      // Blanks are equal anyway, but g++ 12 with sanitizers compiles their comparison wrongly.
+      may_skip[state] = state % 2 == 1 && state > 1 && class_at(state) != class_at(state - 2);
       before[state] = state == 0 ? 0 : kNever;
     });
     for (Index step = 0; step < length; ++step, before += pitch()) {
