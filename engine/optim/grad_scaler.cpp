@@ -109,8 +109,10 @@ class GradScaler : public Object {
   void unscale(const Optimizer& optimizer) {
     if (!enabled_) return;
     if (!has_scaled_) refuse("Attempted to unscale gradients, but scaler.scale(loss) was never called.");
-    if (check_of(optimizer) != nullptr)
+    if (const Check* check = check_of(optimizer)) {
+      if (check->stepped) refuse("unscale_() is being called after step().");
       refuse("unscale_() has already been called on this optimizer since the last update().");
+    }
     const Scoped named(context().site.op, "GradScaler.unscale_"_name);
     context().notify(&Observer::on_unscale, scale_);
     std::vector<Tensor> peaks;

@@ -119,8 +119,8 @@ struct BatchNormBackwardTerm {
   }
 };
 
-/// A frozen layer needs no sums, and so no other layout.
-inline void scale_frozen_gradient(Backend& backend, const BatchNormBackward& kernel) {
+/// In eval mode the input's gradient needs no sums, and so no other layout.
+inline void scale_gradient(Backend& backend, const BatchNormBackward& kernel) {
   Staging staging(backend);
   const Array scale = staging.scratch(kernel.inverse_std.dtype, kernel.inverse_std.shape);
   backend.launch(
@@ -132,15 +132,19 @@ template <class Device>
 void run(Device& device, const BatchNormBackward& kernel) {
   const Index channels = kernel.in.shape[1];
   if (channels == 0) return;
-  if (!kernel.training && kernel.grad_in && !kernel.grad_weight && !kernel.grad_bias)
-    return scale_frozen_gradient(device.backend(), kernel);
+  if (!kernel.training && kernel.grad_in) {
+    BatchNormBackward parameters = kernel;
+    parameters.grad_in = {};
+    if (kernel.grad_weight || kernel.grad_bias) run(device, parameters);
+    return scale_gradient(device.backend(), kernel);
+  }
   const Index rows = kernel.in.numel() / channels;
   with_packets<Device>(kernel.in.dtype, channels, [&]<class Stored>(Stored) {
     using T = typename Unpacked<Stored>::Number;
     ColumnWork<Stored, Device> work(device, rows, channels);
     Staging& staging = work;
-    const Array grad_out = staging.input(with_last(kernel.grad_out, 1), kDType<Stored>);
-    const Stored *g = staging.read<Stored>(grad_out), *in = staging.read<Stored>(with_last(kernel.in, 1));
+    const Stored *g = staging.read<Stored>(with_last(kernel.grad_out, 1)),
+                 *in = staging.read<Stored>(with_last(kernel.in, 1));
     const auto* mean = work.by_column(kernel.mean);
     T *offset = staging.scratch<T>(3 * channels), *slope = offset + channels, *scale = slope + channels;
     work.sum(array_of(offset, {channels}), Elements<Stored>{g});
@@ -148,11 +152,9 @@ void run(Device& device, const BatchNormBackward& kernel) {
              ChannelGradients<T>{offset, slope, scale, kernel.grad_weight, kernel.grad_bias, kernel.weight,
                                  staging.read<T>(kernel.inverse_std), static_cast<T>(rows)});
     if (!kernel.grad_in) return;
-    const Array grad_in = with_last(kernel.grad_in, 1);
-    if (!kernel.training)
-      return device.backend().launch(Map{MapOp::Mul, grad_in, grad_out, array_of(scale, {channels})});
-    work.map(grad_in, BatchNormBackwardTerm<Stored>{g, in, mean, work.by_column(offset),
-                                                    work.by_column(slope), work.by_column(scale)});
+    work.map(with_last(kernel.grad_in, 1),
+             BatchNormBackwardTerm<Stored>{g, in, mean, work.by_column(offset), work.by_column(slope),
+                                           work.by_column(scale)});
     staging.finish();
   });
 }

@@ -231,6 +231,8 @@ struct OpRefused {
     Shape shape;
     std::string dtype;
     WriteId write = kNoWrite;
+    /// For an op with kTakesIndices, if these are floats whose values are known.
+    std::optional<bool> has_fractions;
     bool is_inference = false;  ///< It was made under inference_mode.
     // A host that has one device leaves these out.
     std::string device = "cpu";
@@ -259,8 +261,7 @@ struct OpRefused {
   std::optional<Misfit> misfit;
   std::optional<Objection> objection;
   std::optional<TooLong> too_long;
-  /// Of the labels or indices that it was given, if those are floats whose values are known.
-  std::optional<bool> has_fractions;
+  std::string container;  ///< The type of what held the operands, if it was given that in place of one.
   /// If the op ran, and only its gradient is refused: that backward(), and the op's first write.
   std::optional<CallSite> backward;
   WriteId forward = kNoWrite;

@@ -219,6 +219,15 @@ std::vector<const Write*> History::lineage(WriteId id) const {
   return writes;
 }
 
+std::optional<CallSite> History::narrowed_at(WriteId id) const {
+  std::optional<CallSite> earliest;
+  for (const Write* write : lineage(id)) {
+    if (write->element_size == 2 && write->change == Change::Made && write->site.line != nullptr)
+      earliest = write->site;
+  }
+  return earliest;
+}
+
 bool History::has_run_again(const CallSite& forward) const {
   if (forward.has(kCompiled)) return true;  // Its kernels leave no writes that could deny it.
   const auto was_rerun = [&](const CallSite& old) {

@@ -152,6 +152,8 @@ class History {
   bool has_ancestor(std::span<const TensorInfo> tensors, const Test& matches, WriteId since) const;
   /// What made a tensor what it is, latest first: the writes in place, and the copies and casts before them.
   std::vector<const Write*> lineage(WriteId id) const;
+  /// The line of the user's at which a tensor of 16 bits got that type.
+  std::optional<CallSite> narrowed_at(WriteId id) const;
   /// The call that ran a write of a backward pass, whose own site is its forward op's. Null if it is too old.
   const CallSite* backward_of(const Write& write) const;
   /// Whether the layer or the line of a forward call, or the last layer behind it, has made a graph again in

@@ -94,6 +94,11 @@ struct SetUpCall {
   std::string package;  ///< Of the library that the line called. Empty for PyTorch's own.
 };
 
+/// The name of a tensor that its module keeps in a list or a dict has a subscript: "net.layers[0].weight".
+inline bool is_in_plain_container(std::string_view tensor) {
+  return tensor.find('[') != std::string_view::npos;
+}
+
 /// A question about a thing that is gone, or that has no name, gets an empty answer.
 class Host {
  public:
@@ -119,7 +124,6 @@ class Host {
 
   // These may search the whole program, so ask them only to report, or once.
   virtual Site describe(const CallSite& site) = 0;
-  /// A parameter that its module keeps in a plain container has a subscript: "net.layers[0].weight".
   virtual std::string tensor_name(Handle storage) = 0;
   /// Of an optimizer or a scheduler.
   virtual std::string variable_of(Handle object) = 0;

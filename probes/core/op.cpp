@@ -97,6 +97,8 @@ constexpr std::pair<Trait, std::string_view> kTraits[] = {
      "dropout2d dropout3d"},
     {kSeeds, "manual_seed"},
     {kExports, "resolve_neg"},
+    {kIndexed, "index index_* getitem setitem gather take take_along_dim scatter*"},
+    {kIndexesAxis, "index_select index_add index_copy index_fill index_reduce gather scatter*"},
 };
 
 /// The first row that fits counts.

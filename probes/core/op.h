@@ -99,8 +99,13 @@ enum Trait : Traits {
   kSeeds = trait(64),
   kExports = trait(65),  ///< The last op that values meet on their way to NumPy or a list.
 
-  kAnyOp = trait(66),  ///< Every op has this.
+  kIndexed = trait(66),      ///< Indices into the first operand follow it, and then any values to be stored.
+  kIndexesAxis = trait(67),  ///< The call names an axis before those.
+
+  kAnyOp = trait(68),  ///< Every op has this.
 };
+
+inline constexpr Traits kTakesIndices = kLooksUp | kClassLoss | kIndexed;
 
 /// Where an op, or its slope, stops being finite.
 enum class Domain : std::uint8_t {

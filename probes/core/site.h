@@ -53,6 +53,9 @@ struct CallSite {
   bool has(Mark mark) const { return (marks & mark) != 0; }
   /// The user's line, or else a library's.
   Handle place() const { return line != nullptr ? line : library; }
+  /// Inside a layer with no code of the user's, as in a Sequential, whose ops all have the line of its call.
+  bool has_only_callers_line() const { return module != nullptr && line == entry; }
+  bool builds_in_forward() const { return has(kConstructing) && model != nullptr; }
 
   /// The same place at another time: a symptom surfaces now, even if its op ran earlier.
   CallSite at_time_of(const CallSite& other) const {

@@ -130,8 +130,7 @@ class Listener : public Detector {
   void confirm(const Suspect& suspect) {
     const CallSite& cause = suspect.path.cause;
     // A layer of a Sequential has no line of its own, and is one fault however many lines call it.
-    const bool is_known =
-        cause.module != nullptr && cause.line == cause.entry && !layers_.insert(cause.module).second;
+    const bool is_known = cause.has_only_callers_line() && !layers_.insert(cause.module).second;
     if (!is_known && first_time(cause)) report(suspect.path, suspect.evidence);
   }
 

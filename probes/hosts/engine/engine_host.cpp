@@ -82,13 +82,10 @@ bool EngineHost::explain(const engine::ModelError& error) {
     return debugger.emit(ScheduleOverrun{site});
   const auto& refusal = dynamic_cast<const engine::OpError&>(error);
   OpRefused event{site, error.what(), refusal.hint};
+  const bool takes_indices = site.op != nullptr && site.op->has(kTakesIndices);
   for (const engine::Tensor& operand : error.operands) {
-    event.operands.push_back(
-        {shape_of(operand.shape()), std::string(name_of(operand.dtype())), last_write(operand)});
-  }
-  if (site.op != nullptr && site.op->has(kClassLoss | kLooksUp)) {
-    const std::size_t place = site.op->has(kClassLoss) ? 1 : 0;
-    if (place < error.operands.size()) event.has_fractions = has_fractions(error.operands[place]);
+    event.operands.push_back({shape_of(operand.shape()), std::string(name_of(operand.dtype())),
+                              last_write(operand), takes_indices ? has_fractions(operand) : std::nullopt});
   }
   if (refusal.misfit) event.misfit = {refusal.misfit->argument, refusal.misfit->needed};
   return debugger.emit(event);

@@ -1,8 +1,9 @@
 # The adapter is compiled on the user's machine, against their PyTorch, so the executable carries its sources
 # and the headers that they include.
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py adapter/*)
-set(headers core/debugger.h core/events.h core/history.h core/host.h core/journal.h core/libraries.h core/op.h
-  core/python_layout.h core/rank_facts.h core/secrets.h core/site.h core/thinning.h rules/registry.h)
+set(headers core/debugger.h core/events.h core/history.h core/host.h core/journal.h core/libraries.h
+  core/messages.h core/op.h core/python_layout.h core/rank_facts.h core/secrets.h core/site.h core/thinning.h
+  rules/registry.h)
 list(TRANSFORM headers PREPEND ../../ OUTPUT_VARIABLE headers)
 set(table "")
 foreach(file IN LISTS files headers)

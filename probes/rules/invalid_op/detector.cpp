@@ -1,5 +1,6 @@
 #include "probes/rules/invalid_op/devices.h"
 #include "probes/rules/invalid_op/origins.h"
+#include "probes/rules/invalid_op/scaler.h"
 
 namespace culprit::probes::invalid_op {
 namespace {
@@ -16,7 +17,7 @@ class Listener : public Detector {
   using Detector::Detector;
 
   void on(const OpRefused& event) {
-    if (!first_time(event.site)) return;
+    if (misstep_in(event.reason) || !first_time(event.site)) return;
     Path path{event.site, event.site};
     Evidence evidence{event.reason, event.hint};
     if (event.backward) path.chain.push_back({*event.backward, "PyTorch raises only here"});
@@ -25,7 +26,14 @@ class Listener : public Detector {
       evidence.shapes.push_back(operand.shape);
       evidence.dtypes.push_back(operand.dtype);
     }
-    evidence.fractions = event.has_fractions;
+    if (!event.container.empty()) {
+      evidence.container = event.container;
+      add_makers(event, evidence);
+      return report(path, evidence);
+    }
+    if (const auto place =
+            event.site.op != nullptr ? place_of_indices(*event.site.op, evidence) : std::nullopt)
+      evidence.fractions = event.operands[*place].has_fractions;
     if (evidence.fractions == true && says_type(event.reason)) evidence.hint.clear();  // It is a cast.
     if (event.objection) return report_objection(event, evidence);
     if (trace_stray(host, history, event, path, evidence)) return report(path, evidence);
@@ -152,8 +160,10 @@ class Listener : public Detector {
   }
 };
 
+constexpr std::array kDetectors{&kDetector<Listener>, &kScalerSteps};
+
 }  // namespace
 
-extern const Rule rule = make_rule<Evidence, Listener, explain>("invalid-op");
+extern const Rule rule = make_rule<Evidence, explain>("invalid-op", kDetectors);
 
 }  // namespace culprit::probes::invalid_op

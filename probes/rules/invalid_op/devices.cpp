@@ -5,26 +5,19 @@ namespace {
 
 using Operand = OpRefused::Operand;
 
-/// Indices and lengths may be on the CPU, so operands that differ do not prove it.
-bool says_device(const std::string& reason) {
-  return std::ranges::any_of(std::array{"device", "cpu", "CPU", "GPU", "torch.cuda."},
-                             [&](const char* words) { return says(reason, words); });
-}
-
 /// The work is taken to be meant for an accelerator, and of several for that of the weights.
-const Operand* find_stray(std::span<const Operand> operands, std::string& wanted) {
+const Operand* find_leader(std::span<const Operand> operands) {
   const Operand* leader = nullptr;
   for (const Operand& operand : operands) {
     if (operand.device != "cpu" && (leader == nullptr || (operand.is_parameter && !leader->is_parameter)))
       leader = &operand;
   }
-  if (leader == nullptr) return nullptr;
-  wanted = leader->device;
-  // A single number may stay on the CPU.
-  const auto stray = std::ranges::find_if(operands, [&](const Operand& operand) {
-    return operand.device != wanted && !(operand.device == "cpu" && operand.shape.empty());
-  });
-  return stray != operands.end() ? &*stray : nullptr;
+  return leader;
+}
+
+/// A single number may stay on the CPU.
+bool strays_from(const Operand& leader, const Operand& operand) {
+  return operand.device != leader.device && !(operand.device == "cpu" && operand.shape.empty());
 }
 
 /// Follows values back through the CPU's ops, to where they began or came over from a device.
@@ -65,11 +58,13 @@ Stray trace_state(Host& host, const History& history, Handle storage, const Writ
   if (last != nullptr && last->change != Change::Found) {
     path.cause = last->site;
     if (came_from_device(history, *last)) return Stray::Moved;
-    if (last->site.has(kConstructing) && last->site.model != nullptr) return Stray::BuiltInForward;
+    if (last->site.builds_in_forward()) return Stray::BuiltInForward;
   }
   const std::optional<ModuleState> owner = host.module(host.owner_of(evidence.tensor));
   if (owner && owner->built_at) path.cause = *owner->built_at;
-  return says(evidence.tensor, "[") ? Stray::Unregistered : owner ? Stray::Parameter : Stray::Leaf;
+  return is_in_plain_container(evidence.tensor) ? Stray::Unregistered
+         : owner                                ? Stray::Parameter
+                                                : Stray::Leaf;
 }
 
 Stray trace_values(Host& host, const History& history, const OpRefused& event, const Write& last, Path& path,
@@ -98,24 +93,63 @@ std::optional<std::size_t> argument_of(const OpRefused& event, const Operand& st
   const std::size_t place = &stray - event.operands.data();
   if (event.site.op == nullptr || event.site.op->has(kJoins | kStacks)) return std::nullopt;
   if (place == 0 && event.site.op->name.ends_with('_')) return std::nullopt;
-  if (event.site.op->has(kLooksUp)) return place == 1 ? std::optional(0) : std::nullopt;
-  return place < 2 ? std::optional(place) : std::nullopt;
+  return place < (event.site.op->has(kLooksUp) ? 1 : 2) ? std::optional(place) : std::nullopt;
 }
+
+struct Explanation {
+  Stray stray;
+  const char* cause_label;  ///< With {} for its device.
+  const char* advice;
+  bool may_move = false;  ///< A copy on the right device would serve the op.
+  const char* note = "";
+};
+
+constexpr const char* kLeftUntrained = "moving it by hand would end the error, and leave it untrained";
+
+constexpr Explanation kExplanations[] = {
+    {Stray::Parameter, "built here, on {}",
+     "call .to(device) on the model once all its layers are in it, and before making the optimizer"},
+    {Stray::Unregistered, "built here, and kept in a plain container",
+     "keep it in an nn.ModuleList, ModuleDict or ParameterList: .to() and parameters() do not look into a "
+     "list "
+     "or a dict",
+     false, kLeftUntrained},
+    {Stray::BuiltInForward, "built here, in every call",
+     "build it in __init__, where .to() and the optimizer will find it", false, kLeftUntrained},
+    {Stray::Leaf, "made here, on {}",
+     "make it with device=, since .to() would give a copy that no optimizer can train"},
+    {Stray::Attribute, "made here, on {}",
+     "in a module, keep it with register_buffer(), since .to() moves only parameters and buffers; elsewhere, "
+     "move it yourself"},
+    {Stray::Batch, "the batch is on {}", "move every tensor of the batch, as with x = x.to(device)", true},
+    {Stray::Made, "made here, on {}",
+     "make it on the device, with device=x.device or from tensors that are there", true},
+    {Stray::Moved, "moved to {} here", "move it back after this, or move only a copy", true},
+    {Stray::CopyDropped, "this copy is never used",
+     "use the result, as in x = x.to(device): .to() moves a module, but only copies a tensor"},
+    {Stray::OptimizerState, "",
+     "move the model before the optimizer steps or loads its state, which stays where the parameters were"},
+    {Stray::Unknown, "", "move it with .to(device)", true,
+     "the trail breaks here: what put it there was not seen"},
+};
 
 }  // namespace
 
 bool trace_stray(Host& host, const History& history, const OpRefused& event, Path& path, Evidence& evidence) {
-  if (!says_device(event.reason)) return false;
+  // Indices and lengths may be on the CPU, so operands that differ do not prove it.
+  if (!says(event.reason, "device", "cpu", "CPU", "GPU", "torch.cuda.")) return false;
   if (says(event.reason, "'lengths' argument") && event.operands.size() > 1 &&
       event.operands[1].device != "cpu") {
     std::tie(evidence.stray, evidence.device, evidence.wanted_device) =
         std::tuple(Stray::Lengths, event.operands[1].device, "cpu");
     return true;
   }
-  std::string wanted;
-  const Operand* stray = find_stray(event.operands, wanted);
-  if (stray == nullptr) return false;
-  std::tie(evidence.device, evidence.wanted_device) = std::pair(stray->device, wanted);
+  const Operand* leader = find_leader(event.operands);
+  const auto stray = std::ranges::find_if(event.operands, [&](const Operand& operand) {
+    return leader != nullptr && strays_from(*leader, operand);
+  });
+  if (stray == event.operands.end()) return false;
+  std::tie(evidence.device, evidence.wanted_device) = std::pair(stray->device, leader->device);
   const Write* last = history.at(stray->write);
   if (stray->is_parameter) {
     evidence.stray = trace_state(host, history, stray->storage, last, path, evidence);
@@ -126,8 +160,8 @@ bool trace_stray(Host& host, const History& history, const OpRefused& event, Pat
                          ? trace_values(host, history, event, *last, path, evidence)
                          : Stray::Unknown;
     // What is made within a call, as in a Sequential, or read there from a module, is no argument of it.
-    const bool is_given = event.site.module == nullptr || event.site.line != event.site.entry ||
-                          (last != nullptr && last->site.model == nullptr);
+    const bool is_given =
+        !event.site.has_only_callers_line() || (last != nullptr && last->site.model == nullptr);
     if (is_given && evidence.tensor.empty()) evidence.argument = argument_of(event, *stray);
   }
   if (path.cause.place() == nullptr) path.cause = event.site;
@@ -142,70 +176,21 @@ Wording explain_stray(const Fault<Evidence>& fault) {
                                          subject, here, there),
                   .symptom_label = "the devices differ here",
                   .identity = symptom.op};
-  const auto advise = [&](const std::string& label, const std::string& advice) {
-    if (!same_stretch(fault.cause, fault.symptom)) wording.cause_label = label;
-    wording.advise(advice);
-  };
-  const auto advise_with_move = [&](const std::string& label, const std::string& advice) {
-    advise(label, advice);
-    if (fault.evidence.argument)
-      wording.advise("", {change::MoveToDevice{static_cast<std::size_t>(*fault.evidence.argument)}});
-  };
-  switch (*evidence.stray) {
-    case Stray::Parameter:
-      advise("built here, on " + here,
-             "call .to(device) on the model once all its layers are in it, and before making the optimizer");
-      break;
-    case Stray::Unregistered:
-      advise("built here, and kept in a plain container",
-             "keep it in an nn.ModuleList, ModuleDict or ParameterList: .to() and parameters() do not look "
-             "into a list or a dict");
-      wording.note("moving it by hand would end the error, and leave it untrained");
-      break;
-    case Stray::BuiltInForward:
-      advise("built here, in every call", "build it in __init__, where .to() and the optimizer will find it");
-      wording.note("moving it by hand would end the error, and leave it untrained");
-      break;
-    case Stray::Leaf:
-      advise("made here, on " + here,
-             "make it with device=, since .to() would give a copy that no optimizer can train");
-      break;
-    case Stray::Attribute:
-      advise("made here, on " + here,
-             "in a module, keep it with register_buffer(), since .to() moves only parameters and buffers; "
-             "elsewhere, move it yourself");
-      break;
-    case Stray::Batch:
-      advise_with_move("the batch is on " + here, "move every tensor of the batch, as with x = x.to(device)");
-      break;
-    case Stray::Made:
-      advise_with_move("made here, on " + here,
-                       "make it on the device, with device=x.device or from tensors that are there");
-      break;
-    case Stray::Moved:
-      advise_with_move("moved to " + here + " here", "move it back after this, or move only a copy");
-      break;
-    case Stray::CopyDropped:
-      advise("this copy is never used",
-             "use the result, as in x = x.to(device): .to() moves a module, but only copies a tensor");
-      break;
-    case Stray::OptimizerState:
-      advise("",
-             "move the model before the optimizer steps or loads its state, which stays where the parameters "
-             "were");
-      break;
-    case Stray::Lengths:
-      wording.message =
-          fmt::format("{} needs the lengths on the CPU, and they are on {}", actor(symptom), here);
-      wording.symptom_label = "refused here";
-      wording.advise("keep the lengths on the CPU when the rest of the batch is moved",
-                     {change::WrapOperand{"move {} to the CPU", change::At::Symptom, 1, "{}.cpu()"}});
-      break;
-    case Stray::Unknown:
-      wording.note("the trail breaks here: what put it there was not seen");
-      advise_with_move("", "move it with .to(device)");
-      break;
+  if (evidence.stray == Stray::Lengths) {
+    wording.message =
+        fmt::format("{} needs the lengths on the CPU, and they are on {}", actor(symptom), here);
+    wording.symptom_label = "refused here";
+    wording.advise("keep the lengths on the CPU when the rest of the batch is moved",
+                   {change::WrapOperand{"move {} to the CPU", change::At::Symptom, 1, "{}.cpu()"}});
+    return wording;
   }
+  const Explanation& explanation = *std::ranges::find(kExplanations, *evidence.stray, &Explanation::stray);
+  if (!same_stretch(cause, symptom))
+    wording.cause_label = fmt::format(fmt::runtime(explanation.cause_label), here);
+  wording.note(explanation.note);
+  wording.advise(explanation.advice);
+  if (explanation.may_move && evidence.argument)
+    wording.advise("", {change::MoveToDevice{static_cast<std::size_t>(*evidence.argument)}});
   return wording;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probes/core/layers.h"
+#include "probes/core/messages.h"
 #include "probes/core/rule.h"
 
 namespace culprit::probes {
@@ -53,6 +54,23 @@ constexpr Names names_of(Stray /*stray*/) {
           "moved",     "copy-dropped", "optimizer-state",  "lengths", "unknown"};
 }
 
+/// What went wrong with a GradScaler's sequence of scale, unscale, step and update.
+enum class Misstep : std::uint8_t {
+  Float16Weights,
+  Cleared,
+  NotReached,
+  NoGradients,
+  NoScale,
+  UnscaledTwice,
+  NoStep,
+  NoUpdate
+};
+
+constexpr Names names_of(Misstep /*misstep*/) {
+  return {"float16-weights", "cleared",        "not-reached", "no-gradients",
+          "no-scale",        "unscaled-twice", "no-step",     "no-update"};
+}
+
 struct Evidence {
   std::string reason, hint;
   std::vector<Shape> shapes;
@@ -62,6 +80,8 @@ struct Evidence {
   std::optional<bool> fitted, fractions;
   std::optional<std::int64_t> batch_size, fixed_rows, length, sample;
   std::optional<Objection> objection;
+  std::optional<Misstep> misstep;
+  std::string container;
   std::optional<Stray> stray;
   std::string device, wanted_device, tensor;
   std::optional<std::int64_t> argument;
@@ -81,6 +101,8 @@ struct Evidence {
     field("length", length, "The length of the batch's sequences, if the layer has fewer positions");
     field("sample", sample, "The sample that is so long");
     field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");
+    field("misstep", misstep, "Why a GradScaler refuses it");
+    field("container", container, "The type of what it is given in place of a tensor, such as `tuple`");
     field("stray", stray, "Why an operand is on the wrong device");
     field("device", device, "Where that operand is");
     field("wanted_device", wanted_device, "Where the op needs it");
@@ -92,18 +114,17 @@ struct Evidence {
   Severity severity() const { return Severity::Error; }
 };
 
-inline bool says(const std::string& reason, const char* words) {
-  return reason.find(words) != std::string::npos;
-}
 inline bool says_type(const std::string& reason) { return says(reason, "type"); }
 inline bool says_constraint(const std::string& reason) { return says(reason, "found invalid values"); }
 inline bool says_many_losses(const std::string& reason) { return says(reason, "only for scalar outputs"); }
 inline bool says_no_derivative(const std::string& reason) { return says(reason, "derivative for"); }
 /// Of a custom Function's backward().
 inline bool says_wrong_gradients(const std::string& reason) {
-  return says(reason, "returned an incorrect number of gradients") ||
-         says(reason, "returned an invalid gradient");
+  return says(reason, "returned an incorrect number of gradients", "returned an invalid gradient");
 }
+
+/// Which of an op's operands should hold its labels or indices.
+std::optional<std::size_t> place_of_indices(const Op& op, const Evidence& evidence);
 
 Wording explain(const Fault<Evidence>& fault);
 /// For an op that refuses shapes or dtypes.

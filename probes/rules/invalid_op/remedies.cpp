@@ -6,15 +6,17 @@ namespace culprit::probes::invalid_op {
 namespace {
 
 bool is_float(std::string_view dtype) { return dtype.find("float") != std::string::npos; }
+bool says_indices(const std::string& reason) { return says(reason, "for index", "as indices"); }
 
 /// Which operand should have which dtype.
 std::pair<std::size_t, std::string> wanted_dtype(const Fault<Evidence>& fault) {
   const Op& op = op_at(fault.symptom);
-  const auto& [shapes, dtypes] = std::tie(fault.evidence.shapes, fault.evidence.dtypes);
-  if (op.has(kLooksUp)) return {0, "int64"};
-  if (op.has(kClassLoss) && (shapes.size() < 2 || shapes[0] != shapes[1])) return {1, "int64"};
+  const std::vector<std::string>& dtypes = fault.evidence.dtypes;
+  if (const auto place = place_of_indices(op, fault.evidence)) return {*place, "int64"};
   if (op.has(kMaskFirst | kMaskSecond)) return {op.has(kMaskSecond), "bool"};
   if (dtypes.size() == 1) return {0, is_float(dtypes[0]) ? dtypes[0] : "float32"};
+  // The values to be stored come last.
+  if (op.has(kIndexed) && !op.has(kSelects)) return {dtypes.size() - 1, dtypes[0]};
   if (op.has(kSelects)) return {1, is_float(dtypes[1]) ? "int64" : dtypes[1]};
   // A target follows the prediction, and an input follows the weights.
   if (op.has(kLoss)) return {1, dtypes[0]};
@@ -26,6 +28,9 @@ void advise_on_fractions(const Fault<Evidence>& fault, Wording& wording) {
   const bool are_labels = op_at(fault.symptom).has(kClassLoss);
   wording.note(fmt::format("the {} have fractions, so .long() would silence the error and spoil them",
                            are_labels ? "labels" : "indices"));
+  if (op_at(fault.symptom).has(kIndexed))
+    return wording.advise(
+        "compute them in whole numbers, as with // in place of /, or round them on purpose");
   if (!are_labels)
     return wording.advise(
         "keep whole-number ids out of any scaling or averaging, and give measurements to a Linear");
@@ -35,13 +40,18 @@ void advise_on_fractions(const Fault<Evidence>& fault, Wording& wording) {
   wording.advise("if they are amounts and not classes, use a loss such as mse_loss");
 }
 
+const char* role_of(const Op& op, std::size_t place, const std::string& reason) {
+  if (place == 0) return "first operand";
+  if (!op.has(kIndexed)) return "second operand";
+  return says_indices(reason) ? "indices" : "values";
+}
+
 void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
   const std::vector<std::string>& dtypes = fault.evidence.dtypes;
   const std::string& reason = fault.evidence.reason;
-  const bool is_the_reason = std::ranges::any_of(
-      std::array{"type", "Double", "Float", "Half", "Long", "long", "Bool", "bool", "Byte", "Int'"},
-      [&](const char* words) { return says(reason, words); });
-  if (dtypes.empty() || !is_the_reason) return;
+  if (dtypes.empty() ||
+      !says(reason, "type", "Double", "Float", "Half", "Long", "long", "Bool", "bool", "Byte", "Int'"))
+    return;
   const auto [place, dtype] = wanted_dtype(fault);
   if (dtype == "int64" && fault.evidence.fractions == true) return advise_on_fractions(fault, wording);
   if (place >= dtypes.size() || dtypes[place] == dtype) return;
@@ -54,12 +64,11 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
         "a cast drops fractions, so it is no cure for labels that mixup has blended or ToTensor scaled");
   if (dtypes[place] == "uint8" && op_at(fault.symptom).has(kConvolves))
     wording.note("images of 0..255 should also be scaled, as by / 255");
-  // gather() and index_select() take an axis before their index.
-  const bool follows_axis = op_at(fault.symptom).has(kSelects) && says(reason, "for index");
+  const bool follows_axis = place > 0 && op_at(fault.symptom).has(kIndexesAxis);
   wording.advise(
-      fault.evidence.hint.empty()
-          ? fmt::format("convert the {} operand to {}, with {}", place == 0 ? "first" : "second", dtype, cast)
-          : "",
+      fault.evidence.hint.empty() ? fmt::format("convert the {} to {}, with {}",
+                                                role_of(op_at(fault.symptom), place, reason), dtype, cast)
+                                  : "",
       {change::WrapOperand{"convert {} to " + dtype, change::At::Symptom, place + follows_axis, "{}" + cast,
                            /*outside_layer=*/true}});
 }
@@ -75,8 +84,7 @@ std::string clash_of(const std::vector<Shape>& shapes) {
 }
 
 bool says_shape(const std::string& reason) {
-  return std::ranges::any_of(std::array{"shape", "size", "Size", "dim", "Dim", "D ", "channel", "element"},
-                             [&](const char* words) { return says(reason, words); });
+  return says(reason, "shape", "size", "Size", "dim", "Dim", "D ", "channel", "element");
 }
 
 /// For operands that no one layer or cast would mend.
@@ -184,6 +192,17 @@ bool advise_on_class_loss(const Fault<Evidence>& fault, Wording& wording) {
 }
 
 }  // namespace
+
+std::optional<std::size_t> place_of_indices(const Op& op, const Evidence& evidence) {
+  const auto& [shapes, dtypes] = std::tie(evidence.shapes, evidence.dtypes);
+  if (op.has(kLooksUp) && !dtypes.empty()) return 0;
+  if (dtypes.size() < 2) return std::nullopt;
+  // A target with the shape of the scores holds probabilities.
+  if (op.has(kClassLoss) && shapes[0] != shapes[1]) return 1;
+  if (!op.has(kIndexed) || !says_indices(evidence.reason)) return std::nullopt;
+  const auto floats = std::find_if(dtypes.begin() + 1, dtypes.end(), is_float);
+  return floats != dtypes.end() ? floats - dtypes.begin() : 1;
+}
 
 void show_makers(const Fault<Evidence>& fault, Wording& wording) {
   for (const Site& site : fault.evidence.made_at) {

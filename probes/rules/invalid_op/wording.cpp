@@ -1,4 +1,5 @@
 #include "probes/rules/invalid_op/devices.h"
+#include "probes/rules/invalid_op/scaler.h"
 
 namespace culprit::probes::invalid_op {
 namespace {
@@ -51,9 +52,27 @@ Wording explain_constraint(const Fault<Evidence>& fault) {
   return wording;
 }
 
-bool says_ill_conditioned(const std::string& reason) {
-  return std::ranges::any_of(std::array{"positive-definite", "singular", "converge"},
-                             [&](const char* words) { return says(reason, words); });
+Wording explain_container(const Fault<Evidence>& fault) {
+  const auto& [cause, symptom, evidence] = fault;
+  Wording wording{.message = fmt::format("{} needs a tensor, and is given a {} of them",
+                                         actor(symptom, "a layer"), evidence.container),
+                  .symptom_label = "refused here",
+                  .identity = symptom.op};
+  show_makers(fault, wording);
+  const Site* maker = evidence.made_at.empty() ? nullptr : &evidence.made_at.front();
+  const bool has_state = maker != nullptr && op_at(*maker).has(kRecurrent) && evidence.container == "tuple";
+  if (has_state) wording.note(actor(*maker) + " returns its outputs together with its last state");
+  if (maker != nullptr && same_stretch(*maker, symptom)) {
+    wording.advise(
+        "put " + first_of({maker->module, "the layer before it"}) +
+        " in a module of your own that returns only the tensor: a Sequential hands on all of a result");
+  } else if (has_state) {
+    wording.advise("unpack that, as in `out, _ = rnn(x)`");
+  } else {
+    wording.advise(
+        "pass the one that is meant, as in `out[0]` or `out.logits`, or join them with torch.stack");
+  }
+  return wording;
 }
 
 void advise_on_matrix(const Fault<Evidence>& fault, Wording& wording) {
@@ -88,6 +107,8 @@ Wording explain_gradient(const Fault<Evidence>& fault) {
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   if (evidence.objection) return explain_objection(fault);
+  if (evidence.misstep) return explain_misstep(fault);
+  if (!evidence.container.empty()) return explain_container(fault);
   if (evidence.stray) return explain_stray(fault);
   if (says_constraint(evidence.reason)) return explain_constraint(fault);
   if (says_no_derivative(evidence.reason) || says_wrong_gradients(evidence.reason))
@@ -98,7 +119,7 @@ Wording explain(const Fault<Evidence>& fault) {
                   .symptom_label = first_of({phrase("given {}", listing(evidence.shapes)), "refused here"}),
                   .identity = symptom.op};
   // Labels and indices are meant to differ from the values beside them.
-  const bool may_differ = op.has(kClassLoss | kSelects) && !says_type(evidence.reason);
+  const bool may_differ = op.has(kClassLoss | kIndexed) && !says_type(evidence.reason);
   if (evidence.dtypes.size() > 1 && evidence.dtypes.front() != evidence.dtypes.back() && !may_differ) {
     wording.note("the dtypes are " + listing(evidence.dtypes));
   }
@@ -111,7 +132,7 @@ Wording explain(const Fault<Evidence>& fault) {
     return wording;
   }
 
-  if (op.has(kWantsFinite) && says_ill_conditioned(evidence.reason)) {
+  if (op.has(kWantsFinite) && says(evidence.reason, "positive-definite", "singular", "converge")) {
     advise_on_matrix(fault, wording);
     return wording;
   }

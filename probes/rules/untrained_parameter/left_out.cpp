@@ -150,7 +150,7 @@ class LeftOut : public Detector {
     waiting.name = host.tensor_name(host.parameter(waiting.parameter)->storage);
     std::string& optimizer = optimizers_[optimizer_for(waiting)].name;
     if (optimizer.empty()) optimizer = host.variable_of(optimizer_for(waiting));
-    const bool is_listed = waiting.name.find('[') != std::string::npos;
+    const bool is_listed = is_in_plain_container(waiting.name);
     const auto owner =
         host.module(is_listed && reader != nullptr ? reader->site.module : host.owner_of(waiting.name));
     waiting.is_fixed = owner && !owner->training && !is_held(waiting);
@@ -162,8 +162,8 @@ class LeftOut : public Detector {
     });
     if (birth != lineage.end() && (*birth)->change != Change::Found && (*birth)->site.line != nullptr)
       waiting.made_at = (*birth)->site;
-    if (waiting.made_at && waiting.made_at->model != nullptr && waiting.made_at->has(kConstructing) &&
-        !is_held(waiting) && (*birth)->id >= optimizers_[optimizer_for(waiting)].made_before)
+    if (waiting.made_at && waiting.made_at->builds_in_forward() && !is_held(waiting) &&
+        (*birth)->id >= optimizers_[optimizer_for(waiting)].made_before)
       waiting.reason = Reason::MadeInForward;
     if (!waiting.name.empty() || waiting.reason == Reason::MadeInForward) return;
     // After `self.w = nn.Parameter(x).to(device)` the module holds a result, and only its graph the

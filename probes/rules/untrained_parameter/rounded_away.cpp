@@ -66,11 +66,7 @@ class RoundedAway : public Detector {
       const Write* update = state && state->element_size == 2 ? history.at(state->value) : nullptr;
       if (update == nullptr || !update->site.has(kOptimizer)) continue;
       optimizer.parameters.push_back(parameter);
-      if (optimizer.narrowed_at) continue;
-      for (const Write* write : history.lineage(state->value)) {
-        if (write->element_size == 2 && write->change == Change::Made && write->site.line != nullptr)
-          optimizer.narrowed_at = write->site;
-      }
+      if (!optimizer.narrowed_at) optimizer.narrowed_at = history.narrowed_at(state->value);
     }
     if (!optimizer.parameters.empty()) optimizer.samples = host.sample(optimizer.parameters);
   }

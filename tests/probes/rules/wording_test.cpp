@@ -46,7 +46,8 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
     {"invalid-op",
      Json::parse(R"([{"objection": "inference-tensor"}, {"objection": "function-view"}, {"length": 9},
                      {"fixed_rows": 8}, {"layout": "flatten"}, {"layout": "channels-first"},
-                     {"layout": "join-features"}, {"fitted": true}])")},
+                     {"layout": "join-features"}, {"fitted": true}, {"container": "tuple"},
+                     {"misstep": "float16-weights"}, {"misstep": "no-gradients"}])")},
     {"inplace-conflict", Json::parse(R"([{"writer": "op"}, {"writer": "optimizer", "carried": true},
                                          {"writer": "ddp-broadcast"}, {"writer": "data"}, {"hooked": true}])")},
     {"eval-rnn-backward", Json::parse(R"([{}, {"intent": "freeze"}, {"intent": "intended"}])")},
@@ -167,6 +168,31 @@ TEST_CASE("a loss over classes gets a cast only where that is the cure") {
   const Site site{.file = "m.json", .line = 9, .op = op};
   const Finding finding = describe(
       {"invalid-op", site, site, {}, {{"reason", "wrong type"}, {"shapes", shapes}, {"dtypes", dtypes}}});
+  REQUIRE(finding.fixes.size() == 1);
+  CHECK_THAT(finding.fixes[0].description, has_text(wanted));
+}
+
+TEST_CASE("an indexed op gets a cast of the operand that is refused") {
+  const auto [op, reason, dtypes,
+              wanted] = GENERATE(table<std::string, std::string, std::vector<std::string>, std::string>({
+      {"scatter_", "Expected dtype int64 for index", {"float32", "float32", "float32"}, "indices to int64"},
+      {"scatter_",
+       "Expected self.dtype to be equal to src.dtype",
+       {"float32", "int64", "float64"},
+       "values to float32"},
+      {"index_put_",
+       "requires the source and destination dtypes match",
+       {"float32", "int64", "int64"},
+       "values to float32"},
+      {"index", "tensors used as indices must be long", {"float32", "int64", "float32"}, "indices to int64"},
+  }));
+  const Site site{.file = "m.json", .line = 9, .op = op};
+  const Finding finding =
+      describe({"invalid-op",
+                site,
+                site,
+                {},
+                {{"reason", reason}, {"shapes", std::vector<Shape>(3, {8})}, {"dtypes", dtypes}}});
   REQUIRE(finding.fixes.size() == 1);
   CHECK_THAT(finding.fixes[0].description, has_text(wanted));
 }

@@ -424,6 +424,43 @@ def whole_tokens_kept_as_floats():
     F.embedding(labels().float(), torch.randn(4, 2, device=DEVICE))  # cause
 
 
+@expects("invalid-op", fractions=True)
+def halved_positions_as_a_subscript():
+    batch()[labels(), (labels() + 0.5) / 2]  # cause
+
+
+@expects("invalid-op", fractions=True)
+def halved_positions_in_a_gather():
+    batch().gather(1, (labels()[:, None] + 0.5) / 2)  # cause
+
+
+@expects("invalid-op", fractions=False)
+def whole_floats_in_a_scatter():
+    batch().scatter_(1, labels()[:, None].float(), batch())  # cause
+
+
+@expects("invalid-op", fractions=None)
+def stored_values_of_another_dtype():
+    batch().scatter_(1, labels()[:, None], batch().double())  # cause
+
+
+@expects("invalid-op", container="tuple")
+def lstm_in_a_sequential():
+    nn.Sequential(nn.LSTM(6, 4), nn.Linear(4, 2)).to(DEVICE)(batch())  # cause
+
+
+@expects("invalid-op", container="tuple")
+def weights_of_an_attention_are_handed_on():
+    x = batch()
+    attended = nn.MultiheadAttention(6, 2).to(DEVICE)(x, x, x)
+    nn.BatchNorm1d(6).to(DEVICE)(attended)  # cause
+
+
+@expects("invalid-op", container="dict")
+def whole_result_of_a_model_into_a_loss():
+    nn.CrossEntropyLoss()({"loss": None, "logits": mlp(4)(batch())}, labels())  # cause
+
+
 @expects("no-grad-path", cut="no-grad")
 def gradients_left_off_after_validation():
     model = mlp()

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dis
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.nn.utils.rnn import PackedSequence
 
 from . import names, places, weights
 from .places import Place
@@ -19,6 +20,7 @@ FUNCTIONS = nn.functional.__file__
 LAYERS = os.path.dirname(nn.modules.__file__) + os.sep
 DISTRIBUTIONS = torch.distributions.distribution.__file__
 SCHEDULERS = torch.optim.lr_scheduler.__file__
+SCALER = torch.amp.grad_scaler.__file__
 
 
 class Refusal(NamedTuple):
@@ -32,6 +34,13 @@ class Refusal(NamedTuple):
     operands: list[torch.Tensor]
     checks_values: bool  # As a distribution does.
     checkpoint: weights.RefusedKeys | None
+    container: str  # The type of what held the operands, if it was given in place of one.
+
+
+class Call(NamedTuple):
+    op: str
+    operands: list[torch.Tensor]
+    container: str = ""
 
 
 def entries_of(traceback: TracebackType | None) -> Iterator[TracebackType]:
@@ -57,27 +66,46 @@ def tensors_given_to(frame: FrameType) -> list[torch.Tensor]:
     return [value for value in flat if isinstance(value, torch.Tensor)]
 
 
-def call_among(frames: list[FrameType], error: BaseException) -> tuple[str, list[torch.Tensor]] | None:
-    """The op and the operands of the innermost layer's function, or else of that layer."""
-    if frames[-1].f_code.co_name == "load_state_dict" and frames[-1].f_code.co_filename.startswith(LAYERS):
-        return ("load_state_dict", []) if str(error).startswith("Error(s) in loading") else None
-    if frames[-1].f_code.co_name == "_make_grads" and len(frames) > 1:
-        root = frames[-1].f_locals.get("out")
-        return (frames[-2].f_code.co_name, [root]) if isinstance(root, torch.Tensor) else None
-    if frames[-1].f_code.co_filename == SCHEDULERS:
-        return ("step", []) if str(error).startswith("Tried to step") else None
-    if frames[-1].f_code.co_filename == DISTRIBUTIONS:
-        checked = frames[-1].f_locals.get("value")
-        return ("", [checked]) if isinstance(checked, torch.Tensor) else None
+def frame_of_call(frames: list[FrameType]) -> tuple[FrameType, str] | None:
+    """The innermost layer's function, or else that layer, with its op."""
     layer = max((place for place, frame in enumerate(frames) if module_in(frame) is not None), default=0)
     for frame in frames[layer:]:
-        if frame.f_code.co_filename == FUNCTIONS and (operands := tensors_given_to(frame)):
-            return frame.f_code.co_name, operands
+        if frame.f_code.co_filename == FUNCTIONS and (tensors_given_to(frame) or "input" in names.locals_of(frame)):
+            return frame, frame.f_code.co_name
     module = module_in(frames[layer])
     if module is None or not frames[-1].f_code.co_filename.startswith(LAYERS):
         return None
-    operands = tensors_given_to(frames[layer])
-    return (module.mode.lower() if isinstance(module, nn.RNNBase) else "", operands) if operands else None
+    return frames[layer], module.mode.lower() if isinstance(module, nn.RNNBase) else ""
+
+
+def call_with_container(frame: FrameType, op: str) -> Call | None:
+    """For a call whose input is several tensors, as an RNN or a library's model returns them."""
+    given = names.locals_of(frame).get("input")
+    parts = given.values() if isinstance(given, Mapping) else given if isinstance(given, (tuple, list)) else ()
+    first = next((part for part in parts if isinstance(part, torch.Tensor)), None)
+    return None if first is None or isinstance(given, PackedSequence) else Call(op, [first], type(given).__name__)
+
+
+def call_among(frames: list[FrameType], error: BaseException) -> Call | None:
+    code = frames[-1].f_code
+    if isinstance(error, (AttributeError, TypeError)):
+        return call_with_container(*found) if (found := frame_of_call(frames)) else None
+    if not isinstance(error, (AssertionError, RuntimeError, ValueError)) or not was_raised_in_python(error):
+        return None
+    if code.co_name == "load_state_dict" and code.co_filename.startswith(LAYERS):
+        return Call("load_state_dict", []) if str(error).startswith("Error(s) in loading") else None
+    if code.co_name == "_make_grads" and len(frames) > 1:
+        root = frames[-1].f_locals.get("out")
+        return Call(frames[-2].f_code.co_name, [root]) if isinstance(root, torch.Tensor) else None
+    if code.co_filename == SCHEDULERS:
+        return Call("step", []) if str(error).startswith("Tried to step") else None
+    if code.co_filename == SCALER:
+        return Call("", [])
+    if code.co_filename == DISTRIBUTIONS:
+        checked = frames[-1].f_locals.get("value")
+        return Call("", [checked]) if isinstance(checked, torch.Tensor) else None
+    found = frame_of_call(frames)
+    return Call(found[1], operands) if found and (operands := tensors_given_to(found[0])) else None
 
 
 def was_raised_in_python(error: BaseException) -> bool:
@@ -86,8 +114,6 @@ def was_raised_in_python(error: BaseException) -> bool:
 
 
 def refusal_in(error: BaseException) -> Refusal | None:
-    if not isinstance(error, (AssertionError, RuntimeError, ValueError)) or not was_raised_in_python(error):
-        return None
     entries = list(entries_of(error.__traceback__))
     callers = [entry for entry in entries if not places.is_framework(entry.tb_frame.f_code)]
     frames = [entry.tb_frame for entry in entries[entries.index(callers[-1]) + 1 :]] if callers else []
@@ -97,5 +123,8 @@ def refusal_in(error: BaseException) -> Refusal | None:
     modules = [id(module) for entry in entries if (module := module_in(entry.tb_frame)) is not None] or [0]
     line = place_of(users[-1]) if users else None
     library = None if callers[-1] in users else place_of(callers[-1])
-    checkpoint = weights.refused_keys(frames[-1].f_locals) if call[0] == "load_state_dict" else None
-    return Refusal(line, library, modules[-1], modules[0], *call, "found invalid values" in str(error), checkpoint)
+    checkpoint = weights.refused_keys(frames[-1].f_locals) if call.op == "load_state_dict" else None
+    checks_values = "found invalid values" in str(error)
+    return Refusal(
+        line, library, modules[-1], modules[0], call.op, call.operands, checks_values, checkpoint, call.container
+    )

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from .bindings import fresh_name
 from .edit import Edit
 from .fault import Fault
-from .flow import parting
+from .flow import callees, parting
 from .graphs import may_hold_graph
 from .operation import Operation
 from .source import parent, quote, text
 from .syntax import (
     between,
     block_of,
+    calls_in,
     feeders_of,
     first_of,
     is_call,
@@ -43,9 +44,15 @@ def lines_behind(backward: ast.stmt) -> list[ast.stmt]:
     return [*feeders_of(backward), backward]
 
 
+def updates_under(statement: ast.stmt) -> list[ast.Call]:
+    """Its own, and those of the functions that it calls."""
+    called = [function for call in calls_in(statement) for function in callees(call)]
+    return [call for code in (statement, *called) for call in updates_in(code)]
+
+
 def uses_by_rival(first: ast.stmt, second: ast.stmt, shared: list[ast.stmt]) -> list[ast.expr]:
     """Of two rivals' backward passes, one is not meant for the network that made their shared input."""
-    steps = [call for each in later(first) for call in updates_in(each)]
+    steps = [call for each in (first, *later(first)) for call in updates_under(each)]
     if len(steps) < 2 or not shared:
         return []
     makers = reads(*shared)

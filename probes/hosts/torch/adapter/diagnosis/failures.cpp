@@ -90,7 +90,8 @@ void note_refusal(TorchHost& host, const py::handle& refusal) {
   for (const at::Tensor& tensor : refusal.attr("operands").cast<std::vector<at::Tensor>>()) {
     if (is_plain(tensor)) operands.push_back({tensor});
   }
-  host.refusals.note_refused(site.at_time_of(host.steps.now()), operands);
+  host.refusals.note_refused(site.at_time_of(host.steps.now()), operands,
+                             refusal.attr("container").cast<std::string>());
 }
 
 void note_compiled_call(TorchHost& host, const py::handle& place) {

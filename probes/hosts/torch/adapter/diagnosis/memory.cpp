@@ -61,8 +61,8 @@ std::optional<CallSite> TorchHost::filled_at(const std::string& container, const
 }
 
 bool TorchHost::explain_out_of_memory(const std::string& message, const CallSite& site) {
-  const bool is_on_host = says(message, "DefaultCPUAllocator") || says(message, "std::bad_alloc") ||
-                          message.starts_with("MemoryError");
+  const bool is_on_host =
+      says(message, "DefaultCPUAllocator", "std::bad_alloc") || message.starts_with("MemoryError");
   if (!is_on_host && !says(message, " out of memory")) return false;
 
   // No op shows a frozen parameter for what it is, and an optimizer's own ops go unseen.

@@ -24,7 +24,7 @@ std::optional<OpRefused::Misfit> find_misfit(const Op& op, std::span<const Opera
 
 std::optional<OpRefused::Objection> objection_in(const std::string& message) {
   using Objection = OpRefused::Objection;
-  if (says(message, "Inference tensors cannot") || says(message, "update to inference tensor"))
+  if (says(message, "Inference tensors cannot", "update to inference tensor"))
     return Objection::InferenceTensor;
   if (says(message, "returns multiple views")) return Objection::OneOfManyViews;
   if (says(message, "view was created inside a custom Function")) return Objection::FunctionView;
@@ -43,7 +43,7 @@ const Write* op_without_derivative(TorchHost& host, const std::string& message,
                                    const std::vector<at::Tensor>& roots) {
   const auto is_named = [&](const Write& write) {
     return write.op != nullptr && write.has_node() &&
-           says(message, ("derivative for aten::" + write.op->name + " ").c_str());
+           says(message, "derivative for aten::" + write.op->name + " ");
   };
   for (const at::Tensor& root : roots) {
     if (!is_plain(root)) continue;
@@ -56,7 +56,10 @@ const Write* op_without_derivative(TorchHost& host, const std::string& message,
 
 void Refusals::note_failed_call(const Call& call) {
   if (call.op().has(kCollective)) return;
-  note_refused(call.site, {call.operands.begin(), call.operands.end()});
+  std::vector<Operand> operands(call.operands.begin(), call.operands.end());
+  // ATen has the table first, and Python the indices.
+  if (call.op().has(kLooksUp) && operands.size() > 1) std::swap(operands[0], operands[1]);
+  note_refused(call.site, operands);
   if (call.op().has(kAllocates)) last_ = {};
   try {
     live_ = static_cast<Host&>(host_).allocations();
@@ -65,13 +68,11 @@ void Refusals::note_failed_call(const Call& call) {
   }
 }
 
-void Refusals::note_refused(const CallSite& site, std::span<const Operand> operands) {
-  OpRefused& refusal = last_.emplace<OpRefused>(OpRefused{.site = site});
+void Refusals::note_refused(const CallSite& site, std::span<const Operand> operands, std::string container) {
+  OpRefused& refusal = last_.emplace<OpRefused>(OpRefused{.site = site, .container = std::move(container)});
   if (site.op != nullptr) refusal.misfit = find_misfit(*site.op, operands);
   written_ = {site};
-  // They follow the scores, or the table.
-  if (site.op != nullptr && site.op->has(kClassLoss | kLooksUp) && !operands.empty())
-    refusal.has_fractions = has_fractions(host_, operands[operands.size() > 1 ? 1 : 0].tensor);
+  const bool takes_indices = site.op != nullptr && site.op->has(kTakesIndices);
   for (const Operand& operand : operands) {
     const at::Tensor& tensor = operand.tensor;
     if (operand.is_written && written_.storage == nullptr) {
@@ -80,8 +81,9 @@ void Refusals::note_refused(const CallSite& site, std::span<const Operand> opera
     }
     written_.writes_graph |= !operand.is_written && tensor.requires_grad();
     refusal.operands.push_back({tensor.sizes().vec(), dtype_name(tensor.scalar_type()),
-                                host_.last_write(tensor), tensor.is_inference(), tensor.device().str(),
-                                storage_of(tensor),
+                                host_.last_write(tensor),
+                                takes_indices ? has_fractions(host_, tensor) : std::nullopt,
+                                tensor.is_inference(), tensor.device().str(), storage_of(tensor),
                                 operand.is_parameter || host_.storages.of(tensor).is_parameter});
   }
   note_raised(site);
@@ -145,7 +147,7 @@ void Refusals::note_failed_backward(const std::string& message, const std::vecto
     }
   } else if (says(message, "returned an invalid gradient")) {  // That is checked once the node has ended.
     if (const Forward* ended = graph.forward_of(graph.last_node)) last_ = refused_gradient(*ended, nullptr);
-  } else if (node && (says(message, "derivative for") || says(message, "incorrect number of gradients"))) {
+  } else if (node && says(message, "derivative for", "incorrect number of gradients")) {
     last_ = refused_gradient(*node, nullptr);
   } else if (const Write* write = op_without_derivative(host_, message, roots)) {
     last_ = refused_gradient({.site = write->site, .begin = write->call}, nullptr);
@@ -175,10 +177,9 @@ bool Refusals::explain_death(const std::string& message, const Traceback& traceb
   // These come from the machine or from an earlier kernel, whatever op they surface in.
   // PyTorch's refusals of operands have CUDA only within names, as in wrapper_CUDA_addmm and
   // CUDABFloat16Type.
-  for (const char* foreign : {"CUDA ", "[CUDA]", "CUDA_ERROR", "device-side assert", "cuDNN", "CUBLAS",
-                              "out of memory", "allocate memory", "DataLoader worker"}) {
-    if (says(message, foreign)) return true;
-  }
+  if (says(message, "CUDA ", "[CUDA]", "CUDA_ERROR", "device-side assert", "cuDNN", "CUBLAS", "out of memory",
+           "allocate memory", "DataLoader worker"))
+    return true;
 
   Debugger& debugger = host_.debugger;
   if (const auto* reuse = std::get_if<FreedNodeReached>(&last_)) debugger.emit(*reuse);

@@ -7,13 +7,10 @@
 #include "graph.h"
 #include "origin.h"
 #include "probes/core/events.h"
+#include "probes/core/messages.h"
 #include "sites.h"
 
 namespace culprit::probes::adapter {
-
-inline bool says(const std::string& message, const char* words) {
-  return message.find(words) != std::string::npos;
-}
 
 class Refusals {
  public:
@@ -21,7 +18,7 @@ class Refusals {
 
   void note_failed_call(const Call& call);
   /// PyTorch's own Python has raised for these operands, before it came to an op.
-  void note_refused(const CallSite& site, std::span<const Operand> operands);
+  void note_refused(const CallSite& site, std::span<const Operand> operands, std::string container = {});
   void note_refused(WeightsRefused load);
   void note_failed_backward(const std::string& message, const std::vector<at::Tensor>& roots);
   /// The program, or one of its threads, is ending with this exception. False if it is not the last refusal.
