@@ -7,6 +7,7 @@
 #include "kernels/cpu/blocks.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/vector.h"
+#include "kernels/portable/formulas.h"
 #include "kernels/portable/view.h"
 
 namespace culprit::kernels::cpu {
@@ -104,6 +105,8 @@ bool map_broadcast_rows(const Map& map) {
     case MapOp::Div: return map_rows<2>(map, [](float a, float b) { return a / b; });
     case MapOp::AddCMul:
       return map_rows<3>(map, [alpha](float a, float b, float c) { return a + alpha * b * c; });
+    case MapOp::Prelu:
+      return map_rows<3>(map, [](float a, float x, float c) { return portable::prelu(a, x, c); });
     default: return false;
   }
 }

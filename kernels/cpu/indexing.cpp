@@ -12,10 +12,18 @@ struct IndexRun {
   Index first, length, step;
 };
 
-std::vector<IndexRun> runs_of_first_line(const portable::Lookup& lookup) {
-  std::vector<IndexRun> runs;
+std::vector<Index> places_of_first_line(const portable::Lookup& lookup) {
+  std::vector<Index> places(lookup.length);
   for (Index j = 0; j < lookup.length; ++j) {
-    const Index given = lookup.chosen(0, j), index = given < 0 ? given + lookup.size : given;
+    const Index given = lookup.chosen(0, j);
+    places[j] = given < 0 ? given + lookup.size : given;
+  }
+  return places;
+}
+
+std::vector<IndexRun> runs_in(const std::vector<Index>& places) {
+  std::vector<IndexRun> runs;
+  for (const Index index : places) {
     if (!runs.empty()) {
       IndexRun& run = runs.back();
       if (run.length == 1 && index == run.first - 1) run.step = -1;
@@ -46,17 +54,21 @@ bool gather_by_slices(Device& device, const Gather& gather, const portable::Look
   return true;
 }
 
-/// Takes lines that are a few long runs, as those of a reflection are.
-bool gather_by_runs(const portable::Lookup& lookup) {
+/// Takes contiguous lines. Where those are a few long runs, as in a reflection, it copies whole vectors.
+bool gather_by_lines(const portable::Lookup& lookup) {
   if (lookup.stride != 1 || lookup.plain_stride != 1) return false;
-  const Index lines = lookup.rows / lookup.length;
-  const std::vector<IndexRun> runs = runs_of_first_line(lookup);
-  if (8 * std::ssize(runs) > lookup.length) return false;
-  parallel_for(lines, lookup.length, [&](Index first, Index last) {
+  const std::vector<Index> places = places_of_first_line(lookup);
+  const std::vector<IndexRun> runs = runs_in(places);
+  const bool has_long_runs = 8 * std::ssize(runs) <= lookup.length;
+  parallel_for(lookup.rows / lookup.length, lookup.length, [&](Index first, Index last) {
     vectorized([&](auto) {
       for (Index line = first; line < last; ++line) {
         float* to = lookup.plain_lines.address<float>(line);
         const float* table = lookup.table_lines.address<float>(line);
+        if (!has_long_runs) {
+          std::ranges::transform(places, to, [table](Index place) { return table[place]; });
+          continue;
+        }
         for (const IndexRun& run : runs) {
           const float* from = table + run.first;
           if (run.step > 0) {
@@ -131,7 +143,7 @@ void run(Device& device, const Gather& kernel) {
   if (kernel.out.numel() == 0) return;
   const portable::Lookup lookup(kernel.in, kernel.out, kernel.index, kernel.axis);
   if (lines_share_indices(kernel, lookup) &&
-      (gather_by_slices(device, kernel, lookup) || gather_by_runs(lookup)))
+      (gather_by_slices(device, kernel, lookup) || gather_by_lines(lookup)))
     return;
   portable::with_word(kernel.out.dtype, [&]<class Word>(Word) {
     const Index width = lookup.width;

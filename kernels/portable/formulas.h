@@ -96,6 +96,11 @@ CULPRIT_BODY T bounded(T x, T limit) {
   return least(limit, greatest(-limit, x));
 }
 
+template <class T>
+CULPRIT_BODY T prelu(T a, T x, T slope) {
+  return a * (x > 0 ? 1 : slope);
+}
+
 /// Calls `visit` with a function of as many operands as `op` has. So does each function below.
 template <class T, class Visit>
 CULPRIT_BODY void with_integer_formula(MapOp op, Visit visit) {
@@ -106,7 +111,11 @@ CULPRIT_BODY void with_integer_formula(MapOp op, Visit visit) {
     case BitOr: return visit([](T a, T b) { return a | b; });
     case BitXor: return visit([](T a, T b) { return a ^ b; });
     case ShiftLeft: return visit([](T a, T b) { return Ring<T>(b) < 64 ? Ring<T>(a) << b : 0; });
-    case ShiftRight: return visit([](T a, T b) { return a >> least<Ring<T>>(b, 63); });
+    case ShiftRight:  // AVX2 can shift only zeros into an int64.
+      return visit([](T a, T b) {
+        const Ring<T> sign = a < 0 ? ~Ring<T>() : 0;
+        return (Ring<T>(b) < 64 ? (a ^ sign) >> b : 0) ^ sign;
+      });
     case IsInf: return visit([](T) { return false; });
     case IsFinite: return visit([](T) { return true; });
     default: return visit([](T a) { return a; });  // The roundings.
@@ -167,7 +176,7 @@ CULPRIT_BODY void with_activation_formula(MapOp op, T alpha, T beta, Visit visit
       return visit([=](T x) { return x * alpha > beta ? x : math::log1p(math::exp(x * alpha)) / alpha; });
     case Softshrink: return visit([=](T x) { return x - bounded(x, alpha); });
     case Hardshrink: return visit([=](T a, T x) { return std::abs(x) <= alpha ? 0 : a; });
-    case Prelu: return visit([](T a, T x, T slope) { return a * (x > 0 ? 1 : slope); });
+    case Prelu: return visit([](T a, T x, T slope) { return prelu(a, x, slope); });
     case Hardsigmoid: return visit([](T x) { return hard_gate(x); });
     case Hardswish: return visit([](T x) { return x * hard_gate(x); });
     default: return with_gradient_formula(op, alpha, beta, visit);
