@@ -10,7 +10,21 @@ bool are_turned_off_by(Mark mark, const History& history, const Write& cut) {
   return cut.site.has(mark) && (before == nullptr || before->gradients_enabled);
 }
 
+/// `model.to(device)` and `model.half()` cast each parameter with gradients off, and it stays a parameter.
+bool moves_weights(const History& history, const Write& write) {
+  const Write* source = write.has(kCasts) && write.site.model == nullptr ? history.source_of(write) : nullptr;
+  return source != nullptr && !write.gradients_enabled && !source->has_node();
+}
+
 }  // namespace
+
+const Write* last_cut_behind(const History& history, WriteId value) {
+  const std::map<WriteId, const Write*> views = detaches_since(history, 0);
+  const Write* found = history.find_ancestor(value, [&](const Write& write) {
+    return (write.cuts_graph && !moves_weights(history, write)) || views.contains(write.id);
+  });
+  return found == nullptr || found->cuts_graph ? found : views.at(found->id);
+}
 
 Cut kind_of_cut(const History& history, const Write& cut) {
   if (cut.has(kFreezes)) return Cut::Frozen;

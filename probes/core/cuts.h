@@ -17,6 +17,9 @@ constexpr bool is_block(Cut cut) {
   return cut == Cut::NoGrad || cut == Cut::Checkpoint || cut == Cut::Sample || cut == Cut::Gradient;
 }
 
+/// The latest write behind a value that was given a graph and left none.
+const Write* last_cut_behind(const History& history, WriteId value);
+
 /// For a write that `cuts_graph`.
 Cut kind_of_cut(const History& history, const Write& cut);
 CallSite site_of_cut(const History& history, const Write& cut);

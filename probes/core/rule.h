@@ -73,6 +73,12 @@ struct Fault {
   Evidence evidence;
 };
 
+/// A finding of another rule, with a line in common.
+struct Rival {
+  std::string_view rule;
+  Severity severity;
+};
+
 struct Member;
 
 struct DetectorType {
@@ -87,8 +93,8 @@ struct Rule {
   Severity (*severity)(const Incident&);
   Wording (*explain)(const Incident&);
   Json (*schema)();
-  /// Whether a finding of that rule, with a line in common, tells of the same fault nearer its cause.
-  bool (*yields)(const Incident& own, std::string_view rule);
+  /// Whether the other tells of the same fault nearer its cause.
+  bool (*yields)(const Incident& own, const Rival& other);
   /// Set for a rule that compares ranks. It is given the groups of rank_log.h.
   std::optional<Incident> (*compare)(std::span<const std::vector<Member>>) = nullptr;
 };
@@ -123,7 +129,7 @@ inline constexpr DetectorType kDetector{
     }};
 
 /// For a rule with a detector for each of its causes, or with none. `Evidence` has fields() and
-/// `Severity severity() const`, and may have `bool yields_to(std::string_view rule) const` and a static
+/// `Severity severity() const`, and may have `bool yields_to(const Rival&) const` and a static
 /// `compare`.
 template <class Evidence, Wording (*kExplain)(const Fault<Evidence>&)>
 constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* const> detectors) {
@@ -137,9 +143,9 @@ constexpr Rule make_rule(std::string_view name, std::span<const DetectorType* co
           },
       .schema = evidence_schema<Evidence>,
       .yields =
-          [](const Incident& own, std::string_view rule) {
+          [](const Incident& own, const Rival& other) {
             if constexpr (requires { &Evidence::yields_to; })
-              return read_evidence<Evidence>(own.evidence).yields_to(rule);
+              return read_evidence<Evidence>(own.evidence).yields_to(other);
             return false;
           }};
   if constexpr (requires { &Evidence::compare; }) made.compare = Evidence::compare;

@@ -60,7 +60,7 @@ Finding describe(Incident incident) {
 bool is_explained_by(const Finding& finding, const Finding& other) {
   const Rule* rule = find_rule(finding.rule);
   return rule != nullptr && other.rule != finding.rule && share_a_line(finding, other) &&
-         rule->yields(finding, other.rule);
+         rule->yields(finding, {other.rule, other.severity});
 }
 
 void drop_explained(std::vector<Finding>& findings) {

@@ -19,8 +19,8 @@ struct Evidence : LeakEvidence {
           "The kept tensors take more than their graphs hold besides");
   }
   Severity severity() const { return Severity::Warning; }
-  bool yields_to(std::string_view rule) const {
-    return rule == "out-of-memory" || rule == "graph-reuse" || rule == "inplace-conflict";
+  bool yields_to(const Rival& other) const {
+    return other.rule == "out-of-memory" || other.rule == "graph-reuse" || other.rule == "inplace-conflict";
   }
 };
 

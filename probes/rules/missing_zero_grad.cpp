@@ -17,7 +17,7 @@ struct Evidence {
   }
   Severity severity() const { return Severity::Warning; }
   /// An optimizer that was left with a replaced model goes on applying that model's last gradient.
-  bool yields_to(std::string_view rule) const { return unreached && rule == "untrained-parameter"; }
+  bool yields_to(const Rival& other) const { return unreached && other.rule == "untrained-parameter"; }
 };
 
 class Listener : public Detector {

@@ -24,7 +24,7 @@ struct Evidence {
     field("norms", norms, "Those that keep their old statistics");
   }
   Severity severity() const { return Severity::Warning; }
-  bool yields_to(std::string_view rule) const { return rule == "eval-rnn-backward"; }
+  bool yields_to(const Rival& other) const { return other.rule == "eval-rnn-backward"; }
 };
 
 /// A model that a loop switches to and fro is in eval mode for one update at a time.

@@ -21,7 +21,7 @@ struct Evidence {
           "It is a GAN's loss, whose scores a second optimizer holds back. The finding is then a note");
   }
   Severity severity() const { return has_opponent ? Severity::Note : Severity::Warning; }
-  bool yields_to(std::string_view rule) const { return rule == "non-finite"; }
+  bool yields_to(const Rival& other) const { return other.rule == "non-finite"; }
 };
 
 Wording explain(const Fault<Evidence>& fault);

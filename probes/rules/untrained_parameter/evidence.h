@@ -44,11 +44,12 @@ struct Evidence {
     field("rate", rate, "The learning rate at which that happens, or 0 if the optimizer was made with that");
   }
   Severity severity() const { return Severity::Warning; }
-  bool yields_to(std::string_view rule) const {
-    return (reason == Reason::ZeroRate && rule == "schedule-mismatch") ||
-           (reason == Reason::Rounding && rule == "ineffective-clipping") ||
-           (reason == Reason::Cleared && rule == "non-finite") ||
-           ((reason == Reason::Cut || reason == Reason::Frozen) && rule == "no-grad-path");
+  bool yields_to(const Rival& other) const {
+    return (reason == Reason::ZeroRate && other.rule == "schedule-mismatch") ||
+           (reason == Reason::Rounding && other.rule == "ineffective-clipping") ||
+           (reason == Reason::Cleared && other.rule == "non-finite") ||
+           ((reason == Reason::Cut || reason == Reason::Frozen) && other.rule == "no-grad-path" &&
+            other.severity == Severity::Error);
   }
 };
 
