@@ -148,6 +148,8 @@ class Host {
   virtual std::optional<CallSite> seeded_at(const CallSite& /*draw*/) { return std::nullopt; }
   /// The round that the innermost running loop is in, and its last, if those are in plain sight.
   virtual std::optional<std::pair<std::int64_t, std::int64_t>> rounds_of_loop() { return std::nullopt; }
+  /// How often a whole run makes that call, if it is in plain sight.
+  virtual std::optional<std::int64_t> planned_calls(const CallSite& /*site*/) { return std::nullopt; }
 
   // Only a script has libraries.
   /// The package whose loop runs beneath the site's line, as under `trainer.train()`.

@@ -179,6 +179,22 @@ def test_check_goes_on_to_the_epoch_that_code_waits_for(late):
     assert "invalid-op" in culprit("check", write_config("a.json", [*HEALTHY_STEP, *late], epochs=9), status=1).stdout
 
 
+@pytest.mark.parametrize(
+    ("total_steps", "lines", "status"),
+    [
+        (39, ["scheduler.step()"], 1),
+        (40, ["scheduler.step()"], 0),
+        (39, ["if scheduler.last_epoch < 39: scheduler.step()"], 0),
+        (39, ["if step == 1: continue", "scheduler.step()"], 0),
+    ],
+)
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_check_foresees_the_overrun_that_a_run_comes_to(command, total_steps, lines, status):
+    objects = {"model": "Linear(3, 2)", "optimizer": "SGD(model.parameters(), lr=0.1)"}
+    objects["scheduler"] = f"OneCycleLR(optimizer, 0.1, total_steps={total_steps})"
+    culprit(command, write_config("cycle.json", [*HEALTHY_STEP, *lines], objects=objects, epochs=10), status=status)
+
+
 def test_check_blames_nothing_on_a_value_that_it_made_up():
     step = [*HEALTHY_STEP, "seen = [loss.item()]", "assert sum(seen) < 0.9", "math.log(1 - seen[0]) / (seen[0] - 1)"]
     assert undecided(step)

@@ -83,6 +83,18 @@ bool trains(const Config& config, const PhaseConfig& phase) {
                         names(phase.step, "autograd") || definitions_name(config, "backward"));
 }
 
+bool always_runs(const ast::Block& block, const Location* expression) {
+  bool may_leave = false;
+  ast::walk(block, [&](const ast::Stmt& statement) {
+    may_leave |= std::holds_alternative<ast::Break>(statement.node) ||
+                 std::holds_alternative<ast::Continue>(statement.node);
+  });
+  return !may_leave && std::ranges::any_of(block, [&](const ast::Stmt& statement) {
+    const auto* line = std::get_if<ast::Evaluate>(&statement.node);
+    return line != nullptr && &line->value->where == expression;
+  });
+}
+
 std::vector<Symbol> attributes_set_by_forward(const Config& config, Symbol type) {
   const auto module = std::ranges::find(config.modules, type, &ModuleConfig::name);
   if (module == config.modules.end()) return {};

@@ -14,6 +14,9 @@ bool trains(const engine::Config& config, const engine::PhaseConfig& phase);
 /// The attributes of `self` that the forward of one of the config's module types assigns.
 std::vector<engine::Symbol> attributes_set_by_forward(const engine::Config& config, engine::Symbol type);
 
+/// Whether the expression there is a statement of the block, which each run of the block comes to.
+bool always_runs(const engine::ast::Block& block, const Location* expression);
+
 /// The first statement that adds to a list or a dict of that name, or null.
 const Location* statement_that_fills(const engine::Config& config, engine::Symbol container);
 

@@ -156,6 +156,15 @@ std::string EngineHost::variable_of(Handle object) {
   return {};
 }
 
+std::optional<std::int64_t> EngineHost::planned_calls(const CallSite& site) {
+  if (site.phase < 0) return std::nullopt;
+  const engine::PhaseConfig& phase = run.config().phases[site.phase];
+  const auto* call = static_cast<const Location*>(site.line);
+  if (always_runs(phase.step, call)) return run.all_epochs() * run.steps_in(site.phase);
+  if (always_runs(phase.before, call) || always_runs(phase.after, call)) return run.all_epochs();
+  return std::nullopt;
+}
+
 engine::Module* EngineHost::find_module(Handle module) const {
   for (const auto& each : run.inventory().modules()) {
     if (&each->path.text() == module) return each.get();

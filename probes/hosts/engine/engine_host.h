@@ -59,6 +59,7 @@ class EngineHost : public Host, public TickObserver {
   std::vector<Allocation> allocations() override;
   std::vector<Container> containers() override;
   std::optional<CallSite> filled_at(const std::string& container, const CallSite& made_at) override;
+  std::optional<std::int64_t> planned_calls(const CallSite& site) override;
 
   void before_tick() override;
   void after_tick() override { is_in_tick_ = false; }

@@ -175,7 +175,7 @@ class Listener : public Detector {
     const bool has_finished =
         (end.ran_out_of_data || epochs_.begun() == 0) && schedule.updates >= kFewestUpdates;
     if (end.saw_all_steps && (has_left_an_epoch || has_finished)) check_never_stepped(schedule);
-    if (!end.is_whole) return;
+    if (!end.is_whole) return end.saw_all_code ? foresee_overrun(schedule) : void();
     // One that is made after the last update has had no chance.
     const bool is_remade = schedule.updates == 0
                                ? schedule.restarts > kFewestRestarts
@@ -185,6 +185,25 @@ class Listener : public Detector {
     if (is_spent(schedule, true)) blame(schedule, Reason::SteppedTooOften);
     if (has_hardly_begun(schedule) && schedule.fits_its_loop != true)
       blame(schedule, Reason::SteppedTooSeldom);
+  }
+
+  /// For a host that has left steps out. A schedule that is made during the run, or shares its optimizer, may
+  /// last for only a part of it.
+  void foresee_overrun(const Schedule& schedule) {
+    const auto is_rival = [&](const auto& each) {
+      return each.second.made.optimizer == schedule.made.optimizer;
+    };
+    if (!schedule.ends_in_error() || !schedule.stepped_at || schedule.made.site.tick >= 0 ||
+        std::ranges::count_if(schedules_, is_rival) > 1 ||
+        schedule.position != static_cast<double>(schedule.steps))
+      return;
+    const std::optional<std::int64_t> steps = host.planned_calls(*schedule.stepped_at);
+    if (steps <= schedule.length) return;
+    Evidence evidence = describe(schedule, Reason::Overrun);
+    evidence.position = *steps;
+    evidence.rate = evidence.peak_rate = std::nullopt;
+    evidence.updates.reset();
+    report({schedule.made.site, *schedule.stepped_at}, evidence);
   }
 
   /// One of several schedulers may be for a later stage, a loop may set the rate itself, and one of many

@@ -20,7 +20,9 @@ Wording explain(const Fault<Evidence>& fault) {
   } else if (evidence.reason == Reason::Overrun) {
     wording.message = type + phrase(" with {}", length) + " is stepped past its end";
     if (same_stretch(fault.cause, fault.symptom)) wording.cause_label.clear();
-    wording.symptom_label = "this is one step too many";
+    wording.symptom_label =
+        evidence.rate ? "this is one step too many"
+                      : first_of({phrase("this would run {} times", evidence.position), "refused here"});
     if (evidence.resumed_at) {
       wording.note(phrase("it was resumed at step {}", evidence.resumed_at));
       wording.advise("resume the loop where the schedule is: with the epoch after the one that was saved");
