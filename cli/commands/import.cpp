@@ -72,6 +72,8 @@ class Import : public Command {
     print_list("The engine lacks these", missing);
     if (!untraced.empty() || !missing.empty()) return kExitFindings;
 
+    print_list("These outputs are random in eval mode, so only their shapes are compared",
+               result.at("random"));
     const Comparison comparison = compare_with_pytorch(work.folder() / "check.json", result.at("tolerance"));
     write(Stream::Out, comparison.summary + "\n");
     return comparison.agrees ? kExitClean : kExitFindings;

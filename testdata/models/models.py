@@ -4,9 +4,11 @@ import math
 import random
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 
@@ -203,6 +205,46 @@ class HasHiddenEffects(nn.Module):
             x = self.encoder(x)
         self.history.append(x)
         return x, x[:, :0]
+
+
+class MomentumEncoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.query, self.key = nn.Linear(4, 4), nn.Linear(4, 4).requires_grad_(False)
+        nn.init.constant_(self.key.weight, 7)
+        self.query.bias.register_hook(torch.neg)  # type: ignore[no-untyped-call]
+
+    def forward(self, x: Tensor) -> Any:
+        if self.training:
+            for query, key in zip(self.query.parameters(), self.key.parameters(), strict=True):
+                key.data = 0.5 * key.data + 0.5 * query.data
+        out = self.query(x.to(next(self.parameters()).dtype))
+        if out.requires_grad:
+            out.retain_grad()
+        return out * self.key(x), sum(weight.square().sum() for weight in self.query.parameters())
+
+
+class Normed(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.hooked = nn.Sequential(nn.utils.weight_norm(nn.Linear(4, 4)), nn.utils.spectral_norm(nn.Linear(4, 4)))
+        self.by_length = parametrizations.weight_norm(nn.Linear(4, 4))
+        self.by_spectrum = parametrizations.spectral_norm(nn.Linear(4, 4))
+
+    def forward(self, x: Tensor) -> Any:
+        return self.by_spectrum(self.by_length(self.hooked(x)))
+
+
+class ComputesWithSizes(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x: Tensor) -> Any:
+        side = int(math.sqrt(x.size(1)))
+        rows, _ = torch.meshgrid([torch.arange(side), torch.arange(side)], indexing="ij")
+        grid = self.layer(x).view(-1, side, side, 4) / np.sqrt(x.size(-1)) + rows[..., None]
+        return grid.view(-1, int(np.prod(x.shape[1:]))), grid + torch.randn_like(grid)
 
 
 class Reverse(torch.autograd.Function):

@@ -115,6 +115,37 @@ def test_what_eval_mode_does_not_show_is_kept_or_listed(torch_python):
         assert effect in said
 
 
+def test_weights_that_the_forward_writes_are_saved_as_they_were(torch_python):
+    said = import_model(torch_python, "MomentumEncoder()", "2,4").stdout
+    assert "the hooks on query.bias were left out" in said
+    forward = "\n".join(imported_modules()["MomentumEncoder"]["forward"])
+    assert "self.key.weight.data = 0.5 * self.key.weight.data + 0.5 * self.query.weight.data" in forward
+    assert "self.query.weight.square().sum()" in forward
+    config = imported_config()
+    config["phases"][0] |= {
+        "before": ["assert model.key.weight.eq(7).all()"],
+        "after": ["assert model.key.weight.lt(3).all()"],
+    }
+    Path("out/config.json").write_text(json.dumps(config))
+    culprit("run", "out/config.json")
+
+
+def test_every_parameter_behind_a_weight_norm_or_a_spectral_norm_learns(torch_python):
+    said = import_model(torch_python, "Normed()", "2,4").stdout
+    assert "matches PyTorch's" in said
+    assert "left out" not in said
+    config = imported_config()
+    config["phases"][0]["after"] = ["assert [p.grad is not None for p in model.parameters()] == [True] * 10"]
+    Path("out/config.json").write_text(json.dumps(config))
+    culprit("run", "out/config.json", "--fail-on", "warning")
+
+
+def test_sizes_go_through_math_and_numpy_and_random_outputs_are_named(torch_python):
+    said = import_model(torch_python, "ComputesWithSizes()", "2,9,4").stdout
+    assert "only their shapes are compared:\n  output[1]\n" in said
+    assert "matches PyTorch's" in said
+
+
 def test_all_missing_ops_are_listed_at_once(torch_python):
     said = import_model(torch_python, "BeyondTheEngine()", "2,3,6,6", status=1).stdout
     listed = {line.split(": ")[-1] for line in said.splitlines() if line.startswith("  out/config.json:")}

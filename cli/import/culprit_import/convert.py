@@ -10,7 +10,7 @@ from torch import nn
 
 from .calls import Calls
 from .effects import noting_effects
-from .forwards import Remarks
+from .forwards import Remarks, values_kept
 from .inputs import Inputs, tensors_in
 from .loading import build_model, load_weights, switch_off_caches, write_safetensors
 from .request import Refusal, Request
@@ -42,12 +42,28 @@ def values_in(output: Any) -> dict[str, torch.Tensor]:
     return {path: tensor for path, tensor in tensors_in(output, "output").items() if tensor.numel() > 0}
 
 
-def write_check(folder: Path, config: dict[str, Any], inputs: Inputs, outputs: dict[bool, Any]) -> None:
-    """Dropout draws other numbers in the engine, so train mode is compared by its shapes alone."""
+def random_outputs(inputs: Inputs, output: Any) -> list[str]:
+    """Those of eval mode that come out otherwise with other random numbers, as a VAE's do."""
+    with torch.random.fork_rng(devices=[]):
+        torch.rand(1)
+        again = values_in(inputs.run(False))
+    return [
+        path
+        for path, first in values_in(output).items()
+        if path not in again or not first.nan_to_num().equal(again[path].nan_to_num())
+    ]
+
+
+def write_check(
+    folder: Path, config: dict[str, Any], inputs: Inputs, outputs: dict[bool, Any], random: list[str]
+) -> None:
+    """The engine draws other numbers, so train mode and the `random` outputs are compared by their shapes alone."""
     tensors = {f"input{index}": value for index, value in enumerate(inputs.tensors)}
     call = "output = " + inputs.spell_call([f"{name}[0].clone()" for name in tensors])
     step = ["model.eval()", call, *shape_checks(outputs[False])]
     for index, (path, expected) in enumerate(values_in(outputs[False]).items()):
+        if path in random:
+            continue
         tensors[name := f"expected{index}"] = expected
         step += [
             f"ours, theirs = [torch.nan_to_num(t.double(), 1e30, 2e30, -2e30) for t in ({path}, {name}[0])]",
@@ -78,8 +94,11 @@ def convert(request: Request, folder: Path) -> dict[str, Any]:
     if not values_in(outputs[False]):
         raise Refusal("the model's forward returns no tensor")
 
+    random = random_outputs(inputs, outputs[False])
+
     try:
-        structure = Structure(calls, remarks)
+        with values_kept(model.parameters()):
+            structure = Structure(calls, remarks)
     except Untraceable as error:
         raise Refusal(f"cannot describe the model's layers: {error}") from error
     run = TrainingRun(inputs, outputs[True], inputs.takes_time_first(outputs[False]))
@@ -92,7 +111,7 @@ def convert(request: Request, folder: Path) -> dict[str, Any]:
     try:
         (folder / "config.json").write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", "utf-8")
         write_safetensors(folder / "model.safetensors", state_of(model, structure))
-        write_check(folder, config, inputs, outputs)
+        write_check(folder, config, inputs, outputs, random)
     except OSError as error:
         raise Refusal(f"cannot write to {folder}: {error.strerror}", "set TMPDIR to a folder with room") from error
     is_half = any(parameter.element_size() == 2 for parameter in model.parameters())
@@ -100,6 +119,7 @@ def convert(request: Request, folder: Path) -> dict[str, Any]:
         "not_kept": list(dict.fromkeys(remarks.not_kept)),
         "untraced": list(dict.fromkeys(remarks.untraced)),
         "tensor_members": sorted(remarks.tensor_members),
+        "random": random,
         "time_first": run.time_first,
         "tolerance": 5e-2 if is_half else 1e-3,
     }

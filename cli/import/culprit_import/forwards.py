@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,12 +32,23 @@ class Forward:
 
 
 @contextlib.contextmanager
+def values_kept(tensors: Iterable[torch.Tensor]) -> Iterator[None]:
+    """Undoes writes to them, and assignments to their `data`."""
+    kept = [(tensor, tensor.data, tensor.data.clone()) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, data, values in kept:
+            tensor.data = data.copy_(values)
+
+
+@contextlib.contextmanager
 def state_kept(model: nn.Module) -> Iterator[None]:
     """Undoes what running the model does to its buffers, attributes, hooks and mode."""
     attributes = [(m, dict(vars(m)), dict(m._buffers), set(m._forward_hooks)) for m in model.modules()]
-    values = [(buffer, buffer.clone()) for buffer in model.buffers()]
     try:
-        yield
+        with values_kept(model.buffers()):
+            yield
     finally:
         for module, members, buffers, hooks in attributes:
             vars(module).clear()
@@ -45,9 +56,6 @@ def state_kept(model: nn.Module) -> Iterator[None]:
             module._buffers.update(buffers)
             for added in module._forward_hooks.keys() - hooks:
                 del module._forward_hooks[added]
-        with torch.no_grad():
-            for buffer, value in values:
-                buffer.copy_(value)
 
 
 def conditions_of(arguments: dict[str, Any]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from .calls import copied, items_of
-from .forwards import state_kept
+from .forwards import state_kept, values_kept
 from .request import InputSpec, Refusal, Request, describe
 from .spelling import spell_value
 
@@ -86,7 +86,7 @@ class Inputs:
 
     def run(self, training: bool, tensors: list[torch.Tensor] | None = None) -> Any:
         """Leaves the model, the inputs and the random state as they were."""
-        with state_kept(self.model), torch.random.fork_rng(devices=[]):
+        with state_kept(self.model), values_kept(self.model.parameters()), torch.random.fork_rng(devices=[]):
             return self._call(copied(tensors or self.tensors), training)
 
     def _fit_to_embeddings(self) -> None:
@@ -105,6 +105,7 @@ class Inputs:
         with contextlib.ExitStack() as stack:
             if not is_lazy:
                 stack.enter_context(state_kept(self.model))
+                stack.enter_context(values_kept(self.model.parameters()))
             for table in tables:
                 stack.enter_context(table.register_forward_pre_hook(note))
             self._call(tensors, False)
@@ -118,12 +119,14 @@ class Inputs:
         other = main_result(self.run(False, [changed, *self.tensors[1:]]))
         if other is None or other.shape != result.shape:
             return torch.ones_like(result, dtype=torch.bool)
-        return ~torch.isclose(result, other, rtol=0, atol=0, equal_nan=True)
+        # Where samples are routed, as among experts, one changes how the others are rounded.
+        rounding = 1e-5 * float(result.nan_to_num(0, 0, 0).abs().max()) if result.is_floating_point() else 0
+        return ~torch.isclose(result, other, rtol=0, atol=rounding, equal_nan=True)
 
     def takes_time_first(self, output: Any) -> bool:
         """Whether the model mixes the first axis and keeps the second apart. `output` is that of eval mode."""
         result, shape = main_result(output), self.each[0].spec.shape
-        if result is None or len(shape) < 2 or min(shape[:2]) < 2:
+        if result is None or result.numel() == 0 or len(shape) < 2 or min(shape[:2]) < 2:
             return False
         if not (self._reach(result, 0, -1) & self._reach(result, 0, -2)).any():
             return False

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from .norms import hooked_norms
 from .spelling import Untraceable
 
 SIZES = ("kernel_size", "stride", "padding", "dilation", "output_padding", "output_size")
@@ -88,7 +89,10 @@ def constructor_arguments(layer: nn.Module) -> dict[str, tuple[Any, Any]] | None
             ):
                 values[name] = values[name][0]
         with torch.device("meta"):
-            if _summary(type(layer)(**values)) != _summary(layer):
+            twin = type(layer)(**values)
+            for function, arguments in hooked_norms(layer):
+                getattr(nn.utils, function)(twin, **arguments)
+            if _summary(twin) != _summary(layer):
                 return None
     except Exception:  # Whatever the reason, the layer is then traced like one of the user's.
         return None

@@ -10,7 +10,7 @@ import torch
 from torch import fx, nn
 
 from .spelling import NAMESPACES, is_name, numbered, spell_function, spell_path, spell_value
-from .tracer import AUGMENTED, check, unpack
+from .tracer import AUGMENTED, check, set_member, unpack
 
 ATOM, SIGN, COMPARISON = 10, 7, 1
 BINARY = {
@@ -41,7 +41,7 @@ def operator_name(node: fx.Node) -> str:
 def operands_of(node: fx.Node) -> list[fx.Node]:
     """With repeats, in the order in which Python evaluates the line."""
     found: list[fx.Node] = []
-    args = (node.args[2], *node.args[:2]) if node.target is operator.setitem else node.args
+    args = (node.args[2], *node.args[:2]) if node.target in (operator.setitem, set_member) else node.args
     fx.node.map_arg((args, node.kwargs), found.append)
     return found
 
@@ -167,6 +167,8 @@ class LineWriter:
             return f"{', '.join(names)}{',' if len(names) == 1 else ''} = {value}"
         if node.target is setattr:
             return f"{spell_path(self.module, str(args[0]))} = {self._spell(args[1]).text}"
+        if node.target is set_member:
+            return f"{self._spell(args[0]).at_least(ATOM)}.{args[1]} = {self._spell(args[2]).text}"
         if name == "setitem":
             return f"{self._expression(node).text} = {self._spell(args[2]).text}"
         if name in AUGMENTED:
@@ -185,7 +187,7 @@ class LineWriter:
         return f"{variable} {sign} {operand}"
 
     def _can_wait(self, node: fx.Node) -> bool:
-        is_statement = node.op == "output" or node.target in (check, unpack, setattr, operator.setitem)
+        is_statement = node.op == "output" or node.target in (check, unpack, setattr, set_member, operator.setitem)
         if is_statement or operator_name(node) in AUGMENTED or "name" in node.meta:
             return False
         is_used_once = len(node.users) == 1 and operands_of(next(iter(node.users))).count(node) == 1

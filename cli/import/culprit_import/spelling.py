@@ -60,7 +60,7 @@ def spell_value(value: Any, spell_other: Callable[[Any], str] | None = None) -> 
 
 @functools.cache
 def _function_names() -> dict[int, str]:
-    names: dict[int, str] = {}
+    names = {id(kind): kind.__name__ for kind in (int, float)}  # torch.nn.functional has an alias for one.
     for prefix, namespace in NAMESPACES.items():
         for name, member in vars(namespace).items():
             is_alias = getattr(member, "__name__", name) != name

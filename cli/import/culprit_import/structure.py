@@ -13,6 +13,7 @@ from .calls import Calls
 from .forwards import Forward, Remarks, trace_forward
 from .layers import constructor_arguments, has_mixed_dropout
 from .lines import RESERVED
+from .norms import hooked_norms
 from .spelling import is_name, is_plain_container, numbered, spell_path, spell_value
 
 LONGEST_LINE = 100
@@ -126,6 +127,11 @@ class Structure:
         self.types: dict[str, dict[str, Any]] = {}
         self.extra_state: dict[str, torch.Tensor] = {}  # Tensors that the model's state_dict leaves out.
         self._instances: list[Instance] = []
+        remarks.not_kept += [
+            f"the hooks on {name} were left out"
+            for name, parameter in model.named_parameters()
+            if parameter._backward_hooks or parameter._post_accumulate_grad_hooks
+        ]
         init = shared_and_frozen(model)
         root = self._own_type(model, "", init) if init or calls.is_inlined(model) else self._build(model, "")
         for height in sorted({instance.height for instance in self._instances}):
@@ -139,7 +145,8 @@ class Structure:
 
     def _build(self, module: nn.Module, prefix: str) -> Build:
         path = prefix.rstrip(".") or "the model"
-        if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
+        norms = hooked_norms(module)
+        if module._forward_hooks or len(module._forward_pre_hooks) > len(norms) or module._backward_hooks:
             self.remarks.not_kept.append(f"the hooks on {path} were left out")
         if is_plain_container(module):
             kind, form = container_form(module)
@@ -160,7 +167,12 @@ class Structure:
                     None if is_required else spell_value(value) if value == default else spell_value(default, repr),
                 )
         required = sum(default is inspect.Parameter.empty for _, default in arguments.values())
-        return Build(type(module).__name__, parts, required=required)
+        build = Build(type(module).__name__, parts, required=required)
+        for function, given in norms:
+            defaults = inspect.signature(getattr(nn.utils, function)).parameters
+            parts = {name: Leaf(spell_value(given[name]), spell_value(defaults[name].default)) for name in given}
+            build = Build(f"nn.utils.{function}", {"module": build, **parts}, required=1)
+        return build
 
     def _members(self, module: nn.Module, prefix: str) -> dict[str, Build | Leaf]:
         tensors = module._parameters | module._buffers
@@ -169,6 +181,7 @@ class Structure:
 
     def _own_type(self, module: nn.Module, prefix: str, init: list[str]) -> Build:
         forward = trace_forward(module, self.calls, self.remarks)
+        self.remarks.untraced += [f"the {norm} of {type(module).__name__}" for norm, _ in hooked_norms(module)]
         first_inner = len(self._instances)
         plain = {name: value for name, value in vars(module).items() if isinstance(value, torch.Tensor)}
         extras = plain | forward.constants
@@ -217,5 +230,5 @@ def type_entry(instance: Instance, parameters: list[str]) -> dict[str, Any]:
         else:
             layers[name] = str(build)
     entry = {"params": parameters, "layers": layers, "init": init + instance.init}
-    entry |= {"inputs": instance.forward.inputs if instance.forward.inputs != ["x"] else []}
-    return {key: value for key, value in entry.items() if value} | {"forward": instance.forward.lines}
+    inputs = {} if instance.forward.inputs == ["x"] else {"inputs": instance.forward.inputs}
+    return {key: value for key, value in entry.items() if value} | inputs | {"forward": instance.forward.lines}

@@ -21,9 +21,11 @@ from unittest import mock
 import torch
 import torch.utils.checkpoint
 from torch import finfo, fx, nn
+from torch.nn.utils import parametrizations
 from torch.utils._pytree import tree_leaves
 
 from .calls import Calls, holds_object, items_of, without_default_flags
+from .norms import spectral_norm, weight_norm
 from .spelling import Untraceable, spell_function
 
 # These do not dispatch on a proxy, or must be recorded even when they are given none.
@@ -31,6 +33,7 @@ FACTORIES = ("arange", "as_tensor", "empty", "eye", "full", "linspace", "ones", 
              "randperm", "tensor", "zeros")  # fmt: skip
 OPAQUE = [getattr(nn.utils.rnn, name) for name in ("pack_padded_sequence", "pad_packed_sequence", "pad_sequence")]
 OPAQUE += [function for name, function in vars(math).items() if callable(function) and not name.startswith("_")]
+OPAQUE += [torch.meshgrid]
 CHECKPOINT_OPTIONS = {"preserve_rng_state", *inspect.signature(torch.utils.checkpoint.checkpoint).parameters}
 AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor")
 
@@ -42,6 +45,11 @@ def check(_condition: Any, _message: str) -> None:
 def unpack(values: Any, _count: int) -> Any:
     """Stands in the graph for the right side of `a, b = values`. Its users pick the items."""
     return values
+
+
+def set_member(tensor: Any, name: str, value: Any) -> None:
+    """Stands in the graph for `tensor.data = value` and the like."""
+    setattr(tensor, name, value)
 
 
 def without_checkpoint(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -73,6 +81,8 @@ class Value(fx.Proxy):
             raise AttributeError(name)
         if name == "device":  # Code hands it to `autocast` and the like, which take no proxy.
             return torch.device("cpu")
+        if name in vars(math) and type(self.tracer.value_of(self)) in (int, float, tuple, list, torch.Size):
+            return lambda **_options: getattr(math, name)(self)  # NumPy's functions look for such a method.
         is_of_tensor = (
             hasattr(torch.Tensor, name) and name not in ("values", "indices") and self.node.target is not finfo
         )
@@ -87,6 +97,14 @@ class Value(fx.Proxy):
             if callable(getattr(value, name)):
                 return lambda *args, **kwargs: self.tracer.record("call_method", name, self, *args, **kwargs)
         return self.tracer.call(getattr, self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("node", "tracer"):
+            super().__setattr__(name, value)
+        elif name in ("data", "requires_grad"):
+            self.tracer.call(set_member, self, name, value)
+        else:
+            self.tracer.note("sets an attribute, and was left out")
 
     def _with_traced_fields(self, dataclass: Any) -> Any:
         """A config has a dict in its place, so its methods, and indexing by position, run in Python."""
@@ -116,6 +134,10 @@ class Value(fx.Proxy):
 
     def __bool__(self) -> bool:
         outcome = bool(self.tracer.value_of(self))
+        if self.node.target is getattr and self.node.args[1] == "requires_grad":
+            # It differs between a step and an evaluation, so no assertion would hold.
+            self.tracer.note(f"was {outcome} when it was traced, and is taken to stay so")
+            return outcome
         self.tracer.assume(self if outcome else self.tracer.call(operator.not_, self), f"was {outcome}")
         return outcome
 
@@ -132,6 +154,15 @@ class Value(fx.Proxy):
 
     def __format__(self, _spec: str) -> str:
         return "?"
+
+
+class Listed(Value):
+    """An item of `parameters()` or `buffers()`. Code mostly looks through those for a dtype or a size."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("dtype", "is_floating_point", "is_cuda", "requires_grad", "shape", "size", "ndim", "dim", "numel"):
+            return getattr(self.tracer.value_of(self), name)
+        return super().__getattr__(name)
 
 
 def _augmented(name: str) -> Callable[[Value, Any], Any]:
@@ -269,7 +300,7 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
         return result
 
     def _module_patches(self) -> Iterator[Any]:
-        tracer, plain_setattr = self, nn.Module.__setattr__
+        tracer, plain_setattr, plain_members = self, nn.Module.__setattr__, nn.Module._named_members
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             return tracer._run_added_hooks(module, args, kwargs, tracer._call_module(module, args, kwargs))
@@ -291,7 +322,14 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
                 tracer.note("keeps state on the module, and was left out")
             plain_setattr(module, name, value)
 
-        yield mock.patch.multiple(nn.Module, __call__=call, __setattr__=write)
+        def members(module: nn.Module, kind: Any, prefix: str = "", **options: Any) -> Iterator[tuple[str, Any]]:
+            for name, tensor in plain_members(module, kind, **options):  # type: ignore[no-untyped-call]
+                is_ours = id(module) in tracer._paths
+                item = Listed(tracer._read(tracer._path_of(module, name), tensor).node, tracer) if is_ours else tensor
+                yield f"{prefix}.{name}".lstrip("."), item
+
+        yield mock.patch.multiple(nn.Module, __call__=call, __setattr__=write, _named_members=members)
+        yield mock.patch.object(parametrizations._SpectralNorm, "forward", spectral_norm)
         yield mock.patch.object(nn.Module, "__getattribute__", read, create=True)
 
     def _stand_ins(self) -> dict[int, Any]:
@@ -308,6 +346,7 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
         stand_ins |= {
             id(function): recorded(function, False) for function in (*OPAQUE, finfo, len, int, float, min, max)
         }
+        stand_ins[id(torch._weight_norm)] = lambda v, g, dim: weight_norm(v, g, dim, self.value_of(v).dim())
         stand_ins[id(range)] = lambda *bounds: range(*map(self.fix, bounds))
         stand_ins[id(torch.utils.checkpoint.checkpoint)] = without_checkpoint
 
