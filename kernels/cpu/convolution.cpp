@@ -15,7 +15,19 @@ bool needs_reference(const ConvArrays& arrays) {
   return arrays.in.dtype == DType::Float64 || arrays.in.numel() == 0 || arrays.out.numel() == 0;
 }
 
-void convolve(Device& device, ConvPass pass, const ConvArrays& arrays, const ConvGeometry& geometry) {
+/// Our own loops are written for images, so a sequence becomes one with a single row.
+void add_axis_of_rows(ConvArrays& arrays, ConvGeometry& geometry) {
+  for (Array* array : {&arrays.in, &arrays.out, &arrays.weight}) {
+    array->strides.insert(2, array->shape[2] * array->strides[2]);
+    array->shape.insert(2, 1);
+  }
+  geometry.stride.insert(0, 1);
+  geometry.padding.insert(0, 0);
+  geometry.dilation.insert(0, 1);
+}
+
+void convolve(Device& device, ConvPass pass, ConvArrays arrays, ConvGeometry geometry) {
+  if (arrays.in.rank() == 3) add_axis_of_rows(arrays, geometry);
   portable::Staging staging(device.backend());
   const auto staged = [&](const Array& array, bool written) {
     return written ? staging.output(array, DType::Float32) : staging.input(array, DType::Float32);

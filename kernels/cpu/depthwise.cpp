@@ -13,7 +13,7 @@ namespace {
 
 using portable::ceil_div;
 
-constexpr int kRun = 8, kMostTaps = 7;
+constexpr int kRun = 8;
 
 /// Which tap of a filter's row joins a pixel of a run with one of the other image, its source. The run is of
 /// outputs, or with kBackwards of inputs, and then starts where tap 0 of some output lies.
@@ -107,26 +107,32 @@ struct RowOfRuns {
     }
   }
 
+  /// With the filter's columns from the `first_tap`-th on. Later ones add to what the first have written.
   template <class Slide, int kLanes>
-  void convolve() const {
+  void convolve(Index first_tap) const {
     using Vector = VectorOf<float, kLanes>;
     for (Index left = Slide::first_run(padding); left < runs.width; left += kRun) {
-      const Index column = Slide::first_source(left, padding);
+      const Index column = Slide::first_source(left, padding - first_tap);
       const std::uint32_t present = columns_within(source, column, Slide::sources(kRun)),
                           wanted = columns_within(runs, left, kRun);
       for (Index vector = first_vector; vector < last_vector; ++vector) {
         next->fetch();
         const Index channel = filters.channel(vector);
         typename Vector::Type sums[kRun], taps[Slide::kTaps];
-        load<kLanes>(sums, bias + channel, 0);
+        const typename Vector::Type start =
+            first_tap == 0 ? Vector::at(bias + channel) : typename Vector::Type{};
+#pragma GCC unroll 8
+        for (int pixel = 0; pixel < kRun; ++pixel) sums[pixel] = start;
         for (Index n = 0; n < rows.count; ++n) {
-          load<kLanes>(taps, filter_row(vector, n), kLanes);
+          load<kLanes>(taps, filter_row(vector, n) + first_tap * kLanes, kLanes);
           slide<Slide, kLanes, false>(sums, taps, source.offset(rows.first + n, column) + channel, present);
         }
         Index offset = runs.offset(row, left) + channel;
 #pragma GCC unroll 8
         for (int pixel = 0; pixel < kRun; ++pixel, offset += runs.channels) {
-          if (__builtin_expect(wanted >> pixel & 1, 1)) Vector::at(runs.data + offset) = sums[pixel];
+          if (__builtin_expect((wanted >> pixel & 1) == 0, 0)) continue;
+          if (__builtin_expect(first_tap > 0, 0)) sums[pixel] += Vector::at(runs.data + offset);
+          Vector::at(runs.data + offset) = sums[pixel];
         }
       }
     }
@@ -163,26 +169,36 @@ struct RowOfRuns {
 };
 
 template <int kTaps, int kStep>
-void run_row(const RowOfRuns& work, ConvPass pass) {
+void run_row(const RowOfRuns& work, ConvPass pass, Index tap) {
   using Forwards = Slide<kTaps, kStep, false>;
+  using Backwards = Slide<kTaps, kStep, true>;
   if (pass == ConvPass::Forward) {
-    vectorized([work]<int kFloats>(Width<kFloats>) { work.convolve<Forwards, kFloats>(); });
+    vectorized([work, tap]<int kFloats>(Width<kFloats>) { work.convolve<Forwards, kFloats>(tap); });
   } else if (pass == ConvPass::BackwardData) {
-    vectorized([work]<int kFloats>(Width<kFloats>) { work.convolve<Slide<kTaps, kStep, true>, kFloats>(); });
+    vectorized([work, tap]<int kFloats>(Width<kFloats>) { work.convolve<Backwards, kFloats>(tap); });
   } else {
-    for (Index tap = 0; tap < work.filters.columns; tap += kTaps)
-      vectorized([work, tap]<int kFloats>(Width<kFloats>) { work.add_to_filters<Forwards, kFloats>(tap); });
+    vectorized([work, tap]<int kFloats>(Width<kFloats>) { work.add_to_filters<Forwards, kFloats>(tap); });
   }
 }
 
 template <int kTaps>
-void run_row(const RowOfRuns& work, ConvPass pass, Index stride) {
-  stride == 1 ? run_row<kTaps, 1>(work, pass) : run_row<kTaps, 2>(work, pass);
+void run_row(const RowOfRuns& work, ConvPass pass, Index stride, Index tap) {
+  stride == 1 ? run_row<kTaps, 1>(work, pass, tap) : run_row<kTaps, 2>(work, pass, tap);
 }
 
-/// The columns that the loops take for a filter's: 3, 5 or a multiple of 7.
-Index columns_for(Index taps) {
-  return taps <= 3 ? 3 : taps <= 5 ? 5 : ceil_div(taps, kMostTaps) * kMostTaps;
+/// The loops take 3, 5 or 7 columns of a filter at a time. Any other number has spare ones added.
+Index columns_for(Index taps) { return taps < 3 ? 3 : taps == 4 ? 5 : taps; }
+
+void run_row(const RowOfRuns& work, ConvPass pass, Index stride) {
+  for (Index tap = 0; tap < work.filters.columns;) {
+    const Index left = work.filters.columns - tap;
+    const auto fits = [&](Index piece) {
+      return left == piece || (left > piece && columns_for(left - piece) == left - piece);
+    };
+    const Index piece = fits(7) ? 7 : fits(5) ? 5 : 3;
+    (piece == 7 ? run_row<7> : piece == 5 ? run_row<5> : run_row<3>)(work, pass, stride, tap);
+    tap += piece;
+  }
 }
 
 class DepthwisePass {
@@ -220,10 +236,7 @@ class DepthwisePass {
                                .last_vector = std::min(first + piece, vectors),
                                .rows = source_rows(row, filters.rows),
                                .next = &next};
-          const auto run_with = filters.columns == 3   ? run_row<3>
-                                : filters.columns == 5 ? run_row<5>
-                                                       : run_row<7>;
-          run_with(work, pass_, geometry_.stride[1]);
+          run_row(work, pass_, geometry_.stride[1]);
         }
       }
     }
@@ -279,7 +292,11 @@ bool try_depthwise(Device& device, ConvPass pass, const ConvArrays& arrays, cons
   const bool for_weights = pass == ConvPass::BackwardWeights;
   Filters filters{channels, vector_width(), arrays.weight.shape[2], columns_for(arrays.weight.shape[3])};
   // A spare column's gradient is thrown away, but a spare tap of 0 would make a NaN of an infinity.
-  if (!for_weights && (filters.columns != arrays.weight.shape[3] || filters.columns > kMostTaps))
+  if (!for_weights && filters.columns != arrays.weight.shape[3]) return false;
+  // Later pieces would add twice where vectors overlap, and shift where a strided gradient's runs start.
+  const bool has_pieces = filters.columns > 5 && filters.columns != 7;
+  if (has_pieces && !for_weights &&
+      (channels % filters.lanes != 0 || (pass == ConvPass::BackwardData && geometry.stride[1] > 1)))
     return false;
 
   portable::Staging staging(device.backend());

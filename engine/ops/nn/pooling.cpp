@@ -146,8 +146,21 @@ Tensor avg_pool(const Tensor& input, const Dims& size, const OptionalDims& strid
   if (divisor == 0) refuse("divisor must be not zero");
   const PoolWindow window = sliding_window(kRank, size, stride, padding);
   return with_batch_axis(input, kRank, "avg_pool", [&](const Tensor& images) {
-    return average(images, slid_sizes(images, window, ceil_mode),
-                   {.window = window, .count_padding = count_padding, .divisor = divisor.value_or(0)});
+    const Dims sizes = slid_sizes(images, window, ceil_mode);
+    // A large box blur takes far fewer sums one axis at a time.
+    if (divisor || is_half(images.dtype()) || window.size.product() < 25 * window.stride.product())
+      return average(images, sizes,
+                     {.window = window, .count_padding = count_padding, .divisor = divisor.value_or(0)});
+    Tensor means = images;
+    for (int axis = 0; axis < kRank; ++axis) {
+      const auto only = [&](const Dims& all, std::int64_t rest) {
+        return with_size(Dims::filled(kRank, rest), axis, all[axis]);
+      };
+      means = average(means, with_size(spatial(means.shape()), axis, sizes[axis]),
+                      {.window = {only(window.size, 1), only(window.stride, 1), only(window.padding, 0)},
+                       .count_padding = count_padding});
+    }
+    return means;
   });
 }
 
@@ -238,7 +251,8 @@ void declare_pooling(OpList& ops) {
            "divisor_override=None)",
            avg_pool<2>},
           {"F.avg_pool2d(x_2x2x4x4, 2)", "F.avg_pool2d(x_1x2x5x6, 3, 2, 1, True, False)",
-           "F.avg_pool2d(x_1x2x6x4, 3, 2, 1, True)", "F.avg_pool2d(x_2x4x4, 2, divisor_override=3)"});
+           "F.avg_pool2d(x_1x2x6x4, 3, 2, 1, True)", "F.avg_pool2d(x_2x4x4, 2, divisor_override=3)",
+           "F.avg_pool2d(x_1x2x6x7, (5, 7), 1, (2, 1), count_include_pad=False)"});
   declare({"avg_pool3d(input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, "
            "divisor_override=None)",
            avg_pool<3>},
