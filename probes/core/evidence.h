@@ -18,7 +18,7 @@
 namespace culprit::probes {
 
 /// What an enum's values are called in reports, in their order.
-using Names = std::array<std::string_view, 12>;
+using Names = std::array<std::string_view, 16>;
 
 constexpr std::string_view name_in_reports(auto value) {
   return names_of(value)[static_cast<std::size_t>(value)];

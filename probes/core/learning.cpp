@@ -4,6 +4,7 @@ namespace culprit::probes {
 namespace {
 
 constexpr Rule kNoRule{};
+constexpr double kRoundingShare = 1e-5;
 
 }  // namespace
 
@@ -21,10 +22,16 @@ void Learning::on(const GradientsAccumulated& event) {
   }
   if (due.empty()) return;
   const std::vector<ParameterNorms> norms = host.norms(due);
+  for (const ParameterNorms& each : norms) {
+    if (std::isfinite(each.gradient)) largest_gradient_ = std::max(largest_gradient_, each.gradient);
+  }
   for (std::size_t i = 0; i < norms.size(); ++i) {
     const std::optional<ParameterState> state = host.parameter(due[i]);
-    if (state && norms[i].gradient > 0 && std::isfinite(norms[i].gradient + norms[i].values))
-      awaiting_update_[due[i]] = {state->value, norms[i].values};
+    if (!state || !(norms[i].gradient > 0) || !std::isfinite(norms[i].gradient + norms[i].values)) continue;
+    // A bias before a batch norm gets only rounding errors, which move it or not by chance. Any update
+    // counts.
+    const bool is_rounding = norms[i].gradient < kRoundingShare * largest_gradient_;
+    awaiting_update_[due[i]] = {state->value, is_rounding ? NAN : norms[i].values};
   }
 }
 

@@ -34,6 +34,7 @@ class Learning : public Detector {
   Debugger::LearningSink sink_;
   std::unordered_map<Handle, Parameter> parameters_;
   std::unordered_map<Handle, Before> awaiting_update_;
+  double largest_gradient_ = 0;
 };
 
 }  // namespace culprit::probes

@@ -1,4 +1,4 @@
-// Probabilities go into a loss that wants raw scores, or their logarithms.
+// Probabilities go into a loss that wants raw scores, or either goes into one that wants logarithms.
 #include "probes/core/rule.h"
 
 namespace culprit::probes::double_softmax {
@@ -6,9 +6,11 @@ namespace {
 
 struct Evidence {
   bool wants_logs = false;
+  std::optional<bool> raw;
 
   void fields(auto&& field) {
     field("wants_logs", wants_logs, "The loss takes log-probabilities, and not raw scores");
+    field("raw", raw, "It is given the raw scores of a layer, with no softmax at all");
   }
   Severity severity() const { return Severity::Warning; }
 };
@@ -138,8 +140,47 @@ class Listener : public Detector {
   std::set<Handle> layers_;
 };
 
+/// A layer's output goes straight into nll_loss, and the weights learn from that alone. With other terms it
+/// may be half of a cross-entropy that is written out, and with another sign a way to pick scores.
+class RawScores : public Detector {
+ public:
+  using Detector::Detector;
+
+  void on(const Backward& backward) {
+    suspect_.reset();
+    if (backward.roots.size() != 1) return;
+    const Write* loss = history.at(backward.roots[0].write());
+    while (loss != nullptr && loss->has(kMultiplies | kDivides) && loss->graph_sources == 1 &&
+           !(loss->scalar < 0))
+      loss = history.source_of(*loss);
+    const Write* scores = loss != nullptr && loss->has(kTakesLogs) && loss->has(kClassLoss)
+                              ? history.source_of(*loss)
+                              : nullptr;
+    if (scores != nullptr && scores->has(kLinear | kConvolves))
+      suspect_ = {loss->site, loss->site, {{scores->site, "these are raw scores"}}};
+  }
+
+  /// An attack steps only its input.
+  void on(const OptimizerStep& step) {
+    if (suspect_ && step.parameters.size() > 1 && first_time(suspect_->cause))
+      report(*suspect_, Evidence{true, true});
+  }
+
+ private:
+  std::optional<Path> suspect_;
+};
+
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
+  if (evidence.raw) {
+    Wording wording{.message = quoted_op(symptom, "the loss") + " takes raw scores for log-probabilities",
+                    .symptom_label = "no log_softmax comes before this",
+                    .notes = {"the loss then has no floor: it goes negative as the scores grow"}};
+    wording.advise("use cross_entropy, which has the log_softmax in it",
+                   {change::ReplaceOp{"use cross_entropy in place of {}", change::At::Symptom,
+                                      "cross_entropy", "CrossEntropyLoss"}});
+    return wording;
+  }
   const std::string maker = actor(cause, "a softmax");
   const std::string taker =
       op_at(symptom).has(kLogSumExp) ? "a distribution" : quoted_op(symptom, "the loss");
@@ -168,8 +209,10 @@ Wording explain(const Fault<Evidence>& fault) {
   return wording;
 }
 
+constexpr std::array kDetectors{&kDetector<Listener>, &kDetector<RawScores>};
+
 }  // namespace
 
-extern const Rule rule = make_rule<Evidence, Listener, explain>("double-softmax");
+extern const Rule rule = make_rule<Evidence, explain>("double-softmax", kDetectors);
 
 }  // namespace culprit::probes::double_softmax

@@ -9,11 +9,14 @@ namespace {
 struct Evidence {
   std::string tensor, optimizer;
   bool unreached = false;
+  std::optional<bool> in_closure;
 
   void fields(auto&& field) {
     field("tensor", tensor, "A parameter whose gradient is applied again");
     field("optimizer", optimizer, "The optimizer that applies it");
     field("unreached", unreached, "No backward() has come to that parameter since the step before");
+    field("in_closure", in_closure,
+          "It happens within one step, which runs a closure many times, as LBFGS does");
   }
   Severity severity() const { return Severity::Warning; }
   /// An optimizer that was left with a replaced model goes on applying that model's last gradient.
@@ -27,12 +30,15 @@ class Listener : public Detector {
   // Checked first, since once backward has added to a gradient, the old part cannot be told from the new.
   void on(const Backward& backward) {
     last_backward_ = backward.site;
+    if (reached_ && has_stepped_on(*reached_)) stale_in_closure_ = reached_->parameter;
     for (auto& [parameter, applied] : applied_) {
       if (applied.gradient && !still_holds(parameter, *applied.gradient)) applied.gradient.reset();
     }
   }
 
   void on(const GradientsAccumulated& event) {
+    if (const auto state = event.parameters.empty() ? std::nullopt : host.parameter(event.parameters.front()))
+      reached_ = {event.parameters.front(), state->value, state->gradient.value_or(kNoWrite)};
     for (const Handle parameter : event.parameters) {
       const auto found = applied_.find(parameter);
       if (found == applied_.end() || !found->second.gradient) continue;
@@ -42,7 +48,9 @@ class Listener : public Detector {
   }
 
   void on(const OptimizerStep& step) {
+    reached_.reset();
     if (step.skipped) return;
+    if (const Handle parameter = std::exchange(stale_in_closure_, nullptr)) blame_closure(step, parameter);
     const auto is_applied_again = [&](Handle parameter) {
       const Applied& applied = applied_[parameter];
       return applied.optimizer == step.optimizer && applied.gradient &&
@@ -79,6 +87,28 @@ class Listener : public Detector {
     bool has_just_repeated = false, is_blamed = false;
   };
 
+  /// A parameter as the last backward() left it, if no step has ended since.
+  struct Reached {
+    Handle parameter;
+    WriteId value, gradient;
+  };
+
+  /// Whether a step that is still running has moved it, and left its gradient.
+  bool has_stepped_on(const Reached& reached) {
+    const std::optional<ParameterState> state = host.parameter(reached.parameter);
+    const Write* update = state && state->value != reached.value ? history.at(state->value) : nullptr;
+    return update != nullptr && update->site.has(kOptimizer) &&
+           still_holds(reached.parameter, reached.gradient);
+  }
+
+  void blame_closure(const OptimizerStep& step, Handle parameter) {
+    const std::optional<ParameterState> state = host.parameter(parameter);
+    if (!state || std::exchange(optimizers_[step.optimizer].is_blamed, true)) return;
+    report({*last_backward_, step.site}, Evidence{.tensor = host.tensor_name(state->storage),
+                                                  .optimizer = host.variable_of(step.optimizer),
+                                                  .in_closure = true});
+  }
+
   /// It takes two, since one gradient that is left over from an earlier stage of the training does no harm.
   void note_repeat(Optimizer& optimizer, const OptimizerStep& step, Handle parameter) {
     optimizer.is_blamed = optimizer.first_repeat.has_value();
@@ -109,6 +139,8 @@ class Listener : public Detector {
   std::unordered_map<Handle, Applied> applied_;  ///< By parameter.
   std::map<Handle, Optimizer> optimizers_;
   std::optional<CallSite> last_backward_;
+  std::optional<Reached> reached_;
+  Handle stale_in_closure_ = nullptr;
 };
 
 Wording explain(const Fault<Evidence>& fault) {
@@ -120,8 +152,11 @@ Wording explain(const Fault<Evidence>& fault) {
       .symptom_label = "applied for the second time",
       .identity = optimizer,
       .notes = {"backward() adds to .grad, so each update repeats all earlier ones"}};
-  wording.advise(fmt::format("call {0}.zero_grad() between {0}.step() and the next backward()", optimizer),
-                 {change::InsertAfterStep{"call {} after each of its steps", optimizer, "zero_grad()"}});
+  wording.advise(
+      fault.evidence.in_closure
+          ? fmt::format("call {}.zero_grad() in the closure, which one step runs many times", optimizer)
+          : fmt::format("call {0}.zero_grad() between {0}.step() and the next backward()", optimizer),
+      {change::InsertAfterStep{"call {} after each of its steps", optimizer, "zero_grad()"}});
   return wording;
 }
 

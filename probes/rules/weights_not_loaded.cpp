@@ -124,7 +124,14 @@ class Listener : public Detector {
              std::ranges::any_of(earlier.keys.loaded, is_filled);
     });
     load.end = history.now();
+    load.ends_training = !load.keys.loaded.empty() && was_trained(load.keys.loaded.front());
     pending_.push_back(std::move(load));
+  }
+
+  /// A fold may end with its best weights, and the next one start afresh.
+  void on(const ParametersAssigned& event) {
+    if (!event.is_new) return;
+    for (Load& load : pending_) load.may_be_reset = load.ends_training;
   }
 
   void on(const WeightsRefused& event) {
@@ -158,7 +165,14 @@ class Listener : public Detector {
     CallSite site;
     Keys keys;
     WriteId end = kNoWrite;  ///< Of its writes.
+    bool ends_training = false, may_be_reset = false;
   };
+
+  bool was_trained(const Key& key) {
+    const std::optional<ParameterState> state = host.parameter(key.parameter);
+    return std::ranges::any_of(history.lineage(state ? state->value : kNoWrite),
+                               [](const Write* write) { return write->site.pass == Pass::Update; });
+  }
 
   /// So it is after `own = model.state_dict(); own.update(those_that_match)`, if none does.
   bool is_own_fresh_state(const Keys& keys) {
@@ -172,7 +186,7 @@ class Listener : public Detector {
   }
 
   void judge(const Load& load, const CallSite& use) {
-    if (!check_keys(load, use)) check_values(load, use);
+    if (!check_keys(load, use) && !load.may_be_reset) check_values(load, use);
   }
 
   /// A new head is missing and an old one is unexpected, but most of one side finds its place.

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, culprit, read_report
+from conftest import ROOT, culprit, read_report, write_config
 
 TESTDATA = ROOT / "testdata"
 BROKEN = sorted(TESTDATA.glob("broken/*.json"))
@@ -63,6 +63,17 @@ def test_a_fix_is_proved(config):
 def test_no_false_alarm(config, command):
     culprit(command, config, "--json", "report.json")
     assert read_report()["findings"] == []
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_bias_that_gets_only_rounding_errors_does_not_speak_against_a_fix(seed):
+    step = ["optimizer.zero_grad()", "F.mse_loss(model(x), y).backward()", "optimizer.step()"]
+    phases = [{"name": "train", "data": "train", "step": step}]
+    phases += [{"name": "test", "data": "train", "grad": False, "before": ["model.eval()"], "step": ["model(x)"]}]
+    objects = {"model": "Sequential(Linear(3, 2), BatchNorm1d(2))", "optimizer": "SGD(model.parameters(), lr=0.01)"}
+    write_config("norm.json", objects=objects, phases=phases, epochs=3, seed=seed)
+    culprit("run", "norm.json", "--verify-fixes", "--json", "report.json")
+    assert read_report()["findings"][0]["fixes"][0]["verified"]
 
 
 def test_a_probe_that_is_left_out_does_not_look_passed():

@@ -1,4 +1,5 @@
 #include "probes/rules/invalid_op/devices.h"
+#include "probes/rules/invalid_op/misuses.h"
 #include "probes/rules/invalid_op/origins.h"
 #include "probes/rules/invalid_op/scaler.h"
 
@@ -26,6 +27,7 @@ class Listener : public Detector {
       evidence.shapes.push_back(operand.shape);
       evidence.dtypes.push_back(operand.dtype);
     }
+    if (trace_misuse(host, history, event, path, evidence)) return report(path, evidence);
     if (!event.container.empty()) {
       evidence.container = event.container;
       add_makers(event, evidence);
@@ -94,6 +96,10 @@ class Listener : public Detector {
               ? "the images differ in their channels: bring all to one mode, as with convert(\"RGB\")"
               : "a stack needs one size: resize the samples, or pad them in a collate_fn; for the parts of "
                 "one sample, use cat";
+    } else if (event.site.has(kOptimizer) && says(event.reason, "must match the size", "broadcast shape")) {
+      evidence.hint =
+          "the optimizer's state is for other shapes: after a layer is replaced or resized, make a new "
+          "optimizer, and do not load the old one's state_dict";
     } else if (evidence.hint.empty()) {
       evidence.hint = hint_for_float64(event);
     }
@@ -101,12 +107,14 @@ class Listener : public Detector {
       blame_view(origins, origins.greedy_squeeze(), path, evidence);
   }
 
-  static bool blame_view(const Origins& origins, const Write* view, Path& path, Evidence& evidence) {
+  bool blame_view(const Origins& origins, const Write* view, Path& path, Evidence& evidence) const {
     if (view == nullptr) return false;
     path.cause = view->site;
     path.topic.reset();
     if (view->has(kSqueezes)) {
       evidence.hint = "name the axis, as in squeeze(1): a bare squeeze() also drops a batch of one";
+      if (const Write* source = history.source_of(*view); source != nullptr && source->rank == 2)
+        evidence.axis = 1;
     } else if (origins.reshapes_states(*view)) {
       evidence.hint =
           "this makes a row of each layer, direction or time step: take the last, as in h[-1] or, with "

@@ -78,7 +78,7 @@ struct Evidence {
   std::optional<LayerEvidence> layer;
   std::optional<Layout> layout;
   std::optional<bool> fitted, fractions;
-  std::optional<std::int64_t> batch_size, fixed_rows, length, sample;
+  std::optional<std::int64_t> batch_size, fixed_rows, length, sample, axis;
   std::optional<Objection> objection;
   std::optional<Misstep> misstep;
   std::string container;
@@ -98,6 +98,7 @@ struct Evidence {
     field("layout", layout, "What makes the input fit that layer as it is");
     field("batch_size", batch_size, "The batch's size, if it was a short last one");
     field("fixed_rows", fixed_rows, "The batch size that the cause has, whatever the batch's is");
+    field("axis", axis, "The one that a bare `squeeze()` is meant to drop, if there can be no doubt");
     field("length", length, "The length of the batch's sequences, if the layer has fewer positions");
     field("sample", sample, "The sample that is so long");
     field("objection", objection, "Why autograd refuses it, if the shapes and dtypes are sound");

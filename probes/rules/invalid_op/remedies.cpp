@@ -117,6 +117,14 @@ void advise_on_fixed_batch(const Fault<Evidence>& fault, Wording& wording) {
     wording.advise("or drop the short batch with drop_last", {change::DropLastBatch{*evidence.batch_size}});
 }
 
+/// To drop the short batch would only hide it.
+void advise_on_squeeze(const Evidence& evidence, Wording& wording) {
+  wording.advise(evidence.hint);
+  if (evidence.axis)
+    wording.advise("", {change::SetArgument{"squeeze only the second axis", change::At::Cause, "dim",
+                                            text_of(evidence.axis), 1}});
+}
+
 /// `summary` has {} for the `subject`, which is the operand at `place`.
 Remedy call_on_operand(const char* summary, const char* subject, std::size_t place, const std::string& method,
                        bool outside_layer) {
@@ -145,6 +153,12 @@ void advise_on_layout(const Fault<Evidence>& fault, Layout layout, Wording& word
     wording.cause_label = "this joins along the samples";
     const std::string advice = "join the features of each sample, with dim=1";
     return wording.advise(advice, {change::SetArgument{advice, change::At::Cause, "dim", "1", 1}});
+  }
+  if (layout == Layout::ChannelsFirst && op_at(symptom).has(kKeepsStatistics)) {
+    show_makers(fault, wording);
+    // The code after it expects the axes as they were, and no edit of the operand gives it those.
+    return wording.advise(
+        "move the features to the second axis and back again, as in `norm(x.movedim(-1, 1)).movedim(1, -1)`");
   }
   const auto [summary, method] = rearrangement(layout);
   Remedy& remedy =
@@ -215,6 +229,8 @@ void advise_on_operands(const Fault<Evidence>& fault, Wording& wording) {
   const Op& op = op_at(symptom);
   if (evidence.fixed_rows) return advise_on_fixed_batch(fault, wording);
   if (evidence.layout) return advise_on_layout(fault, *evidence.layout, wording);
+  if (op_at(cause).has(kSqueezes) && !same_stretch(cause, symptom))
+    return advise_on_squeeze(evidence, wording);
   if (evidence.fitted == true) {
     show_makers(fault, wording);
     wording.advise(

@@ -1,4 +1,5 @@
 #include "probes/rules/invalid_op/devices.h"
+#include "probes/rules/invalid_op/misuses.h"
 #include "probes/rules/invalid_op/scaler.h"
 
 namespace culprit::probes::invalid_op {
@@ -58,6 +59,11 @@ Wording explain_container(const Fault<Evidence>& fault) {
                                          actor(symptom, "a layer"), evidence.container),
                   .symptom_label = "refused here",
                   .identity = symptom.op};
+  if (evidence.container == "str") {
+    wording.message = actor(symptom, "a layer") + " needs a tensor, and is given a string";
+    wording.advise("to unpack a dict, or a model's output in transformers, gives its keys: pick by name");
+    return wording;
+  }
   show_makers(fault, wording);
   const Site* maker = evidence.made_at.empty() ? nullptr : &evidence.made_at.front();
   const bool has_state = maker != nullptr && op_at(*maker).has(kRecurrent) && evidence.container == "tuple";
@@ -107,6 +113,11 @@ Wording explain_gradient(const Fault<Evidence>& fault) {
 Wording explain(const Fault<Evidence>& fault) {
   const auto& [cause, symptom, evidence] = fault;
   if (evidence.objection) return explain_objection(fault);
+  if (std::optional<Wording> misuse = explain_misuse(fault)) return *misuse;
+  if (evidence.reason.starts_with("assertion failed"))
+    return {.message = evidence.reason,
+            .symptom_label = "this does not hold",
+            .remedies = {{"make the condition hold, or change it"}}};
   if (evidence.misstep) return explain_misstep(fault);
   if (!evidence.container.empty()) return explain_container(fault);
   if (evidence.stray) return explain_stray(fault);

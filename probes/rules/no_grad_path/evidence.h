@@ -8,7 +8,8 @@ namespace culprit::probes::no_grad_path {
 
 struct Evidence {
   std::optional<Cut> cut;
-  std::optional<bool> term;
+  std::optional<bool> term, rebinds;
+  std::vector<std::string> unused;
 
   void fields(auto&& field) {
     field(
@@ -17,6 +18,8 @@ struct Evidence {
         "checkpoint, a distribution's `sample()`, a gradient without `create_graph`, or nothing, since "
         "nothing upstream needs a gradient. It is left out if the cut is older than culprit remembers");
     field("term", term, "Only a term of the loss is cut off, so PyTorch raises nothing");
+    field("rebinds", rebinds, "The cut is an update by hand, which makes a new tensor of a weight");
+    field("unused", unused, "Parameters of the optimizer that are not frozen, and do not go into the loss");
   }
   Severity severity() const { return term ? Severity::Warning : Severity::Error; }
   bool yields_to(const Rival& other) const { return term && other.rule == "untrained-parameter"; }

@@ -19,6 +19,10 @@ class Terms : public Detector {
  public:
   using Detector::Detector;
 
+  void on(const ParametersAssigned& event) {
+    if (begins_training(event)) passes_ = 0;
+  }
+
   void on(const Backward& backward) {
     // A prime, so as to be out of step with any loop.
     if (++passes_ > kEarlyPasses && passes_ % 61 != 0) return;

@@ -36,6 +36,10 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.advise("build the loss from the values before " + quoted_op(cause) +
                        ", such as the raw scores, and use its result only for metrics",
                    {change::KeepGraph{}});
+  } else if (fault.evidence.rebinds) {
+    wording.message = "an update by hand has replaced a weight with a plain tensor";
+    wording.cause_label = "this makes a new tensor, which needs no gradient";
+    wording.advise("update it in place, as in `w -= rate * w.grad`, and then set `w.grad = None`");
   } else if (cut == Cut::NoGrad) {
     wording.message = actor(cause, "the forward") + " ran with gradients turned off";
     wording.cause_label = cause.op.empty() ? "gradients are turned off here" : "no graph is recorded here";
@@ -55,7 +59,13 @@ Wording explain(const Fault<Evidence>& fault) {
   } else if (cut == Cut::Frozen) {
     wording.message = "every parameter behind the loss is frozen";
     wording.cause_label = "nothing here requires a gradient";
-    wording.advise("call requires_grad_(True) on the part that should learn", {change::Unfreeze{}});
+    wording.note(
+        phrase("the optimizer has {}, which the loss is not computed from", listing(fault.evidence.unused)));
+    const bool has_unused = !fault.evidence.unused.empty();
+    if (has_unused)
+      wording.advise("if that is a new head, assign it to the attribute that the model's forward calls");
+    wording.advise("call requires_grad_(True) on the part that should learn");
+    if (!has_unused) wording.remedies.back().changes = {change::Unfreeze{}};
   } else {
     wording.message = cut ? "nothing behind the loss requires a gradient" : "the loss has no graph";
     wording.cause_label = "nothing here requires a gradient";

@@ -18,14 +18,10 @@ class Loaders : public Detector {
  public:
   using Detector::Detector;
 
-  /// Another run may well begin from the same seed.
   void on(const ParametersAssigned& event) {
-    if (!event.is_new) return;
-    std::erase_if(readings_, [](const Reading& reading) { return reading.is_trained_on; });
-    passes_.clear();
-    seeds_.clear();
-    repeated_seed_.reset();
+    if (event.is_new) begin_run();
   }
+  void on(const WeightsLoaded& /*event*/) { begin_run(); }
 
   void on(const Seeded& event) {
     auto& [seed, backwards] = seeds_[{event.site.line, event.generator}];
@@ -93,6 +89,14 @@ class Loaders : public Detector {
              other.learner == learner;
     }
   };
+
+  /// Another run may well begin from the same seed.
+  void begin_run() {
+    std::erase_if(readings_, [](const Reading& reading) { return reading.is_trained_on; });
+    passes_.clear();
+    seeds_.clear();
+    repeated_seed_.reset();
+  }
 
   Reading* find(const DataPass& pass) {
     const auto is_it = [&](const Reading& each) { return each.is_open && each.pass.number == pass.number; };

@@ -34,7 +34,8 @@ struct Schedule {
   std::int64_t idle_steps = 0;        ///< In a row, with no update between them,
   double rate_before_idle = 0;        ///< and the rate before those.
   std::optional<bool> fits_its_loop;  ///< Asked once, when it would seem to have hardly begun.
-  std::int64_t restarts = 0;          ///< How many like it were cut short before it, in a row.
+  std::int64_t steps_back = 0;
+  std::int64_t restarts = 0;  ///< How many like it were cut short before it, in a row.
 
   bool counts_batches() const { return steps > 2 && 10 * steps >= 9 * (updates - updates_before); }
   bool ends_in_error() const { return argument == "total_steps"; }
@@ -126,6 +127,9 @@ class Listener : public Detector {
     const double before = std::exchange(optimizers_[schedule.made.optimizer].scheduled_rate, event.rate);
     schedule.has_lowered |= event.rate < before;
     schedule.has_rebounded |= event.position > schedule.length.value_or(HUGE_VAL) && event.rate > before;
+    // An epoch that is given may have a fraction, but does not go back.
+    if (event.position < schedule.position && event.position != std::floor(event.position))
+      ++schedule.steps_back;
     schedule.stepped_at = event.site;
     schedule.position = event.position;
     schedule.rate = event.rate;
@@ -138,6 +142,7 @@ class Listener : public Detector {
     optimizers_[schedule.made.optimizer].is_driven = true;
     stepped_lines_.insert(schedule.made.site.line);
     if (!schedule.fits_its_loop && has_hardly_begun(schedule)) schedule.fits_its_loop = fits_loop(schedule);
+    if (schedule.steps_back > 1) blame(schedule, Reason::GivenMetric);
     check_optimizer(schedule);
     if (is_spent(schedule, false)) blame(schedule, Reason::SteppedTooOften);
   }
@@ -313,6 +318,7 @@ class Listener : public Detector {
     Optimizer& own = optimizers_[schedule.made.optimizer];
     if (std::exchange(own.is_blamed, true)) return;
     Path path{schedule.made.site, schedule.stepped_at.value_or(own.stepped_at)};
+    if (reason == Reason::GivenMetric) path.cause = path.symptom;
     if (reason == Reason::OtherOptimizer) {
       const Optimizer& other = optimizers_[last_stepped_];
       path = {other.made_at, other.stepped_at};

@@ -11,10 +11,12 @@ enum class Reason : std::uint8_t {
   SteppedTooSeldom,
   OtherOptimizer,
   Overrun,
-  Remade
+  Remade,
+  GivenMetric
 };
 constexpr Names names_of(Reason /*reason*/) {
-  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer", "overrun", "remade"};
+  return {"never-stepped", "stepped-too-often", "stepped-too-seldom", "other-optimizer", "overrun",
+          "remade",        "given-metric"};
 }
 
 struct Evidence {

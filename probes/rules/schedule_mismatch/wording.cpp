@@ -40,6 +40,10 @@ Wording explain(const Fault<Evidence>& fault) {
         changes);
     wording.advise("call " + step +
                    " only after a step of the optimizer, and make the scheduler anew for each run");
+  } else if (evidence.reason == Reason::GivenMetric) {
+    wording.message = type + " is given a metric, and takes it for the number of the epoch";
+    wording.cause_label = phrase("this sets the epoch to {}", evidence.position);
+    wording.advise("call " + step + " with no argument; only ReduceLROnPlateau follows a metric");
   } else if (evidence.reason == Reason::Remade) {
     wording.message = type + " is made anew again and again, and never runs its course";
     wording.cause_label = "each new one counts from 0";

@@ -109,8 +109,12 @@ class Cleared : public Detector {
     const Write* zeroing = zeroing_of(*host.parameter(round.reached.front()), round);
     Path path{round.cleared_at.value_or(zeroing != nullptr ? zeroing->site : step.site), round.backward};
     if (round.cleared_at || zeroing != nullptr) path.chain.push_back({step.site, "this finds no gradients"});
-    return incident(path, write_evidence(Evidence{Reason::Cleared, parameter_names(round.reached),
-                                                  host.variable_of(step.optimizer)}));
+    // After the next forward, the clearing is where it belongs and the step is not.
+    const bool steps_first = has_forward_since(history, round.end);
+    if (steps_first) path = {round.backward, step.site, {{path.cause, "its gradients are cleared here"}}};
+    return incident(
+        path, write_evidence(Evidence{steps_first ? Reason::StepFirst : Reason::Cleared,
+                                      parameter_names(round.reached), host.variable_of(step.optimizer)}));
   }
 
   std::map<Handle, Optimizer> optimizers_;

@@ -17,11 +17,15 @@ enum class Reason : std::uint8_t {
   ZeroRate,
   Unregistered,
   Frozen,
-  MadeInForward
+  MadeInForward,
+  NoBackward,
+  StepFirst,
+  OneClass
 };
 constexpr Names names_of(Reason /*reason*/) {
-  return {"no-optimizer", "older-copy",   "plain-list", "never-stepped",  "cut", "cleared", "rounding",
-          "zero-rate",    "unregistered", "frozen",     "made-in-forward"};
+  return {"no-optimizer",    "older-copy",  "plain-list", "never-stepped", "cut",
+          "cleared",         "rounding",    "zero-rate",  "unregistered",  "frozen",
+          "made-in-forward", "no-backward", "step-first", "one-class"};
 }
 
 struct Evidence {
@@ -63,7 +67,11 @@ inline constexpr std::int64_t kStepsToBeSure = 16;
 std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values,
                                            WriteId since, const History::Test& counts = {});
 
-extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate, kFrozen;
+/// Whether a layer has made a graph since then.
+bool has_forward_since(const History& history, WriteId since);
+
+extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate, kFrozen, kNoBackward,
+    kOneClass;
 
 /// Files a dead optimizer under a handle that nothing of the program's has, and returns that.
 template <class Optimizer>

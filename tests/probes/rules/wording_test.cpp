@@ -56,6 +56,7 @@ const std::vector<std::pair<std::string, Json>> kVariants = {
                                    {"origin": "checkpoint"}, {"origin": "compiled"}, {"origin": "input"}])")},
     {"untrained-parameter",
      Json::parse(R"([{"reason": "older-copy"}, {"reason": "plain-list"}, {"reason": "cleared"},
+                     {"reason": "step-first"}, {"reason": "no-backward"}, {"reason": "one-class"},
                                             {"reason": "cut", "cut": "op"}, {"reason": "cut", "cut": "checkpoint"},
                                             {"reason": "rounding", "rate": 0.1}, {"reason": "zero-rate"},
                                             {"reason": "unregistered"}, {"reason": "frozen"},
@@ -195,6 +196,21 @@ TEST_CASE("an indexed op gets a cast of the operand that is refused") {
                 {{"reason", reason}, {"shapes", std::vector<Shape>(3, {8})}, {"dtypes", dtypes}}});
   REQUIRE(finding.fixes.size() == 1);
   CHECK_THAT(finding.fixes[0].description, has_text(wanted));
+}
+
+TEST_CASE("a refusal gets no edit that would only silence it") {
+  const auto [op, evidence, wanted] = GENERATE(table<std::string, std::string, std::string>({
+      {"is_nonzero", R"({"reason": "Boolean value of Tensor with more than one value", "dtypes": ["int64"]})",
+       "make the loss first"},
+      {"batch_norm", R"({"layout": "channels-first"})", "back again"},
+      {"_pack_padded_sequence", R"({"reason": "Length of all samples has to be greater than 0"})",
+       "empty samples"},
+  }));
+  const Site site{.file = "m.json", .line = 9, .op = op};
+  const Finding finding = describe({"invalid-op", site, site, {}, Json::parse(evidence)});
+  REQUIRE(finding.remedies.size() == 1);
+  CHECK_THAT(finding.remedies[0].advice, has_text(wanted));
+  CHECK(finding.remedies[0].changes.empty());
 }
 
 TEST_CASE("kl_div is told of a target of logarithms") {

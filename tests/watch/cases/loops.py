@@ -294,3 +294,23 @@ def clipped_gradient_that_perturbs_the_weights():
         model.weight.data.sub_(shift)
         optimizer.step()
         optimizer.zero_grad()
+
+
+@warns("schedule-mismatch", reason="given-metric")
+def step_schedule_is_given_the_loss():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.StepLR(optimizer, 3)
+    for loss in (0.9, 0.7, 0.6):
+        fit(model, optimizer)
+        scheduler.step(loss)  # cause
+
+
+@healthy
+def warm_restarts_are_given_fractions_of_an_epoch():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 1)
+    for step in range(1, 14):
+        fit(model, optimizer, steps=1)
+        scheduler.step(step / 4)

@@ -417,7 +417,7 @@ def unusual_tensors_and_transforms():
     batch().to(torch.float8_e4m3fn).float().expand(3, 8, 6).flip(0)[:0].sum()
     with torch.profiler.profile() as profile:
         optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
-        optimizer.step(lambda: (loss := model(batch()).pow(2).mean(), loss.backward())[0])
+        optimizer.step(lambda: (loss := model(batch()).pow(2).mean(), model.zero_grad(), loss.backward())[0])
     assert "aten::addmm" in {event.name for event in profile.events()}  # It runs inside `linear`.
 
 

@@ -142,3 +142,14 @@ def models_that_share_the_noise_of_each_step():
         x = batch()
         for model, optimizer in zip(models, optimizers):
             train(optimizer, model(x + torch.randn(8, 6, generator=seeded(step)).to(DEVICE)).mean())
+
+
+@healthy
+def trials_that_restore_the_weights_and_the_seed():
+    model, data = mlp(), loader(torch.randn(16, 6), shuffle=True)
+    optimizer, start = sgd(model), {name: value.clone() for name, value in model.state_dict().items()}
+    for _ in range(3):
+        model.load_state_dict(start)
+        torch.manual_seed(0)
+        for (x,) in data:
+            train(optimizer, model(x.to(DEVICE)).mean())

@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import threading
 
 import torch
@@ -459,6 +460,63 @@ def weights_of_an_attention_are_handed_on():
 @expects("invalid-op", container="dict")
 def whole_result_of_a_model_into_a_loss():
     nn.CrossEntropyLoss()({"loss": None, "logits": mlp(4)(batch())}, labels())  # cause
+
+
+@expects("invalid-op", container="str")
+def keys_unpacked_from_a_dict():
+    _, pooled = {"states": batch(), "pooled": batch()}
+    nn.Dropout()(pooled)  # cause
+
+
+@expects("invalid-op")
+def optimizer_given_a_result():
+    weight = 0.01 * torch.randn(6, device=DEVICE, requires_grad=True)  # cause
+    torch.optim.SGD([weight])  # symptom
+
+
+@expects("invalid-op", tensor="model.layers[0].bias")
+def optimizer_finds_no_parameters_in_a_list():
+    model = nn.Module()
+    model.layers = [nn.Linear(6, 6)]  # cause
+    torch.optim.SGD(model.parameters())  # symptom
+
+
+@expects("invalid-op")
+def deepcopy_of_features_that_the_model_keeps():
+    model = mlp()
+    model.features = model(batch())  # cause
+    copy.deepcopy(model)  # symptom
+
+
+@expects("invalid-op")
+def gradient_for_a_slice_that_was_taken_afterwards():
+    x = batch().requires_grad_()
+    torch.autograd.grad(mlp()(x).sum(), x[:, 0])  # cause
+
+
+@expects("no-grad-path", rebinds=True)
+def update_by_hand_that_makes_a_new_tensor():
+    weight = torch.randn(6, device=DEVICE, requires_grad=True)
+    for _ in range(2):
+        (batch() @ weight).square().mean().backward()  # symptom
+        with torch.no_grad():
+            weight = weight - 0.1 * weight.grad  # cause
+
+
+@expects("no-grad-path", cut="frozen", unused=["model.fc.weight", "model.fc.bias"])
+def new_head_under_a_name_that_the_forward_does_not_use():
+    model = nn.Linear(6, 4).to(DEVICE).requires_grad_(False)  # cause
+    model.fc = nn.Linear(4, 2).to(DEVICE)
+    optimizer = sgd(model.fc)
+    model(batch()).mean().backward()  # symptom
+    optimizer.step()
+
+
+@expects("no-grad-path", cut="frozen")
+def adapter_merged_into_frozen_weights():
+    model, adapter = linear().requires_grad_(False), linear()  # cause
+    model.weight.data += adapter.weight
+    model(batch()).mean().backward()  # symptom
 
 
 @expects("no-grad-path", cut="no-grad")

@@ -440,3 +440,59 @@ def reward_of_a_sampled_action_against_a_column_of_values():
     policy, critic, states = linear(1), linear(1), batch()
     reward = torch.distributions.Normal(policy(states), 1).sample()[:, 0].square()
     (reward - critic(states)).square().mean().backward()  # cause
+
+
+@healthy
+def closure_that_clears_its_gradients():
+    model, x = mlp(), batch()
+    optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=4)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = model(x).square().mean()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+
+
+@warns("missing-zero-grad", in_closure=True)
+def closure_that_leaves_its_gradients():
+    model, x = mlp(), batch()
+    optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=4)
+
+    def closure():
+        loss = model(x).square().mean()
+        loss.backward()  # cause
+        return loss
+
+    optimizer.zero_grad()
+    optimizer.step(closure)  # symptom
+
+
+@warns("double-softmax", raw=True)
+def raw_scores_into_nll_loss():
+    model = mlp(4)
+    train(sgd(model), F.nll_loss(model(batch()), labels()) / 2)  # cause
+
+
+@healthy
+def cross_entropy_from_nll_loss_and_logsumexp():
+    model = mlp(4)
+    scores = model(batch())
+    train(sgd(model), F.nll_loss(scores, labels()) + scores.logsumexp(1).mean())
+
+
+@healthy
+def attack_that_raises_a_score_with_nll_loss():
+    x = batch().requires_grad_()
+    train(torch.optim.SGD([x]), F.nll_loss(mlp(4).requires_grad_(False)(x), labels()))
+
+
+@healthy
+def folds_that_end_with_their_best_weights_and_start_afresh():
+    model = linear()
+    for _ in range(2):
+        model.reset_parameters()
+        fit(model, sgd(model))
+        model.load_state_dict(copy.deepcopy(model.state_dict()))

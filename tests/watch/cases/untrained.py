@@ -311,3 +311,62 @@ def weight_assigned_through_data():
     for _ in range(4):
         base.weight.data = start + change.weight  # cause
         train(optimizer, head(base(batch())).mean())
+
+
+@warns("untrained-parameter", reason="no-backward")
+def backward_is_forgotten():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(batch()).mean()
+        optimizer.step()  # cause
+
+
+@healthy
+def steps_that_only_wind_a_scheduler_on():
+    model = mlp()
+    optimizer = sgd(model)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 5)
+    model(batch())
+    for _ in range(5):
+        optimizer.step()
+        scheduler.step()
+
+
+@healthy
+def gradients_that_are_estimated_without_backward():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        reward = model(batch()).mean().item()
+        for weight in model.parameters():
+            weight.grad = reward * torch.randn_like(weight)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@warns("untrained-parameter", reason="one-class")
+def softmax_over_a_single_output():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        chances = model(batch()).softmax(-1)  # cause
+        train(optimizer, F.binary_cross_entropy(chances[:, 0], torch.ones(8, device=DEVICE)))
+
+
+@healthy
+def attention_to_a_single_key():
+    model = mlp(2)
+    optimizer = sgd(model)
+    for _ in range(4):
+        scores, values = model(batch()).chunk(2, 1)
+        train(optimizer, (scores.softmax(1) * values).mean())
+
+
+@warns("untrained-parameter", reason="older-copy")
+def weight_wrapped_anew_from_a_result():
+    model = linear()
+    optimizer = torch.optim.SGD(model.parameters())  # cause
+    model.weight = nn.Parameter(model.weight.clamp(-1, 1))
+    fit(model, optimizer)

@@ -9,7 +9,9 @@ void Parameters::note_operands(const Call& call) {
     const at::Tensor& tensor = operand.tensor;
     if (!tensor.requires_grad()) continue;
     Storages::Entry& entry = host_.storages.of(tensor);
-    if (std::exchange(entry.read_in, host_.session) == host_.session) continue;
+    // nn.Parameter(result) detaches it, and then has its memory.
+    const int session = call.op().has(kDetaches) && !entry.is_parameter ? -1 : host_.session;
+    if (std::exchange(entry.read_in, session) == host_.session) continue;
     const at::Tensor base(tensor.is_view() ? tensor._base() : tensor);
     if (!is_parameter(base)) continue;
     note_use(known_.at(add(base)));

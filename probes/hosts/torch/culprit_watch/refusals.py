@@ -21,6 +21,14 @@ LAYERS = os.path.dirname(nn.modules.__file__) + os.sep
 DISTRIBUTIONS = torch.distributions.distribution.__file__
 SCHEDULERS = torch.optim.lr_scheduler.__file__
 SCALER = torch.amp.grad_scaler.__file__
+OPTIMIZERS = inspect.getfile(torch.optim.Optimizer)
+# The variable that holds the tensor which a function refuses.
+CHECKED = {
+    (DISTRIBUTIONS, "__init__"): "value",
+    (DISTRIBUTIONS, "_validate_sample"): "value",
+    (OPTIMIZERS, "add_param_group"): "param",
+    (torch._tensor.__file__, "__deepcopy__"): "self",
+}
 
 
 class Refusal(NamedTuple):
@@ -81,6 +89,8 @@ def frame_of_call(frames: list[FrameType]) -> tuple[FrameType, str] | None:
 def call_with_container(frame: FrameType, op: str) -> Call | None:
     """For a call whose input is several tensors, as an RNN or a library's model returns them."""
     given = names.locals_of(frame).get("input")
+    if isinstance(given, str):
+        return Call(op, [], "str")
     parts = given.values() if isinstance(given, Mapping) else given if isinstance(given, (tuple, list)) else ()
     first = next((part for part in parts if isinstance(part, torch.Tensor)), None)
     return None if first is None or isinstance(given, PackedSequence) else Call(op, [first], type(given).__name__)
@@ -90,6 +100,8 @@ def call_among(frames: list[FrameType], error: BaseException) -> Call | None:
     code = frames[-1].f_code
     if isinstance(error, (AttributeError, TypeError)):
         return call_with_container(*found) if (found := frame_of_call(frames)) else None
+    if "not have been used in the graph" in str(error):
+        return Call("grad", [])
     if not isinstance(error, (AssertionError, RuntimeError, ValueError)) or not was_raised_in_python(error):
         return None
     if code.co_name == "load_state_dict" and code.co_filename.startswith(LAYERS):
@@ -101,8 +113,10 @@ def call_among(frames: list[FrameType], error: BaseException) -> Call | None:
         return Call("step", []) if str(error).startswith("Tried to step") else None
     if code.co_filename == SCALER:
         return Call("", [])
-    if code.co_filename == DISTRIBUTIONS:
-        checked = frames[-1].f_locals.get("value")
+    if code.co_filename == OPTIMIZERS and "empty parameter list" in str(error):
+        return Call("", [])
+    if variable := CHECKED.get((code.co_filename, code.co_name)):
+        checked = frames[-1].f_locals.get(variable)
         return Call("", [checked]) if isinstance(checked, torch.Tensor) else None
     found = frame_of_call(frames)
     return Call(found[1], operands) if found and (operands := tensors_given_to(found[0])) else None

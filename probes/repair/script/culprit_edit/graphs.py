@@ -229,11 +229,12 @@ def ancestry(node: ast.AST) -> set[ast.AST]:
 
 
 def detach_frozen_input(fault: Fault, loop: ast.For | ast.While) -> Iterator[Edit]:
-    """What a model that no optimizer trains has computed before the loop, such as a target."""
-    given = map(parameters_given, all_optimizers(fault.program))
-    trained = {made for each in given if each for made in ancestry(each) if is_module(made)}
+    """What was computed before the loop from nothing that an optimizer is seen to train, such as a target."""
+    given = [each for each in map(parameters_given, all_optimizers(fault.program)) if each]
+    trained = {made for each in given for made in ancestry(each) if is_module(made)}
     classes = {each for made in trained for each in classes_of(made)}
-    edit = Edit("detach what is computed once for all steps, by a model that no optimizer trains")
+    trained |= {made for each in given if isinstance(each, ast.List) for item in each.elts for made in values(item)}
+    edit = Edit("detach what is computed once for all steps")
     for part in (part for part in ast.walk(fault.cause.node) if key_of(part)):
         for value in filter(None, map(assigned_value, sources_of(part))):
             is_once = loop not in loops_running(value) and class_of(value) not in classes

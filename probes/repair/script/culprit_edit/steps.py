@@ -53,6 +53,9 @@ def first_backward_for(step: ast.Call) -> ast.stmt | None:
 def insert_after_step(fault: Fault, summary: str, method: str) -> Iterator[Edit]:
     step = need(fault.symptom.call if is_call(fault.symptom.call, "step") else None)
     call = f"{text(need(stepped_by(step)))}.{method}"
+    if method == "zero_grad()" and stepped_by(step) is receiver(step) and (step.args or step.keywords):
+        yield Edit(f"call {call} in the closure, before its backward pass").insert_before(fault.cause.statement, call)
+        return
     # Clearing late also drops what other losses have added since the step, as a GAN's generator does.
     first = first_backward_for(step)
     has_rival = len(updates_in(loop_around(step) or scope_of(step))) > 1
