@@ -257,10 +257,12 @@ Index threads_of(const Gemm<T>& gemm) {
 }
 
 /// Whether threads should share the sum, as for a weight's gradient over many rows. Each then reads only the
-/// rows that other kernels gave it too.
+/// rows that other kernels gave it too. A layer's forward is shared by the rows of its weight instead, if
+/// there are enough, as the optimizer's step is.
 template <class T>
 bool shares_depth(const Gemm<T>& gemm, Index threads) {
-  return threads > 1 && has_plain_rows(gemm.out) &&
+  const bool has_weight_rows = gemm.b.down == 1 && gemm.out.columns >= threads * panel_width<T>();
+  return threads > 1 && has_plain_rows(gemm.out) && !has_weight_rows &&
          threads * std::max(gemm.out.rows, gemm.out.columns) <= gemm.a.columns;
 }
 
