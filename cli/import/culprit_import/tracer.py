@@ -323,7 +323,7 @@ class ModuleTracer(fx.proxy.GraphAppendingTracer):
             plain_setattr(module, name, value)
 
         def members(module: nn.Module, kind: Any, prefix: str = "", **options: Any) -> Iterator[tuple[str, Any]]:
-            for name, tensor in plain_members(module, kind, **options):  # type: ignore[no-untyped-call]
+            for name, tensor in plain_members(module, kind, **options):
                 is_ours = id(module) in tracer._paths
                 item = Listed(tracer._read(tracer._path_of(module, name), tensor).node, tracer) if is_ours else tensor
                 yield f"{prefix}.{name}".lstrip("."), item
