@@ -96,7 +96,8 @@ void History::record(const OpCall& call) {
     // Detaching and freezing in place leave no sign that the operand needed a gradient. An import never did.
     const bool in_place =
         op.has(kDetaches | kFreezes) && op.name.ends_with('_') && !is_imported(*this, result);
-    const bool cuts_graph = (reads_graph || in_place) && !result.needs_gradient;
+    // Each result of a broadcast comes from one operand alone.
+    const bool cuts_graph = (reads_graph || in_place) && !result.needs_gradient && !op.has(kBroadcasts);
     const auto alias = std::ranges::find(call.operands, result.storage, &TensorInfo::storage);
     if (alias == call.operands.end() || !alias->is_read) {
       if (alias != call.operands.end() && alias->is_written) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <unordered_set>
 
 #include "probes/core/wording.h"
 
@@ -33,6 +34,17 @@ std::optional<Preview> preview_of(const Datum& datum, const IsBad& is_bad) {
   return preview;
 }
 
+/// False once there are too many, or one has a fraction.
+bool collect_whole_numbers(std::span<const double> values, std::unordered_set<double>& found) {
+  constexpr std::size_t kMostValues = 1'000'000;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (i > 0 && values[i] == values[i - 1]) continue;
+    if (values[i] != std::floor(values[i])) return false;
+    found.insert(values[i]);
+  }
+  return found.size() <= kMostValues;
+}
+
 void count_offenders(const Column& column, const IsBad& is_bad, SampleEvidence& evidence) {
   constexpr std::size_t kValuesAtOnce = 1 << 16;
   const Shape shape = column.sample_shape();
@@ -42,9 +54,12 @@ void count_offenders(const Column& column, const IsBad& is_bad, SampleEvidence& 
   std::int64_t offenders = 0;
   double smallest = HUGE_VAL, largest = -HUGE_VAL;
   std::set<std::string> distinct;  // As text, since NaN has no place in an order.
+  std::unordered_set<double> whole_numbers;
+  bool counts_values = true;
   for (std::span rest = samples; !rest.empty();) {
     const std::size_t count = std::min(kValuesAtOnce / size + 1, rest.size());
     const std::vector<double> values = column.read(std::exchange(rest, rest.subspan(count)).first(count));
+    counts_values = counts_values && collect_whole_numbers(values, whole_numbers);
     for (auto sample = values.begin(); sample != values.end(); sample += size) {
       const auto [low, high] = std::minmax_element(sample, sample + size);
       smallest = std::min(smallest, *low);
@@ -58,6 +73,7 @@ void count_offenders(const Column& column, const IsBad& is_bad, SampleEvidence& 
   evidence.offenders = offenders;
   evidence.samples = std::ssize(samples);
   evidence.distinct = std::ssize(distinct);
+  if (counts_values) evidence.values = std::ssize(whole_numbers);
   evidence.smallest = smallest;
   evidence.largest = largest;
 }

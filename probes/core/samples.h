@@ -26,7 +26,7 @@ struct SampleEvidence {
   std::optional<Shape> position;
   std::string split, column, location;
   std::optional<Preview> preview;
-  std::optional<std::int64_t> offenders, samples, distinct;
+  std::optional<std::int64_t> offenders, samples, distinct, values;
   std::optional<double> smallest, largest;
 
   void fields(auto&& field) {
@@ -39,6 +39,8 @@ struct SampleEvidence {
     field("offenders", offenders, "How many samples of the column hold a bad value");
     field("samples", samples, "How many samples were looked at");
     field("distinct", distinct, "How many different bad values they hold, counted up to 100");
+    field("values", values,
+          "How many different whole numbers the column holds, unless they are over a million");
     field("smallest", smallest, "The smallest value in the column");
     field("largest", largest, "The largest value in the column");
   }

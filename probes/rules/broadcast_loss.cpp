@@ -171,7 +171,13 @@ Wording explain(const Fault<Evidence>& fault) {
   if (shapes.size() == 2 && !shapes[0].empty() && shapes[1] == Shape(2, shapes[0][0]) &&
       !same_stretch(cause, symptom))
     changes.emplace_back(change::ReshapeOperands{shapes[0].size() == 1 ? ".reshape(-1)" : ".reshape(-1, 1)"});
-  wording.advise("give both one shape, with squeeze(-1) on the one or unsqueeze(-1) on the other", changes);
+  const bool lacks_outputs = shapes.size() == 2 && changes.empty() && same_stretch(cause, symptom) &&
+                             !differ_only_in_ones(shapes[0], shapes[1]);
+  wording.advise(
+      lacks_outputs
+          ? "give the model an output for each number of the target, or pick the target's one that is meant"
+          : "give both one shape, with squeeze(-1) on the one or unsqueeze(-1) on the other",
+      changes);
   return wording;
 }
 

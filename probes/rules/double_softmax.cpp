@@ -140,34 +140,45 @@ class Listener : public Detector {
   std::set<Handle> layers_;
 };
 
-/// A layer's output goes straight into nll_loss, and the weights learn from that alone. With other terms it
-/// may be half of a cross-entropy that is written out, and with another sign a way to pick scores.
+/// A layer's output goes straight into nll_loss or ctc_loss, and the weights learn from that alone. With
+/// other terms it may be half of a cross-entropy that is written out, and with another sign a way to pick
+/// scores.
 class RawScores : public Detector {
  public:
   using Detector::Detector;
 
   void on(const Backward& backward) {
-    suspect_.reset();
+    pending_.reset();
     if (backward.roots.size() != 1) return;
     const Write* loss = history.at(backward.roots[0].write());
     while (loss != nullptr && loss->has(kMultiplies | kDivides) && loss->graph_sources == 1 &&
            !(loss->scalar < 0))
       loss = history.source_of(*loss);
-    const Write* scores = loss != nullptr && loss->has(kTakesLogs) && loss->has(kClassLoss)
-                              ? history.source_of(*loss)
-                              : nullptr;
+    if (loss == nullptr || !loss->has(kTakesLogs) ||
+        !(loss->has(kClassLoss) || loss->op->domain == Domain::Alignment))
+      return;
+    const Write* scores = history.source_of(*loss);
     if (scores != nullptr && scores->has(kLinear | kConvolves))
-      suspect_ = {loss->site, loss->site, {{scores->site, "these are raw scores"}}};
+      pending_ = {loss->site, loss->site, {{scores->site, "these are raw scores"}}};
+  }
+
+  void on(const GradientsAccumulated& event) {
+    if (event.parameters.empty()) return;
+    has_other_loss_ |= !pending_;
+    suspect_ = pending_;
   }
 
   /// An attack steps only its input.
   void on(const OptimizerStep& step) {
-    if (suspect_ && step.parameters.size() > 1 && first_time(suspect_->cause))
-      report(*suspect_, Evidence{true, true});
+    const std::optional<Path> suspect = std::exchange(suspect_, std::nullopt);
+    if (!std::exchange(has_other_loss_, false) && suspect && step.parameters.size() > 1 &&
+        first_time(suspect->cause))
+      report(*suspect, Evidence{true, true});
   }
 
  private:
-  std::optional<Path> suspect_;
+  std::optional<Path> pending_, suspect_;  ///< Of the running backward pass, and of the step.
+  bool has_other_loss_ = false;
 };
 
 Wording explain(const Fault<Evidence>& fault) {
@@ -176,6 +187,12 @@ Wording explain(const Fault<Evidence>& fault) {
     Wording wording{.message = quoted_op(symptom, "the loss") + " takes raw scores for log-probabilities",
                     .symptom_label = "no log_softmax comes before this",
                     .notes = {"the loss then has no floor: it goes negative as the scores grow"}};
+    if (!op_at(symptom).has(kClassLoss)) {
+      wording.advise(
+          "apply log_softmax over the classes first",
+          {change::WrapOperand{"apply log_softmax to {}", change::At::Symptom, 0, "{}.log_softmax(-1)"}});
+      return wording;
+    }
     wording.advise("use cross_entropy, which has the log_softmax in it",
                    {change::ReplaceOp{"use cross_entropy in place of {}", change::At::Symptom,
                                       "cross_entropy", "CrossEntropyLoss"}});

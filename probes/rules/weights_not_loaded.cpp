@@ -215,8 +215,9 @@ class Listener : public Detector {
     const std::optional<ParameterState> state = host.parameter(load.keys.loaded[place].parameter);
     if (!state || state->value < load.end || !history.reaches(load.end)) return nullptr;
     const auto brings_values = [&](const Write& write) {
-      return write.id < load.end || write.change == Change::Found || write.site.has(kLoading) ||
-             write.site.pass == Pass::Update || (write.has(kImports) && write.elements > 1);
+      return write.id < load.end || write.change == Change::Found || write.change == Change::Exchanged ||
+             write.site.has(kLoading) || write.site.has(kDdp) || write.site.pass == Pass::Update ||
+             (write.has(kImports) && write.elements > 1);
     };
     if (history.find_ancestor(state->value, brings_values) != nullptr) return nullptr;
     std::vector<const Write*> writes = history.lineage(state->value);

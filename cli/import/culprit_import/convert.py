@@ -44,14 +44,20 @@ def values_in(output: Any) -> dict[str, torch.Tensor]:
 
 def random_outputs(inputs: Inputs, output: Any) -> list[str]:
     """Those of eval mode that come out otherwise with other random numbers, as a VAE's do."""
-    with torch.random.fork_rng(devices=[]):
-        torch.rand(1)
-        again = values_in(inputs.run(False))
-    return [
-        path
-        for path, first in values_in(output).items()
-        if path not in again or not first.nan_to_num().equal(again[path].nan_to_num())
-    ]
+
+    def changed_by(draws: int) -> list[str]:
+        with torch.random.fork_rng(devices=[]):
+            torch.rand(draws)
+            again = values_in(inputs.run(False))
+        return [
+            path
+            for path, first in values_in(output).items()
+            if path not in again or not first.nan_to_num().equal(again[path].nan_to_num())
+        ]
+
+    changed = changed_by(1)
+    # State that the forward keeps changes them with the same numbers too.
+    return sorted(set(changed) - set(changed_by(0))) if changed else []
 
 
 def write_check(

@@ -39,7 +39,7 @@ def values_kept(tensors: Iterable[torch.Tensor]) -> Iterator[None]:
         yield
     finally:
         for tensor, data, values in kept:
-            tensor.data = data.copy_(values)
+            tensor.data = data if data.equal(values) else data.copy_(values)  # An expanded one takes no copy.
 
 
 @contextlib.contextmanager

@@ -99,12 +99,10 @@ class Value(fx.Proxy):
         return self.tracer.call(getattr, self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("node", "tracer"):
-            super().__setattr__(name, value)
-        elif name in ("data", "requires_grad"):
+        if name in ("data", "requires_grad", "grad"):
             self.tracer.call(set_member, self, name, value)
         else:
-            self.tracer.note("sets an attribute, and was left out")
+            super().__setattr__(name, value)
 
     def _with_traced_fields(self, dataclass: Any) -> Any:
         """A config has a dict in its place, so its methods, and indexing by position, run in Python."""
@@ -160,7 +158,16 @@ class Listed(Value):
     """An item of `parameters()` or `buffers()`. Code mostly looks through those for a dtype or a size."""
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("dtype", "is_floating_point", "is_cuda", "requires_grad", "shape", "size", "ndim", "dim", "numel"):
+        if name.startswith("is_") or name in (
+            "dtype",
+            "layout",
+            "requires_grad",
+            "shape",
+            "size",
+            "ndim",
+            "dim",
+            "numel",
+        ):
             return getattr(self.tracer.value_of(self), name)
         return super().__getattr__(name)
 

@@ -22,6 +22,12 @@ bool counts_from_one(const Evidence& evidence) {
   return evidence.smallest == 1 && evidence.size && evidence.largest == evidence.size;
 }
 
+/// The data has just one value for each class or row, as a mask of 0 and 255 has for two.
+bool needs_renumbering(const Evidence& evidence) {
+  return evidence.origin == Origin::Data && evidence.size > 1 && evidence.values == evidence.size &&
+         (evidence.smallest < 0 || evidence.largest >= 2 * *evidence.size);
+}
+
 /// The labels that are too large are as common as classes, and too few to fill the range up to them.
 bool numbers_with_gaps(const Evidence& evidence) {
   if (evidence.checks != Checks::Class || !evidence.size || !evidence.largest || !evidence.samples ||
@@ -82,22 +88,47 @@ void advise_ignoring(const std::string& value, Wording& wording) {
                                            value}});
 }
 
+void advise_renumbering(const Evidence& evidence, Wording& wording) {
+  const std::string advice = phrase("the data has just {} different values, so number them {}",
+                                    evidence.values, valid_range(evidence));
+  wording.advise(advice);
+  const double last = *evidence.size - 1;
+  const std::string operation = evidence.smallest == 0 && last == 1 ? phrase("// {}", evidence.largest)
+                                : evidence.smallest < 0 && evidence.largest == *evidence.smallest + last
+                                    ? phrase("+ {}", -*evidence.smallest)
+                                    : "";
+  if (!operation.empty())
+    wording.remedies.back().changes = {change::ConvertColumn{advice, evidence.column, operation}};
+  if (marks_void(evidence) && last > 1)
+    wording.advise(phrase("or, if {0} means \"no label\" and the data lacks a class, pass ignore_index={0}",
+                          evidence.value));
+}
+
 void advise_on_data(const Fault<Evidence>& fault, Wording& wording) {
   const Evidence& evidence = fault.evidence;
   const std::string value = text_of(evidence.value);
   const std::string correct =
       evidence.offenders > 1 ? phrase("correct the {} samples in the data", evidence.offenders)
                              : "correct " + first_of({evidence.sample_text(), "the sample"}) + " in the data";
-  if (counts_from_one(evidence)) {
+  if (counts_from_one(evidence) && evidence.checks == Checks::Index && op_at(fault.symptom).has(kLooksUp)) {
+    advise_enlarging(fault, "if 0 is kept for padding, ", wording);
+    wording.advise("if it is not, the values count from 1: subtract 1 from all of them",
+                   {change::ConvertColumn{"if 0 is no padding, subtract 1 from all values of {}",
+                                          evidence.column, "- 1"}});
+  } else if (counts_from_one(evidence)) {
     wording.advise("the values count from 1 and PyTorch counts from 0: subtract 1 from all of them",
                    {change::ConvertColumn{"the values of {} count from 1: subtract 1 from all of them",
                                           evidence.column, "- 1"}});
     advise_enlarging(fault, "or, if 0 is a class that the data lacks, ", wording);
-  } else if (marks_void(evidence)) {
+  } else if (needs_renumbering(evidence)) {
+    advise_renumbering(evidence, wording);
+  } else if (marks_void(evidence) && !op_at(fault.symptom).has(kLooksUp)) {
     advise_ignoring(value, wording);
     wording.advise("otherwise " + correct);
-  } else if (evidence.checks == Checks::Index && evidence.value == 255 && is_far_out(evidence)) {
-    wording.advise("if 255 means \"no label\", give those places a valid index, and mask them in the result");
+  } else if (marks_void(evidence) ||
+             (evidence.checks == Checks::Index && evidence.value == 255 && is_far_out(evidence))) {
+    wording.advise("if " + value +
+                   " means \"no label\", give those places a valid index, and mask them in the result");
     wording.advise("otherwise " + correct);
   } else if (numbers_with_gaps(evidence)) {
     wording.advise(
@@ -287,7 +318,9 @@ Wording explain_trap(const Fault<Evidence>& fault) {
 }  // namespace
 
 bool is_layer_at_fault(const Evidence& evidence, bool is_common) {
-  if (marks_void(evidence) || counts_from_one(evidence) || numbers_with_gaps(evidence)) return false;
+  if (marks_void(evidence) || counts_from_one(evidence) || numbers_with_gaps(evidence) ||
+      needs_renumbering(evidence))
+    return false;
   if (!evidence.offenders) return layer_looks_small(evidence) || is_common;
   return layer_looks_small(evidence) && (evidence.offenders > 1 || evidence.samples == 1);
 }

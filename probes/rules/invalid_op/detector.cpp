@@ -107,14 +107,24 @@ class Listener : public Detector {
       blame_view(origins, origins.greedy_squeeze(), path, evidence);
   }
 
+  /// Whether its line used to give one number for each row.
+  bool was_a_column(const Write* write) const {
+    if (write == nullptr || write->rank != 2) return false;
+    const Write* usual = history.last_before(write->id, [&](const Write& earlier) {
+      return earlier.op == write->op && earlier.site.line == write->site.line &&
+             earlier.site.module == write->site.module && earlier.site.pass == Pass::Forward &&
+             earlier.elements > 1;
+    });
+    return usual != nullptr && usual->rows == usual->elements;
+  }
+
   bool blame_view(const Origins& origins, const Write* view, Path& path, Evidence& evidence) const {
     if (view == nullptr) return false;
     path.cause = view->site;
     path.topic.reset();
     if (view->has(kSqueezes)) {
       evidence.hint = "name the axis, as in squeeze(1): a bare squeeze() also drops a batch of one";
-      if (const Write* source = history.source_of(*view); source != nullptr && source->rank == 2)
-        evidence.axis = 1;
+      if (was_a_column(history.source_of(*view))) evidence.axis = 1;
     } else if (origins.reshapes_states(*view)) {
       evidence.hint =
           "this makes a row of each layer, direction or time step: take the last, as in h[-1] or, with "

@@ -55,6 +55,10 @@ void advise_cast(const Fault<Evidence>& fault, Wording& wording) {
   const auto [place, dtype] = wanted_dtype(fault);
   if (dtype == "int64" && fault.evidence.fractions == true) return advise_on_fractions(fault, wording);
   if (place >= dtypes.size() || dtypes[place] == dtype) return;
+  if (op_at(fault.symptom).has(kIndexed) && !says_indices(reason) && is_float(dtypes[place]) &&
+      !is_float(dtype))
+    return wording.advise("make the tensor that is written " + dtypes[place] +
+                          ": a cast of the values would drop their fractions");
   const std::string cast = dtype == "int64"     ? ".long()"
                            : dtype == "float32" ? ".float()"
                                                 : ".to(torch." + dtype + ")";

@@ -23,6 +23,7 @@ class ScalerSteps : public Detector {
 
   void on(const Backward& event) {
     backward_ = event.site;
+    backward_began_ = history.now();
     cleared_at_ = stepped_at_ = std::nullopt;
   }
   void on(const GradientsCleared& event) { cleared_at_ = event.site; }
@@ -35,7 +36,9 @@ class ScalerSteps : public Detector {
     if (evidence.misstep == Misstep::Float16Weights) trace_float16(path);
     if (evidence.misstep == Misstep::NoGradients) evidence.misstep = trace_no_gradients(path);
     if (evidence.misstep == Misstep::NoScale) path.cause = backward_.value_or(event.site);
-    if (evidence.misstep == Misstep::NoStep) path.cause = stepped_at_.value_or(event.site);
+    const auto unscales = [](const Write& write) { return write.has(kUnscales); };
+    if (evidence.misstep == Misstep::NoStep && history.first_since(backward_began_, unscales) == nullptr)
+      path.cause = stepped_at_.value_or(event.site);
     report(path, evidence);
   }
 
@@ -75,6 +78,7 @@ class ScalerSteps : public Detector {
 
   std::deque<Optimizer> optimizers_;  ///< The latest first.
   std::optional<CallSite> backward_;
+  WriteId backward_began_ = 0;
   std::optional<CallSite> cleared_at_, stepped_at_;  ///< Since then.
 };
 

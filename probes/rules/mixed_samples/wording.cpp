@@ -26,15 +26,16 @@ std::vector<change::Any> move_samples(const Evidence& evidence) {
 }
 
 /// The axis that a softmax over the samples was meant for: the only other long one, or the keys of an
-/// attention.
-std::optional<std::int64_t> softmax_axis(const Evidence& evidence) {
+/// attention. With four axes a square may as well be an image's, whose classes are on the second.
+std::optional<std::int64_t> softmax_axis(const Op& op, const Evidence& evidence) {
   if (!evidence.shape || evidence.shape->size() < 2 || evidence.axis != 0) return std::nullopt;
   const std::span rest = std::span(*evidence.shape).subspan(1);
   const auto is_long = [](std::int64_t size) { return size > 1; };
   if (rest.size() == 1) return 1;
   if (std::ranges::count_if(rest, is_long) == 1)
     return std::ranges::find_if(rest, is_long) - rest.begin() + 1;
-  return rest.back() == rest[rest.size() - 2] ? std::optional<std::int64_t>(-1) : std::nullopt;
+  if (rest.size() > 2) return op.has(kLogSoftmax) ? std::optional<std::int64_t>(1) : std::nullopt;
+  return rest.back() == rest.front() ? std::optional<std::int64_t>(-1) : std::nullopt;
 }
 
 void explain_reshape(const Fault<Evidence>& fault, Wording& wording) {
@@ -84,7 +85,7 @@ Wording explain(const Fault<Evidence>& fault) {
     wording.message = actor(symptom, "a softmax") + " normalises over " + samples;
 
     wording.advise("set dim to the axis of the classes or of the steps");
-    if (const std::string axis = text_of(softmax_axis(evidence)); !axis.empty())
+    if (const std::string axis = text_of(softmax_axis(op_at(symptom), evidence)); !axis.empty())
       wording.remedies.back().changes = {
           change::SetArgument{"set dim=" + axis + " on {}", change::At::Cause, "dim", axis, 1}};
     return wording;

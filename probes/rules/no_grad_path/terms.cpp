@@ -41,7 +41,7 @@ class Terms : public Detector {
           look_at_tensor(*part, sources[place]);
         }
       }
-      if (part->has(kAdds) && std::isfinite(part->scalar)) look_at_number(*part);
+      if (part->has(kAdds) && part->elements == 1 && std::isfinite(part->scalar)) look_at_number(*part);
     }
   }
 
@@ -58,9 +58,11 @@ class Terms : public Detector {
       return;
     const Write* cut = last_cut_behind(history, term);
     if (cut == nullptr || cut->site.tick != sum.site.tick) return;
-    // A detach() or a no_grad says that a constant is meant.
-    if (const Cut kind = kind_of_cut(history, *cut); kind == Cut::Op || kind == Cut::Gradient)
-      blame(*cut, kind, sum);
+    // A detach() or a no_grad says that a constant is meant. So does a mask that is added element by element,
+    // as in a straight-through estimator or a piecewise loss.
+    const Cut kind = kind_of_cut(history, *cut);
+    const bool is_whole_term = made->elements == 1 && !sum.site.has(kDistribution);
+    if (kind == Cut::Gradient || (kind == Cut::Op && is_whole_term)) blame(*cut, kind, sum);
   }
 
   /// A Python number has no history. It comes from what was read if the two change in proportion.
@@ -74,7 +76,9 @@ class Terms : public Detector {
       if (write.site.place() == last->site.place()) now.read += write.scalar;
       return false;
     });
-    if (last == nullptr) return;
+    // `loss - loss.item()` is meant to keep the gradient and drop the value.
+    if (last == nullptr || (sum.has(kSubtracts) && history.source_of(sum) == history.at(last->previous)))
+      return;
     const Numbers first = numbers_.try_emplace(sum.site.place(), now).first->second;
     const auto change = [](double from, double to) { return to / from - 1; };
     const double expected = change(first.read, now.read);

@@ -57,9 +57,9 @@ Changes guard_divisor(const Evidence& evidence, std::size_t place) {
   Changes changes;
   // Clamping a divisor that can be negative would turn those quotients into huge ones.
   if (divisor.min >= 0) changes.emplace_back(guard(".clamp_min(" + epsilon(evidence) + ")", place));
-  changes.emplace_back(
-      change::WrapOperand{"add " + epsilon(evidence) + " to the divisor {}; this changes the result slightly",
-                          At::Cause, place, "({} + " + epsilon(evidence) + ")"});
+  changes.emplace_back(change::WrapOperand{"add " + epsilon(evidence) + " to the divisor {}" +
+                                               (is_nan(evidence) ? "; this changes the result slightly" : ""),
+                                           At::Cause, place, "({} + " + epsilon(evidence) + ")"});
   return changes;
 }
 
@@ -75,7 +75,11 @@ Changes guards_for(const Fault<Evidence>& fault) {
       if (has_large_base) return {};
       [[fallthrough]];
     case Domain::Root:
-    case Domain::Logarithm: return {guard(".clamp_min(" + tiny + ")")};
+    case Domain::Logarithm:
+      if (!in_forward || !is_far_below_zero(evidence)) return {guard(".clamp_min(" + tiny + ")")};
+      return {
+          change::WrapOperand{"if a layer predicts {}, as it may a variance, make it positive with softplus",
+                              At::Cause, 0, "torch.nn.functional.softplus({})"}};
     case Domain::LogOnePlus: return {guard(".clamp_min(-1 + " + margin + ")")};
     case Domain::Quotient: return guard_divisor(evidence, 1);
     case Domain::Reciprocal: return guard_divisor(evidence, 0);
@@ -225,7 +229,14 @@ void advise_on_op(const Fault<Evidence>& fault, Wording& wording) {
     if ((op.domain == Domain::Logarithm || op.domain == Domain::Root) && cause.pass == "forward" &&
         is_far_below_zero(evidence)) {
       wording.note("its input goes well below 0, where a clamp leaves no gradient");
-      wording.advise("if a layer predicts it, as it may a variance, make that positive with softplus or exp");
+      wording.advise(
+          "a probability needs a sigmoid first, and a determinant slogdet; otherwise mend the formula");
+    }
+    if (op.domain == Domain::Quotient && cause.pass == "forward" && !is_nan(evidence)) {
+      wording.note("what is divided is not 0, so a tiny floor leaves a huge quotient");
+      wording.advise(
+          "if that would rule the loss, leave those elements out, or give the divisor a floor on the data's "
+          "scale");
     }
     if (domain_of(fault) == Domain::Masked && cause.pass == "forward")
       wording.note(

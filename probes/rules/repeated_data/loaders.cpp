@@ -11,6 +11,8 @@ namespace {
 constexpr std::size_t kFewestSamples = 8, kMostSamples = 32;
 /// Only the first passes over a data set are compared, by their first batches.
 constexpr int kMostPasses = 16, kBatchesFollowed = 4;
+/// Looking at a load goes through its whole model.
+constexpr int kMostLoads = 64;
 
 using Stream = WorkersStarted::Stream;
 
@@ -20,8 +22,14 @@ class Loaders : public Detector {
 
   void on(const ParametersAssigned& event) {
     if (event.is_new) begin_run();
+    if (event.is_new && !event.parameters.empty()) trained_ = event.parameters.front();
   }
-  void on(const WeightsLoaded& /*event*/) { begin_run(); }
+
+  /// A copy for an average or a target network is loaded while the run goes on.
+  void on(const WeightsLoaded& event) {
+    if (readings_.empty() || ++loads_ > kMostLoads) return;
+    if (std::ranges::count(event.keys().loaded, trained_, &WeightsLoaded::Key::parameter) > 0) begin_run();
+  }
 
   void on(const Seeded& event) {
     auto& [seed, backwards] = seeds_[{event.site.line, event.generator}];
@@ -176,6 +184,8 @@ class Loaders : public Detector {
   std::map<std::pair<Handle, Generator>, std::pair<std::string, std::int64_t>> seeds_;
   std::optional<Seeded> repeated_seed_;
   std::int64_t backwards_ = 0;
+  Handle trained_ = nullptr;  ///< A parameter of the latest optimizer.
+  int loads_ = 0;
 };
 
 }  // namespace

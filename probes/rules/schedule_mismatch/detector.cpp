@@ -34,6 +34,7 @@ struct Schedule {
   std::int64_t idle_steps = 0;        ///< In a row, with no update between them,
   double rate_before_idle = 0;        ///< and the rate before those.
   std::optional<bool> fits_its_loop;  ///< Asked once, when it would seem to have hardly begun.
+  bool is_given_epochs = false;
   std::int64_t steps_back = 0;
   std::int64_t restarts = 0;  ///< How many like it were cut short before it, in a row.
 
@@ -127,9 +128,10 @@ class Listener : public Detector {
     const double before = std::exchange(optimizers_[schedule.made.optimizer].scheduled_rate, event.rate);
     schedule.has_lowered |= event.rate < before;
     schedule.has_rebounded |= event.position > schedule.length.value_or(HUGE_VAL) && event.rate > before;
-    // An epoch that is given may have a fraction, but does not go back.
-    if (event.position < schedule.position && event.position != std::floor(event.position))
-      ++schedule.steps_back;
+    // An epoch that is given may have a fraction, and goes back only to start again.
+    const bool has_fraction = event.position != std::floor(event.position);
+    schedule.is_given_epochs |= has_fraction;
+    if (has_fraction && event.position < schedule.position) ++schedule.steps_back;
     schedule.stepped_at = event.site;
     schedule.position = event.position;
     schedule.rate = event.rate;
@@ -142,7 +144,8 @@ class Listener : public Detector {
     optimizers_[schedule.made.optimizer].is_driven = true;
     stepped_lines_.insert(schedule.made.site.line);
     if (!schedule.fits_its_loop && has_hardly_begun(schedule)) schedule.fits_its_loop = fits_loop(schedule);
-    if (schedule.steps_back > 1) blame(schedule, Reason::GivenMetric);
+    if (schedule.steps_back > 1 && 3 * schedule.steps_back > schedule.steps)
+      blame(schedule, Reason::GivenMetric);
     check_optimizer(schedule);
     if (is_spent(schedule, false)) blame(schedule, Reason::SteppedTooOften);
   }
@@ -269,7 +272,7 @@ class Listener : public Detector {
 
   /// Whether a schedule that is stepped for each batch was over long before the training.
   bool is_spent(const Schedule& schedule, bool is_end) const {
-    if (!schedule.counts_batches() || !schedule.has_lowered) return false;
+    if (!schedule.counts_batches() || !schedule.has_lowered || schedule.is_given_epochs) return false;
     const double steps = static_cast<double>(schedule.steps), batches = epochs_.batches().value_or(0);
     // Without a loader, a step may be an epoch, in which a plateau's rate is meant to die away.
     const bool follows_metric = schedule.made.settings.contains("patience");

@@ -22,6 +22,8 @@ class Cleared : public Detector {
       found->second.parameters.insert(event.parameters.begin(), event.parameters.end());
   }
 
+  void on(const Backward& backward) { loss_ = backward.roots.empty() ? kNoWrite : backward.roots[0].write(); }
+
   void on(const GradientsAccumulated& event) {
     std::erase_if(optimizers_, [](const auto& entry) { return entry.second.backwards == kMostBackwards; });
     for (auto& [handle, optimizer] : optimizers_) {
@@ -31,7 +33,9 @@ class Cleared : public Detector {
                            [&, &held = optimizer.parameters](Handle each) { return held.contains(each); });
       const std::optional<ParameterState> state =
           reached.empty() ? std::nullopt : host.parameter(reached.front());
-      if (state) optimizer.round = {std::move(reached), state->value, history.now(), event.site};
+      if (state)
+        optimizer.round = {std::move(reached), state->value, history.now(), event.site,
+                           loss_ < optimizer.stepped_before};
     }
   }
 
@@ -45,6 +49,7 @@ class Cleared : public Detector {
 
   void on(const OptimizerStep& step) {
     const auto found = optimizers_.find(step.optimizer);
+    if (found != optimizers_.end()) found->second.stepped_before = history.now();
     if (found == optimizers_.end() || !found->second.round || step.skipped) return;
     Optimizer& optimizer = found->second;
     const Round round = *std::exchange(optimizer.round, std::nullopt);
@@ -72,6 +77,7 @@ class Cleared : public Detector {
     WriteId first_value;
     WriteId end;
     CallSite backward;
+    bool follows_step;  ///< A step came between its loss and it.
     std::optional<CallSite> cleared_at;
   };
   /// One that has yet to apply a gradient.
@@ -79,6 +85,7 @@ class Cleared : public Detector {
     std::unordered_set<Handle> parameters;
     std::optional<Round> round;
     int backwards = 0, empty_steps = 0;
+    WriteId stepped_before = kNoWrite;
     std::optional<Incident> suspicion;
   };
 
@@ -109,8 +116,7 @@ class Cleared : public Detector {
     const Write* zeroing = zeroing_of(*host.parameter(round.reached.front()), round);
     Path path{round.cleared_at.value_or(zeroing != nullptr ? zeroing->site : step.site), round.backward};
     if (round.cleared_at || zeroing != nullptr) path.chain.push_back({step.site, "this finds no gradients"});
-    // After the next forward, the clearing is where it belongs and the step is not.
-    const bool steps_first = has_forward_since(history, round.end);
+    const bool steps_first = round.follows_step;
     if (steps_first) path = {round.backward, step.site, {{path.cause, "its gradients are cleared here"}}};
     return incident(
         path, write_evidence(Evidence{steps_first ? Reason::StepFirst : Reason::Cleared,
@@ -118,6 +124,7 @@ class Cleared : public Detector {
   }
 
   std::map<Handle, Optimizer> optimizers_;
+  WriteId loss_ = kNoWrite;
 };
 
 }  // namespace

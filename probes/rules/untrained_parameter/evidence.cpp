@@ -16,10 +16,4 @@ std::map<WriteId, const Write*> readers_of(const History& history, const std::se
   return readers;
 }
 
-bool has_forward_since(const History& history, WriteId since) {
-  return history.first_since(since, [](const Write& write) {
-    return write.has(kLayer) && write.has_node() && write.site.pass == Pass::Forward;
-  }) != nullptr;
-}
-
 }  // namespace culprit::probes::untrained_parameter

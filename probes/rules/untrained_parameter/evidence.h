@@ -67,9 +67,6 @@ inline constexpr std::int64_t kStepsToBeSure = 16;
 std::map<WriteId, const Write*> readers_of(const History& history, const std::set<WriteId>& values,
                                            WriteId since, const History::Test& counts = {});
 
-/// Whether a layer has made a graph since then.
-bool has_forward_since(const History& history, WriteId since);
-
 extern const DetectorType kLeftOut, kCutOff, kCleared, kRoundedAway, kZeroRate, kFrozen, kNoBackward,
     kOneClass;
 

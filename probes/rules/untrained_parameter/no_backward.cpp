@@ -4,6 +4,12 @@
 namespace culprit::probes::untrained_parameter {
 namespace {
 
+bool has_forward_since(const History& history, WriteId since) {
+  return history.first_since(since, [](const Write& write) {
+    return write.has(kLayer) && write.has_node() && write.site.pass == Pass::Forward;
+  }) != nullptr;
+}
+
 class NoBackward : public Detector {
  public:
   using Detector::Detector;

@@ -185,6 +185,10 @@ TEST_CASE("an indexed op gets a cast of the operand that is refused") {
        "requires the source and destination dtypes match",
        {"float32", "int64", "int64"},
        "values to float32"},
+      {"scatter_add_",
+       "Expected self.dtype to be equal to src.dtype",
+       {"int64", "int64", "float32"},
+       "written float32"},
       {"index", "tensors used as indices must be long", {"float32", "int64", "float32"}, "indices to int64"},
   }));
   const Site site{.file = "m.json", .line = 9, .op = op};
@@ -211,6 +215,26 @@ TEST_CASE("a refusal gets no edit that would only silence it") {
   REQUIRE(finding.remedies.size() == 1);
   CHECK_THAT(finding.remedies[0].advice, has_text(wanted));
   CHECK(finding.remedies[0].changes.empty());
+}
+
+TEST_CASE("a label is not ignored where the data has just one value for each class") {
+  const auto [evidence, wanted] = GENERATE(table<std::string, std::string>({
+      {R"("value": 255, "size": 2, "values": 2, "smallest": 0, "largest": 255)", "number them 0..1"},
+      {R"("value": -1, "size": 3, "values": 3, "smallest": -1, "largest": 1)", "number them 0..2"},
+      {R"("value": 255, "size": 2, "values": 3, "smallest": 0, "largest": 255)", "ignore_index=255"},
+  }));
+  const std::string whole = R"({"checks": "class", "origin": "data", "distinct": 1, )" + evidence + "}";
+  const Finding finding = worded("device-assert", whole.c_str(), "cross_entropy");
+  CHECK_THAT(finding.fixes.at(0).description, has_text(wanted));
+}
+
+TEST_CASE("a logarithm's input is clamped only if it is about 0") {
+  const auto [least, is_clamped] = GENERATE(table<std::string, bool>({{"-1e-9", true}, {"-0.5", false}}));
+  const std::string evidence =
+      R"({"origin": "op", "born": "nan", "operands": [{"max": 1, "min": )" + least + "}]}";
+  const Finding finding = worded("non-finite", evidence.c_str(), "log");
+  const auto& guard = std::get<change::WrapOperand>(finding.remedies.at(0).changes.back());
+  CHECK_THAT(guard.pattern, has_text(is_clamped ? "clamp_min" : "softplus"));
 }
 
 TEST_CASE("kl_div is told of a target of logarithms") {

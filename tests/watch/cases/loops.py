@@ -307,10 +307,10 @@ def step_schedule_is_given_the_loss():
 
 
 @healthy
-def warm_restarts_are_given_fractions_of_an_epoch():
+def cosine_is_given_fractions_of_an_epoch_for_each_task():
     model = mlp()
     optimizer = sgd(model)
-    scheduler = lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 1)
-    for step in range(1, 14):
+    scheduler = lr_scheduler.CosineAnnealingLR(optimizer, 2)
+    for step in range(24):
         fit(model, optimizer, steps=1)
-        scheduler.step(step / 4)
+        scheduler.step((step % 8 + 1) / 4)

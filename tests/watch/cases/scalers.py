@@ -76,3 +76,12 @@ def scaler_is_never_updated():
         optimizer.zero_grad()
         scaler.scale(model(batch()).mean()).backward()
         scaler.step(optimizer)  # cause
+
+
+@expects("invalid-op", misstep="no-step")
+def scaler_is_updated_twice():
+    model, optimizer, scaler = scaled_training()
+    scaler.scale(model(batch()).mean()).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    scaler.update()  # cause

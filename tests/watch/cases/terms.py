@@ -29,9 +29,9 @@ def dice_of_predicted_classes_beside_a_cross_entropy():
     def loss_of(model, x, y):
         scores = model(x)
         guesses = scores.argmax(1)  # cause
-        losses = F.cross_entropy(scores, y, reduction="none")
-        losses += 1 - (guesses == y).float()  # symptom
-        return losses.mean() / 2
+        loss = F.cross_entropy(scores, y)
+        loss += 1 - (guesses == y).float().mean()  # symptom
+        return loss / 2
 
     train_with(loss_of)
 
@@ -66,6 +66,31 @@ def constants_that_are_meant():
         errors = (scores.detach().argmax(1) != y).float().mean()
         nothing = torch.tensor(0.0, device=DEVICE) if scores.sum().item() < 1e9 else scores.sum()
         return F.cross_entropy(scores, y) - entropy + errors + nothing
+
+    train_with(loss_of)
+
+
+@healthy
+def distribution_with_a_constant_scale():
+    train_with(lambda model, x, _: -torch.distributions.Normal(model(x), 1.0).log_prob(x[:, :4]).mean())
+
+
+@healthy
+def straight_through_estimator():
+    def loss_of(model, x, _):
+        chances = model(x).sigmoid()
+        return ((chances > 0.5).float() - chances.detach() + chances).mean()
+
+    train_with(loss_of)
+
+
+@healthy
+def numbers_that_only_shift_the_loss():
+    def loss_of(model, x, _):
+        scores = model(x)
+        peak = scores.max().item()
+        loss = ((scores - peak).exp().sum(1).log() + peak).mean()
+        return loss - loss.item()
 
     train_with(loss_of)
 

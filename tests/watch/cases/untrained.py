@@ -370,3 +370,14 @@ def weight_wrapped_anew_from_a_result():
     optimizer = torch.optim.SGD(model.parameters())  # cause
     model.weight = nn.Parameter(model.weight.clamp(-1, 1))
     fit(model, optimizer)
+
+
+@warns("untrained-parameter", reason="cleared")
+def metric_between_backward_and_a_late_zero_grad():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(3):
+        model(batch()).mean().backward()
+        model(batch())
+        optimizer.zero_grad()  # cause
+        optimizer.step()

@@ -207,6 +207,16 @@ def uneven_accumulation_and_an_average_swapped_in(rank):
 
 
 @healthy
+def checkpoint_loaded_before_the_wrapper(_rank):
+    module = mlp()
+    module.load_state_dict(mlp().state_dict())
+    model = DDP(module)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(STEPS):
+        update(optimizer, model(batch()).square().mean())
+
+
+@healthy
 def sharded_optimizer(_rank):
     model = DDP(mlp())
     optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.01)

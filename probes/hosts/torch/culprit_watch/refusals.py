@@ -112,7 +112,7 @@ def call_among(frames: list[FrameType], error: BaseException) -> Call | None:
     if code.co_filename == SCHEDULERS:
         return Call("step", []) if str(error).startswith("Tried to step") else None
     if code.co_filename == SCALER:
-        return Call("", [])
+        return Call("", []) if frames[0].f_code.co_name not in ("scale", "load_state_dict", "__init__") else None
     if code.co_filename == OPTIMIZERS and "empty parameter list" in str(error):
         return Call("", [])
     if variable := CHECKED.get((code.co_filename, code.co_name)):

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 Span = tuple[int, int]
 
+# What `from common import *` is taken to bring.
+USUAL_IMPORTS = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "optim": "torch.optim", "np": "numpy"}
+
 
 class Unfit(Exception):
     """The change has no sound place in this code."""
@@ -35,6 +38,8 @@ class Source:
         self.nodes = self.link_nodes()
         self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
         self.imports = {name: target for node in self.nodes for name, target in imported_by(node)}
+        if "*" in self.imports:
+            self.imports = USUAL_IMPORTS | self.imports
 
     def link_nodes(self) -> list[ast.AST]:
         """Gives each node its parent and its source, and lists them in the order of the text."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from .bindings import bindings
 from .edit import Edit, code_of, is_plain_guard, nested
 from .fault import Fault
-from .flow import local_name, name_at, parting, translate, values
+from .flow import local_name, name_at, parting, translate, values, values_of_all
 from .source import parent, quote, text
 from .syntax import (
     FUNCTIONS,
@@ -53,8 +53,11 @@ def first_backward_for(step: ast.Call) -> ast.stmt | None:
 def insert_after_step(fault: Fault, summary: str, method: str) -> Iterator[Edit]:
     step = need(fault.symptom.call if is_call(fault.symptom.call, "step") else None)
     call = f"{text(need(stepped_by(step)))}.{method}"
-    if method == "zero_grad()" and stepped_by(step) is receiver(step) and (step.args or step.keywords):
-        yield Edit(f"call {call} in the closure, before its backward pass").insert_before(fault.cause.statement, call)
+    closure = scope_of(fault.cause.statement)
+    given = values_of_all([*step.args, *(keyword.value for keyword in step.keywords)])
+    if method == "zero_grad()" and isinstance(closure, ast.FunctionDef) and closure in given:
+        first_pass = first_of(filter(backwards_in, closure.body))
+        yield Edit(f"call {call} in the closure, before its backward passes").insert_before(first_pass, call)
         return
     # Clearing late also drops what other losses have added since the step, as a GAN's generator does.
     first = first_backward_for(step)
