@@ -12,7 +12,7 @@ CONFIGS = [config for folder in FOLDERS for config in sorted(ROOT.glob(f"testdat
 # A script has no names for these.
 CONFIG_ONLY = {"split", "column"}
 # These hold random numbers, which are not the same in PyTorch, or take a replay.
-MEASURED = {"operands", "layers", "growth", "preview", "smallest", "largest"}
+MEASURED = {"operands", "layers", "growth", "preview", "smallest", "largest", "values"}
 # These hold places in the code, or what only the adapter measures.
 MEASURED |= {"made_at", "made_from", "scalar", "usage", "lines", "bytes_per_step"}
 # A config tells how long its epochs are, and an export has no DataLoader to show it.

@@ -24,7 +24,12 @@ bool counts_from_one(const Evidence& evidence) {
 
 /// The data has just one value for each class or row, as a mask of 0 and 255 has for two.
 bool needs_renumbering(const Evidence& evidence) {
-  return evidence.origin == Origin::Data && evidence.size > 1 && evidence.values == evidence.size &&
+  if (evidence.origin != Origin::Data || !(evidence.size > 1) || evidence.values != evidence.size)
+    return false;
+  // A stray label beside a class that the data lacks comes to the same count.
+  const bool is_common =
+      4 * *evidence.size * static_cast<double>(evidence.offenders.value_or(0)) >= evidence.samples;
+  return is_common && evidence.offenders > 1 &&
          (evidence.smallest < 0 || evidence.largest >= 2 * *evidence.size);
 }
 

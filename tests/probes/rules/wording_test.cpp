@@ -219,11 +219,17 @@ TEST_CASE("a refusal gets no edit that would only silence it") {
 
 TEST_CASE("a label is not ignored where the data has just one value for each class") {
   const auto [evidence, wanted] = GENERATE(table<std::string, std::string>({
-      {R"("value": 255, "size": 2, "values": 2, "smallest": 0, "largest": 255)", "number them 0..1"},
-      {R"("value": -1, "size": 3, "values": 3, "smallest": -1, "largest": 1)", "number them 0..2"},
-      {R"("value": 255, "size": 2, "values": 3, "smallest": 0, "largest": 255)", "ignore_index=255"},
+      {R"("value": 255, "size": 2, "values": 2, "offenders": 30, "smallest": 0, "largest": 255)",
+       "number them 0..1"},
+      {R"("value": -1, "size": 3, "values": 3, "offenders": 30, "smallest": -1, "largest": 1)",
+       "number them 0..2"},
+      {R"("value": -1, "size": 3, "values": 3, "offenders": 2, "smallest": -1, "largest": 1)",
+       "ignore_index=-1"},
+      {R"("value": 255, "size": 2, "values": 3, "offenders": 30, "smallest": 0, "largest": 255)",
+       "ignore_index=255"},
   }));
-  const std::string whole = R"({"checks": "class", "origin": "data", "distinct": 1, )" + evidence + "}";
+  const std::string whole =
+      R"({"checks": "class", "origin": "data", "distinct": 1, "samples": 90, )" + evidence + "}";
   const Finding finding = worded("device-assert", whole.c_str(), "cross_entropy");
   CHECK_THAT(finding.fixes.at(0).description, has_text(wanted));
 }
